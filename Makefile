@@ -1,0 +1,51 @@
+# `make setup CUDA=1` adds NVIDIA's libraries. PYTHON is the interpreter that .venv is made from.
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+UV := $(BIN)/uv
+PEERS := .venv-peers
+
+.PHONY: setup run test test-gpu lint bench lock
+
+setup: .venv/installed
+ifdef CUDA
+	$(UV) pip install --python $(BIN)/python --constraint requirements.lock --editable '.[cuda]'
+endif
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'uv>=0.5'
+
+# Without compiled bytecode, importing TensorFlow takes more than twice as long.
+.venv/installed: requirements.lock pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirement requirements.lock --editable .
+	touch $@
+
+run: setup
+	$(BIN)/python -m rlfw run env=breakout buffer=uniform buffer.capacity=100000 \
+		run.steps=12000 eval.episodes=5
+
+test: setup
+	$(BIN)/python -m pytest -q
+
+test-gpu: setup
+	$(BIN)/python -m pytest -q -m gpu
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(PEERS)/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# `make bench ONLY="breakout memory"` runs some of them.
+bench: setup $(PEERS)/installed
+	$(BIN)/python -m benchmarks --peer-python $(PEERS)/bin/python $(ONLY)
+
+lock: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev \
+		--no-header --no-annotate pyproject.toml --output-file requirements.lock

@@ -1,0 +1,4 @@
+# @package _global_
+# Uniform sampling from TF-Agents' TFUniformReplayBuffer.
+defaults:
+  - /schema/buffer/uniform

@@ -1,0 +1,5 @@
+# @package _global_
+# A synthetic contextual bandit with a known optimum, so that regret is exact.
+defaults:
+  - /schema/env/bandit
+  - /kind: bandit

@@ -1,0 +1,5 @@
+# @package _global_
+# Any Gymnasium env with discrete actions; name it with env.id.
+defaults:
+  - /schema/env/gym
+  - /kind: control

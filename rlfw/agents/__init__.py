@@ -1,0 +1,1 @@
+"""Agents, with their networks and optimizers."""

@@ -1,0 +1,52 @@
+"""What agents need to write a graph, trace it once, and pass NumPy arrays in and out."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from rlfw.core.specs import Device
+from rlfw.core.types import Array
+
+
+class Graph:
+    """A concrete function, which cannot be traced again: other shapes are an error."""
+
+    def __init__(
+        self, function: Callable[..., Any], *signature: Any, device: Device, xla_wins: bool = False
+    ) -> None:
+        self._device = device.name
+        xla = xla_wins if device.xla is None else device.xla
+        with tf.device(self._device):
+            traced = tf.function(function, jit_compile=xla, autograph=False)
+            self.concrete = traced.get_concrete_function(*signature)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Arrays must have the signature's types. The result is left on the device."""
+        with tf.device(self._device):
+            return self.concrete(*tf.nest.map_structure(tf.constant, arguments))
+
+
+def repeat(update: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor) -> tf.Tensor:
+    """Runs `update(0)`, ... `update(count - 1)` in turn inside a graph, and stacks the results."""
+
+    def body(index: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        return index + 1, results.write(index, update(index))
+
+    start = (tf.constant(0), tf.TensorArray(tf.float32, size=count))
+    _, results = tf.while_loop(lambda index, _: index < count, body, start, parallel_iterations=1)
+    return results.stack()
+
+
+def value_of(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """`values[row, action[row]]`, with a dense gradient, which is deterministic on a GPU."""
+    return tf.reduce_sum(values * tf.one_hot(action, values.shape[1]), axis=1)
+
+
+def read_variables(variables: Mapping[str, tf.Variable]) -> dict[str, Array]:
+    return {name: variable.numpy().copy() for name, variable in variables.items()}
+
+
+def write_variables(variables: Mapping[str, tf.Variable], values: Mapping[str, Array]) -> None:
+    for name, variable in variables.items():
+        variable.assign(values[name])

@@ -1,0 +1,1 @@
+"""The Q-learner and the pieces that it is given."""

@@ -1,0 +1,31 @@
+"""Exploration rules: from action values to action probabilities."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from rlfw.agents.schedules import Linear
+from rlfw.core.types import Array
+
+
+class Exploration(Protocol):
+    def probabilities(self, q: Array, step: int | None) -> Array:
+        """`[rows, actions]`, after `step` steps of training; for evaluation if `step` is None."""
+
+    def metrics(self, step: int) -> dict[str, float]: ...
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy:
+    epsilon: Linear
+    eval_epsilon: float
+
+    def probabilities(self, q: Array, step: int | None) -> Array:
+        epsilon = self.eval_epsilon if step is None else self.epsilon(step)
+        probabilities = np.full(q.shape, epsilon / q.shape[1])
+        probabilities[np.arange(len(q)), q.argmax(axis=1)] += 1 - epsilon
+        return probabilities
+
+    def metrics(self, step: int) -> dict[str, float]:
+        return {"epsilon": self.epsilon(step)}

@@ -1,0 +1,1 @@
+"""Replay buffers, and the frame store and n-step assembly that they share."""

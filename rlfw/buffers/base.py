@@ -1,0 +1,198 @@
+"""All that the buffers share. Each adds only its container."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlfw.buffers.n_step import NStepWindows
+from rlfw.buffers.records import batch_of, check_columns, column_specs, columns_of, record_dtype
+from rlfw.buffers.settings import RecordBufferSettings
+from rlfw.buffers.stacks import StackIndex
+from rlfw.core.seeding import generator
+from rlfw.core.specs import Demand, EnvSpec
+from rlfw.core.state import State, prefixed, section
+from rlfw.core.types import Array, Batch, Transitions
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_STACKS = ("observation", "next_observation")
+
+
+class RecordBuffer(ABC):
+    """Turns transitions into small records for a container, and records back into batches."""
+
+    sample_removes = False
+
+    def __init__(
+        self, settings: RecordBufferSettings, env: EnvSpec, demand: Demand, seed: int
+    ) -> None:
+        self.capacity = settings.capacity
+        self.dropped = 0
+        self._env = env
+        self._specs = column_specs(env, demand)
+        self._dtype: np.dtype[Any] = record_dtype(env, demand)
+        self._windows = NStepWindows(self._dtype, demand.n_step, demand.discount)
+        self._stacks = StackIndex(env, compress=settings.compress) if env.frames else None
+        self._rng = generator(seed, "sampling")
+        self._added = 0
+        # A prefetching dataset samples from a thread of its own.
+        self._lock = threading.RLock()
+        self._make_container()
+
+    @abstractmethod
+    def _make_container(self) -> None: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _push(self, records: Array) -> None:
+        """Appends at most `capacity` records, dropping the oldest to make room."""
+
+    @abstractmethod
+    def _draw(self, count: int) -> Array:
+        """The records of one sample."""
+
+    @abstractmethod
+    def _records(self) -> Array:
+        """All records, oldest first, leaving them where they are."""
+
+    @abstractmethod
+    def _empty(self) -> None: ...
+
+    @property
+    def frame_bytes(self) -> int:
+        """The size of the frames that are held."""
+        return self._stacks.store.nbytes if self._stacks else 0
+
+    def add(self, transitions: Transitions) -> None:
+        """Takes one step of each env. With `n_step` above 1, it shows once its window closes."""
+        with self._lock:
+            records = self._windows.push(self._encode(transitions))
+            self.dropped += max(0, len(self) + len(records) - self.capacity)
+            self._added += len(records)
+            if len(records):
+                self._push(records[-self.capacity :])
+            if self._stacks:
+                self._stacks.mark(self._added, self._windows.open["observation"])
+            self._release_frames()
+
+    def sample(self, batch_size: int) -> Batch:
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
+        with self._lock:
+            if not len(self):
+                raise IndexError("The buffer is empty. Add transitions before sampling.")
+            return self._decode(self._draw(batch_size))
+
+    def drain(self) -> Batch:
+        """Open n-step windows stay, and come with a later drain."""
+        with self._lock:
+            batch = self._decode(self._records())
+            self._empty()
+            self._release_frames()
+            return batch
+
+    def clear(self) -> None:
+        """Open n-step windows go too."""
+        with self._lock:
+            self._windows.clear()
+            self._empty()
+            self._release_frames()
+
+    def as_dataset(self, batch_size: int) -> tf.data.Dataset:
+        """Endless unless sampling empties the buffer: bound it with `take`."""
+        import tensorflow as tf  # The deque buffer works without it.
+
+        def batches() -> Iterator[dict[str, Array]]:
+            while True:
+                with self._lock:
+                    if not len(self):
+                        return
+                    batch = self.sample(batch_size)
+                yield columns_of(batch)
+
+        rows = None if self.sample_removes else batch_size
+        signature = {
+            name: tf.TensorSpec((rows, *spec.shape), spec.dtype)
+            for name, spec in self._specs.items()
+        }
+        return tf.data.Dataset.from_generator(batches, output_signature=signature)
+
+    def _encode(self, transitions: Transitions) -> Array:
+        rows = len(transitions)
+        if self._env.sequential and rows != self._env.num_envs:
+            raise ValueError(f"add takes a row for each of {self._env.num_envs} envs, not {rows}.")
+        unknown = np.full(rows, np.nan, np.float32)
+        columns = {"propensity": unknown, "discount": unknown} | columns_of(transitions)
+        check_columns(columns, self._specs, rows)
+        if self._stacks:
+            numbers = self._stacks.number(transitions.observation, transitions.next_observation)
+            columns.update(zip(_STACKS, numbers, strict=True))
+        records = np.empty(rows, self._dtype)
+        for name, column in columns.items():
+            records[name] = column
+        return records
+
+    def _decode(self, records: Array) -> Batch:
+        columns = {name: records[name].copy() for name in self._specs}
+        if self._stacks:
+            # In one call, so that the frames which the two stacks share are decompressed once.
+            stacks = self._stacks.store.stacks(np.concatenate([columns[name] for name in _STACKS]))
+            columns.update(zip(_STACKS, np.split(stacks, 2), strict=True))
+        return batch_of(columns)
+
+    def _release_frames(self) -> None:
+        if self._stacks:
+            self._stacks.release(self._added - len(self))
+
+    def get_state(self) -> State:
+        """The same for every container, so that one buffer can take another's."""
+        with self._lock:
+            state = {
+                "records": self._records(),
+                "added": self._added,
+                "dropped": self.dropped,
+                "rng": self._rng.bit_generator.state,
+                **prefixed("windows", self._windows.get_state()),
+            }
+            return state | prefixed("frames", self._stacks.get_state() if self._stacks else {})
+
+    def set_state(self, state: State) -> None:
+        records = state["records"]
+        if records.dtype != self._dtype or len(records) > self.capacity:
+            raise ValueError(
+                f"The state has {len(records)} records of {records.dtype}, "
+                f"but this buffer holds {self.capacity} of {self._dtype}."
+            )
+        with self._lock:
+            self._empty()
+            if len(records):
+                self._push(records)
+            self._added, self.dropped = state["added"], state["dropped"]
+            self._rng.bit_generator.state = state["rng"]
+            self._windows.set_state(section("windows", state))
+            if self._stacks:
+                self._stacks.set_state(section("frames", state))
+
+
+class SampledBuffer(RecordBuffer):
+    """Samples uniformly, with replacement. One seed gives the same batches in any container."""
+
+    @abstractmethod
+    def _read(self, positions: Array) -> Array:
+        """The records at `positions`, where 0 is the oldest."""
+
+    def _draw(self, count: int) -> Array:
+        return self._read(self._rng.integers(len(self), size=count))
+
+    def peek(self, *positions: int) -> Batch:
+        """The transitions at `positions` (0 is the oldest, -1 the newest), changing nothing."""
+        with self._lock:
+            return self._decode(self._read(np.array([range(len(self))[p] for p in positions], int)))

@@ -1,0 +1,35 @@
+"""A uniform replay buffer in plain Python, for stepping through in a debugger."""
+
+from collections import deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from rlfw.buffers.base import SampledBuffer
+from rlfw.core.types import Array
+
+
+class DequeBuffer(SampledBuffer):
+    """Records are bytes, which are smaller than tuples. At a breakpoint, read them with `peek`."""
+
+    def _make_container(self) -> None:
+        self._deque: deque[bytes] = deque(maxlen=self.capacity)
+
+    def __len__(self) -> int:
+        return len(self._deque)
+
+    def _push(self, records: Array) -> None:
+        for record in records:
+            self._deque.append(record.tobytes())
+
+    def _read(self, positions: Array) -> Array:
+        return self._parse(self._deque[position] for position in positions.tolist())
+
+    def _records(self) -> Array:
+        return self._parse(self._deque)
+
+    def _empty(self) -> None:
+        self._deque.clear()
+
+    def _parse(self, items: Iterable[bytes]) -> Array:
+        return np.frombuffer(b"".join(items), self._dtype)

@@ -1,0 +1,53 @@
+"""A buffer on `tf.queue.FIFOQueue`: oldest first, and each transition once."""
+
+import numpy as np
+import tensorflow as tf
+
+from rlfw.buffers.base import RecordBuffer
+from rlfw.buffers.records import as_bytes, from_bytes
+from rlfw.core.types import Array
+
+
+class FifoBuffer(RecordBuffer):
+    """`sample` removes what it returns, and returns fewer rows if no more are there.
+
+    The queue would block when full or empty, so its size is tracked here and it is never asked to.
+    """
+
+    sample_removes = True
+
+    def _make_container(self) -> None:
+        self._size = 0
+        with tf.device("CPU:0"):
+            # Unbounded, because the op's own capacity is an int32.
+            self._queue = tf.queue.FIFOQueue(-1, [tf.uint8], shapes=[[self._dtype.itemsize]])
+
+    def __len__(self) -> int:
+        return self._size
+
+    def _push(self, records: Array) -> None:
+        self._pop(self._size + len(records) - self.capacity)
+        with tf.device("CPU:0"):
+            self._queue.enqueue_many([as_bytes(records)])
+        self._size += len(records)
+
+    def _pop(self, count: int) -> Array:
+        if count <= 0:
+            return np.empty(0, self._dtype)
+        with tf.device("CPU:0"):
+            rows = self._queue.dequeue_many(count)
+        self._size -= count
+        return from_bytes(rows.numpy(), self._dtype)
+
+    def _draw(self, count: int) -> Array:
+        return self._pop(min(count, self._size))
+
+    def _records(self) -> Array:
+        # A queue cannot be read in place.
+        records = self._pop(self._size)
+        if len(records):
+            self._push(records)
+        return records
+
+    def _empty(self) -> None:
+        self._pop(self._size)

@@ -1,0 +1,144 @@
+"""Stores each frame once, and rebuilds stacks from the number of their newest frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+import zstandard
+
+from rlfw.core.specs import ArraySpec
+from rlfw.core.state import State
+from rlfw.core.types import Array
+
+CHUNK_FRAMES = 1024
+_ZSTD_LEVEL = 1
+_INDEX_BYTES = 12
+# An episode's first frame is often simpler than those that follow.
+_ESTIMATE_MARGIN = 1.5
+
+
+def bytes_per_frame(example: Array, *, compress: bool) -> int:
+    """An estimate of what the store spends on a frame like `example`."""
+    if not compress:
+        return example.nbytes + _INDEX_BYTES
+    packed = zstandard.compress(example.tobytes(), _ZSTD_LEVEL)
+    return int(_ESTIMATE_MARGIN * len(packed)) + _INDEX_BYTES
+
+
+class _Chunk(NamedTuple):
+    """`CHUNK_FRAMES` frames, end to end. It never changes once it is full."""
+
+    data: Array
+    offsets: Array
+    """`[frames + 1]`: where each frame starts in `data`."""
+    gaps: Array
+    """`[frames]`: how many frames back the one before it in its stack is; 0 if it is the first."""
+
+
+class FrameStore:
+    """Frames are numbered in order of arrival, and each links to the one before it in its stack.
+
+    A frame with no predecessor stands in for the missing ones, as at an episode's start. Frames
+    are shared only after comparing them, so any stack comes back exactly as it was given.
+    """
+
+    def __init__(self, stack: ArraySpec, *, compress: bool) -> None:
+        self._depth, *self._frame_shape = stack.shape
+        self._frame_bytes = stack.nbytes // self._depth
+        self._compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL) if compress else None
+        self._decompressor = zstandard.ZstdDecompressor()
+        self._chunks: dict[int, _Chunk] = {}
+        self.count = 0
+        """How many frames were ever stored."""
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the frames that are held."""
+        return sum(int(chunk.offsets.max()) for chunk in self._chunks.values())
+
+    def add_stack(self, stack: Array) -> int:
+        """Stores a stack that continues no other, and returns its number."""
+        repeats = 1
+        while repeats < len(stack) and np.array_equal(stack[repeats], stack[0]):
+            repeats += 1
+        number = self.add_frame(stack[0], after=None)
+        for frame in stack[repeats:]:
+            number = self.add_frame(frame, after=number)
+        return number
+
+    def add_frame(self, frame: Array, after: int | None) -> int:
+        """Stores the stack that is stack `after` moved on by `frame`, and returns its number."""
+        number = self.count
+        index, slot = divmod(number, CHUNK_FRAMES)
+        if slot == 0:
+            self._chunks[index] = self._empty_chunk()
+        chunk = self._chunks[index]
+        data = frame.tobytes()
+        if self._compressor and len(packed := self._compressor.compress(data)) < len(data):
+            data = packed
+        start = int(chunk.offsets[slot])
+        end = chunk.offsets[slot + 1] = start + len(data)
+        chunk.data[start:end] = np.frombuffer(data, np.uint8)
+        chunk.gaps[slot] = 0 if after is None else number - after
+        if slot == CHUNK_FRAMES - 1 and end < len(chunk.data):
+            self._chunks[index] = chunk._replace(data=chunk.data[:end].copy())
+        self.count += 1
+        return number
+
+    def _empty_chunk(self) -> _Chunk:
+        return _Chunk(
+            np.empty(CHUNK_FRAMES * self._frame_bytes, np.uint8),
+            np.zeros(CHUNK_FRAMES + 1, np.int64),
+            np.zeros(CHUNK_FRAMES, np.int32),
+        )
+
+    def members(self, number: int) -> list[int]:
+        """The frames of stack `number`, oldest first."""
+        numbers = [number]
+        for _ in range(self._depth - 1):
+            index, slot = divmod(number, CHUNK_FRAMES)
+            number -= self._chunks[index].gaps.item(slot)
+            numbers.append(number)
+        return numbers[::-1]
+
+    def stacks(self, numbers: Array) -> Array:
+        """`[len(numbers), stack, ...]`."""
+        members = [member for number in numbers.tolist() for member in self.members(number)]
+        frames = {member: self._frame(member) for member in set(members)}
+        stacks = np.empty((len(members), self._frame_bytes), np.uint8)
+        for row, member in enumerate(members):
+            stacks[row] = frames[member]
+        return stacks.reshape(len(numbers), self._depth, *self._frame_shape)
+
+    def _frame(self, number: int) -> Array:
+        index, slot = divmod(number, CHUNK_FRAMES)
+        chunk = self._chunks[index]
+        data = chunk.data[chunk.offsets.item(slot) : chunk.offsets.item(slot + 1)]
+        if len(data) == self._frame_bytes:
+            return data
+        return np.frombuffer(self._decompressor.decompress(data.data), np.uint8)
+
+    def release_before(self, number: int) -> None:
+        """Frees the chunks that hold only frames older than `number`."""
+        for index in [index for index in self._chunks if index < number // CHUNK_FRAMES]:
+            del self._chunks[index]
+
+    def get_state(self) -> State:
+        """Full chunks are shared with the snapshot, not copied."""
+        state: State = {"count": self.count, "chunks": list(self._chunks)}
+        for index, chunk in self._chunks.items():
+            if index == self.count // CHUNK_FRAMES:
+                used = chunk._replace(data=chunk.data[: chunk.offsets.max()])
+                chunk = _Chunk(*(array.copy() for array in used))
+            state |= {f"{index}/{name}": array for name, array in chunk._asdict().items()}
+        return state
+
+    def set_state(self, state: State) -> None:
+        self.count = state["count"]
+        self._chunks = {
+            index: _Chunk(*(state[f"{index}/{name}"] for name in _Chunk._fields))
+            for index in state["chunks"]
+        }
+        if (last := self.count // CHUNK_FRAMES) in self._chunks:
+            saved, self._chunks[last] = self._chunks[last], self._empty_chunk()
+            for room, array in zip(self._chunks[last], saved, strict=True):
+                room[: len(array)] = array

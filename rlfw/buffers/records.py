@@ -1,0 +1,69 @@
+"""The small record that a container keeps for each transition."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from rlfw.core.specs import ArraySpec, Demand, EnvSpec
+from rlfw.core.state import prefixed, section
+from rlfw.core.types import Array, Batch, Transitions
+
+
+def column_specs(env: EnvSpec, demand: Demand) -> dict[str, ArraySpec]:
+    """A batch's arrays by name, with extra fields under `extras/`."""
+    specs = {
+        "observation": env.observation,
+        "next_observation": env.observation,
+        "action": ArraySpec((), "int32"),
+        "reward": ArraySpec(()),
+        "discount": ArraySpec(()),
+        "propensity": ArraySpec(()),
+        "terminated": ArraySpec((), "bool"),
+        "truncated": ArraySpec((), "bool"),
+    }
+    if env.arm_features:
+        specs["arm_features"] = ArraySpec((env.arm_features,))
+    return specs | prefixed("extras", dict(demand.extras))
+
+
+def record_dtype(env: EnvSpec, demand: Demand) -> np.dtype[Any]:
+    """The columns, packed. A stack of frames is stood for by the number of its newest frame."""
+    specs = column_specs(env, demand)
+    if env.frames:
+        specs["observation"] = specs["next_observation"] = ArraySpec((), "int64")
+    return np.dtype([(name, spec.dtype, spec.shape) for name, spec in specs.items()])
+
+
+def columns_of(transitions: Transitions) -> dict[str, Array]:
+    """The arrays that are set, named as in `column_specs`."""
+    fields = vars(transitions) | prefixed("extras", dict(transitions.extras))
+    return {name: array for name, array in fields.items() if name != "extras" and array is not None}
+
+
+def batch_of(columns: dict[str, Array]) -> Batch:
+    plain = {name: array for name, array in columns.items() if "/" not in name}
+    return Batch(**plain, extras=section("extras", columns))
+
+
+def check_columns(columns: Mapping[str, Array], specs: Mapping[str, ArraySpec], rows: int) -> None:
+    """Refuses what NumPy would otherwise broadcast or cast in silence."""
+    if columns.keys() != specs.keys():
+        raise ValueError(f"The buffer stores {sorted(specs)}, but {sorted(columns)} came.")
+    for name, spec in specs.items():
+        array, shape = columns[name], (rows, *spec.shape)
+        casting: Literal["no", "same_kind"] = "no" if spec.dtype == "uint8" else "same_kind"
+        if array.shape != shape or not np.can_cast(array.dtype, spec.dtype, casting):
+            raise ValueError(
+                f"{name} must be {spec.dtype}{list(shape)}, "
+                f"but {array.dtype}{list(array.shape)} came."
+            )
+
+
+def as_bytes(records: Array) -> Array:
+    """Records as uint8 `[rows, record size]`, so that one TensorFlow op moves them whole."""
+    return np.ascontiguousarray(records).view(np.uint8).reshape(-1, records.dtype.itemsize)
+
+
+def from_bytes(rows: Array, dtype: np.dtype[Any]) -> Array:
+    return rows.reshape(-1).view(dtype)

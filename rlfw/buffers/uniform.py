@@ -1,0 +1,132 @@
+"""A uniform replay buffer on TF-Agents' `TFUniformReplayBuffer`."""
+
+import contextlib
+import io
+import logging
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlfw.buffers.base import SampledBuffer
+from rlfw.buffers.records import as_bytes, from_bytes
+from rlfw.core.types import Array
+
+_log = logging.getLogger(__name__)
+
+# A call into TensorFlow costs as much for one record as for hundreds, so writes wait for a read
+# or for this many records.
+_WRITE_ROWS = 1024
+
+
+def _import_tf_agents_buffer() -> Any:
+    """The class, or None where TF-Agents is not installed."""
+    # TF-Agents needs `tf.keras` to be Keras 2. Its import prints a notice about gym.
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        try:
+            from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
+        except ModuleNotFoundError as error:
+            if error.name != "tf_agents":
+                raise
+            del os.environ["TF_USE_LEGACY_KERAS"]
+            return None
+    return TFUniformReplayBuffer
+
+
+_TFUniformReplayBuffer = _import_tf_agents_buffer()
+
+
+class _TFAgentsRing:
+    """A `TFUniformReplayBuffer` with one writer, whose tables are used in bulk.
+
+    Its `add_batch` takes one row per writer, and its `get_next` draws from an op whose state no
+    checkpoint holds. So rows are written and read by id here, keeping its own counters true.
+    """
+
+    def __init__(self, capacity: int, record_bytes: int) -> None:
+        spec = tf.TensorSpec([record_bytes], tf.uint8, "record")
+        buffer = _TFUniformReplayBuffer(spec, batch_size=1, max_length=capacity, device="CPU:0")
+        self.buffer = buffer
+
+        def write(ids: tf.Tensor, rows: tf.Tensor) -> None:
+            buffer._data_table.write(ids % capacity, rows)
+            buffer._id_table.write(ids % capacity, ids)
+            buffer._last_id.assign(ids[-1])
+
+        def read(ids: tf.Tensor) -> tf.Tensor:
+            return buffer._data_table.read(ids % capacity)
+
+        ids, rows = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, record_bytes], tf.uint8)
+        with tf.device("CPU:0"):
+            self._write = tf.function(write, autograph=False).get_concrete_function(ids, rows)
+            self._read = tf.function(read, autograph=False).get_concrete_function(ids)
+
+    def write(self, ids: Array, rows: Array) -> None:
+        with tf.device("CPU:0"):
+            self._write(tf.constant(ids), tf.constant(rows))
+
+    def read(self, ids: Array) -> Array:
+        with tf.device("CPU:0"):
+            rows: Array = self._read(tf.constant(ids)).numpy()
+        return rows
+
+    def clear(self) -> None:
+        self.buffer._last_id.assign(-1)
+
+
+class _PlainRing:
+    """The same ring in NumPy, for where TF-Agents cannot be installed."""
+
+    def __init__(self, capacity: int, record_bytes: int) -> None:
+        self._rows = np.empty((capacity, record_bytes), np.uint8)
+
+    def write(self, ids: Array, rows: Array) -> None:
+        self._rows[ids % len(self._rows)] = rows
+
+    def read(self, ids: Array) -> Array:
+        return np.take(self._rows, ids % len(self._rows), axis=0)
+
+    def clear(self) -> None:
+        """It keeps no count of its own."""
+
+
+class UniformBuffer(SampledBuffer):
+    """Gives the same batches, and has the same state, as `DequeBuffer`."""
+
+    def _make_container(self) -> None:
+        if _TFUniformReplayBuffer is None:
+            _log.info("TF-Agents is not installed, so buffer=uniform uses a plain ring.")
+        ring = _TFAgentsRing if _TFUniformReplayBuffer else _PlainRing
+        self._ring = ring(self.capacity, self._dtype.itemsize)
+        self._unwritten: list[Array] = []
+        self._pushed = self._written = 0
+
+    def __len__(self) -> int:
+        return min(self._pushed, self.capacity)
+
+    def _push(self, records: Array) -> None:
+        self._unwritten.append(as_bytes(records))
+        self._pushed += len(records)
+        if self._pushed - self._written >= _WRITE_ROWS:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._unwritten:
+            rows = np.concatenate(self._unwritten)[-self.capacity :]
+            self._ring.write(np.arange(self._pushed - len(rows), self._pushed), rows)
+            self._unwritten, self._written = [], self._pushed
+
+    def _read(self, positions: Array) -> Array:
+        self._flush()
+        return from_bytes(self._ring.read(self._pushed - len(self) + positions), self._dtype)
+
+    def _records(self) -> Array:
+        return self._read(np.arange(len(self)))
+
+    def _empty(self) -> None:
+        self._ring.clear()
+        self._unwritten = []
+        self._pushed = self._written = 0

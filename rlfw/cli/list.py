@@ -1,0 +1,80 @@
+"""`rlfw list`: what is installed, with its settings."""
+
+import argparse
+import dataclasses
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rlfw.config.builtin import default_registry
+from rlfw.config.composition import CHOICES, EXPERIMENTS, Composer
+from rlfw.config.registry import GROUPS
+from rlfw.config.schema import SECTIONS
+from rlfw.core.settings import Settings, spell
+from rlfw.runner.settings import TopSettings
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "rlfw list",
+        description="Show the envs, buffers, agents and experiments, with their settings.",
+    )
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        help="such as env=pong or agent=dqn: show only the settings of that run, with its values",
+    )
+    overrides = parser.parse_args(arguments).overrides
+    composer = Composer(default_registry())
+    if len(overrides) == 1 and (group := overrides[0].removesuffix("s")) in CHOICES:
+        lines = _options(composer, group)
+    else:
+        lines = _one_run(composer, overrides) if overrides else _everything(composer)
+    print("\n".join(lines).strip())
+
+
+def _everything(composer: Composer) -> Iterator[str]:
+    for group in CHOICES:
+        yield from _options(composer, group)
+    yield "\nThe values below are defaults. `rlfw list env=breakout` shows those of one run, tuned."
+    for part in composer.registry:
+        yield from _table(f"{part.group}={part.name}", part.settings)
+    yield from _table("Any run", TopSettings, *SECTIONS.values())
+
+
+def _one_run(composer: Composer, overrides: Sequence[str]) -> Iterator[str]:
+    composed = composer.compose(overrides)
+    config = composed.config
+    for group in GROUPS:
+        yield from _table(f"{group}={composed.choices[group]}", getattr(config, group).settings)
+    top = TopSettings(seed=config.seed, device=config.device)
+    yield from _table("The run", top, *(getattr(config, name) for name in SECTIONS))
+
+
+def _options(composer: Composer, group: str) -> Iterator[str]:
+    folder = EXPERIMENTS if group == "experiment" else composer.path / group
+    yield f"\n{group}"
+    for option in composer.options(group):
+        yield f"  {option:16}{_first_comment(folder / f'{option}.yaml')}"
+
+
+def _first_comment(file: Path) -> str:
+    lines = file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
+    return next(
+        (line[2:] for line in lines if line.startswith("# ") and "@package" not in line), ""
+    )
+
+
+def _table(title: str, *sections: Settings | type[Settings]) -> Iterator[str]:
+    yield f"\n{title}"
+    for settings in sections:
+        schema = settings if isinstance(settings, type) else type(settings)
+        values = schema.defaults() if settings is schema else vars(settings)
+        hints = typing.get_type_hints(schema)
+        for field in dataclasses.fields(schema):
+            doc, hint = field.metadata.get("doc", ""), hints[field.name]
+            if typing.get_origin(hint) is typing.Literal:
+                doc += f" One of {', '.join(typing.get_args(hint))}."
+            yield f"  {f'{schema.prefix}{field.name}={spell(values[field.name])}':34} {doc}"
+    if not any(dataclasses.fields(settings) for settings in sections):
+        yield "  (no settings)"

@@ -1,0 +1,133 @@
+"""`rlfw run`: trains, sweeps, or shows the config that would be used."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import hydra
+
+from rlfw.config.builtin import default_registry
+from rlfw.config.composition import CHOICES, CONF, Composer
+from rlfw.core.errors import UsageError
+from rlfw.storage.run_folder import to_yaml
+
+_INFO_TOPICS = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+_EXAMPLES = """\
+examples:
+  rlfw run env=breakout buffer=uniform
+  rlfw run env=cartpole agent.learning_rate=5e-4 run.steps=20000
+  rlfw run -m env=cartpole buffer=uniform,fifo seed=0,1,2
+
+`rlfw list` shows every setting."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Hydra's own flags, under Hydra's own names."""
+    parser = argparse.ArgumentParser(
+        "rlfw run",
+        usage="rlfw run [FLAGS] [GROUP=OPTION ...] [KEY=VALUE ...]",
+        description="Train an agent. env=X alone picks a fitting agent, buffer and tunings.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
+    )
+    parser.add_argument("overrides", nargs="*", help="such as env=pong or run.steps=1e6")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("-r", "--run", action="store_true", help="run one job (the default)")
+    mode("-m", "--multirun", action="store_true", help="sweep over values given as key=a,b")
+    mode("-c", "--cfg", choices=["job", "hydra", "all"], help="show the config, and do not train")
+    mode("-i", "--info", nargs="?", const="all", metavar="TOPIC", help="show how Hydra composes it")
+    mode("-sc", "--shell-completion", action="store_true", help="with install=bash: tab completion")
+    flag = parser.add_argument
+    flag("-p", "--package", help="with --cfg: show only this section or key")
+    flag("--resolve", action="store_true", help="with --cfg: resolve interpolations")
+    flag("-cd", "--config-dir", type=_folder, help="a folder with more config files")
+    flag(
+        "-cp",
+        "--config-path",
+        type=_folder,
+        default=CONF,
+        help="a folder in place of conf/",
+    )
+    flag("-cn", "--config-name", default="config", help="the primary config file in that folder")
+    flag("--hydra-help", action="store_true", help="show Hydra's help")
+    flag(
+        "--version",
+        action="version",
+        version=f"Hydra {hydra.__version__}",
+        help="show Hydra's version",
+    )
+    flag("-h", "--help", action="store_true", help="show this help")
+    return parser
+
+
+def _folder(text: str) -> Path:
+    path = Path(text).expanduser()
+    if not path.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return path.resolve()
+
+
+def main(arguments: list[str]) -> None:
+    parser = _parser()
+    flags = parser.parse_intermixed_args(arguments)
+    if flags.info not in (None, *_INFO_TOPICS):
+        # As in `--info env=pong`, where the topic was left out.
+        flags.info, flags.overrides = "all", [flags.info, *flags.overrides]
+    if (flags.package or flags.resolve) and not flags.cfg:
+        raise UsageError("--package and --resolve go with --cfg job.")
+    composer = Composer(default_registry(), flags.config_path, flags.config_name, flags.config_dir)
+
+    if flags.help:
+        groups = (f"  {group + ':':12}{', '.join(composer.options(group))}" for group in CHOICES)
+        parser.epilog = "\n".join(["groups:", *groups, "", _EXAMPLES])
+        parser.print_help()
+    elif flags.cfg == "job":
+        _show(composer.compose(flags.overrides).config.to_dict(), flags.package)
+    elif flags.cfg or flags.info or flags.shell_completion or flags.hydra_help:
+        _leave_to_hydra(composer, flags)
+    elif flags.multirun:
+        from rlfw.jobs.sweep import run_sweep  # Here, so that help and mistakes are quick.
+
+        run_sweep(composer, flags.overrides)
+    else:
+        composed = composer.compose(flags.overrides)
+        from rlfw.jobs.run import run_job
+
+        run_job(composed)
+
+
+def _show(values: Any, package: str | None) -> None:
+    for key in package.split(".") if package and package != "_global_" else ():
+        if not isinstance(values, dict) or key not in values:
+            raise UsageError(f"--package {package} is not in the config. --cfg job shows what is.")
+        values = values[key]
+    print(to_yaml(values).removesuffix("...\n"), end="")
+
+
+def _leave_to_hydra(composer: Composer, flags: argparse.Namespace) -> None:
+    """For the flags that show Hydra's own workings, and start no job."""
+    if not flags.shell_completion:
+        composer.compose(flags.overrides)
+    composer.store_schemas()
+    arguments = ["rlfw", *flags.overrides]
+    for name in (
+        "cfg",
+        "info",
+        "package",
+        "resolve",
+        "shell_completion",
+        "hydra_help",
+        "config_dir",
+    ):
+        if value := getattr(flags, name):
+            arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    if "COMP_LINE" in os.environ:
+        # Hydra's completion would take the word `run` for an override.
+        os.environ["COMP_LINE"] = os.environ["COMP_LINE"].replace(" run ", " ", 1)
+    original, sys.argv = sys.argv, arguments
+    try:
+        hydra.main(str(composer.path), composer.name, version_base="1.3")(lambda config: None)()
+    finally:
+        sys.argv = original

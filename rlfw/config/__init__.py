@@ -1,0 +1,1 @@
+"""From YAML and overrides to checked settings. Nothing here imports TensorFlow."""

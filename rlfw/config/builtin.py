@@ -1,0 +1,27 @@
+"""The parts that come with rlfw: each a class, its settings, and a line that names them."""
+
+from rlfw.agents.settings import DQNSettings, NeuralBanditSettings, RandomSettings
+from rlfw.buffers.settings import DequeSettings, FifoSettings, UniformSettings
+from rlfw.config.registry import Registry
+from rlfw.envs.settings import AtariSettings, GymSettings, SyntheticBanditSettings
+
+
+def register(registry: Registry) -> None:
+    add = registry.add
+    add("env", "atari", "rlfw.envs.atari:AtariEnv", AtariSettings)
+    add("env", "gym", "rlfw.envs.gym:GymEnv", GymSettings)
+    add("env", "bandit", "rlfw.envs.bandit:SyntheticBandit", SyntheticBanditSettings)
+
+    add("buffer", "uniform", "rlfw.buffers.uniform:UniformBuffer", UniformSettings)
+    add("buffer", "fifo", "rlfw.buffers.fifo:FifoBuffer", FifoSettings)
+    add("buffer", "deque", "rlfw.buffers.deque:DequeBuffer", DequeSettings)
+
+    add("agent", "dqn", "rlfw.agents.q.dqn:dqn", DQNSettings)
+    add("agent", "neural_bandit", "rlfw.agents.bandit.neural:NeuralBandit", NeuralBanditSettings)
+    add("agent", "random", "rlfw.agents.random:RandomAgent", RandomSettings)
+
+
+def default_registry() -> Registry:
+    registry = Registry()
+    register(registry)
+    return registry

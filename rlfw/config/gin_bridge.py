@@ -1,0 +1,81 @@
+"""Applies `gin.files` and `gin.bindings` while parts are built, and refuses idle ones."""
+
+import contextlib
+import tokenize
+from collections.abc import Iterator
+from pathlib import Path
+
+import gin
+from gin import config_parser
+
+from rlfw.config.schema import GinSettings
+from rlfw.core.errors import UsageError
+
+
+@contextlib.contextmanager
+def bound(settings: GinSettings) -> Iterator[None]:
+    """Import what is configurable before this, and build it inside. No binding outlives it."""
+    gin.clear_config()
+    try:
+        for file in settings.files:
+            _parse(_read(Path(file).expanduser()), f"gin.files: {file}")
+        for binding in settings.bindings:
+            _parse(binding, f"gin.bindings: {binding}")
+        yield
+    except (TypeError, ValueError) as error:
+        # gin adds these words to an error that passes through a configurable.
+        cause, passed, _ = str(error).partition("In call to configurable")
+        if passed and isinstance(error, UsageError):
+            raise UsageError(cause.strip()) from error
+        if passed and (settings.files or settings.bindings):
+            raise UsageError(
+                f"A value in gin.bindings or gin.files does not work: {cause.strip()}"
+            ) from error
+        raise
+    finally:
+        gin.clear_config()
+
+
+def operative_config() -> str:
+    """Every gin setting that was used. Call it inside `bound`, once the parts are built."""
+    operative: str = gin.operative_config_str()
+    if unused := _bound_names(gin.config_str()) - _bound_names(operative):
+        raise UsageError(
+            f"gin.bindings or gin.files set {', '.join(sorted(unused))}, which has no effect: "
+            "this run does not use it, or sets it from a Hydra key. Remove it."
+        )
+    return operative
+
+
+def _read(file: Path) -> str:
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"gin.files: cannot read {file}: {error.strerror}.") from error
+    # Outside comments gin files are ASCII, so a Windows code page loses nothing here.
+    utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    return "\n".join(text.splitlines())
+
+
+def _parse(text: str, origin: str) -> None:
+    try:
+        gin.parse_config(text)
+    except (ValueError, SyntaxError, ImportError, OSError, tokenize.TokenError) as error:
+        raise UsageError(f"{origin}: {error}") from error
+
+
+class _Unevaluated(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> str:
+        return scoped_configurable_name
+
+    def macro(self, macro_name: str) -> str:
+        return macro_name
+
+
+def _bound_names(config: str) -> set[str]:
+    return {
+        f"{binding.scope}/{binding.selector}.{binding.arg_name}".strip("/.")
+        for binding in config_parser.ConfigParser(config, _Unevaluated())
+        if isinstance(binding, config_parser.BindingStatement)
+    }

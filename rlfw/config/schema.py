@@ -1,0 +1,93 @@
+"""A whole run's settings, checked: what a composed config becomes before anything is built."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from rlfw.config.registry import GROUPS, Part, Registry
+from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
+from rlfw.core.settings import Settings, setting, spell
+from rlfw.runner.settings import EvalSettings, RunSettings, TopSettings
+
+_S = TypeVar("_S", bound=Settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GinSettings(Settings):
+    prefix: ClassVar[str] = "gin."
+
+    files: tuple[str, ...] = setting((), "gin files to read, in order.")
+    bindings: tuple[str, ...] = setting((), "gin bindings, which win over the files.")
+
+
+SECTIONS: dict[str, type[Settings]] = {"run": RunSettings, "eval": EvalSettings, "gin": GinSettings}
+
+
+@dataclass(frozen=True)
+class Choice(Generic[_S]):
+    """A part, with the settings to make it with."""
+
+    part: Part
+    settings: _S
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    seed: int
+    device: str
+    run: RunSettings
+    eval: EvalSettings
+    gin: GinSettings
+    env: Choice[EnvSettings]
+    buffer: Choice[BufferSettings]
+    agent: Choice[AgentSettings]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every resolved setting, as `resolve` takes them."""
+        values: dict[str, Any] = {"seed": self.seed, "device": self.device}
+        for group in GROUPS:
+            choice = getattr(self, group)
+            values[group] = {"name": choice.part.name, **dataclasses.asdict(choice.settings)}
+        return values | {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS}
+
+
+def resolve(values: Mapping[str, Any], registry: Registry) -> Config:
+    """Checks every key and value. A key that is missing takes its default."""
+    parts = {
+        group: registry.get(group, str(_section(values, group).get("name"))) for group in GROUPS
+    }
+    schemas = SECTIONS | {group: part.settings for group, part in parts.items()}
+    top = {key: value for key, value in values.items() if key not in schemas}
+    _refuse_unknown_sections(top, schemas)
+
+    fields: dict[str, Any] = dataclasses.asdict(TopSettings(**top))
+    for name, schema in SECTIONS.items():
+        fields[name] = schema.from_mapping(_section(values, name))
+    for group, part in parts.items():
+        own = {key: value for key, value in _section(values, group).items() if key != "name"}
+        fields[group] = Choice(part, part.settings.from_mapping(own, owner=f"{group}={part.name}"))
+    return Config(**fields)
+
+
+def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    section = values.get(name, {})
+    if not isinstance(section, Mapping):
+        raise UsageError(
+            f"{name}={spell(section)} names a section. Set a key in it: {name}.KEY=VALUE."
+        )
+    return section
+
+
+def _refuse_unknown_sections(top: Mapping[str, Any], schemas: Mapping[str, type[Settings]]) -> None:
+    for name, value in top.items():
+        if name in TopSettings.defaults():
+            continue
+        typed = f"{name}.{next(iter(value))}" if isinstance(value, Mapping) and value else str(name)
+        keys = [key for schema in schemas.values() for key in schema.dotted_keys()]
+        known = [*TopSettings.dotted_keys(), *GROUPS, "experiment", *keys]
+        # `steps=` most likely means `run.steps=`.
+        meant = next((key for key in keys if key.endswith(f".{typed}")), typed)
+        advice = suggestion(meant, known, otherwise="`rlfw list` shows what there is.")
+        raise UsageError(f"{typed} is not a setting. {advice}")

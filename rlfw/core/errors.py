@@ -1,0 +1,20 @@
+"""The errors that rlfw raises on purpose, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The user's mistake: shown without a traceback, with exit status 2."""
+
+
+class TrainingError(RuntimeError):
+    """Training cannot go on, for a reason that the message gives in full."""
+
+
+def suggestion(name: str, known: Iterable[str], *, prefix: str = "", otherwise: str = "") -> str:
+    """A sentence that offers the nearest known name, else `otherwise`, else all the names."""
+    options = {option.lower(): option for option in sorted(known)}
+    if matches := difflib.get_close_matches(name.lower(), options, n=1):
+        return f"Did you mean {prefix}{options[matches[0]]}?"
+    return otherwise or f"Choose from: {', '.join(options.values()) or 'nothing'}."

@@ -1,0 +1,111 @@
+"""The three kinds of part, and the settings that each kind must have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from rlfw.core.settings import Settings, setting
+from rlfw.core.specs import Demand, EnvSpec
+from rlfw.core.state import State
+from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Step, Transitions
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+Policy = Callable[[Observation], Decision]
+
+
+class Stateful(Protocol):
+    """Can give and take all that it needs to go on exactly."""
+
+    def get_state(self) -> State:
+        """A snapshot, which later calls on this object do not change."""
+
+    def set_state(self, state: State) -> None:
+        """Goes on from a snapshot of an object with the same settings."""
+
+
+class Env(Stateful, Protocol):
+    """Made as `Env(settings, seed)`. It starts each new episode by itself."""
+
+    spec: EnvSpec
+
+    def observe(self) -> Observation:
+        """What to act on next. Later calls do not change the arrays."""
+
+    def step(self, decision: Decision) -> Step:
+        """Takes an action per row. If not sequential, it also takes actions for the first rows."""
+
+    def spawn(self, seed: int) -> Env:
+        """A separate env of the same task that plays one episode at a time, for evaluation."""
+
+    def close(self) -> None: ...
+
+
+class Buffer(Stateful, Protocol):
+    """Made as `Buffer(settings, env_spec, demand, seed)`. When full, it drops the oldest."""
+
+    capacity: int
+    dropped: int
+    """How many transitions were pushed out by newer ones."""
+    sample_removes: bool
+    """Whether `sample` gives each transition only once."""
+
+    def __len__(self) -> int: ...
+
+    def add(self, transitions: Transitions) -> None: ...
+
+    def sample(self, batch_size: int) -> Batch: ...
+
+    def drain(self) -> Batch:
+        """Everything once, oldest first, leaving the buffer empty."""
+
+    def clear(self) -> None: ...
+
+    def as_dataset(self, batch_size: int) -> tf.data.Dataset:
+        """Calls to `sample`, as dictionaries of tensors, until the buffer is empty."""
+
+
+class Agent(Stateful, Protocol):
+    """Made as `Agent(settings, env_spec, seed, device)`."""
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        """Chooses, and explores, after `step` steps of training."""
+
+    def learn(self, batch: Batch, steps: Array) -> Learned:
+        """Learns from `len(steps)` minibatches laid end to end, each due at its step.
+
+        A drained buffer comes as one.
+        """
+
+    def policy(self, seed: int) -> Policy:
+        """The policy to evaluate. Using it leaves the agent's state as it is."""
+
+    def weights(self) -> Mapping[str, Array]:
+        """All that decides the policy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSettings(Settings):
+    prefix: ClassVar[str] = "env."
+
+
+@dataclass(frozen=True, kw_only=True)
+class BufferSettings(Settings):
+    prefix: ClassVar[str] = "buffer."
+
+    capacity: int = setting(100_000, "Transitions kept, over all envs.", low=1)
+
+    def check_memory(self, env: EnvSpec, demand: Demand, example: Array, free: int) -> None:
+        """Refuses if, full of observations like `example`, it would not fit in `free` bytes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSettings(Settings):
+    prefix: ClassVar[str] = "agent."
+
+    def demand(self, env: EnvSpec) -> Demand:
+        """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""
+        return Demand(schedule=None)

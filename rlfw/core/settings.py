@@ -1,0 +1,141 @@
+"""The base of every settings dataclass: each field has a default, a help text and a range."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from rlfw.core.errors import UsageError, suggestion
+
+_LARGEST_INT = 2**63 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class _Range:
+    low: float | None = None
+    above: float | None = None
+    high: float | None = None
+
+    def problem(self, value: float) -> str | None:
+        if self.low is not None and value < self.low:
+            return f"must be at least {self.low}"
+        if self.above is not None and value <= self.above:
+            return f"must be above {self.above}"
+        if value > (high := _LARGEST_INT if self.high is None else self.high):
+            return f"must be at most {high}"
+        return None
+
+
+def setting(
+    default: object,
+    doc: str,
+    *,
+    low: float | None = None,
+    above: float | None = None,
+    high: float | None = None,
+) -> Any:
+    """Declares a field. `low` and `high` are inclusive, and apply to each item of a tuple."""
+    metadata = {"doc": doc, "range": _Range(low, above, high)}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Checks its fields against their annotations and ranges whenever it is made."""
+
+    prefix: ClassVar[str] = ""
+    """What stands before a field's name on the command line, such as `env.`."""
+
+    def __post_init__(self) -> None:
+        hints = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            try:
+                checked = _convert(value, hints[field.name], field.metadata.get("range", _Range()))
+            except UsageError as problem:
+                raise UsageError(f"{self.prefix}{field.name}={spell(value)} {problem}") from None
+            object.__setattr__(self, field.name, checked)
+
+    @classmethod
+    def dotted_keys(cls) -> list[str]:
+        """Every field, as it is typed on the command line."""
+        return [cls.prefix + field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """The declared defaults, before `__post_init__` fills in any that depend on others."""
+        return {
+            field.name: field.default_factory()
+            if callable(field.default_factory)
+            else field.default
+            for field in dataclasses.fields(cls)
+        }
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any], *, owner: str = "rlfw") -> Self:
+        """Makes the settings from a config section; `owner` names it if a key is unknown."""
+        known = cls.defaults()
+        for name in map(str, values):
+            if name not in known:
+                # `lr` most likely means `learning_rate`.
+                initials = {"".join(word[0] for word in key.split("_")): key for key in known}
+                advice = suggestion(initials.get(name, name), known, prefix=cls.prefix)
+                raise UsageError(f"{cls.prefix}{name} is not a setting of {owner}. {advice}")
+        return cls(**values)
+
+
+def spell(value: object) -> str:
+    """A value as it is typed on the command line."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spell, value))}]"
+    return str(value)
+
+
+def _convert(value: Any, hint: Any, allowed: _Range) -> Any:
+    """Returns `value` as the type `hint`, or raises the end of a sentence that says why not."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union) and arguments[1:] == (types.NoneType,):
+        return None if value is None else _convert(value, arguments[0], allowed)
+    if origin is Literal:
+        if value not in arguments:
+            raise UsageError(f"is not a choice. {suggestion(str(value), map(str, arguments))}")
+        return value
+    if origin is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_convert(item, arguments[0], allowed) for item in items)
+    if origin is dict and not isinstance(value, Mapping):
+        raise UsageError("must be a mapping, such as {name: value}.")
+    if hint is bool and not isinstance(value, bool):
+        raise UsageError("must be true or false.")
+    if hint is str:
+        return _convert_text(value)
+    if hint in (int, float):
+        return _convert_number(value, hint, allowed)
+    return value
+
+
+def _convert_text(value: object) -> str:
+    # Hydra reads `run.dir=7` as a number.
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise UsageError("must be text. Put it in quotes: 'key=\"text\"'.")
+    return str(value)
+
+
+def _convert_number(value: object, kind: type[int] | type[float], allowed: _Range) -> float:
+    wanted = "a whole number" if kind is int else "a finite number"
+    if isinstance(value, bool) or not isinstance(value, typing.SupportsFloat):
+        raise UsageError(f"must be {wanted}.")
+    number = value if isinstance(value, int) else float(value)
+    if isinstance(number, float) and (not math.isfinite(number) or kind(number) != number):
+        raise UsageError(f"must be {wanted}.")
+    if problem := allowed.problem(number):
+        raise UsageError(f"{problem}.")
+    return kind(number)

@@ -1,0 +1,31 @@
+"""State is a flat mapping of stable names to NumPy arrays and JSON values."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlfw.core.types import Array
+
+State = dict[str, Any]
+
+
+def prefixed(prefix: str, state: State) -> State:
+    """`state` with its names moved under `prefix/`."""
+    return {f"{prefix}/{name}": value for name, value in state.items()}
+
+
+def section(prefix: str, state: State) -> State:
+    """The entries under `prefix/`, with that prefix removed."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in state.items() if name.startswith(start)}
+
+
+def weights_sha256(weights: Mapping[str, Array]) -> str:
+    """A fingerprint that changes with any name, shape, type or bit of the weights."""
+    digest = hashlib.sha256()
+    for name, array in sorted(weights.items()):
+        digest.update(f"{name}:{array.dtype}:{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Batched environments. Nothing here imports TensorFlow."""

@@ -1,0 +1,165 @@
+"""Atari games on the Arcade Learning Environment, with the usual preprocessing."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import ale_py
+import cv2
+import numpy as np
+from ale_py import roms
+
+from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.seeding import generator
+from rlfw.core.specs import ArraySpec, EnvSpec
+from rlfw.core.state import State
+from rlfw.core.types import Array, Episode
+from rlfw.envs.lockstep import Lockstep, Outcome
+from rlfw.envs.settings import AtariSettings
+
+_NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
+
+
+class AtariEnv(Lockstep):
+    """Observations are `[stack, size, size]`, or `[stack, size, size, 3]`, oldest frame first."""
+
+    def __init__(self, settings: AtariSettings, seed: int) -> None:
+        self._settings = settings
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        rom = _find_rom(settings.game)
+        games = [
+            _Console(rom, settings, generator(seed, "console", row))
+            for row in range(settings.num_envs)
+        ]
+        self.spec = EnvSpec(
+            observation=ArraySpec(games[0].observation.shape, "uint8"),
+            num_actions=len(games[0].actions),
+            num_envs=settings.num_envs,
+            frames=True,
+            frames_per_step=settings.frame_skip,
+        )
+        super().__init__(games, self.spec.num_actions)
+
+    def spawn(self, seed: int) -> "AtariEnv":
+        return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed)
+
+
+def _find_rom(game: str) -> Path:
+    """Takes `ms_pacman`, `MsPacman` and `Ms. Pac-Man` alike."""
+
+    def letters(name: str) -> str:
+        return re.sub("[^a-z0-9]", "", name.lower())
+
+    names = {letters(name): name for name in roms.get_all_rom_ids()}
+    if letters(game) not in names:
+        advice = suggestion(game, names.values())
+        raise UsageError(f"env.game={game} is not an Atari game that ale-py has. {advice}")
+    rom = roms.get_rom_path(names[letters(game)])
+    # Loading an unsupported ROM would end the process.
+    if rom is None or ale_py.ALEInterface.isSupportedROM(rom) is None:
+        raise UsageError(f"env.game={game} has no one-player mode in ale-py. Choose another game.")
+    return rom
+
+
+class _Console:
+    """One emulator.
+
+    Sticky actions are drawn here because the emulator's saved state lacks the action that it
+    would repeat. The frames are saved too: its screen is stale after a restore.
+    """
+
+    def __init__(self, rom: Path, settings: AtariSettings, rng: np.random.Generator) -> None:
+        self._settings = settings
+        self._rng = rng
+        self._ale = ale_py.ALEInterface()
+        self._ale.setInt("random_seed", int(rng.integers(2**31)))
+        self._ale.setFloat("repeat_action_probability", 0.0)
+        self._ale.loadROM(rom)
+        full = settings.full_action_space
+        self.actions = self._ale.getLegalActionSet() if full else self._ale.getMinimalActionSet()
+        self._fires = settings.fire and _FIRE in self.actions
+        self.restart()
+
+    def restart(self) -> None:
+        self._ale.reset_game()
+        noop_max = self._settings.noop_max
+        for _ in range(self._rng.integers(1, noop_max + 1) if noop_max else 0):
+            self._ale.act(_NOOP)
+            if self._ale.game_over():
+                self._ale.reset_game()
+        self._held = _NOOP
+        self._life_is_new = True
+        self._score, self._length = 0.0, 0
+        self.observation = np.array([self._resized(self._screen())] * self._settings.frame_stack)
+
+    def step(self, action: int) -> Outcome:
+        settings = self._settings
+        forced = self.actions.index(_FIRE) if self._fires and self._life_is_new else None
+        lives = self._ale.lives()
+        reward, screen = self._emulate(self.actions[action if forced is None else forced])
+        self.observation = np.concatenate([self.observation[1:], self._resized(screen)[None]])
+        self._score += reward
+        self._length += 1
+        self._life_is_new = self._ale.lives() < lives
+        over = self._ale.game_over()
+        capped = not over and self._ale.getEpisodeFrameNumber() >= settings.max_frames
+        return Outcome(
+            reward=min(max(reward, -1), 1) if settings.clip_rewards else reward,
+            terminated=over or bool(settings.terminal_on_life_loss and self._life_is_new),
+            truncated=capped,
+            episode=Episode(self._score, self._length) if over or capped else None,
+            forced_action=forced,
+        )
+
+    def _emulate(self, action: ale_py.Action) -> tuple[int, Array]:
+        """Plays one agent step's frames, and returns their reward and the screen to observe."""
+        settings = self._settings
+        frames_left = settings.max_frames - self._ale.getEpisodeFrameNumber()
+        frames = max(1, min(settings.frame_skip, frames_left))
+        reward, before_last = 0, None
+        for frame, draw in enumerate(self._rng.random(frames).tolist()):
+            if settings.max_pool and frame == frames - 1:
+                # With one frame a step, the frame before the last belongs to the step before.
+                before_last = self._screen() if frame else self._last_screen
+            if draw >= (settings.sticky_actions or 0.0):
+                self._held = action
+            reward += self._ale.act(self._held)
+            if self._ale.game_over():
+                break
+        screen = self._screen()
+        return reward, screen if before_last is None else np.maximum(before_last, screen)
+
+    def _screen(self) -> Array:
+        grey = self._settings.grayscale
+        self._last_screen: Array = (
+            self._ale.getScreenGrayscale() if grey else self._ale.getScreenRGB()
+        )
+        return self._last_screen
+
+    def _resized(self, screen: Array) -> Array:
+        size = self._settings.frame_size
+        return cv2.resize(screen, (size, size), interpolation=cv2.INTER_AREA)
+
+    def get_state(self) -> State:
+        emulator = self._ale.cloneState(include_rng=True).serialize()
+        return {
+            "emulator": np.frombuffer(emulator, np.uint8),
+            "observation": self.observation,
+            "screen": self._last_screen,
+            "held_action": self._held.value,
+            "life_is_new": self._life_is_new,
+            "score": self._score,
+            "length": self._length,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        self._ale.restoreState(ale_py.ALEState(state["emulator"].tobytes()))
+        self.observation, self._last_screen = state["observation"], state["screen"]
+        self._held = ale_py.Action(state["held_action"])
+        self._life_is_new = state["life_is_new"]
+        self._score, self._length = state["score"], state["length"]
+        self._rng.bit_generator.state = state["rng"]
+
+    def close(self) -> None:
+        """The emulator holds nothing but memory."""

@@ -1,0 +1,77 @@
+"""Steps several single games as one batched env, and starts their new episodes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from rlfw.core.protocols import Stateful
+from rlfw.core.state import State, prefixed, section
+from rlfw.core.types import Array, Decision, Episode, Observation, Step
+
+
+class Outcome(NamedTuple):
+    """One game's step."""
+
+    reward: float
+    terminated: bool
+    truncated: bool
+    episode: Episode | None
+    """Set when the game is over and must be restarted."""
+    forced_action: int | None = None
+    """Set when the game took this action in place of the one it was given."""
+
+
+class Game(Stateful, Protocol):
+    observation: Array
+
+    def step(self, action: int) -> Outcome: ...
+
+    def restart(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Lockstep:
+    """The part of `Env` that is the same for all sequential envs."""
+
+    def __init__(self, games: Sequence[Game], num_actions: int) -> None:
+        self._games = games
+        self._num_actions = num_actions
+
+    def observe(self) -> Observation:
+        return Observation(np.array([game.observation for game in self._games]))
+
+    def step(self, decision: Decision) -> Step:
+        actions = decision.checked_action(self._num_actions)
+        propensity = decision.propensity_or_nan()
+        outcomes = [game.step(a) for game, a in zip(self._games, actions.tolist(), strict=True)]
+        next_observation = self.observe().values
+        for row, outcome in enumerate(outcomes):
+            if outcome.forced_action is not None:
+                actions[row], propensity[row] = outcome.forced_action, 1.0
+            if outcome.episode:
+                self._games[row].restart()
+        return Step(
+            action=actions,
+            propensity=propensity,
+            reward=np.array([outcome.reward for outcome in outcomes], np.float32),
+            terminated=np.array([outcome.terminated for outcome in outcomes]),
+            truncated=np.array([outcome.truncated for outcome in outcomes]),
+            next_observation=next_observation,
+            episodes=tuple(outcome.episode for outcome in outcomes if outcome.episode),
+        )
+
+    def get_state(self) -> State:
+        state: State = {}
+        for row, game in enumerate(self._games):
+            state |= prefixed(str(row), game.get_state())
+        return state
+
+    def set_state(self, state: State) -> None:
+        for row, game in enumerate(self._games):
+            game.set_state(section(str(row), state))
+
+    def close(self) -> None:
+        for game in self._games:
+            game.close()

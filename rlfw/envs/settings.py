@@ -1,0 +1,80 @@
+"""The settings of the built-in envs, apart from them so that reading these is quick."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rlfw.core.protocols import EnvSettings
+from rlfw.core.settings import setting
+
+_MOST_ENVS = 1024
+_PROTOCOLS = {
+    # Mnih et al. 2015.
+    "nature": {"sticky_actions": 0.0, "noop_max": 30, "terminal_on_life_loss": True},
+    # Machado et al. 2018.
+    "sticky": {"sticky_actions": 0.25, "noop_max": 0, "terminal_on_life_loss": False},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtariSettings(EnvSettings):
+    """Any game of the Arcade Learning Environment."""
+
+    game: str = setting("breakout", "The ROM's name, such as pong or ms_pacman.")
+    num_envs: int = setting(8, "Emulators stepped together.", low=1, high=_MOST_ENVS)
+    protocol: Literal["sticky", "nature"] = setting("sticky", "Fills in the next three settings.")
+    sticky_actions: float | None = setting(
+        None,
+        "Chance per frame that the last action repeats (sticky: 0.25, nature: 0).",
+        low=0,
+        high=1,
+    )
+    noop_max: int | None = setting(
+        None, "A game starts with 1 to this many idle frames (sticky: 0, nature: 30).", low=0
+    )
+    terminal_on_life_loss: bool | None = setting(
+        None, "Training sees a lost life as an end (sticky: false, nature: true)."
+    )
+    fire: bool = setting(False, "Make FIRE the first action of each life, in games that have it.")
+    clip_rewards: bool = setting(True, "Training sees rewards clipped to [-1, 1].")
+    max_frames: int = setting(108_000, "Emulator frames after which a game is truncated.", low=1)
+    frame_skip: int = setting(4, "Emulator frames per agent step.", low=1)
+    max_pool: bool = setting(True, "Observe the pixelwise maximum of a step's last two frames.")
+    grayscale: bool = setting(True, "Observe grey, not RGB.")
+    frame_size: int = setting(84, "Height and width of an observation, in pixels.", low=1, high=512)
+    frame_stack: int = setting(4, "Frames in an observation.", low=1, high=64)
+    full_action_space: bool = setting(False, "Offer all 18 actions, not only the game's own.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in _PROTOCOLS[self.protocol].items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GymSettings(EnvSettings):
+    """Any Gymnasium env with discrete actions."""
+
+    id: str = setting("CartPole-v1", "The Gymnasium id; module:Id-v0 imports the module first.")
+    num_envs: int = setting(8, "Envs stepped together.", low=1, high=_MOST_ENVS)
+    max_episode_steps: int | None = setting(
+        None, "Steps after which an episode is truncated (null: the env's limit, or 10,000).", low=1
+    )
+    kwargs: dict[str, Any] = setting(
+        {}, "Arguments for the env, as in env.kwargs.is_slippery=false."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyntheticBanditSettings(EnvSettings):
+    """A synthetic contextual bandit whose best arms are known."""
+
+    num_arms: int = setting(5, "Arms to choose from.", low=2, high=10_000)
+    context_size: int = setting(8, "Standard normal features in a context.", low=1, high=10_000)
+    rewards: Literal["linear", "nonlinear"] = setting("linear", "How rewards follow the context.")
+    noise: float = setting(
+        0.1, "Standard deviation of reward noise; the signal's is about 1.", low=0
+    )
+    drift: float = setting(0.0, "Radians by which the arms' weights turn per 1,000 rows.", low=0)
+    day_size: int = setting(250, "Rows in a day.", low=1)
+    num_envs: int = setting(1024, "The most rows that are offered at once.", low=1, high=65_536)

@@ -1,0 +1,66 @@
+"""What a run's result depends on besides its config: versions, hardware and code."""
+
+import contextlib
+import importlib.metadata
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import rlfw
+from rlfw.core.specs import Device
+from rlfw.runner.devices import gpu_name, thread_count
+
+_PACKAGES = (
+    "tensorflow",
+    "keras",
+    "tf-agents",
+    "numpy",
+    "gymnasium",
+    "ale-py",
+    "hydra-core",
+    "gin-config",
+)
+
+
+def provenance(device: Device) -> dict[str, Any]:
+    versions = {"rlfw": rlfw.__version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    commit = _git("rev-parse", "HEAD")
+    return {
+        "versions": versions,
+        "hardware": {
+            "device": device.name.removeprefix("/device:"),
+            "gpu": gpu_name(),
+            "cpu": _cpu_name(),
+            "threads": thread_count(),
+            "memory_bytes": psutil.virtual_memory().total,
+            "platform": platform.platform(),
+        },
+        "git_commit": commit,
+        "git_dirty": commit and bool(_git("status", "--porcelain", "--untracked-files=no")),
+    }
+
+
+def _cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _git(*arguments: str) -> str | None:
+    """Asks the checkout that rlfw runs from, or else that of the working folder."""
+    source = Path(rlfw.__file__).parents[1]
+    folder = source if (source / ".git").exists() else None
+    try:
+        command = ["git", "--no-optional-locks", *arguments]
+        result = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return result.stdout.decode(errors="replace").strip()

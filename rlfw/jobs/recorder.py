@@ -1,0 +1,66 @@
+"""Turns what happens in a run into rows of metrics, and hands them to the trackers."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rlfw.core.types import Episode, Regret
+from rlfw.runner.loop import Loop, Tick
+from rlfw.tracking.tracker import Row, Tracker
+
+
+class Recorder:
+    def __init__(self, loop: Loop, trackers: Sequence[Tracker], log_every: int) -> None:
+        self._loop = loop
+        self._trackers = trackers
+        self._log_every = log_every
+        self._started = time.perf_counter()
+        self._learning: defaultdict[str, list[float]] = defaultdict(list)
+        self._day_regret = Regret()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    def tick(self, tick: Tick) -> None:
+        loop, step = self._loop, tick.step
+        regret: Row = {}
+        if step.regret and loop.regret:
+            self._day_regret += step.regret
+            if step.day_ended:
+                regret = {
+                    "train/day_normalized_regret": self._day_regret.normalized,
+                    "train/normalized_regret": loop.regret.normalized,
+                }
+                self._day_regret = Regret()
+        for episode in step.episodes:
+            self._log({"train/return": episode.score, "train/length": episode.length, **regret})
+
+        for learned in tick.learned:
+            for name, value in learned.metrics.items():
+                self._learning[name].append(value)
+        if loop.steps % self._log_every < len(step.action):
+            self.flush()
+        for tracker in self._trackers:
+            tracker.advance(loop.steps)
+
+    def flush(self) -> None:
+        """Logs the mean of each learning metric since the last such row, if there are any."""
+        if self._learning:
+            means = {f"learn/{name}": statistics.fmean(v) for name, v in self._learning.items()}
+            self._log({"learn/updates": self._loop.updates, **means})
+            self._learning.clear()
+
+    def evaluation(self, episodes: Sequence[Episode]) -> float:
+        """Logs each episode, and then their mean return, which it gives back."""
+        for episode in episodes:
+            self._log({"eval/return": episode.score, "eval/length": episode.length})
+        mean = statistics.fmean(episode.score for episode in episodes)
+        self._log({"eval/mean_return": mean, "eval/episodes": len(episodes)})
+        return mean
+
+    def _log(self, values: Row) -> None:
+        row = {"step": self._loop.steps, "seconds": round(self.seconds, 3), **values}
+        for tracker in self._trackers:
+            tracker.log(row)

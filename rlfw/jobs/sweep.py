@@ -1,0 +1,48 @@
+"""Runs every combination of a sweep's values, one job after another."""
+
+import dataclasses
+import gc
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlfw.config.composition import Composer
+from rlfw.core.errors import UsageError
+from rlfw.jobs.assembly import checked_env
+from rlfw.jobs.run import Result, in_folder, run_job
+from rlfw.storage.run_folder import check_unused, claim_sweep, make_folder
+
+
+def run_sweep(composer: Composer, overrides: Sequence[str]) -> list[Result]:
+    """Checks every job before the first one starts. Job N's folder is `run.dir/N`."""
+    lines = composer.expand(overrides)
+    jobs = [composer.compose(line) for line in lines]
+    shared = {
+        (
+            job.config.run.dir,
+            job.config.device,
+            job.config.run.threads,
+            job.config.run.deterministic,
+        )
+        for job in jobs
+    }
+    if len(shared) > 1:
+        raise UsageError(
+            "A sweep's jobs share one folder and one process, so they cannot differ in run.dir, "
+            "device, run.threads or run.deterministic. Start one sweep for each value."
+        )
+    requested = jobs[0].config.run.dir
+    for number, job in enumerate(jobs):
+        if requested:
+            check_unused(Path(requested).expanduser() / str(number))
+        with checked_env(job.config):
+            pass
+
+    folder = make_folder(requested, "sweep")
+    claim_sweep(folder, list(overrides))
+    results = []
+    for number, (line, job) in enumerate(zip(lines, jobs, strict=True)):
+        print(f"Job {number + 1} of {len(jobs)}: {' '.join(line)}", flush=True)
+        config = in_folder(job.config, folder / str(number))
+        results.append(run_job(dataclasses.replace(job, config=config)))
+        gc.collect()  # The job's buffer must go before the next one asks how much memory is free.
+    return results

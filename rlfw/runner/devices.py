@@ -1,0 +1,104 @@
+"""Starts TensorFlow quietly and on its fast code path, and picks the device to train on."""
+
+import contextlib
+import logging
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from rlfw.core.errors import UsageError
+from rlfw.core.specs import Device
+from rlfw.runner.settings import RunSettings
+
+_log = logging.getLogger(__name__)
+_GPU_ADVICE = "With an NVIDIA card, install the CUDA libraries: make setup CUDA=1."
+
+
+def start_tensorflow(requested: str, run: RunSettings) -> Device:
+    """Call this before anything else imports TensorFlow, which reads its settings only once."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        # Off by default on many processors, and a third faster on convolutions.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    with _stderr_to_log():
+        import tensorflow as tf
+
+        gpus = tf.config.list_physical_devices("GPU")
+        index = _choose_gpu(requested, len(gpus))
+        _configure(tf, [] if index is None else [gpus[index]], run)
+        visible = tf.config.list_logical_devices("CPU" if index is None else "GPU")
+    if index is not None:
+        _log.info("Training on GPU %d.", index)
+    elif requested == "auto":
+        _log.info("No GPU was found, so this run uses the CPU.")
+    return Device(visible[0].name, run.xla)
+
+
+def _choose_gpu(requested: str, found: int) -> int | None:
+    if requested == "cpu" or (requested == "auto" and not found):
+        return None
+    index = int(requested.partition(":")[2] or 0)
+    if not found:
+        raise UsageError(
+            f"device={requested}, but TensorFlow finds no GPU. Use device=cpu. {_GPU_ADVICE}"
+        )
+    if index >= found:
+        raise UsageError(f"device={requested}, but the GPUs here go from gpu:0 to gpu:{found - 1}.")
+    return index
+
+
+def _configure(tf: Any, gpus: list[Any], run: RunSettings) -> None:
+    experimental = tf.config.experimental
+    if run.deterministic:
+        experimental.enable_op_determinism()
+    try:
+        tf.config.set_visible_devices(gpus, "GPU")
+        for gpu in gpus:
+            experimental.set_memory_growth(gpu, True)
+        if run.threads:
+            tf.config.threading.set_intra_op_parallelism_threads(run.threads)
+            tf.config.threading.set_inter_op_parallelism_threads(run.threads)
+    except RuntimeError as error:
+        raise UsageError(
+            "TensorFlow has already started in this process with another device or run.threads. "
+            "Start this run as a command of its own."
+        ) from error
+
+
+def gpu_name() -> str | None:
+    """The model of the GPU in use, if one is."""
+    import tensorflow as tf
+
+    gpus = tf.config.get_visible_devices("GPU")
+    return tf.config.experimental.get_device_details(gpus[0]).get("device_name") if gpus else None
+
+
+def thread_count() -> int:
+    """How many CPU threads TensorFlow uses, on which the exact weights depend."""
+    import tensorflow as tf
+
+    chosen = tf.config.threading.get_intra_op_parallelism_threads()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(chosen or os.environ.get("TF_NUM_INTRAOP_THREADS") or cores or 1)
+
+
+@contextlib.contextmanager
+def _stderr_to_log() -> Iterator[None]:
+    """Moves what native code prints at start-up, which no log level stops, to the debug log."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as caught:
+        os.dup2(caught.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+            caught.seek(0)
+            for line in caught.read().decode(errors="replace").splitlines():
+                _log.debug("%s", line)

@@ -1,0 +1,104 @@
+"""The one training loop. It reads what the parts declare, and knows none of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlfw.core.protocols import Agent, Buffer, Env
+from rlfw.core.specs import Demand, Draining, Sampling
+from rlfw.core.state import State, prefixed, section
+from rlfw.core.types import Learned, Observation, Regret, Step, Transitions
+from rlfw.runner.fit import most_added_at_once
+
+# Bounds the observations in one call to `learn`, whatever the number of updates that are due.
+_BURST_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Tick:
+    """One pass through the loop."""
+
+    step: Step
+    learned: tuple[Learned, ...]
+
+
+class Loop:
+    """Acts, steps, stores, and learns when that is due. Its state is whole between two ticks."""
+
+    def __init__(self, env: Env, buffer: Buffer, agent: Agent, demand: Demand) -> None:
+        self.env, self.buffer, self.agent, self.demand = env, buffer, agent, demand
+        self.steps = 0
+        self.updates = 0
+        self.updates_due = 0
+        """The updates that a sampling agent asked for. A buffer that runs dry allows fewer."""
+        self.regret: Regret | None = None
+
+    def run(self, until: int) -> Iterator[Tick]:
+        """Sequential envs step together, so they stop at the next multiple of their number."""
+        while self.steps < until:
+            observation = self._observe(until)
+            decision = self.agent.act(observation, self.steps)
+            step = self.env.step(decision)
+            self.buffer.add(Transitions.of(observation, decision, step))
+            self.steps += len(observation)
+            if step.regret:
+                self.regret = (self.regret or Regret()) + step.regret
+
+            match self.demand.schedule:
+                case Sampling() as sampling:
+                    learned = tuple(self._sample_and_learn(sampling, min(self.steps, until)))
+                case Draining() as draining if self._drain_is_due(draining, step):
+                    learned = (self.agent.learn(self.buffer.drain(), np.array([self.steps])),)
+                case _:
+                    learned = ()
+            self.updates += sum(result.updates for result in learned)
+            yield Tick(step, learned)
+
+    def _observe(self, until: int) -> Observation:
+        observation = self.env.observe()
+        if self.env.spec.sequential:
+            return observation
+        rows = until - self.steps
+        if isinstance(self.demand.schedule, Draining):
+            rows = min(rows, self._room())
+        return observation.head(rows)
+
+    def _sample_and_learn(self, sampling: Sampling, step: int) -> Iterator[Learned]:
+        if not len(self.buffer) and not self.buffer.sample_removes:
+            return  # The first n-step windows are still open: these updates stay due.
+        first, self.updates_due = self.updates_due, sampling.due_by(step)
+        count = self.updates_due - first
+        if self.buffer.sample_removes:
+            count = min(count, len(self.buffer) // sampling.batch_size)
+        longest = max(1, _BURST_BYTES // (sampling.batch_size * self.env.spec.observation.nbytes))
+        for start in range(0, count, longest):
+            steps = sampling.steps_of(first + start, min(longest, count - start))
+            yield self.agent.learn(self.buffer.sample(len(steps) * sampling.batch_size), steps)
+
+    def _drain_is_due(self, draining: Draining, step: Step) -> bool:
+        period_ended = draining.every is not None and self.steps % draining.every < len(step.action)
+        full = self._room() < most_added_at_once(self.env.spec, self.demand)
+        return len(self.buffer) > 0 and (step.day_ended or period_ended or full)
+
+    def _room(self) -> int:
+        return self.buffer.capacity - len(self.buffer)
+
+    def get_state(self) -> State:
+        return {
+            "steps": self.steps,
+            "updates": self.updates,
+            "updates_due": self.updates_due,
+            "regret": self.regret and [self.regret.agent, self.regret.uniform],
+            **prefixed("env", self.env.get_state()),
+            **prefixed("buffer", self.buffer.get_state()),
+            **prefixed("agent", self.agent.get_state()),
+        }
+
+    def set_state(self, state: State) -> None:
+        self.steps, self.updates = state["steps"], state["updates"]
+        self.updates_due = state["updates_due"]
+        self.regret = state["regret"] and Regret(*state["regret"])
+        self.env.set_state(section("env", state))
+        self.buffer.set_state(section("buffer", state))
+        self.agent.set_state(section("agent", state))

@@ -1,0 +1,52 @@
+"""The settings of a run as a whole."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+from rlfw.core.errors import UsageError
+from rlfw.core.settings import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopSettings(Settings):
+    """The keys outside any section."""
+
+    seed: int = setting(0, "Decides every random draw.", low=0)
+    device: str = setting("auto", "auto, cpu, gpu, or gpu:N.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch("auto|cpu|gpu(:[0-9]{1,4})?", self.device):
+            raise UsageError(f"device={self.device} is not a choice. Use auto, cpu, gpu or gpu:N.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    prefix: ClassVar[str] = "run."
+
+    steps: int = setting(
+        100_000, "Agent steps to train for, summed over envs; for bandits, rows.", low=1
+    )
+    dir: str | None = setting(None, "The folder for the results (null: a new one under runs/).")
+    log_every: int = setting(1000, "Steps between lines of learning metrics.", low=1)
+    threads: int | None = setting(
+        None, "TensorFlow's CPU threads (null: one per core).", low=1, high=1024
+    )
+    xla: bool | None = setting(None, "Compile with XLA (null: for networks without convolutions).")
+    deterministic: bool = setting(
+        False, "Make a GPU as repeatable as a CPU is, at some cost in speed."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dir is not None and not self.dir.strip():
+            raise UsageError("run.dir is empty. Name a folder, or leave it out for a new one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings(Settings):
+    prefix: ClassVar[str] = "eval."
+
+    every: int = setting(25_000, "Steps between evaluations (0: only the final one).", low=0)
+    episodes: int = setting(10, "Episodes in an evaluation; for bandits, days (0: none).", low=0)

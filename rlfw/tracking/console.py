@@ -1,0 +1,71 @@
+"""Shows progress: a bar on a terminal, and plain lines anywhere else."""
+
+import statistics
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+
+from tqdm import tqdm
+
+from rlfw.tracking.tracker import Row
+
+_RECENT_EPISODES = 20
+_SECONDS_PER_LINE = 10.0
+_SECONDS_PER_FRAME = 0.5
+_SPEED_SECONDS = 20.0
+
+
+class Console:
+    def __init__(self, total_steps: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._total = total_steps
+        self._clock = clock
+        self._returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._regret: float | None = None
+        self._step = 0
+        self._shown: deque[tuple[float, int]] = deque([(clock(), 0)])
+        self._bar = None
+        if sys.stdout.isatty():
+            layout = "{percentage:3.0f}%|{bar}| {desc}"
+            self._bar = tqdm(
+                total=total_steps, file=sys.stdout, bar_format=layout, dynamic_ncols=True
+            )
+
+    def log(self, row: Row) -> None:
+        if (score := row.get("train/return")) is not None:
+            self._returns.append(score)
+        self._regret = row.get("train/normalized_regret", self._regret)
+
+    def advance(self, step: int) -> None:
+        self._step = step
+        pause = _SECONDS_PER_LINE if self._bar is None else _SECONDS_PER_FRAME
+        if self._clock() - self._shown[-1][0] >= pause or step >= self._total:
+            self._show()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _show(self) -> None:
+        parts = [f"step {self._step:,}/{self._total:,}"]
+        if self._returns:
+            parts.append(f"return {statistics.fmean(self._returns):,.1f}")
+        if self._regret is not None:
+            parts.append(f"regret {self._regret:.1f}")
+        if speed := self._recent_speed():
+            left = tqdm.format_interval(max(0, self._total - self._step) / speed)
+            parts += [f"{speed:,.0f} steps/s", f"{left} left"]
+        if self._bar is None:
+            print("  ".join(parts), flush=True)
+        else:
+            self._bar.n = min(self._step, self._total)
+            self._bar.set_description_str("  ".join(parts))
+
+    def _recent_speed(self) -> float:
+        """The whole run's would mislead: steps are far quicker before learning starts."""
+        now = self._clock()
+        while len(self._shown) > 1 and now - self._shown[0][0] > _SPEED_SECONDS:
+            self._shown.popleft()
+        then, step = self._shown[0]
+        self._shown.append((now, self._step))
+        return (self._step - step) / (now - then) if now > then else 0.0
