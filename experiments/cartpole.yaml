@@ -6,6 +6,8 @@ defaults:
   - override /env: cartpole
   - override /agent: dqn
 
+env:
+  num_envs: 16  # The zoo has one. The weights change only every 256 steps either way.
 agent:
   hidden_units: [256, 256]
   dueling: false

@@ -8,6 +8,7 @@ defaults:
 
 env:
   protocol: nature
+  num_envs: 16  # The paper has one. The updates per step are the same.
 agent:
   network: nature
   hidden_units: [512]

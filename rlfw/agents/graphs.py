@@ -10,7 +10,7 @@ from rlfw.core.types import Array
 
 
 class Graph:
-    """A concrete function, which cannot be traced again: other shapes are an error."""
+    """A concrete function, which cannot be traced again."""
 
     def __init__(
         self, function: Callable[..., Any], *signature: Any, device: Device, xla_wins: bool = False
@@ -21,10 +21,20 @@ class Graph:
             traced = tf.function(function, jit_compile=xla, autograph=False)
             self.concrete = traced.get_concrete_function(*signature)
 
-    def __call__(self, *arguments: Any) -> Any:
-        """Arrays must have the signature's types. The result is left on the device."""
+    def __call__(self, *arrays: Array) -> tf.Tensor:
+        """Takes the signature's arrays, unnested. The result is left on the device."""
         with tf.device(self._device):
-            return self.concrete(*tf.nest.map_structure(tf.constant, arguments))
+            tensors = [tf.constant(array) for array in arrays]
+            # The public call matches arguments to the signature first, which doubles its cost.
+            return self.concrete._call_flat(tensors, self.concrete.captured_inputs)
+
+
+def fused(function: Callable[..., Any], device: Device) -> Callable[..., Any]:
+    """Has XLA compile a few elementwise ops, where it always wins, inside a graph of any kind."""
+    compiled: Callable[..., Any] = tf.function(
+        function, jit_compile=device.xla is not False, autograph=False
+    )
+    return compiled
 
 
 def repeat(update: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor) -> tf.Tensor:

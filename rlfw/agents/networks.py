@@ -1,52 +1,14 @@
-"""Keras 3 networks with seeded weights and stable names. gin reaches their internals."""
+"""The networks that agents are built on. gin reaches their internals."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gin
 import keras
 import tensorflow as tf
 
-from rlfw.core.errors import UsageError
-from rlfw.core.seeding import derive_seed
-from rlfw.core.specs import EnvSpec
-
-# A symbolic Keras tensor.
-Features = Any
-
-
-class Layers:
-    """Adds layers whose first weights depend only on the seed and the layer's name."""
-
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-
-    def dense(self, name: str, x: Features, units: int) -> Features:
-        return keras.layers.Dense(units, **self._named(name, fan_in=x.shape[-1]))(x)
-
-    def convolution(
-        self, name: str, x: Features, filters: int, kernel: int, stride: int, padding: str
-    ) -> Features:
-        if padding == "valid" and min(x.shape[1:3]) < kernel:
-            raise UsageError(
-                "The frames are too small for this network's convolutions. "
-                "Raise env.frame_size, or set agent.network=small or agent.network=mlp."
-            )
-        options = self._named(name, fan_in=kernel * kernel * x.shape[-1])
-        return keras.layers.Conv2D(filters, kernel, stride, padding, activation="relu", **options)(
-            x
-        )
-
-    def _named(self, name: str, fan_in: int) -> dict[str, Any]:
-        """Uniform within 1 / sqrt(fan in), the initialisation that DQN's recipes were tuned on."""
-        bound = 1 / math.sqrt(fan_in)
-        return {"name": name} | {
-            f"{part}_initializer": keras.initializers.RandomUniform(
-                -bound, bound, seed=derive_seed(self._seed, name, part) % (2**31 - 1)
-            )
-            for part in ("kernel", "bias")
-        }
+from rlfw.agents.layers import Features, Layers, Picture
+from rlfw.core.specs import Device, EnvSpec
 
 
 @gin.configurable(module="rlfw", allowlist=["filters", "padding"])
@@ -95,18 +57,13 @@ def dense_layers(
     return x
 
 
-def _picture(frames: Features) -> Features:
-    """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1]."""
-    x = keras.ops.moveaxis(keras.ops.cast(frames, "float32") * (1 / 255), 1, 3)
-    return keras.layers.Reshape((*x.shape[1:3], -1))(x) if len(x.shape) == 5 else x
-
-
 class Network:
     """Observations `[batch, ...]` through convolutions if any, dense layers, and a head."""
 
     def __init__(
         self,
         env: EnvSpec,
+        device: Device,
         *,
         kind: str,
         hidden_units: Sequence[int],
@@ -120,7 +77,7 @@ class Network:
 
         layers = Layers(seed)
         observation = keras.Input(env.observation.shape, dtype=env.observation.dtype)
-        x = _picture(observation) if env.frames else observation
+        x = Picture(device)(observation) if env.frames else observation
         if convolutions:
             x = convolutions(layers, x)
         if len(x.shape) != 2:

@@ -1,80 +1,84 @@
-"""Optimizers on TensorFlow's fused kernels, which Keras 3's spell out as slower separate ops."""
+"""Optimizers whose step for a weight is one compiled call, where Keras 3's is a dozen ops."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
 
 import tensorflow as tf
 
+from rlfw.agents.graphs import fused
+from rlfw.core.specs import Device
+
 
 class Optimizer(ABC):
-    """`variables` is all of its state."""
+    """Keeps moving averages of each weight's gradient and of its square, in `variables`."""
 
-    _slot_names: ClassVar[tuple[str, ...]]
+    mean_decay: float
+    square_decay: float
 
     def __init__(
-        self, weights: Mapping[str, tf.Variable], epsilon: float, max_norm: float | None = None
+        self,
+        weights: Mapping[str, tf.Variable],
+        device: Device,
+        epsilon: float,
+        max_norm: float | None = None,
     ) -> None:
         self._weights = weights
         self._epsilon = epsilon
         self._max_norm = max_norm
-        self._updates = tf.Variable(0, dtype=tf.int64)
-        self.variables = {"updates": self._updates} | {
-            f"{name}/{slot}": tf.Variable(tf.zeros(weight.shape))
-            for name, weight in weights.items()
-            for slot in self._slot_names
-        }
+        self._steps = {name: fused(functools.partial(self._move, name), device) for name in weights}
+        with tf.device(device.name):
+            self.variables = {"updates": tf.Variable(0, dtype=tf.int64)} | {
+                f"{name}/{average}": tf.Variable(tf.zeros(weight.shape))
+                for name, weight in weights.items()
+                for average in ("mean", "square")
+            }
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, learning_rate: tf.Tensor) -> None:
         """Takes one step down the gradient of `loss`, which `tape` recorded."""
         gradients = tape.gradient(loss, list(self._weights.values()))
         if self._max_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self._max_norm)
-        self._updates.assign_add(1)
-        constants = self._constants(tf.cast(self._updates, tf.float32))
-        for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
-            slots = [self.variables[f"{name}/{slot}"].handle for slot in self._slot_names]
-            self._apply(weight.handle, slots, grad=gradient, lr=learning_rate, **constants)
+        update = tf.cast(self.variables["updates"].assign_add(1), tf.float32)
+        # One call per weight lets the last layers move while the first ones' gradients are found.
+        for name, gradient in zip(self._weights, gradients, strict=True):
+            self._steps[name](gradient, learning_rate, update)
+
+    def _move(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
+        mean, square = self.variables[f"{name}/mean"], self.variables[f"{name}/square"]
+        mean.assign(self.mean_decay * mean + (1 - self.mean_decay) * gradient)
+        square.assign(self.square_decay * square + (1 - self.square_decay) * tf.square(gradient))
+        self._weights[name].assign_sub(rate * self._direction(gradient, mean, square, update))
 
     @abstractmethod
-    def _constants(self, update: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The kernel's scalar arguments for this update, counted from 1."""
-
-    @abstractmethod
-    def _apply(self, weight: tf.Tensor, slots: list[tf.Tensor], **arguments: tf.Tensor) -> None: ...
+    def _direction(
+        self, gradient: tf.Tensor, mean: tf.Tensor, square: tf.Tensor, update: tf.Tensor
+    ) -> tf.Tensor:
+        """The step at a learning rate of 1. `update` counts from 1."""
 
 
 class Adam(Optimizer):
     """Algorithm 1 of Kingma and Ba 2015: epsilon is added after the bias correction."""
 
-    _slot_names = ("mean", "mean_square")
+    mean_decay, square_decay = 0.9, 0.999
 
-    def _constants(self, update: tf.Tensor) -> dict[str, tf.Tensor]:
-        beta1, beta2 = 0.9, 0.999
-        beta2_power = beta2**update
-        return {
-            "beta1": beta1,
-            "beta2": beta2,
-            "beta1_power": beta1**update,
-            "beta2_power": beta2_power,
-            # The kernel adds its epsilon before the correction.
-            "epsilon": self._epsilon * tf.sqrt(1 - beta2_power),
-        }
-
-    def _apply(self, weight: tf.Tensor, slots: list[tf.Tensor], **arguments: tf.Tensor) -> None:
-        tf.raw_ops.ResourceApplyAdam(var=weight, m=slots[0], v=slots[1], **arguments)
+    def _direction(
+        self, gradient: tf.Tensor, mean: tf.Tensor, square: tf.Tensor, update: tf.Tensor
+    ) -> tf.Tensor:
+        # Arranged so that the corrections are scalars, and each weight costs one division.
+        root = tf.sqrt(1 - self.square_decay**update)
+        scale = root / (1 - self.mean_decay**update)
+        return scale * mean / (tf.sqrt(square) + self._epsilon * root)
 
 
 class CenteredRMSProp(Optimizer):
-    """That of Mnih et al. 2015: decay 0.95, no momentum, and epsilon inside the root."""
+    """That of Mnih et al. 2015: no momentum, and epsilon inside the root."""
 
-    _slot_names = ("mean", "mean_square", "step")
+    mean_decay, square_decay = 0.95, 0.95
 
-    def _constants(self, update: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"rho": 0.95, "momentum": 0.0, "epsilon": self._epsilon}
-
-    def _apply(self, weight: tf.Tensor, slots: list[tf.Tensor], **arguments: tf.Tensor) -> None:
-        mean, mean_square, step = slots
-        tf.raw_ops.ResourceApplyCenteredRMSProp(
-            var=weight, mg=mean, ms=mean_square, mom=step, **arguments
-        )
+    def _direction(
+        self, gradient: tf.Tensor, mean: tf.Tensor, square: tf.Tensor, update: tf.Tensor
+    ) -> tf.Tensor:
+        # Rounding can make the variance of a steady gradient negative.
+        variance = tf.maximum(square - tf.square(mean), 0.0)
+        return gradient * tf.math.rsqrt(variance + self._epsilon)

@@ -16,8 +16,8 @@ from rlfw.core.types import Array
 
 _log = logging.getLogger(__name__)
 
-# A call into TensorFlow costs as much for one record as for hundreds, so writes wait for a read
-# or for this many records.
+# A call into TensorFlow costs as much for one record as for hundreds, so writes go along with
+# the next read, unless this many are waiting.
 _WRITE_ROWS = 1024
 
 
@@ -51,27 +51,22 @@ class _TFAgentsRing:
         buffer = _TFUniformReplayBuffer(spec, batch_size=1, max_length=capacity, device="CPU:0")
         self.buffer = buffer
 
-        def write(ids: tf.Tensor, rows: tf.Tensor) -> None:
+        def exchange(ids: tf.Tensor, rows: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
             buffer._data_table.write(ids % capacity, rows)
             buffer._id_table.write(ids % capacity, ids)
-            buffer._last_id.assign(ids[-1])
-
-        def read(ids: tf.Tensor) -> tf.Tensor:
-            return buffer._data_table.read(ids % capacity)
+            buffer._last_id.assign(tf.maximum(buffer._last_id, tf.reduce_max(ids)))
+            return buffer._data_table.read(wanted % capacity)
 
         ids, rows = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, record_bytes], tf.uint8)
         with tf.device("CPU:0"):
-            self._write = tf.function(write, autograph=False).get_concrete_function(ids, rows)
-            self._read = tf.function(read, autograph=False).get_concrete_function(ids)
+            traced = tf.function(exchange, autograph=False)
+            self._exchange = traced.get_concrete_function(ids, rows, ids)
 
-    def write(self, ids: Array, rows: Array) -> None:
+    def exchange(self, ids: Array, rows: Array, wanted: Array) -> Array:
+        """Writes `rows` as `ids`, and then reads the rows `wanted`."""
         with tf.device("CPU:0"):
-            self._write(tf.constant(ids), tf.constant(rows))
-
-    def read(self, ids: Array) -> Array:
-        with tf.device("CPU:0"):
-            rows: Array = self._read(tf.constant(ids)).numpy()
-        return rows
+            found: Array = self._exchange(*map(tf.constant, (ids, rows, wanted))).numpy()
+        return found
 
     def clear(self) -> None:
         self.buffer._last_id.assign(-1)
@@ -83,11 +78,9 @@ class _PlainRing:
     def __init__(self, capacity: int, record_bytes: int) -> None:
         self._rows = np.empty((capacity, record_bytes), np.uint8)
 
-    def write(self, ids: Array, rows: Array) -> None:
+    def exchange(self, ids: Array, rows: Array, wanted: Array) -> Array:
         self._rows[ids % len(self._rows)] = rows
-
-    def read(self, ids: Array) -> Array:
-        return np.take(self._rows, ids % len(self._rows), axis=0)
+        return np.take(self._rows, wanted % len(self._rows), axis=0)
 
     def clear(self) -> None:
         """It keeps no count of its own."""
@@ -111,17 +104,15 @@ class UniformBuffer(SampledBuffer):
         self._unwritten.append(as_bytes(records))
         self._pushed += len(records)
         if self._pushed - self._written >= _WRITE_ROWS:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._unwritten:
-            rows = np.concatenate(self._unwritten)[-self.capacity :]
-            self._ring.write(np.arange(self._pushed - len(rows), self._pushed), rows)
-            self._unwritten, self._written = [], self._pushed
+            self._read(np.empty(0, np.int64))
 
     def _read(self, positions: Array) -> Array:
-        self._flush()
-        return from_bytes(self._ring.read(self._pushed - len(self) + positions), self._dtype)
+        none = np.empty((0, self._dtype.itemsize), np.uint8)
+        rows = np.concatenate([none, *self._unwritten])[-self.capacity :]
+        ids = np.arange(self._pushed - len(rows), self._pushed)
+        found = self._ring.exchange(ids, rows, self._pushed - len(self) + positions)
+        self._unwritten, self._written = [], self._pushed
+        return from_bytes(found, self._dtype)
 
     def _records(self) -> Array:
         return self._read(np.arange(len(self)))

@@ -1,6 +1,7 @@
 """The one training loop. It reads what the parts declare, and knows none of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from rlfw.core.protocols import Agent, Buffer, Env
 from rlfw.core.specs import Demand, Draining, Sampling
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Learned, Observation, Regret, Step, Transitions
+from rlfw.core.types import Array, Learned, Observation, Regret, Step, Transitions
 from rlfw.runner.fit import most_added_at_once
 
 # Bounds the observations in one call to `learn`, whatever the number of updates that are due.
 _BURST_BYTES = 32 * 2**20
+# Envs hold Python's lock while they step. This lets the learner get past its own Python first.
+_HEAD_START_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Tick:
     """One pass through the loop."""
 
     step: Step
-    learned: tuple[Learned, ...]
+    learned: Sequence[Learned]
 
 
 class Loop:
@@ -35,25 +38,32 @@ class Loop:
         self.regret: Regret | None = None
 
     def run(self, until: int) -> Iterator[Tick]:
-        """Sequential envs step together, so they stop at the next multiple of their number."""
-        while self.steps < until:
-            observation = self._observe(until)
-            decision = self.agent.act(observation, self.steps)
-            step = self.env.step(decision)
-            self.buffer.add(Transitions.of(observation, decision, step))
-            self.steps += len(observation)
-            if step.regret:
-                self.regret = (self.regret or Regret()) + step.regret
+        """Sequential envs step together, so they stop at the next multiple of their number.
 
-            match self.demand.schedule:
-                case Sampling() as sampling:
-                    learned = tuple(self._sample_and_learn(sampling, min(self.steps, until)))
-                case Draining() as draining if self._drain_is_due(draining, step):
-                    learned = (self.agent.learn(self.buffer.drain(), np.array([self.steps])),)
-                case _:
-                    learned = ()
-            self.updates += sum(result.updates for result in learned)
-            yield Tick(step, learned)
+        A sampling agent learns on a second thread while the envs step. The two share nothing, and
+        the buffer takes the step only when both are done, so there is a lag of one step and no race.
+        """
+        with ThreadPoolExecutor(1, "learner") as learner:
+            while self.steps < until:
+                observation = self._observe(until)
+                decision = self.agent.act(observation, self.steps)
+                self.steps += len(observation)
+
+                learning = None
+                if bursts := self._bursts_due(min(self.steps, until)):
+                    learning = learner.submit(self._sample_and_learn, bursts)
+                    wait([learning], _HEAD_START_SECONDS)
+                step = self.env.step(decision)
+                learned = learning.result() if learning else []
+
+                self.buffer.add(Transitions.of(observation, decision, step))
+                if self._drain_is_due(step):
+                    learned = [self.agent.learn(self.buffer.drain(), np.array([self.steps]))]
+
+                self.updates += sum(result.updates for result in learned)
+                if step.regret:
+                    self.regret = (self.regret or Regret()) + step.regret
+                yield Tick(step, learned)
 
     def _observe(self, until: int) -> Observation:
         observation = self.env.observe()
@@ -64,19 +74,28 @@ class Loop:
             rows = min(rows, self._room())
         return observation.head(rows)
 
-    def _sample_and_learn(self, sampling: Sampling, step: int) -> Iterator[Learned]:
-        if not len(self.buffer) and not self.buffer.sample_removes:
-            return  # The first n-step windows are still open: these updates stay due.
+    def _bursts_due(self, step: int) -> list[Array]:
+        """The steps of the updates to make now, in bursts. An empty buffer leaves them due."""
+        sampling = self.demand.schedule
+        if not isinstance(sampling, Sampling) or not len(self.buffer):
+            return []
         first, self.updates_due = self.updates_due, sampling.due_by(step)
         count = self.updates_due - first
         if self.buffer.sample_removes:
             count = min(count, len(self.buffer) // sampling.batch_size)
         longest = max(1, _BURST_BYTES // (sampling.batch_size * self.env.spec.observation.nbytes))
-        for start in range(0, count, longest):
-            steps = sampling.steps_of(first + start, min(longest, count - start))
-            yield self.agent.learn(self.buffer.sample(len(steps) * sampling.batch_size), steps)
+        starts = range(0, count, longest)
+        return [sampling.steps_of(first + start, min(longest, count - start)) for start in starts]
 
-    def _drain_is_due(self, draining: Draining, step: Step) -> bool:
+    def _sample_and_learn(self, bursts: list[Array]) -> list[Learned]:
+        assert isinstance(self.demand.schedule, Sampling)
+        size = self.demand.schedule.batch_size
+        return [self.agent.learn(self.buffer.sample(len(steps) * size), steps) for steps in bursts]
+
+    def _drain_is_due(self, step: Step) -> bool:
+        draining = self.demand.schedule
+        if not isinstance(draining, Draining):
+            return False
         period_ended = draining.every is not None and self.steps % draining.every < len(step.action)
         full = self._room() < most_added_at_once(self.env.spec, self.demand)
         return len(self.buffer) > 0 and (step.day_ended or period_ended or full)

@@ -33,7 +33,7 @@ class RunSettings(Settings):
     threads: int | None = setting(
         None, "TensorFlow's CPU threads (null: one per core).", low=1, high=1024
     )
-    xla: bool | None = setting(None, "Compile with XLA (null: for networks without convolutions).")
+    xla: bool | None = setting(None, "Compile with XLA (null: where it wins on a CPU).")
     deterministic: bool = setting(
         False, "Make a GPU as repeatable as a CPU is, at some cost in speed."
     )

@@ -40,12 +40,13 @@ class NeuralBandit:
         with tf.device(device.name):
             self._network = Network(
                 env,
+                device,
                 kind="auto",
                 hidden_units=settings.hidden_units,
                 head=lambda layers, features: layers.dense("arms", features, env.num_actions),
                 seed=seed,
             )
-            self._optimizer = Adam(self._network.variables, epsilon=1e-8)
+        self._optimizer = Adam(self._network.variables, device, epsilon=1e-8)
         self.variables = {
             **prefixed("network", self._network.variables),
             **prefixed("optimizer", self._optimizer.variables),
@@ -88,7 +89,7 @@ class NeuralBandit:
         today = Rows(batch.observation, batch.action, batch.reward)
         known = self.memory.followed_by(today)
         bursts = self._bursts(len(self.memory.action), len(batch))
-        losses = [self.graphs["learn"](known.take(burst)).numpy() for burst in bursts]
+        losses = [self.graphs["learn"](*known.take(burst)).numpy() for burst in bursts]
         self.memory = known.latest_per_arm(self._settings.memory)
         self.rows_learned += len(batch)
         metrics = {"loss": float(np.mean(losses)), "memory_rows": float(len(self.memory.action))}
@@ -112,7 +113,7 @@ class NeuralBandit:
             context, action, reward = (column[index] for column in rows)
             with tf.GradientTape() as tape:
                 loss = tf.reduce_mean(tf.square(value_of(self._network(context), action) - reward))
-            self._optimizer.minimize(tape, loss, self._settings.learning_rate)
+            self._optimizer.minimize(tape, loss, tf.constant(self._settings.learning_rate))
             return loss
 
         return repeat(update, self._settings.updates_per_day)

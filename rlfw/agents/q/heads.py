@@ -6,7 +6,7 @@ from typing import Protocol
 import keras
 import tensorflow as tf
 
-from rlfw.agents.networks import Features, Layers
+from rlfw.agents.layers import Features, Layers
 
 
 class Head(Protocol):

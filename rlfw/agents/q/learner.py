@@ -51,6 +51,7 @@ class QLearner:
         network = functools.partial(
             Network,
             env,
+            device,
             kind=settings.network,
             hidden_units=settings.hidden_units,
             head=head.build,
@@ -58,9 +59,9 @@ class QLearner:
         )
         with tf.device(device.name):
             self._online, self._target = network(), network()
-            self._optimizer = optimizer(
-                self._online.variables, settings.optimizer_epsilon, settings.max_gradient_norm
-            )
+        self._optimizer = optimizer(
+            self._online.variables, device, settings.optimizer_epsilon, settings.max_gradient_norm
+        )
         self.variables = {
             **prefixed("online", self._online.variables),
             **prefixed("target", self._target.variables),
@@ -119,8 +120,8 @@ class QLearner:
                 self.graphs["sync"]()
                 self._target_period = period
                 self.target_syncs += 1
-            burst = Minibatch(*(column[start * size : end * size] for column in columns))
-            results.append(self.graphs["learn"](burst, rates[start:end]).numpy())
+            burst = (column[start * size : end * size] for column in columns)
+            results.append(self.graphs["learn"](*burst, rates[start:end]).numpy())
         losses, priorities = np.concatenate(results).swapaxes(0, 1)
         metrics = {"loss": float(losses.mean()), "learning_rate": float(rates[-1])}
         metrics |= self._exploration.metrics(int(steps[-1]))
