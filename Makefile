@@ -42,7 +42,7 @@ $(PEERS)/installed: benchmarks/peers.txt
 	$(PEERS)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
-# `make bench ONLY="breakout memory"` runs some of them.
+# `make bench ONLY="breakout-speed buffer-memory"` runs some of them.
 bench: setup $(PEERS)/installed
 	$(BIN)/python -m benchmarks --peer-python $(PEERS)/bin/python $(ONLY)
 

@@ -10,6 +10,7 @@ env:
   num_envs: 16  # The zoo has one. The weights change only every 256 steps either way.
 agent:
   hidden_units: [256, 256]
+  layer_norm: false
   dueling: false
   double: false
   n_step: 1

@@ -12,6 +12,7 @@ env:
 agent:
   network: nature
   hidden_units: [512]
+  layer_norm: false
   dueling: false
   double: false
   n_step: 1
@@ -19,6 +20,7 @@ agent:
   loss: huber
   optimizer: rmsprop
   learning_rate: 2.5e-4
+  final_learning_rate: null
   optimizer_epsilon: 9.765625e-6  # The paper's 0.01 is for a summed loss: 0.01 / 32^2.
   max_gradient_norm: null
   batch_size: 32

@@ -2,7 +2,7 @@
 
 import sys
 
-from rlfw.cli import main
+from rlfw.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

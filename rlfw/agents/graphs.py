@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from rlfw.core.specs import Device
@@ -54,7 +55,7 @@ def value_of(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
 
 
 def read_variables(variables: Mapping[str, tf.Variable]) -> dict[str, Array]:
-    return {name: variable.numpy().copy() for name, variable in variables.items()}
+    return {name: np.array(variable.numpy()) for name, variable in variables.items()}
 
 
 def write_variables(variables: Mapping[str, tf.Variable], values: Mapping[str, Array]) -> None:

@@ -41,18 +41,18 @@ def _convolutions(
     return x
 
 
-@gin.configurable(module="rlfw", allowlist=["activation", "layer_norm"])
+@gin.configurable(module="rlfw", allowlist=["activation"])
 def dense_layers(
     layers: Layers,
     x: Features,
     units: Sequence[int],
+    layer_norm: bool,
     activation: str = "relu",
-    layer_norm: bool = False,
 ) -> Features:
     for index, width in enumerate(units):
         x = layers.dense(f"dense_{index}", x, width)
         if layer_norm:
-            x = keras.layers.LayerNormalization(name=f"layer_norm_{index}")(x)
+            x = keras.layers.LayerNormalization(epsilon=1e-5, name=f"layer_norm_{index}")(x)
         x = keras.layers.Activation(activation)(x)
     return x
 
@@ -69,6 +69,7 @@ class Network:
         hidden_units: Sequence[int],
         head: Callable[[Layers, Features], Features],
         seed: int,
+        layer_norm: bool = False,
     ) -> None:
         if kind == "auto":
             kind = "nature" if env.frames else "mlp"
@@ -82,7 +83,8 @@ class Network:
             x = convolutions(layers, x)
         if len(x.shape) != 2:
             x = keras.layers.Reshape((math.prod(x.shape[1:]),))(x)
-        self._model = keras.Model(observation, head(layers, dense_layers(layers, x, hidden_units)))
+        x = dense_layers(layers, x, hidden_units, layer_norm)
+        self._model = keras.Model(observation, head(layers, x))
         self.variables: dict[str, tf.Variable] = {
             f"{layer.name}/{weight.name}": weight.value
             for layer in self._model.layers

@@ -27,6 +27,7 @@ class DQNSettings(AgentSettings):
     hidden_units: tuple[int, ...] = setting(
         (256, 256), "Widths of the dense layers.", low=1, high=_MOST_UNITS
     )
+    layer_norm: bool = setting(False, "Normalise each dense layer before its activation.")
     dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
     double: bool = setting(True, "Pick the next action with the online network.")
     n_step: int = setting(3, "Steps of real reward in a target.", low=1, high=1000)

@@ -105,10 +105,10 @@ class Composer:
 
 def _parse(overrides: Sequence[str]) -> list[Override]:
     parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    parsed = []
+    parsed: list[Override] = []
     for line in overrides:
         try:
-            parsed.append(parser.parse_override(line))
+            parsed += parser.parse_overrides([line])
         except HydraException as error:
             raise UsageError(
                 f"Cannot read the override {line}. Write key=value, and quote a value that has "
@@ -124,6 +124,8 @@ def _forced(override: Override) -> str:
         raise UsageError(f"rlfw does not use {key}. Set run.dir.")
     if override.is_sweep_override():
         raise UsageError(f"{line} gives several values. Add -m to sweep, or write a list as [a,b].")
+    if key in CHOICES and (override.is_delete() or not isinstance(override.value(), str)):
+        raise UsageError(f"{line} names no {key}. `rlfw list {key}` shows the choices.")
     if key in CHOICES:
         # Hydra users know `+experiment=`.
         return line.lstrip("+")

@@ -95,8 +95,10 @@ class _Console:
     def step(self, action: int) -> Outcome:
         settings = self._settings
         forced = self.actions.index(_FIRE) if self._fires and self._life_is_new else None
+        if forced is not None:
+            action, self._held = forced, _FIRE
         lives = self._ale.lives()
-        reward, screen = self._emulate(self.actions[action if forced is None else forced])
+        reward, screen = self._emulate(self.actions[action])
         self.observation = np.concatenate([self.observation[1:], self._resized(screen)[None]])
         self._score += reward
         self._length += 1

@@ -41,22 +41,22 @@ class Loop:
         """Sequential envs step together, so they stop at the next multiple of their number.
 
         A sampling agent learns on a second thread while the envs step. The two share nothing, and
-        the buffer takes the step only when both are done, so there is a lag of one step and no race.
+        the buffer takes the step only when both are done, so there is a fixed lag and no race.
         """
         with ThreadPoolExecutor(1, "learner") as learner:
             while self.steps < until:
                 observation = self._observe(until)
                 decision = self.agent.act(observation, self.steps)
-                self.steps += len(observation)
 
                 learning = None
-                if bursts := self._bursts_due(min(self.steps, until)):
+                if bursts := self._bursts_due(min(self.steps + len(observation), until)):
                     learning = learner.submit(self._sample_and_learn, bursts)
                     wait([learning], _HEAD_START_SECONDS)
                 step = self.env.step(decision)
                 learned = learning.result() if learning else []
 
                 self.buffer.add(Transitions.of(observation, decision, step))
+                self.steps += len(observation)
                 if self._drain_is_due(step):
                     learned = [self.agent.learn(self.buffer.drain(), np.array([self.steps]))]
 

@@ -3,8 +3,12 @@
 # returns, and schedules short enough to show progress within an hour on a CPU.
 agent:
   hidden_units: [512]
-  loss: huber
-  learning_rate: 1.0e-4
+  layer_norm: true
+  dueling: true
+  n_step: 3
+  discount: 0.99
+  learning_rate: 2.5e-4
+  final_learning_rate: null
   optimizer_epsilon: 1.5e-4
   max_gradient_norm: null
   batch_size: 32
@@ -13,7 +17,7 @@ agent:
   updates_per_round: 1
   target_every: 2_000
   epsilon_end: 0.01
-  epsilon_steps: 100_000
+  epsilon_steps: 50_000
   eval_epsilon: 0.01  # A greedy policy can wait for ever for a ball that it never serves.
 buffer:
   capacity: 1_000_000

@@ -54,6 +54,7 @@ class QLearner:
             device,
             kind=settings.network,
             hidden_units=settings.hidden_units,
+            layer_norm=settings.layer_norm,
             head=head.build,
             seed=seed,
         )

@@ -1,0 +1,88 @@
+"""Memory and speed of the buffers, when full of Breakout.
+
+`python -m benchmarks.buffers memory|speed OVERRIDE...` is one measurement, in a process of its own.
+"""
+
+import itertools
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import psutil
+
+from benchmarks.turns import Player, Side, race
+from rlfw.config.builtin import default_registry
+from rlfw.config.composition import Composer
+from rlfw.config.schema import Config
+from rlfw.core.protocols import Buffer
+from rlfw.core.types import Transitions
+from rlfw.jobs.assembly import assemble
+from rlfw.runner.loop import Loop
+
+_COMMAND = [sys.executable, "-m", "benchmarks.buffers"]
+_RECORDED_STEPS = 16_000
+_TIMED_STEPS = 3200
+
+
+def memory() -> Iterator[str]:
+    for buffer, compress in itertools.product(("uniform", "deque", "fifo"), ("false", "true")):
+        overrides = [f"buffer={buffer}", f"buffer.compress={compress}"]
+        output = subprocess.check_output([*_COMMAND, "memory", *overrides], text=True)
+        yield f"{' '.join(overrides)}: {output.strip()} bytes per transition"
+
+
+def scale() -> Iterator[str]:
+    sizes = (100_000, 1_000_000)
+    timings = race({f"{n:,}": Side([*_COMMAND, "speed", f"buffer.capacity={n}"]) for n in sizes})
+    small = timings[f"{sizes[0]:,}"]
+    for size, timing in timings.items():
+        yield f"{size} stored: {timing.rate:.1f} steps/s, {timing.rate / small.rate:.3f}x"
+
+
+def _record(loop: Loop) -> list[Transitions]:
+    """Real play by an agent that has learned nothing."""
+    recording = []
+    for _ in range(_RECORDED_STEPS // loop.env.spec.num_envs):
+        observation = loop.env.observe()
+        decision = loop.agent.act(observation, 0)
+        recording.append(Transitions.of(observation, decision, loop.env.step(decision)))
+    return recording
+
+
+def _fill(buffer: Buffer, recording: list[Transitions]) -> None:
+    """Adds the recording over and over, until a tenth has been replaced. No frame is shared."""
+    for transitions in itertools.cycle(recording):
+        buffer.add(transitions)
+        if buffer.dropped >= buffer.capacity // 10:
+            return
+
+
+def _bytes_per_transition(config: Config) -> int:
+    """The growth of resident memory from before the buffer is made to when it is full."""
+    process = psutil.Process()
+    with assemble(config) as assembly:
+        loop = assembly.loop
+        recording = _record(loop)
+        before = process.memory_info().rss
+        buffer = config.buffer.part.load()(config.buffer.settings, loop.env.spec, loop.demand, 0)
+        _fill(buffer, recording)
+        buffer.sample(32)
+        return round((process.memory_info().rss - before) / buffer.capacity)
+
+
+def _train_when_full(config: Config) -> None:
+    with assemble(config) as assembly:
+        loop = assembly.loop
+        _fill(loop.buffer, _record(loop))
+        player = Player(warm_up=400, total=400 + _TIMED_STEPS)
+        for _ in loop.run(400 + _TIMED_STEPS):
+            player.advance(loop.steps)
+
+
+if __name__ == "__main__":
+    settings = ["experiment=nature_dqn", "agent.learning_starts=0", "device=cpu", *sys.argv[2:]]
+    chosen = Composer(default_registry()).compose(settings).config
+    if sys.argv[1] == "memory":
+        print(_bytes_per_transition(chosen))
+    else:
+        _train_when_full(chosen)

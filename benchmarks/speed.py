@@ -1,0 +1,51 @@
+"""Steps per second against Stable-Baselines3, which gets the best of several set-ups."""
+
+import sys
+from collections.abc import Iterator, Mapping
+
+from benchmarks.turns import Side, race
+
+# Without these, glibc gives PyTorch's large buffers back to the kernel after every update.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
+
+
+def _ours(warm_up: int, overrides: str) -> Side:
+    module = "benchmarks.play_rlfw"
+    return Side([sys.executable, "-m", module, str(warm_up), "device=cpu", *overrides.split()])
+
+
+def _peer(python: str, arguments: str, **environment: str) -> Side:
+    return Side([python, "-m", "benchmarks.play_sb3", *arguments.split()], _MALLOC | environment)
+
+
+def _compare(ours: Mapping[str, Side], peers: Mapping[str, Side]) -> Iterator[str]:
+    timings = race({**ours, **peers})
+    best = max(timings[name].rate for name in peers)
+    for name, timing in timings.items():
+        ratio = f"{timing.rate / best:.2f}x the best peer"
+        yield f"{name}: {timing.rate:,.0f} steps/s, {timing.seconds:.1f} s, {ratio}"
+
+
+def breakout(peer_python: str) -> Iterator[str]:
+    """6,000 steps, after 1,000 of filling the buffer and 400 of learning."""
+    ours = "experiment=nature_dqn run.steps=7400 agent.learning_starts=1000 buffer.capacity=100000"
+    peer = "breakout --steps 7400 --learning-starts 1000 --warm-up 1400"
+    return _compare(
+        {"rlfw": _ours(1400, ours), "rlfw, 8 envs": _ours(1400, f"{ours} env.num_envs=8")},
+        {
+            "SB3, 8 envs, RMSProp": _peer(peer_python, f"{peer} --envs 8"),
+            "SB3, 8 envs, Adam": _peer(peer_python, f"{peer} --envs 8 --adam"),
+        },
+    )
+
+
+def cartpole(peer_python: str) -> Iterator[str]:
+    """All 50,000 steps, with rlfw's compiling of its updates."""
+    peer = "cartpole --steps 50000 --learning-starts 1000 --warm-up 0"
+    return _compare(
+        {"rlfw": _ours(0, "experiment=cartpole")},
+        {
+            "SB3, the zoo's 1 env": _peer(peer_python, f"{peer} --envs 1"),
+            "SB3, 16 envs, 1 thread": _peer(peer_python, f"{peer} --envs 16", OMP_NUM_THREADS="1"),
+        },
+    )

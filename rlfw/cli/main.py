@@ -1,0 +1,69 @@
+"""Picks a command, and turns errors into exit statuses."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from rlfw import __version__
+from rlfw.core.errors import TrainingError, UsageError, suggestion
+from rlfw.jobs.signals import Interrupted
+
+_COMMANDS = {
+    "run": "Train an agent; with -m, sweep.",
+    "list": "Show the envs, buffers, agents and experiments, with their settings.",
+}
+
+_HELP = """\
+usage: rlfw COMMAND [ARGUMENTS]
+
+Reinforcement-learning experiments, composed from an env, a buffer and an agent.
+
+commands:
+{commands}
+
+examples:
+  rlfw run env=breakout buffer=uniform
+  rlfw run experiment=daily_bandit
+  rlfw list agent=dqn
+
+`rlfw COMMAND --help` says more.\
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 when done, 2 for the user's mistake, 128 + the signal if interrupted, else 1."""
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
+    except (UsageError, TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except Interrupted as interruption:
+        return interruption.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # As in `rlfw list | head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    command = arguments[0] if arguments else "--help"
+    if command in ("-h", "--help", "help"):
+        rows = (f"  {name:6}{purpose}" for name, purpose in _COMMANDS.items())
+        print(_HELP.format(commands="\n".join(rows)))
+    elif command == "--version":
+        print(f"rlfw {__version__}")
+    elif command in _COMMANDS:
+        importlib.import_module(f"rlfw.cli.{command}").main(arguments[1:])
+    elif command in ("-sc", "--shell-completion"):
+        # Hydra's completion script calls `rlfw -sc query=SHELL`, without `run`.
+        _dispatch(["run", *arguments])
+    elif "=" in command or command.startswith("-"):
+        raise UsageError(f"A command comes first. Did you mean rlfw run {' '.join(arguments)}?")
+    else:
+        raise UsageError(f"{command} is not a command. {suggestion(command, _COMMANDS)}")

@@ -1,0 +1,142 @@
+import dataclasses
+
+import pytest
+
+from rlfw.agents.settings import DQNSettings
+from rlfw.config.builtin import default_registry
+from rlfw.config.composition import CHOICES, Composer
+from rlfw.config.schema import resolve
+from rlfw.core.errors import UsageError
+from rlfw.core.settings import setting
+
+COMPOSER = Composer(default_registry())
+
+
+def config(*overrides, composer=COMPOSER):
+    return composer.compose(overrides).config
+
+
+def with_files(folder, files, registry=None):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return Composer(registry or default_registry(), extra_folder=folder)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "agent", "buffer"),
+    [
+        (["env=breakout"], "dqn", "uniform"),
+        (["env=bandit"], "neural_bandit", "uniform"),
+        (["env=bandit", "agent=random"], "random", "deque"),
+        (["env=bandit", "agent=dqn", "buffer=fifo"], "dqn", "fifo"),
+        (["+experiment=daily_bandit", "agent=random"], "random", "deque"),
+    ],
+)
+def test_an_env_picks_its_agent_and_the_agent_its_buffer_unless_told(overrides, agent, buffer):
+    choices = COMPOSER.compose(overrides).choices
+    assert (choices["agent"], choices["buffer"]) == (agent, buffer)
+
+
+def test_the_command_line_beats_the_experiment_which_beats_the_tuning():
+    def rate(*overrides):
+        return config(*overrides).agent.settings.learning_rate
+
+    assert rate("env=cartpole") == DQNSettings().learning_rate != rate("env=pong")
+    assert rate("env=pong", "experiment=nature_dqn") == 2.5e-4
+    assert rate("agent.learning_rate=0.5", "env=pong", "experiment=nature_dqn") == 0.5
+
+
+@pytest.mark.parametrize(
+    ("short", "long"),
+    [
+        ("env=breakout", ["env=atari", "env.game=breakout"]),
+        ("env=pong", ["env=atari", "env.game=pong"]),
+        ("env=cartpole", ["env=gym", "env.id=CartPole-v1"]),
+    ],
+)
+def test_a_named_env_equals_its_long_form(short, long):
+    assert config(short) == config(*long)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "defaults: [dqn, _self_]\nlearning_rate: 0.125",
+        "# @package _global_\ndefaults: [dqn, _self_]\nagent: {learning_rate: 0.125}",
+    ],
+)
+def test_a_users_variant_gets_the_tunings_of_dqn_under_its_own_values(tmp_path, text):
+    composer = with_files(tmp_path, {"agent/mine.yaml": text})
+    assert config("env=pong", "agent=mine", composer=composer) == config(
+        "env=pong", "agent.learning_rate=0.125"
+    )
+
+
+def test_a_registered_part_comes_in_by_the_same_door_as_the_built_in_ones(tmp_path):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Mine(DQNSettings):
+        temperature: float = setting(0.03, "How soft.")
+
+    registry = default_registry()
+    registry.add("agent", "mine", "nowhere:Mine", Mine)
+    text = "# @package _global_\ndefaults:\n- /schema/agent/mine\n- optional /tuned/dqn: ${kind}"
+    composer = with_files(tmp_path, {"agent/mine.yaml": text}, registry)
+    settings = config(
+        "env=pong", "agent=mine", "agent.temperature=2", composer=composer
+    ).agent.settings
+    assert vars(settings) == vars(config("env=pong").agent.settings) | {"temperature": 2.0}
+    with pytest.raises(ValueError, match="agent=mine is already registered"):
+        registry.add("agent", "mine", "elsewhere:Mine", Mine)
+
+
+@pytest.mark.parametrize(
+    "option", [f"{group}={name}" for group in CHOICES for name in COMPOSER.options(group)]
+)
+def test_every_shipped_option_composes_and_survives_being_saved(option):
+    composed = config(option)
+    assert resolve(composed.to_dict(), COMPOSER.registry) == composed
+
+
+def test_nature_dqn_has_the_papers_values():
+    nature = config("experiment=nature_dqn")
+    agent = nature.agent.settings
+    assert (agent.batch_size, nature.buffer.settings.capacity, agent.target_every) == (
+        32,
+        10**6,
+        10_000,
+    )
+    assert (agent.train_every, agent.learning_starts, agent.epsilon_end, agent.epsilon_steps) == (
+        4,
+        50_000,
+        0.1,
+        10**6,
+    )
+    assert (agent.optimizer, agent.optimizer_epsilon, agent.double, agent.n_step) == (
+        "rmsprop",
+        0.01 / 32**2,
+        False,
+        1,
+    )
+    assert nature.env.settings.protocol == "nature"
+
+
+def test_a_key_that_a_saved_config_lacks_takes_its_default():
+    saved = config("env=cartpole").to_dict()
+    del saved["agent"]["n_step"], saved["eval"]
+    assert resolve(saved, COMPOSER.registry) == config("env=cartpole")
+
+
+def test_a_sweep_is_every_combination():
+    assert COMPOSER.expand(["env=pong", "buffer=glob(*f*)", "seed=range(2)"]) == [
+        ["env=pong", f"buffer={buffer}", f"seed={seed}"]
+        for buffer in ("fifo", "uniform")
+        for seed in (0, 1)
+    ]
+    with pytest.raises(UsageError, match="from 1 to 10,000 jobs"):
+        COMPOSER.expand(["seed=range(1000000000)"])
+
+
+def test_a_broken_yaml_file_is_the_users_mistake(tmp_path):
+    with pytest.raises(UsageError, match=r"mine\.yaml"):
+        config("agent=mine", composer=with_files(tmp_path, {"agent/mine.yaml": "a: [1"}))

@@ -1,0 +1,68 @@
+"""Starts TensorFlow as a run would, but with two CPU devices for the placement tests."""
+
+import json
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="1", TF_FORCE_GPU_ALLOW_GROWTH="true"
+)
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    import tensorflow as tf
+
+    # The GPU tests start processes of their own.
+    tf.config.set_visible_devices([], "GPU")
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture(autouse=True)
+def _scratch_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Finished:
+    """A call to the command line, and the run folder that it may have left."""
+
+    def __init__(self, status, output, folder):
+        self.status, self.out, self.err, self.folder = status, output.out, output.err, folder
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    def rows(self, key="step"):
+        lines = (self.folder / "metrics.jsonl").read_text().splitlines()
+        return [row for row in map(json.loads, lines) if key in row]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path):
+    """Calls `rlfw ARGUMENTS` in this process."""
+    from rlfw.cli.main import main
+
+    def call(*arguments, folder="run"):
+        status = main(list(arguments))
+        return Finished(status, capsys.readouterr(), tmp_path / folder)
+
+    return call
+
+
+@pytest.fixture
+def train(cli):
+    """Calls `rlfw run OVERRIDES` with a folder of its own."""
+    folders = (f"run{number}" for number in range(100))
+
+    def call(*overrides):
+        folder = next(folders)
+        return cli("run", f"run.dir={folder}", *overrides, folder=folder)
+
+    return call

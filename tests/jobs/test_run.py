@@ -1,0 +1,190 @@
+"""Whole runs, in this process."""
+
+import math
+import signal
+
+import pytest
+import yaml
+from tensorflow.python.framework import func_graph
+
+from rlfw.config.builtin import default_registry
+from rlfw.config.composition import Composer
+from rlfw.envs.lockstep import Lockstep
+from rlfw.jobs.assembly import assemble
+from tests.fakes import BUFFERS, TINY_ATARI, TINY_BANDIT, TINY_DQN, assert_same, stored
+
+COMPOSER = Composer(default_registry())
+ENVS = {
+    "atari": ["env.game=seaquest", *TINY_ATARI],
+    "breakout": TINY_ATARI,
+    "pong": TINY_ATARI,
+    "cartpole": ["env.num_envs=2"],
+    "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
+    "bandit": ["env.day_size=16"],
+}
+AGENTS = {"dqn": TINY_DQN, "neural_bandit": TINY_BANDIT, "random": []}
+
+
+def tiny(env, agent, *more):
+    quick = ["run.steps=64", "eval.episodes=1", "run.xla=false"]
+    return [f"env={env}", f"agent={agent}", *ENVS[env], *AGENTS[agent], *quick, *more]
+
+
+@pytest.mark.parametrize("agent", COMPOSER.options("agent"))
+@pytest.mark.parametrize("buffer", COMPOSER.options("buffer"))
+@pytest.mark.parametrize("env", COMPOSER.options("env"))
+def test_every_combination_runs_or_is_refused_with_the_reason(train, env, buffer, agent):
+    run = train(*tiny(env, agent, f"buffer={buffer}"))
+    if agent == "neural_bandit" and env != "bandit":
+        assert (run.status, run.folder.exists()) == (2, False)
+        assert "this env is sequential" in run.err
+        return
+    summary = run.summary
+    assert (run.status, summary["status"], summary["steps"]) == (0, "finished", 64)
+    assert summary["updates"] == {"dqn": (64 - 16) // 8, "neural_bandit": 4 * 4, "random": 0}[agent]
+    assert math.isfinite(summary["eval_return"])
+    assert ("normalized_regret" in summary) == (env == "bandit")
+
+
+def test_the_run_folder_holds_what_the_docs_say(train):
+    run = train(*tiny("breakout", "dqn", "run.steps=100", "eval.every=40", "eval.episodes=2"))
+    assert {file.name for file in run.folder.iterdir()} == {
+        "config.yaml",
+        "operative.gin",
+        "metrics.jsonl",
+        "summary.json",
+        "run.log",
+    }
+    assert "env=breakout buffer=uniform agent=dqn" in run.out
+    assert "env=breakout buffer=uniform agent=dqn" in (run.folder / "run.log").read_text()
+    assert yaml.safe_load((run.folder / "config.yaml").read_text())["env"]["sticky_actions"] == 0.25
+
+    # Two envs, each capped at 20 steps a game.
+    assert [(row["step"], row["train/length"]) for row in run.rows("train/return")] == [
+        (40, 20)
+    ] * 2 + [(80, 20)] * 2
+    assert [row["step"] for row in run.rows("eval/return")] == [40, 40, 80, 80, 100, 100]
+    assert run.rows("learn/loss")[-1]["learn/updates"] == 10
+    assert run.rows("seconds") == run.rows("step")
+
+    summary = run.summary
+    assert (summary["format_version"], summary["frames"], summary["resumed_from"]) == (1, 400, [])
+    assert summary["eval_return"] == run.rows("eval/mean_return")[-1]["eval/mean_return"]
+    assert summary["peak_rss_bytes"] > 10**8
+    assert {"steps_per_second", "versions", "hardware", "git_commit"} <= summary.keys()
+
+
+@pytest.mark.parametrize(
+    ("env", "agent"), [("breakout", "dqn"), ("cartpole", "dqn"), ("bandit", "neural_bandit")]
+)
+def test_the_weights_follow_the_seed_and_not_the_evaluations_or_the_container(train, env, agent):
+    def weights(*more):
+        return train(*tiny(env, agent, "run.xla=null", *more)).summary["weights_sha256"]
+
+    first = weights("eval.episodes=0")
+    assert weights("eval.every=20", "buffer=deque", "buffer.compress=true") == first
+    assert weights("eval.episodes=0", "seed=1") != first
+
+
+@pytest.mark.parametrize("buffer", BUFFERS)
+@pytest.mark.parametrize(
+    ("env", "agent"),
+    [("breakout", "dqn"), ("cartpole", "dqn"), ("bandit", "neural_bandit"), ("bandit", "random")],
+)
+def test_a_loop_given_anothers_state_goes_on_exactly(env, agent, buffer):
+    overrides = tiny(env, agent, f"buffer={buffer}", "env.num_envs=2")
+    with assemble(COMPOSER.compose(overrides).config) as first:
+        list(first.loop.run(90))
+        state = stored(first.loop.get_state())
+        list(first.loop.run(180))
+    with assemble(COMPOSER.compose([*overrides, "seed=5"]).config) as second:
+        second.loop.set_state(state)
+        list(second.loop.run(180))
+    assert_same(second.loop.get_state(), first.loop.get_state())
+
+
+@pytest.mark.parametrize("buffer", BUFFERS)
+def test_no_graph_is_traced_once_the_parts_are_built(buffer, monkeypatch):
+    config = COMPOSER.compose(tiny("breakout", "dqn", f"buffer={buffer}", "run.xla=null")).config
+    with assemble(config) as assembly:
+        monkeypatch.setattr(
+            func_graph.FuncGraph, "__init__", lambda *_, **__: pytest.fail("traced")
+        )
+        list(assembly.loop.run(300))
+    assert assembly.loop.updates == (296 - 16) // 8
+
+
+def test_the_daily_bandits_regret_falls_to_under_15(train):
+    run = train("experiment=daily_bandit", "eval.episodes=0")
+    days = [row["train/day_normalized_regret"] for row in run.rows("train/return")]
+    assert days[0] == pytest.approx(100, abs=10)
+    assert sum(days[1:10]) / 9 > sum(days[10:20]) / 10 > sum(days[20:]) / 10
+    assert (
+        run.summary["normalized_regret"]
+        == run.rows("train/return")[-1]["train/normalized_regret"]
+        < 15
+    )
+
+
+def test_the_uniform_policys_regret_is_100(train):
+    assert train("env=bandit", "agent=random").summary["normalized_regret"] == pytest.approx(
+        100, abs=3
+    )
+
+
+def test_a_run_says_how_few_updates_fifo_leaves(train):
+    run = train(*tiny("cartpole", "dqn", "buffer=fifo", "agent.batch_size=32", "agent.n_step=1"))
+    assert "left 1 of the 6 updates" in run.err
+
+
+def test_a_run_that_ends_before_its_first_update_says_so(train):
+    assert (
+        "before the first update, at step 24" in train(*tiny("cartpole", "dqn", "run.steps=10")).err
+    )
+
+
+def test_a_loss_that_is_not_finite_fails_the_run(train):
+    run = train(*tiny("cartpole", "dqn", "agent.learning_rate=1e18", "agent.loss=squared"))
+    assert (run.status, run.summary["status"]) == (1, "failed")
+    assert "agent.learning_rate" in run.err
+    assert run.rows("learn/loss")[-1]["learn/loss"] is None
+
+
+def test_an_env_that_raises_leaves_a_failed_summary_and_its_traceback(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(Lockstep, "step", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(*tiny("cartpole", "random"))
+    assert '"status": "failed"' in (tmp_path / "run0/summary.json").read_text()
+    assert '"steps": 0' in (tmp_path / "run0/summary.json").read_text()
+    assert "ZeroDivisionError" in (tmp_path / "run0/run.log").read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_run_between_steps_and_the_handler_is_put_back(
+    train, monkeypatch, number
+):
+    handler, step = signal.getsignal(number), Lockstep.step
+    monkeypatch.setattr(Lockstep, "step", lambda *both: signal.raise_signal(number) or step(*both))
+    run = train(*tiny("cartpole", "random"))
+    assert (run.status, run.summary["status"], run.summary["steps"]) == (
+        128 + number,
+        "interrupted",
+        2,
+    )
+    assert signal.getsignal(number) is handler
+
+
+def test_runs_without_a_folder_get_one_each(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.strftime", lambda *_: "now")
+    for _ in range(2):
+        assert "Results are in runs/now_bandit_random" in cli("run", *tiny("bandit", "random")).out
+    assert sorted(p.name for p in (tmp_path / "runs").iterdir()) == [
+        "now_bandit_random",
+        "now_bandit_random_2",
+    ]
+
+
+def test_a_saved_config_repeats_its_run(train):
+    first = train(*tiny("bandit", "neural_bandit", "seed=3"))
+    again = train("--config-path", str(first.folder))
+    assert again.summary["weights_sha256"] == first.summary["weights_sha256"]
