@@ -67,7 +67,8 @@ def _bytes_per_transition(config: Config) -> int:
         buffer = config.buffer.part.load()(config.buffer.settings, loop.env.spec, loop.demand, 0)
         _fill(buffer, recording)
         buffer.sample(32)
-        return round((process.memory_info().rss - before) / buffer.capacity)
+        grown: int = process.memory_info().rss - before
+        return round(grown / buffer.capacity)
 
 
 def _train_when_full(config: Config) -> None:

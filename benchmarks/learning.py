@@ -56,4 +56,5 @@ def bandit() -> Iterator[str]:
         regrets = [run.summary["normalized_regret"] for run in runs]
         days = zip(*(run.column("train/day_normalized_regret") for run in runs), strict=True)
         yield f"agent.memory={memory}, regret by seed: {_listed(regrets)}"
-        yield f"agent.memory={memory}, mean regret by day: {_listed(list(map(statistics.fmean, days)))}"
+        by_day = [statistics.fmean(day) for day in days]
+        yield f"agent.memory={memory}, mean regret by day: {_listed(by_day)}"
