@@ -67,8 +67,8 @@ def _bytes_per_transition(config: Config) -> int:
         buffer = config.buffer.part.load()(config.buffer.settings, loop.env.spec, loop.demand, 0)
         _fill(buffer, recording)
         buffer.sample(32)
-        grown: int = process.memory_info().rss - before
-        return round(grown / buffer.capacity)
+        grown = process.memory_info().rss - before
+        return round(float(grown / buffer.capacity))
 
 
 def _train_when_full(config: Config) -> None:

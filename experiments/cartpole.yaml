@@ -18,7 +18,7 @@ agent:
   loss: huber
   optimizer: adam
   learning_rate: 2.3e-3
-  final_learning_rate: null
+  decay_to: 1
   optimizer_epsilon: 1.0e-8
   max_gradient_norm: 10
   batch_size: 64

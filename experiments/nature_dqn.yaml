@@ -20,7 +20,7 @@ agent:
   loss: huber
   optimizer: rmsprop
   learning_rate: 2.5e-4
-  final_learning_rate: null
+  decay_to: 1
   optimizer_epsilon: 9.765625e-6  # The paper's 0.01 is for a summed loss: 0.01 / 32^2.
   max_gradient_norm: null
   batch_size: 32

@@ -2,3 +2,4 @@
 # A tf.queue.FIFOQueue: oldest first, each transition once.
 defaults:
   - /schema/buffer/fifo
+  - optional /tuned/buffer: ${kind}

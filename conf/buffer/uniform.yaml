@@ -2,3 +2,4 @@
 # Uniform sampling from TF-Agents' TFUniformReplayBuffer.
 defaults:
   - /schema/buffer/uniform
+  - optional /tuned/buffer: ${kind}

@@ -1,5 +1,5 @@
 # @package _global_
-# Games seen as frames. An env's kind picks its agent, its run length and its file in tuned/.
+# Games seen as frames. An env's kind picks its agent, its run length and its files in tuned/.
 defaults:
   - override /agent: dqn
 

@@ -71,7 +71,7 @@ class Layers:
         if padding == "valid" and min(x.shape[1:3]) < kernel:
             raise UsageError(
                 "The frames are too small for this network's convolutions. "
-                "Raise env.frame_size, or set agent.network=small or agent.network=mlp."
+                "Raise env.frame_size, or choose a smaller agent.network."
             )
         options = self._named(name, fan_in=kernel * kernel * x.shape[-1])
         return keras.layers.Conv2D(filters, kernel, stride, padding, activation="relu", **options)(

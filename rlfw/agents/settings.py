@@ -25,12 +25,12 @@ class DQNSettings(AgentSettings):
         "auto", "Convolutions before the dense layers (auto: nature for frames, else mlp)."
     )
     hidden_units: tuple[int, ...] = setting(
-        (256, 256), "Widths of the dense layers.", low=1, high=_MOST_UNITS
+        (128, 128), "Widths of the dense layers.", low=1, high=_MOST_UNITS
     )
-    layer_norm: bool = setting(False, "Normalise each dense layer before its activation.")
+    layer_norm: bool = setting(True, "Normalise each dense layer before its activation.")
     dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
     double: bool = setting(True, "Pick the next action with the online network.")
-    n_step: int = setting(3, "Steps of real reward in a target.", low=1, high=1000)
+    n_step: int = setting(5, "Steps of real reward in a target.", low=1, high=1000)
     discount: float = setting(0.99, "Weight of a reward one step later.", low=0, high=1)
     loss: Literal["huber", "squared"] = setting("squared", "The penalty on a TD error.")
 
@@ -38,10 +38,8 @@ class DQNSettings(AgentSettings):
         "adam", "rmsprop is the 2015 paper's, centered."
     )
     learning_rate: float = setting(1e-3, "The optimizer's step size.", above=0)
-    final_learning_rate: float | None = setting(
-        None, "Reached after decay_steps (null: no decay).", low=0
-    )
-    decay_steps: int = setting(100_000, "Steps over which the learning rate falls linearly.", low=1)
+    decay_to: float = setting(0.1, "The share of it that is left in the end.", low=0, high=1)
+    decay_steps: int = setting(100_000, "Steps over which it falls, linearly.", low=1)
     optimizer_epsilon: float = setting(1e-8, "Keeps the optimizer's divisor above 0.", above=0)
     max_gradient_norm: float | None = setting(10.0, "Clips the gradient (null: never).", above=0)
 

@@ -1,27 +1,36 @@
 """Stores each frame once, and rebuilds stacks from the number of their newest frame."""
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 import zstandard
 
+from rlfw.core.protocols import Env
+from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec
 from rlfw.core.state import State
-from rlfw.core.types import Array
+from rlfw.core.types import Array, Decision
 
 CHUNK_FRAMES = 1024
 _ZSTD_LEVEL = 1
 _INDEX_BYTES = 12
-# An episode's first frame is often simpler than those that follow.
-_ESTIMATE_MARGIN = 1.5
+_ESTIMATE_STEPS = 300
+# A good player reaches busier screens than a random one.
+_ESTIMATE_MARGIN = 1.4
 
 
-def bytes_per_frame(example: Array, *, compress: bool) -> int:
-    """An estimate of what the store spends on a frame like `example`."""
-    if not compress:
-        return example.nbytes + _INDEX_BYTES
-    packed = zstandard.compress(example.tobytes(), _ZSTD_LEVEL)
-    return int(_ESTIMATE_MARGIN * len(packed)) + _INDEX_BYTES
+def bytes_per_frame(env: Env, *, compress: bool) -> int:
+    """What the store spends on one of `env`'s frames; if compressed, judged from random play."""
+    stack = env.spec.observation
+    size = stack.nbytes // stack.shape[0]
+    if compress:
+        with contextlib.closing(env.spawn(0)) as trial:
+            actions = generator(0).integers(env.spec.num_actions, size=(_ESTIMATE_STEPS, 1))
+            frames = [trial.step(Decision(action)).next_observation[0, -1] for action in actions]
+        packed = [len(zstandard.compress(frame.tobytes(), _ZSTD_LEVEL)) for frame in frames]
+        size = min(size, int(_ESTIMATE_MARGIN * np.mean(packed)))
+    return size + _INDEX_BYTES
 
 
 class _Chunk(NamedTuple):

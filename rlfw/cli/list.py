@@ -6,8 +6,10 @@ import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rlfw.cli.run import existing_folder
 from rlfw.config.builtin import default_registry
-from rlfw.config.composition import CHOICES, EXPERIMENTS, Composer
+from rlfw.config.composition import EXPERIMENTS, Composer
+from rlfw.config.overrides import CHOICES
 from rlfw.config.registry import GROUPS
 from rlfw.config.schema import SECTIONS
 from rlfw.core.settings import Settings, spell
@@ -24,8 +26,12 @@ def main(arguments: list[str]) -> None:
         nargs="*",
         help="such as env=pong or agent=dqn: show only the settings of that run, with its values",
     )
-    overrides = parser.parse_args(arguments).overrides
-    composer = Composer(default_registry())
+    parser.add_argument(
+        "-cd", "--config-dir", type=existing_folder, help="a folder with more config files"
+    )
+    flags = parser.parse_intermixed_args(arguments)
+    overrides = flags.overrides
+    composer = Composer(default_registry(), extra_folder=flags.config_dir)
     if len(overrides) == 1 and (group := overrides[0].removesuffix("s")) in CHOICES:
         lines = _options(composer, group)
     else:
@@ -52,14 +58,17 @@ def _one_run(composer: Composer, overrides: Sequence[str]) -> Iterator[str]:
 
 
 def _options(composer: Composer, group: str) -> Iterator[str]:
-    folder = EXPERIMENTS if group == "experiment" else composer.path / group
+    folders = [EXPERIMENTS if group == "experiment" else composer.path / group]
+    if composer.extra_folder:
+        folders.insert(0, composer.extra_folder / group)
     yield f"\n{group}"
     for option in composer.options(group):
-        yield f"  {option:16}{_first_comment(folder / f'{option}.yaml')}"
+        files = [where / f"{option}.yaml" for where in folders]
+        yield f"  {option:16}{next((_first_comment(f) for f in files if f.is_file()), '')}"
 
 
 def _first_comment(file: Path) -> str:
-    lines = file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
+    lines = file.read_text(encoding="utf-8", errors="replace").splitlines()
     return next(
         (line[2:] for line in lines if line.startswith("# ") and "@package" not in line), ""
     )

@@ -34,6 +34,9 @@ examples:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 2 for the user's mistake, 128 + the signal if interrupted, else 1."""
+    # As under `python -m rlfw`, so that env.id=module:Id-v0 finds a module in the working folder.
+    if "" not in sys.path:
+        sys.path.append("")
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

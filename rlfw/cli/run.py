@@ -9,7 +9,8 @@ from typing import Any
 import hydra
 
 from rlfw.config.builtin import default_registry
-from rlfw.config.composition import CHOICES, CONF, Composer
+from rlfw.config.composition import CONF, Composer
+from rlfw.config.overrides import CHOICES
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import to_yaml
 
@@ -42,11 +43,11 @@ def _parser() -> argparse.ArgumentParser:
     flag = parser.add_argument
     flag("-p", "--package", help="with --cfg: show only this section or key")
     flag("--resolve", action="store_true", help="with --cfg: resolve interpolations")
-    flag("-cd", "--config-dir", type=_folder, help="a folder with more config files")
+    flag("-cd", "--config-dir", type=existing_folder, help="a folder with more config files")
     flag(
         "-cp",
         "--config-path",
-        type=_folder,
+        type=existing_folder,
         default=CONF,
         help="a folder in place of conf/",
     )
@@ -62,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _folder(text: str) -> Path:
+def existing_folder(text: str) -> Path:
     path = Path(text).expanduser()
     if not path.is_dir():
         raise argparse.ArgumentTypeError(f"{text} is not a folder")

@@ -11,19 +11,24 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlfw.config.overrides import CHOICES, MOST_JOBS, alternatives, drop_superseded, forced, parse
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.runner.settings import TopSettings
 
-CHOICES = (*GROUPS, "experiment")
-_MOST_JOBS = 10_000
+# Hydra's settings for launching, which rlfw does itself: each with its default and what to use.
+_LAUNCH_KEYS = {
+    "run.dir": ("outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}", "Set run.dir."),
+    "sweep.dir": ("multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "Set run.dir."),
+    "job.chdir": (None, "A run stays in the working folder."),
+    "sweeper.params": (None, "Give the values on the command line, after -m."),
+}
 
 
 def _shipped_folder(name: str) -> Path:
@@ -54,15 +59,19 @@ class Composer:
     def compose(self, overrides: Sequence[str]) -> Composed:
         """Raises `UsageError` for any unknown name or key, and any bad value."""
         with self._hydra():
-            lines = [_forced(override) for override in _parse(overrides)]
+            parsed = parse(overrides)
+            lines = [forced(override) for override in parsed]
             if self.extra_folder:
                 lines.append(f"hydra.searchpath=['file://{self.extra_folder}']")
             composed = hydra.compose(self.name, lines, return_hydra_config=True)
+            _refuse_launch_keys(composed.hydra)
+            HydraConfig.instance().set_config(composed)  # For ${hydra:...}.
             taken = composed.hydra.runtime.choices
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
             values = cast(
                 dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
             )
+        drop_superseded(values, {override.key_or_group for override in parsed}, self.registry)
         config = resolve(values, self.registry)
         names = {group: values[group]["name"] for group in GROUPS}
         return Composed(
@@ -72,10 +81,10 @@ class Composer:
     def expand(self, overrides: Sequence[str]) -> list[list[str]]:
         """The overrides of each job of a sweep: every combination of the values that are listed."""
         with self._hydra():
-            axes = [_alternatives(override) for override in _parse(overrides)]
-        jobs = list(itertools.islice(itertools.product(*axes), _MOST_JOBS + 1))
-        if not 0 < len(jobs) <= _MOST_JOBS:
-            raise UsageError(f"A sweep must have from 1 to {_MOST_JOBS:,} jobs. Change its values.")
+            axes = [alternatives(override) for override in parse(overrides)]
+        jobs = list(itertools.islice(itertools.product(*axes), MOST_JOBS + 1))
+        if not 0 < len(jobs) <= MOST_JOBS:
+            raise UsageError(f"A sweep must have from 1 to {MOST_JOBS:,} jobs. Change its values.")
         return [list(job) for job in jobs]
 
     def options(self, group: str) -> list[str]:
@@ -91,7 +100,9 @@ class Composer:
             defaults = {part.group: {"name": part.name, **part.settings.defaults()}}
             store.store(part.name, defaults, f"schema/{part.group}", "_global_")
         for file in EXPERIMENTS.glob("*.yaml"):
-            store.store(file.stem, OmegaConf.load(file), "experiment", "_global_")
+            # A user's file of the same name stands in for it.
+            if not (self.extra_folder and (self.extra_folder / "experiment" / file.name).exists()):
+                store.store(file.stem, OmegaConf.load(file), "experiment", "_global_")
 
     @contextlib.contextmanager
     def _hydra(self) -> Iterator[None]:
@@ -103,58 +114,21 @@ class Composer:
             raise UsageError(_explained(error)) from error
 
 
-def _parse(overrides: Sequence[str]) -> list[Override]:
-    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    parsed: list[Override] = []
-    for line in overrides:
-        try:
-            parsed += parser.parse_overrides([line])
-        except HydraException as error:
-            raise UsageError(
-                f"Cannot read the override {line}. Write key=value, and quote a value that has "
-                "other signs than letters, digits and /:-+.$%*@?| in both ways: 'key=\"a (b)\"'."
-            ) from error
-    return parsed
-
-
-def _forced(override: Override) -> str:
-    """Has Hydra accept any key, so that `resolve` can refuse it and offer the nearest."""
-    key, line = override.key_or_group, override.input_line or ""
-    if key in ("hydra.run.dir", "hydra.sweep.dir"):
-        raise UsageError(f"rlfw does not use {key}. Set run.dir.")
-    if override.is_sweep_override():
-        raise UsageError(f"{line} gives several values. Add -m to sweep, or write a list as [a,b].")
-    if key in CHOICES and (override.is_delete() or not isinstance(override.value(), str)):
-        raise UsageError(f"{line} names no {key}. `rlfw list {key}` shows the choices.")
-    if key in CHOICES:
-        # Hydra users know `+experiment=`.
-        return line.lstrip("+")
-    if (
-        override.is_hydra_override()
-        or override.is_delete()
-        or (override.is_add() and "." not in key)
-    ):
-        return line
-    return f"++{line.lstrip('+')}"
-
-
-def _alternatives(override: Override) -> list[str]:
-    if not override.is_sweep_override():
-        return [override.input_line or ""]
-    if not override.is_discrete_sweep():
-        raise UsageError(
-            f"{override.input_line} is a continuous range. List its values: key=a,b,c."
-        )
-    values = itertools.islice(override.sweep_string_iterator(), _MOST_JOBS + 1)
-    return [f"{override.get_key_element()}={value}" for value in values]
+def _refuse_launch_keys(hydra_config: DictConfig) -> None:
+    raw = cast(dict[str, Any], OmegaConf.to_container(hydra_config))
+    for key, (default, advice) in _LAUNCH_KEYS.items():
+        section, name = key.split(".")
+        if (raw[section].get(name) or None) != default:
+            raise UsageError(f"rlfw does not use hydra.{key}. {advice}")
 
 
 def _explained(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
-        group, _, name = error.missing_cfg_file.partition("/")
-        return (
-            f"{group}={name} does not exist. {suggestion(name, error.options, prefix=f'{group}=')}"
-        )
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        advice = suggestion(name, error.options, prefix=f"{group}=")
+        if group == "env" and not advice.endswith("?"):
+            advice += f"\nFor other tasks: env=atari env.game={name}, or env=gym env.id={name}."
+        return f"{group}={name} does not exist. {advice}"
     lines = [
         line.strip() for cause in (error, error.__cause__) for line in str(cause or "").splitlines()
     ]

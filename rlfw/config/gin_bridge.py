@@ -1,6 +1,7 @@
 """Applies `gin.files` and `gin.bindings` while parts are built, and refuses idle ones."""
 
 import contextlib
+import re
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
@@ -62,7 +63,14 @@ def _parse(text: str, origin: str) -> None:
     try:
         gin.parse_config(text)
     except (ValueError, SyntaxError, ImportError, OSError, tokenize.TokenError) as error:
-        raise UsageError(f"{origin}: {error}") from error
+        cause = str(error).splitlines()[0]
+        if "malformed node" in cause:
+            cause = "A value is not a Python literal. Put text in quotes."
+        where = re.search(r"line (\d+)", str(error)) if "\n" in text else None
+        raise UsageError(
+            f"{origin}{f', {where[0]}' if where else ''}: {cause}\n"
+            "docs/configuration.md lists the gin names."
+        ) from error
 
 
 class _Unevaluated(config_parser.ParserDelegate):

@@ -84,6 +84,8 @@ def _refuse_unknown_sections(top: Mapping[str, Any], schemas: Mapping[str, type[
     for name, value in top.items():
         if name in TopSettings.defaults():
             continue
+        if name == "experiment":
+            raise UsageError("An experiment's file must start with the line: # @package _global_")
         typed = f"{name}.{next(iter(value))}" if isinstance(value, Mapping) and value else str(name)
         keys = [key for schema in schemas.values() for key in schema.dotted_keys()]
         known = [*TopSettings.dotted_keys(), *GROUPS, "experiment", *keys]

@@ -98,8 +98,8 @@ class BufferSettings(Settings):
 
     capacity: int = setting(100_000, "Transitions kept, over all envs.", low=1)
 
-    def check_memory(self, env: EnvSpec, demand: Demand, example: Array, free: int) -> None:
-        """Refuses if, full of observations like `example`, it would not fit in `free` bytes."""
+    def check_memory(self, env: Env, demand: Demand, free: int) -> None:
+        """Refuses if, when full, it would not fit in `free` bytes. It leaves `env` as it is."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,6 +49,8 @@ class Settings:
 
     prefix: ClassVar[str] = ""
     """What stands before a field's name on the command line, such as `env.`."""
+    presets: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """For a field that fills in others where they are None, those others."""
 
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))
@@ -123,10 +125,9 @@ def _convert(value: Any, hint: Any, allowed: _Range) -> Any:
 
 
 def _convert_text(value: object) -> str:
-    # Hydra reads `run.dir=7` as a number.
-    if isinstance(value, bool) or not isinstance(value, str | int):
+    if not isinstance(value, str):
         raise UsageError("must be text. Put it in quotes: 'key=\"text\"'.")
-    return str(value)
+    return value
 
 
 def _convert_number(value: object, kind: type[int] | type[float], allowed: _Range) -> float:

@@ -156,7 +156,12 @@ class _Console:
         }
 
     def set_state(self, state: State) -> None:
-        self._ale.restoreState(ale_py.ALEState(state["emulator"].tobytes()))
+        emulator = ale_py.ALEState(state["emulator"].tobytes())
+        # In Q*bert and Tetris the frame after a reset depends on something that no state covers.
+        self._ale.reset_game()
+        if emulator.getEpisodeFrameNumber():
+            self._ale.act(_NOOP)
+        self._ale.restoreState(emulator)
         self.observation, self._last_screen = state["observation"], state["screen"]
         self._held = ale_py.Action(state["held_action"])
         self._life_is_new = state["life_is_new"]

@@ -2,6 +2,8 @@
 
 import dataclasses
 import importlib
+import logging
+import warnings
 from typing import Any
 
 import gymnasium
@@ -15,6 +17,8 @@ from rlfw.core.state import State
 from rlfw.core.types import Array, Episode
 from rlfw.envs.lockstep import Lockstep, Outcome
 from rlfw.envs.settings import GymSettings
+
+_log = logging.getLogger(__name__)
 
 # Without a limit, evaluating a policy that walks into a wall would never end.
 _FALLBACK_EPISODE_STEPS = 10_000
@@ -45,17 +49,20 @@ class GymEnv(Lockstep):
 
 def _make(settings: GymSettings) -> gymnasium.Env[Any, Any]:
     name = f"env.id={settings.id}"
+    if settings.id.count(":") > 1 or settings.id.startswith((":", ".")):
+        raise UsageError(f"{name} is not a Gymnasium id. Write Name-v0 or module:Name-v0.")
     if settings.id not in gymnasium.registry:
         # Importing ale-py registers its ids.
         ale_py = importlib.import_module("ale_py")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     try:
-        env = gymnasium.make(
-            settings.id,
-            max_episode_steps=settings.max_episode_steps,
-            disable_env_checker=True,
-            **settings.kwargs,
-        )
+        with warnings.catch_warnings(record=True) as notices:
+            env = gymnasium.make(
+                settings.id,
+                max_episode_steps=settings.max_episode_steps,
+                disable_env_checker=True,
+                **settings.kwargs,
+            )
     except gymnasium.error.UnregisteredEnv as error:
         advice = suggestion(settings.id, gymnasium.registry, otherwise=str(error))
         raise UsageError(f"{name} is not a Gymnasium id. {advice}") from error
@@ -65,6 +72,8 @@ def _make(settings: GymSettings) -> gymnasium.Env[Any, Any]:
         if not settings.kwargs:
             raise
         raise UsageError(f"{name} does not take env.kwargs={settings.kwargs}: {error}") from error
+    for notice in notices:
+        _log.debug("%s", notice.message)
     _check_spaces(env, name)
     if env.spec is None or env.spec.max_episode_steps is None:
         return gymnasium.wrappers.TimeLimit(env, _FALLBACK_EPISODE_STEPS)

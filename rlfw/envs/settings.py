@@ -1,7 +1,8 @@
 """The settings of the built-in envs, apart from them so that reading these is quick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from rlfw.core.protocols import EnvSettings
 from rlfw.core.settings import setting
@@ -18,6 +19,8 @@ _PROTOCOLS = {
 @dataclass(frozen=True, kw_only=True)
 class AtariSettings(EnvSettings):
     """Any game of the Arcade Learning Environment."""
+
+    presets: ClassVar[Mapping[str, tuple[str, ...]]] = {"protocol": tuple(_PROTOCOLS["nature"])}
 
     game: str = setting("breakout", "The ROM's name, such as pong or ms_pacman.")
     num_envs: int = setting(8, "Emulators stepped together.", low=1, high=_MOST_ENVS)
@@ -56,7 +59,7 @@ class GymSettings(EnvSettings):
     """Any Gymnasium env with discrete actions."""
 
     id: str = setting("CartPole-v1", "The Gymnasium id; module:Id-v0 imports the module first.")
-    num_envs: int = setting(8, "Envs stepped together.", low=1, high=_MOST_ENVS)
+    num_envs: int = setting(16, "Envs stepped together.", low=1, high=_MOST_ENVS)
     max_episode_steps: int | None = setting(
         None, "Steps after which an episode is truncated (null: the env's limit, or 10,000).", low=1
     )

@@ -8,7 +8,7 @@ from rlfw.config import gin_bridge
 from rlfw.config.schema import Config
 from rlfw.core.protocols import Env
 from rlfw.core.seeding import derive_seed
-from rlfw.core.specs import Demand, Device
+from rlfw.core.specs import Device
 from rlfw.runner import memory
 from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.fit import check_fit
@@ -23,21 +23,14 @@ class Assembly:
 
 
 @contextlib.contextmanager
-def checked_env(config: Config) -> Iterator[tuple[Env, Demand]]:
-    """The env and the agent's demand, once the parts are known to fit each other and the memory."""
-    env: Env = config.env.part.load()(config.env.settings, derive_seed(config.seed, "env"))
-    with contextlib.closing(env):
-        buffer = config.buffer.settings
-        demand = config.agent.settings.demand(env.spec)
-        check_fit(env.spec, buffer.capacity, demand)
-        buffer.check_memory(env.spec, demand, env.observe().values[0], memory.free_bytes())
-        yield env, demand
-
-
-@contextlib.contextmanager
 def assemble(config: Config) -> Iterator[Assembly]:
     """Raises `UsageError` for whatever would stop the run. It writes no file."""
-    with checked_env(config) as (env, demand):
+    env: Env = config.env.part.load()(config.env.settings, derive_seed(config.seed, "env"))
+    with contextlib.closing(env):
+        demand = config.agent.settings.demand(env.spec)
+        check_fit(env.spec, config.buffer.settings.capacity, demand)
+        config.buffer.settings.check_memory(env, demand, memory.free_bytes())
+
         device = start_tensorflow(config.device, config.run)
         make_buffer, make_agent = config.buffer.part.load(), config.agent.part.load()
         with gin_bridge.bound(config.gin):

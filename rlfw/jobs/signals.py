@@ -16,7 +16,7 @@ class Interrupted(BaseException):
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[Callable[[], None]]:
-    """Yields a function that raises `Interrupted` once SIGINT or SIGTERM has come.
+    """Yields a function that raises `Interrupted` once SIGINT, SIGTERM or SIGHUP has come.
 
     A second signal raises it at once.
     """
@@ -33,6 +33,7 @@ def deferred_signals() -> Iterator[Callable[[], None]]:
 
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            for number in (signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])):
                 stack.callback(signal.signal, number, signal.signal(number, note))
         yield poll

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError
-from rlfw.jobs.assembly import checked_env
+from rlfw.jobs.assembly import assemble
 from rlfw.jobs.run import Result, in_folder, run_job
 from rlfw.storage.run_folder import check_unused, claim_sweep, make_folder
 
@@ -31,10 +31,14 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> list[Result]:
             "device, run.threads or run.deterministic. Start one sweep for each value."
         )
     requested = jobs[0].config.run.dir
-    for number, job in enumerate(jobs):
-        if requested:
-            check_unused(Path(requested).expanduser() / str(number))
-        with checked_env(job.config):
+    if requested:
+        for name in ("", *map(str, range(len(jobs)))):
+            check_unused(Path(requested).expanduser() / name)
+    # Jobs that differ only in their seed stand or fall together.
+    for config in {
+        repr(dataclasses.replace(job.config, seed=0)): job.config for job in jobs
+    }.values():
+        with assemble(config):
             pass
 
     folder = make_folder(requested, "sweep")

@@ -74,7 +74,7 @@ class Training:
                 f"This buffer gives each transition once, which left {loop.updates:,} of the "
                 f"{loop.updates_due:,} updates that were due. buffer=uniform allows them all."
             )
-        elif schedule and not loop.updates:
+        elif schedule and not loop.updates and len(loop.buffer):
             first = "the first day's end"
             if isinstance(schedule, Sampling):
                 first = f"step {schedule.steps_of(0, 1)[0]:,} (see agent.learning_starts)"

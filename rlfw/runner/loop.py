@@ -42,14 +42,15 @@ class Loop:
 
         A sampling agent learns on a second thread while the envs step. The two share nothing, and
         the buffer takes the step only when both are done, so there is a fixed lag and no race.
+        A bandit's step can be a whole day, too long a lag, so there it learns afterwards.
         """
         with ThreadPoolExecutor(1, "learner") as learner:
             while self.steps < until:
                 observation = self._observe(until)
                 decision = self.agent.act(observation, self.steps)
 
-                learning = None
-                if bursts := self._bursts_due(min(self.steps + len(observation), until)):
+                reached, learning = min(self.steps + len(observation), until), None
+                if self.env.spec.sequential and (bursts := self._bursts_due(reached)):
                     learning = learner.submit(self._sample_and_learn, bursts)
                     wait([learning], _HEAD_START_SECONDS)
                 step = self.env.step(decision)
@@ -57,8 +58,9 @@ class Loop:
 
                 self.buffer.add(Transitions.of(observation, decision, step))
                 self.steps += len(observation)
+                learned += self._sample_and_learn(self._bursts_due(reached))
                 if self._drain_is_due(step):
-                    learned = [self.agent.learn(self.buffer.drain(), np.array([self.steps]))]
+                    learned.append(self.agent.learn(self.buffer.drain(), np.array([self.steps])))
 
                 self.updates += sum(result.updates for result in learned)
                 if step.regret:
@@ -88,7 +90,8 @@ class Loop:
         return [sampling.steps_of(first + start, min(longest, count - start)) for start in starts]
 
     def _sample_and_learn(self, bursts: list[Array]) -> list[Learned]:
-        assert isinstance(self.demand.schedule, Sampling)
+        if not isinstance(self.demand.schedule, Sampling):
+            return []
         size = self.demand.schedule.batch_size
         return [self.agent.learn(self.buffer.sample(len(steps) * size), steps) for steps in bursts]
 

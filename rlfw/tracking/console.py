@@ -28,7 +28,11 @@ class Console:
         if sys.stdout.isatty():
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             self._bar = tqdm(
-                total=total_steps, file=sys.stdout, bar_format=layout, dynamic_ncols=True
+                total=total_steps,
+                file=sys.stdout,
+                bar_format=layout,
+                dynamic_ncols=True,
+                leave=False,
             )
 
     def log(self, row: Row) -> None:
@@ -44,6 +48,7 @@ class Console:
 
     def close(self) -> None:
         if self._bar is not None:
+            # The run's last lines say how it ended, so the bar need not stay.
             self._bar.close()
 
     def _show(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rlfw.buffers import uniform
-from rlfw.buffers.frames import FrameStore
+from rlfw.buffers.frames import FrameStore, bytes_per_frame
 from rlfw.core.specs import Demand
 from rlfw.envs.atari import AtariEnv
 from rlfw.envs.settings import AtariSettings
@@ -96,3 +96,11 @@ def test_real_frames_compress_tenfold_without_loss():
         numbers.append(store.add_frame(stack[-1], after=numbers[-1]))
     np.testing.assert_array_equal(store.stacks(np.array(numbers)), stacks)
     assert store.nbytes < store.count * 84 * 84 / 10
+
+
+def test_the_estimate_for_compressed_frames_covers_a_game_that_starts_plain():
+    env = AtariEnv(AtariSettings(game="riverraid", num_envs=1), seed=1)
+    store = FrameStore(env.spec.observation, compress=True)
+    for action in np.random.default_rng(1).integers(18, size=500):
+        store.add_frame(act(env, action).next_observation[0, -1], after=None)
+    assert 1 < bytes_per_frame(env, compress=True) / (store.nbytes / 500) < 2

@@ -4,10 +4,12 @@ import pytest
 
 from rlfw.agents.settings import DQNSettings
 from rlfw.config.builtin import default_registry
-from rlfw.config.composition import CHOICES, Composer
+from rlfw.config.composition import Composer
+from rlfw.config.overrides import CHOICES
 from rlfw.config.schema import resolve
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import setting
+from rlfw.storage.run_folder import to_yaml
 
 COMPOSER = Composer(default_registry())
 
@@ -140,3 +142,56 @@ def test_a_sweep_is_every_combination():
 def test_a_broken_yaml_file_is_the_users_mistake(tmp_path):
     with pytest.raises(UsageError, match=r"mine\.yaml"):
         config("agent=mine", composer=with_files(tmp_path, {"agent/mine.yaml": "a: [1"}))
+
+
+def test_a_users_buffer_gets_the_tuned_capacity_unless_it_sets_its_own(tmp_path):
+    files = {
+        "buffer/packed.yaml": "defaults: [uniform, _self_]\ncompress: true",
+        "buffer/tiny.yaml": "defaults: [uniform, _self_]\ncapacity: 5000",
+    }
+    composer = with_files(tmp_path, files)
+    capacities = [
+        config("env=pong", f"buffer={name}", composer=composer).buffer.settings.capacity
+        for name in ("packed", "tiny")
+    ]
+    assert capacities == [1_000_000, 5000]
+
+
+def test_an_experiment_runs_with_another_agent_in_place_of_its_own():
+    assert (
+        config("experiment=nature_dqn", "agent=random").env == config("experiment=nature_dqn").env
+    )
+    with pytest.raises(UsageError, match="n_step is not a setting of agent=random"):
+        config("experiment=nature_dqn", "agent=random", "agent.n_step=2")
+
+
+def test_a_protocol_on_the_command_line_replaces_what_a_saved_one_filled_in(tmp_path):
+    (tmp_path / "config.yaml").write_text(to_yaml(config("env=pong").to_dict()))
+    overrides = ["env.protocol=nature", "env.noop_max=7"]
+    assert config(*overrides, composer=Composer(default_registry(), tmp_path)) == config(
+        "env=pong", *overrides
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "folder"),
+    [
+        ("2026_12_25", "2026_12_25"),
+        ("1e3", "1e3"),
+        ("out/${hydra:runtime.choices.env}", "out/cartpole"),
+    ],
+)
+def test_a_folders_name_is_kept_as_it_was_typed(typed, folder):
+    assert config(f"run.dir={typed}").run.dir == folder
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1", "must start with the line"),
+        ("# @package _global_\nhydra: {sweeper: {params: {seed: '0,1'}}}", "after -m"),
+    ],
+)
+def test_an_experiment_that_would_not_do_what_it_says_is_refused(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        config("experiment=mine", composer=with_files(tmp_path, {"experiment/mine.yaml": text}))

@@ -49,6 +49,7 @@ def test_a_file_is_read_however_it_was_saved_and_a_binding_beats_it(tmp_path, en
         ({"bindings": ["dens_layers.layer_norm = True"]}, "gin.bindings: dens_layers"),
         ({"bindings": ["dense_layers.activation = ("]}, "gin.bindings: dense_layers.activation"),
         ({"bindings": ["dense_layers.activation = 'rlu'"]}, "does not work: .*rlu"),
+        ({"bindings": ["dense_layers.activation = tanh"]}, "Put text in quotes"),
         ({"files": ["missing.gin"]}, "gin.files: cannot read missing.gin"),
     ],
 )

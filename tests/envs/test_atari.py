@@ -137,22 +137,25 @@ def test_protocols_fill_in_only_what_is_not_set():
     assert values(protocol="nature", noop_max=0) == (0.0, 0, True)
 
 
-@pytest.mark.parametrize(("game", "skip"), [("breakout", 4), ("pong", 1), ("seaquest", 4)])
-def test_a_restored_env_goes_on_exactly_also_into_new_games(game, skip):
+@pytest.mark.parametrize(
+    ("game", "skip"), [("breakout", 4), ("pong", 1), ("qbert", 4), ("tetris", 4)]
+)
+@pytest.mark.parametrize("saved_at", [0, 45])
+def test_a_restored_env_goes_on_exactly_also_into_new_games(game, skip, saved_at):
     settings = {
         "game": game,
         "frame_skip": skip,
         "num_envs": 2,
         "sticky_actions": 0.6,
-        "noop_max": 9,
+        "noop_max": 9 if game == "breakout" else 0,
         "max_frames": 70 * skip,
     }
     env, restored = atari(seed=1, **settings), atari(seed=2, **settings)
     actions = np.random.default_rng(0).integers(4, size=(160, 2))
-    for row in actions[:45]:
+    for row in actions[:saved_at]:
         act(env, *row)
     restored.set_state(stored(env.get_state()))
-    for row in actions[45:]:
+    for row in actions[saved_at:]:
         assert_same(restored.observe(), env.observe())
         assert_same(act(restored, *row), act(env, *row))
 

@@ -159,11 +159,13 @@ def test_an_env_that_raises_leaves_a_failed_summary_and_its_traceback(train, tmp
     assert "ZeroDivisionError" in (tmp_path / "run0/run.log").read_text()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_the_run_between_steps_and_the_handler_is_put_back(
     train, monkeypatch, number
 ):
     handler, step = signal.getsignal(number), Lockstep.step
+    if number == signal.SIGHUP and handler == signal.SIG_IGN:
+        pytest.skip("under nohup, SIGHUP stays ignored")
     monkeypatch.setattr(Lockstep, "step", lambda *both: signal.raise_signal(number) or step(*both))
     run = train(*tiny("cartpole", "random"))
     assert (run.status, run.summary["status"], run.summary["steps"]) == (

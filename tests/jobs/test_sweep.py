@@ -1,5 +1,6 @@
 import json
 
+import pytest
 import yaml
 
 from tests.fakes import TINY_BANDIT
@@ -24,8 +25,15 @@ def test_each_job_gets_a_folder_and_the_weights_that_it_would_alone(train):
     )
 
 
-def test_a_bad_last_job_is_refused_before_the_first_starts(train):
-    sweep = train("-m", "env=bandit,cartpole", "agent=neural_bandit")
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["env=bandit,cartpole", "agent=neural_bandit"],
+        ["agent=random", "gin.files=[],[missing.gin]"],
+    ],
+)
+def test_a_bad_last_job_is_refused_before_the_first_starts(train, overrides):
+    sweep = train("-m", *overrides)
     assert (sweep.status, sweep.folder.exists()) == (2, False)
 
 

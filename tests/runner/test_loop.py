@@ -5,7 +5,8 @@ from rlfw.agents.q.dqn import dqn
 from rlfw.core.specs import Demand, Device, Draining, Sampling
 from rlfw.core.types import Arms, Observation, Step
 from rlfw.envs.atari import AtariEnv
-from rlfw.envs.settings import AtariSettings
+from rlfw.envs.bandit import SyntheticBandit
+from rlfw.envs.settings import AtariSettings, SyntheticBanditSettings
 from rlfw.runner import loop as loop_module
 from rlfw.runner.loop import Loop
 from tests.fakes import BUFFERS, CounterEnv, Listener, make_buffer, tiny_dqn_settings, vector_spec
@@ -46,7 +47,17 @@ def test_a_round_is_one_call_unless_that_would_take_too_much_memory(monkeypatch)
 
 def test_updates_that_fall_due_before_the_buffer_has_anything_are_made_later():
     loop = run(CounterEnv(9), 5, Sampling(batch_size=1), n_step=3)
-    assert loop.agent.steps == [[1, 2, 3, 4], [5]]
+    assert loop.agent.steps == [[1, 2, 3], [4], [5]]
+
+
+def test_updates_that_are_due_in_the_very_first_step_are_made():
+    assert run(CounterEnv(5, 5, 5), 3, Sampling(batch_size=1)).updates == 3
+
+
+def test_on_a_bandit_a_sampling_agent_sees_the_day_that_has_just_ended():
+    env = SyntheticBandit(SyntheticBanditSettings(day_size=10), seed=0)
+    loop = run(env, 20, Sampling(batch_size=500, every=10))
+    assert [len(set(batch.reward)) for batch in loop.agent.batches] == [10, 20]
 
 
 def test_on_fifo_a_sampling_agent_gets_the_whole_batches_that_are_there():

@@ -26,6 +26,6 @@ def test_the_time_left_follows_the_recent_speed(capsys):
 def test_on_a_terminal_it_redraws_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     show((1, 2500), (2, 5000))
-    last = capsys.readouterr().out.split("\r")[-1]
+    last = [frame for frame in capsys.readouterr().out.split("\r") if frame.strip()][-1]
     assert last.startswith(" 50%|")
     assert "step 5,000/10,000  return 1.5  2,500 steps/s  00:02 left" in last

@@ -1,14 +1,12 @@
 # @package _global_
-# DQN on Atari: the Nature network and update rate, with Adam, double Q-learning and 3-step
-# returns, and schedules short enough to show progress within an hour on a CPU.
+# DQN on Atari: the Nature network and update rate, with the switches and short schedules that
+# show progress within 100,000 steps.
 agent:
   hidden_units: [512]
-  layer_norm: true
   dueling: true
   n_step: 3
-  discount: 0.99
   learning_rate: 2.5e-4
-  final_learning_rate: null
+  decay_to: 1
   optimizer_epsilon: 1.5e-4
   max_gradient_norm: null
   batch_size: 32
@@ -19,5 +17,3 @@ agent:
   epsilon_end: 0.01
   epsilon_steps: 50_000
   eval_epsilon: 0.01  # A greedy policy can wait for ever for a ball that it never serves.
-buffer:
-  capacity: 1_000_000

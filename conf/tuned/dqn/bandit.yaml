@@ -2,6 +2,7 @@
 # DQN on a bandit, where every row ends its episode: epsilon-greedy regression on the reward.
 agent:
   hidden_units: [64, 64]
+  layer_norm: false
   double: false
   n_step: 1
   learning_starts: 0

@@ -43,10 +43,8 @@ class QLearner:
         self._target_period = 0
         self.target_syncs = 0
 
-        rate, final_rate = settings.learning_rate, settings.final_learning_rate
-        self._learning_rate = Linear(
-            rate, rate if final_rate is None else final_rate, settings.decay_steps
-        )
+        rate = settings.learning_rate
+        self._learning_rate = Linear(rate, rate * settings.decay_to, settings.decay_steps)
         optimizer = {"adam": Adam, "rmsprop": CenteredRMSProp}[settings.optimizer]
         network = functools.partial(
             Network,

@@ -34,7 +34,9 @@ def chain(repeats):
     ],
 )
 def test_it_learns_the_values_of_a_two_state_chain(switches):
-    learner = agent(learning_rate=0.01, target_every=100, **switches)
+    learner = agent(
+        learning_rate=0.01, decay_steps=1000, layer_norm=False, target_every=100, **switches
+    )
     learner.learn(chain(1000), np.arange(1000))
     np.testing.assert_allclose(learner.q_values(STATES), [[0, 0.9], [1, 0]], atol=0.03)
 
@@ -51,7 +53,7 @@ def test_the_target_is_the_online_network_as_it_was_at_the_last_multiple():
 
 
 def test_a_burst_equals_its_updates_made_one_at_a_time():
-    settings = {"target_every": 10, "final_learning_rate": 0.0, "decay_steps": 40}
+    settings = {"target_every": 10, "decay_to": 0.0, "decay_steps": 40}
     together, apart = agent(**settings), agent(**settings)
     steps = np.arange(4, 36, 4)
     learned = together.learn(chain(len(steps)), steps)

@@ -1,0 +1,89 @@
+"""Reads the overrides of a command line, and lets them win over what the files set."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from rlfw.config.registry import GROUPS, Registry
+from rlfw.core.errors import UsageError
+
+CHOICES = (*GROUPS, "experiment")
+MOST_JOBS = 10_000
+
+
+def parse(overrides: Sequence[str]) -> list[Override]:
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+    parsed: list[Override] = []
+    for line in overrides:
+        try:
+            parsed += parser.parse_overrides([line])
+        except HydraException as error:
+            raise UsageError(
+                f"Cannot read the override {line}. Write key=value, and quote a value that has "
+                "other signs than letters, digits and /:-+.$%*@?| in both ways: 'key=\"a (b)\"'."
+            ) from error
+    return parsed
+
+
+def forced(override: Override) -> str:
+    """Has Hydra accept any key, so that `resolve` can refuse it and offer the nearest."""
+    key, line = override.key_or_group, override.input_line or ""
+    if override.is_sweep_override():
+        raise UsageError(f"{line} gives several values. Add -m to sweep, or write a list as [a,b].")
+    if key in CHOICES and (override.is_delete() or not isinstance(override.value(), str)):
+        raise UsageError(f"{line} names no {key}. `rlfw list {key}` shows the choices.")
+    if key in CHOICES:
+        # Hydra users know `+experiment=`.
+        return line.lstrip("+")
+    if (
+        override.is_hydra_override()
+        or override.is_delete()
+        or (override.is_add() and "." not in key)
+    ):
+        return line
+    if key == "run.dir" and isinstance(override.value(), int | float):
+        # Hydra would read 2026_12_25 as the number 20261225.
+        return f"++{key}='{line.partition('=')[2]}'"
+    return f"++{line.lstrip('+')}"
+
+
+def alternatives(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [override.input_line or ""]
+    if not override.is_discrete_sweep():
+        raise UsageError(
+            f"{override.input_line} is a continuous range. List its values: key=a,b,c."
+        )
+    values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
+    return [f"{override.get_key_element()}={value}" for value in values]
+
+
+def drop_superseded(values: dict[str, Any], typed: Collection[str], registry: Registry) -> None:
+    """Removes what a file set for a choice that the keys `typed` have since replaced.
+
+    `experiment=nature_dqn agent=random` leaves DQN's keys behind, and `env.protocol=nature` on a
+    saved config leaves the values that the old protocol filled in.
+    """
+    for part in registry:
+        section = values.get(part.group)
+        if not isinstance(section, dict) or section.get("name") != part.name:
+            continue
+        stale = {
+            name
+            for preset, names in part.settings.presets.items()
+            if f"{part.group}.{preset}" in typed
+            for name in names
+        }
+        if part.group in typed:
+            peers = [other.settings for other in registry if other.group == part.group]
+            stale |= {name for peer in peers for name in peer.defaults()} - set(
+                part.settings.defaults()
+            )
+        for name in stale:
+            if f"{part.group}.{name}" not in typed:
+                section.pop(name, None)
