@@ -7,7 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from rlfw.core.specs import Device
-from rlfw.core.types import Array
+from rlfw.core.types import ALIGNMENT, Array
+
+_SHARE_FROM_BYTES = 2**19
 
 
 class Graph:
@@ -25,9 +27,17 @@ class Graph:
     def __call__(self, *arrays: Array) -> tf.Tensor:
         """Takes the signature's arrays, unnested. The result is left on the device."""
         with tf.device(self._device):
-            tensors = [tf.constant(array) for array in arrays]
+            tensors = [_as_tensor(array) for array in arrays]
             # The public call matches arguments to the signature first, which doubles its cost.
             return self.concrete._call_flat(tensors, self.concrete.captured_inputs)
+
+
+def _as_tensor(array: Array) -> tf.Tensor:
+    """`tf.constant` copies twice, so a large array is shared instead if TensorFlow can use it."""
+    shareable = array.flags.c_contiguous and array.flags.writeable
+    if array.nbytes >= _SHARE_FROM_BYTES and shareable and array.ctypes.data % ALIGNMENT == 0:
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return tf.constant(array)
 
 
 def fused(function: Callable[..., Any], device: Device) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from rlfw.core.protocols import Env
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec
 from rlfw.core.state import State
-from rlfw.core.types import Array, Decision
+from rlfw.core.types import ALIGNMENT, Array, Decision
 
 CHUNK_FRAMES = 1024
 _ZSTD_LEVEL = 1
@@ -113,18 +113,20 @@ class FrameStore:
         """`[len(numbers), stack, ...]`."""
         members = [member for number in numbers.tolist() for member in self.members(number)]
         frames = {member: self._frame(member) for member in set(members)}
-        stacks = np.empty((len(members), self._frame_bytes), np.uint8)
-        for row, member in enumerate(members):
-            stacks[row] = frames[member]
+        size = self._frame_bytes
+        room = np.empty(len(members) * size + ALIGNMENT, np.uint8)
+        stacks = room[-room.ctypes.data % ALIGNMENT :][: len(members) * size]
+        # A memoryview copies with a fraction of NumPy's overhead.
+        view = stacks.data
+        for start, member in zip(range(0, len(stacks), size), members, strict=True):
+            view[start : start + size] = frames[member]
         return stacks.reshape(len(numbers), self._depth, *self._frame_shape)
 
-    def _frame(self, number: int) -> Array:
+    def _frame(self, number: int) -> memoryview | bytes:
         index, slot = divmod(number, CHUNK_FRAMES)
         chunk = self._chunks[index]
-        data = chunk.data[chunk.offsets.item(slot) : chunk.offsets.item(slot + 1)]
-        if len(data) == self._frame_bytes:
-            return data
-        return np.frombuffer(self._decompressor.decompress(data.data), np.uint8)
+        data = chunk.data.data[chunk.offsets.item(slot) : chunk.offsets.item(slot + 1)]
+        return data if len(data) == self._frame_bytes else self._decompressor.decompress(data)
 
     def release_before(self, number: int) -> None:
         """Frees the chunks that hold only frames older than `number`."""

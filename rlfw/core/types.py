@@ -9,6 +9,9 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 
+ALIGNMENT = 64
+"""An array that starts at a multiple of this many bytes can reach TensorFlow without a copy."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arms:
