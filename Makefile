@@ -23,7 +23,7 @@ $(UV):
 
 run: setup
 	$(BIN)/python -m rlfw run env=breakout buffer=uniform buffer.capacity=100000 \
-		run.steps=12000 eval.episodes=5
+		run.steps=15000 eval.episodes=5
 
 test: setup
 	$(BIN)/python -m pytest -q

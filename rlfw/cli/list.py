@@ -9,6 +9,7 @@ from pathlib import Path
 from rlfw.cli.run import existing_folder
 from rlfw.config.builtin import default_registry
 from rlfw.config.composition import EXPERIMENTS, Composer
+from rlfw.config.files import read_text
 from rlfw.config.overrides import CHOICES
 from rlfw.config.registry import GROUPS
 from rlfw.config.schema import SECTIONS
@@ -68,7 +69,7 @@ def _options(composer: Composer, group: str) -> Iterator[str]:
 
 
 def _first_comment(file: Path) -> str:
-    lines = file.read_text(encoding="utf-8", errors="replace").splitlines()
+    lines = read_text(file).splitlines()
     return next(
         (line[2:] for line in lines if line.startswith("# ") and "@package" not in line), ""
     )

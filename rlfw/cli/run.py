@@ -10,6 +10,7 @@ import hydra
 
 from rlfw.config.builtin import default_registry
 from rlfw.config.composition import CONF, Composer
+from rlfw.config.files import search_path_override
 from rlfw.config.overrides import CHOICES
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import to_yaml
@@ -113,15 +114,9 @@ def _leave_to_hydra(composer: Composer, flags: argparse.Namespace) -> None:
         composer.compose(flags.overrides)
     composer.store_schemas()
     arguments = ["rlfw", *flags.overrides]
-    for name in (
-        "cfg",
-        "info",
-        "package",
-        "resolve",
-        "shell_completion",
-        "hydra_help",
-        "config_dir",
-    ):
+    if composer.extra_folder and not flags.shell_completion:
+        arguments.append(search_path_override(composer.extra_folder))
+    for name in ("cfg", "info", "package", "resolve", "shell_completion", "hydra_help"):
         if value := getattr(flags, name):
             arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     if "COMP_LINE" in os.environ:

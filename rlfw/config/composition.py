@@ -16,6 +16,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlfw.config.files import search_path_override
 from rlfw.config.overrides import CHOICES, MOST_JOBS, alternatives, drop_superseded, forced, parse
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
@@ -62,7 +63,7 @@ class Composer:
             parsed = parse(overrides)
             lines = [forced(override) for override in parsed]
             if self.extra_folder:
-                lines.append(f"hydra.searchpath=['file://{self.extra_folder}']")
+                lines.append(search_path_override(self.extra_folder))
             composed = hydra.compose(self.name, lines, return_hydra_config=True)
             _refuse_launch_keys(composed.hydra)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...}.

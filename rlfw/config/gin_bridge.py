@@ -9,6 +9,7 @@ from pathlib import Path
 import gin
 from gin import config_parser
 
+from rlfw.config.files import read_text
 from rlfw.config.schema import GinSettings
 from rlfw.core.errors import UsageError
 
@@ -50,13 +51,9 @@ def operative_config() -> str:
 
 def _read(file: Path) -> str:
     try:
-        data = file.read_bytes()
+        return read_text(file)
     except OSError as error:
         raise UsageError(f"gin.files: cannot read {file}: {error.strerror}.") from error
-    # Outside comments gin files are ASCII, so a Windows code page loses nothing here.
-    utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    return "\n".join(text.splitlines())
 
 
 def _parse(text: str, origin: str) -> None:

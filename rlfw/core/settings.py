@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -132,6 +133,8 @@ def _convert_text(value: object) -> str:
 
 def _convert_number(value: object, kind: type[int] | type[float], allowed: _Range) -> float:
     wanted = "a whole number" if kind is int else "a finite number"
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d_.]+(e[-+]?\d+)?", value):
+        raise UsageError(f"must be {wanted}, but is text. Take away any quotes around it.")
     if isinstance(value, bool) or not isinstance(value, typing.SupportsFloat):
         raise UsageError(f"must be {wanted}.")
     number = value if isinstance(value, int) else float(value)

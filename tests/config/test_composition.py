@@ -188,10 +188,35 @@ def test_a_folders_name_is_kept_as_it_was_typed(typed, folder):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("seed: 1", "must start with the line"),
+        ("# @package experiment\nseed: 1", "must start with the line"),
         ("# @package _global_\nhydra: {sweeper: {params: {seed: '0,1'}}}", "after -m"),
     ],
 )
 def test_an_experiment_that_would_not_do_what_it_says_is_refused(tmp_path, text, message):
     with pytest.raises(UsageError, match=message):
         config("experiment=mine", composer=with_files(tmp_path, {"experiment/mine.yaml": text}))
+
+
+@pytest.mark.parametrize(
+    ("start", "encoding"),
+    [
+        ("", "utf-8"),
+        ("---\n# @package _global_\n", "utf-8"),
+        ("# Café\n# @package _global_\n", "cp1252"),
+        ("# @package _global_\r\n", "utf-8-sig"),
+        ("# @package _global_\n", "utf-16"),
+    ],
+)
+def test_an_experiment_is_read_however_its_editor_saved_it(tmp_path, start, encoding):
+    composer = with_files(tmp_path, {"experiment/mine.yaml": ""})
+    text = start + "defaults:\n  - override /env: pong\nseed: 7\n"
+    (composer.extra_folder / "experiment/mine.yaml").write_bytes(text.encode(encoding))
+    mine = config("experiment=mine", composer=composer)
+    assert (mine.env.settings.game, mine.seed) == ("pong", 7)
+
+
+def test_a_value_in_an_unknown_code_page_is_refused(tmp_path):
+    composer = with_files(tmp_path, {"experiment/mine.yaml": ""})
+    (composer.extra_folder / "experiment/mine.yaml").write_bytes(b"run: {dir: caf\xe9}")
+    with pytest.raises(UsageError, match=r"mine\.yaml .* Save it as UTF-8"):
+        config("experiment=mine", composer=composer)

@@ -13,6 +13,7 @@ from rlfw.core.errors import UsageError
         ({"batch_size": 0}, "agent.batch_size=0 must be at least 1"),
         ({"batch_size": 2.5}, "agent.batch_size=2.5 must be a whole number"),
         ({"batch_size": True}, "agent.batch_size=true must be a whole number"),
+        ({"batch_size": "32"}, "agent.batch_size=32 must be a whole number, but is text"),
         ({"batch_size": None}, "agent.batch_size=null must be a whole number"),
         ({"learning_starts": 10**30}, "must be at most"),
         ({"learning_rate": 0}, "agent.learning_rate=0 must be above 0"),
