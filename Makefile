@@ -26,7 +26,7 @@ run: setup
 		run.steps=15000 eval.episodes=5
 
 test: setup
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses 2
 
 test-gpu: setup
 	$(BIN)/python -m pytest -q -m gpu

@@ -3,13 +3,15 @@
 import argparse
 from collections.abc import Callable, Iterator
 
-from benchmarks import buffers, learning, speed
+from benchmarks import buffers, checkpoints, kills, learning, speed
 
 _BENCHMARKS: dict[str, Callable[[str], Iterator[str]]] = {
     "breakout-speed": speed.breakout,
     "cartpole-speed": speed.cartpole,
     "buffer-memory": lambda _: buffers.memory(),
     "buffer-scale": lambda _: buffers.scale(),
+    "checkpoint-cost": lambda _: checkpoints.cost(),
+    "kills": lambda _: kills.kills(),
     "cartpole-score": lambda _: learning.cartpole(),
     "breakout-score": lambda _: learning.breakout(),
     "bandit-regret": lambda _: learning.bandit(),

@@ -39,7 +39,12 @@ def scale() -> Iterator[str]:
         yield f"{size} stored: {timing.rate:.1f} steps/s, {timing.rate / small.rate:.3f}x"
 
 
-def _record(loop: Loop) -> list[Transitions]:
+def compose(overrides: list[str]) -> Config:
+    usual = ["experiment=nature_dqn", "agent.learning_starts=0", "device=cpu"]
+    return Composer(default_registry()).compose([*usual, *overrides]).config
+
+
+def record(loop: Loop) -> list[Transitions]:
     """Real play by an agent that has learned nothing."""
     recording = []
     for _ in range(_RECORDED_STEPS // loop.env.spec.num_envs):
@@ -49,7 +54,7 @@ def _record(loop: Loop) -> list[Transitions]:
     return recording
 
 
-def _fill(buffer: Buffer, recording: list[Transitions]) -> None:
+def fill(buffer: Buffer, recording: list[Transitions]) -> None:
     """Adds the recording over and over, until a tenth has been replaced. No frame is shared."""
     for transitions in itertools.cycle(recording):
         buffer.add(transitions)
@@ -62,10 +67,10 @@ def _bytes_per_transition(config: Config) -> int:
     process = psutil.Process()
     with assemble(config) as assembly:
         loop = assembly.loop
-        recording = _record(loop)
+        recording = record(loop)
         before = process.memory_info().rss
         buffer = config.buffer.part.load()(config.buffer.settings, loop.env.spec, loop.demand, 0)
-        _fill(buffer, recording)
+        fill(buffer, recording)
         buffer.sample(32)
         grown = process.memory_info().rss - before
         return round(float(grown / buffer.capacity))
@@ -74,15 +79,14 @@ def _bytes_per_transition(config: Config) -> int:
 def _train_when_full(config: Config) -> None:
     with assemble(config) as assembly:
         loop = assembly.loop
-        _fill(loop.buffer, _record(loop))
+        fill(loop.buffer, record(loop))
         player = Player(warm_up=400, total=400 + _TIMED_STEPS)
         for _ in loop.run(400 + _TIMED_STEPS):
             player.advance(loop.steps)
 
 
 if __name__ == "__main__":
-    settings = ["experiment=nature_dqn", "agent.learning_starts=0", "device=cpu", *sys.argv[2:]]
-    chosen = Composer(default_registry()).compose(settings).config
+    chosen = compose(sys.argv[2:])
     if sys.argv[1] == "memory":
         print(_bytes_per_transition(chosen))
     else:

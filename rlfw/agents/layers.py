@@ -31,8 +31,10 @@ def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., 
 
 
 class _WideDense(keras.layers.Dense):
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return _product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        # A SavedModel that holds a custom gradient warns whenever it is loaded.
+        product = _product if training else tf.matmul
+        return product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
 
 
 class Picture(keras.layers.Layer):

@@ -91,5 +91,5 @@ class Network:
             for weight in layer.weights
         }
 
-    def __call__(self, observation: tf.Tensor) -> tf.Tensor:
-        return self._model(observation)
+    def __call__(self, observation: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self._model(observation, training=training)

@@ -21,6 +21,13 @@ class RandomSettings(AgentSettings):
 class DQNSettings(AgentSettings):
     """Deep Q-learning, with switches for double, dueling and n-step."""
 
+    adjustable = (
+        *("double", "loss", "learning_rate", "decay_to", "decay_steps", "optimizer_epsilon"),
+        *("max_gradient_norm", "batch_size", "target_every"),
+        *("epsilon_start", "epsilon_end", "epsilon_steps", "eval_epsilon"),
+    )
+    evaluation = ("eval_epsilon",)
+
     network: Literal["auto", "mlp", "nature", "small"] = setting(
         "auto", "Convolutions before the dense layers (auto: nature for frames, else mlp)."
     )
@@ -73,6 +80,9 @@ class DQNSettings(AgentSettings):
 @dataclass(frozen=True, kw_only=True)
 class NeuralBanditSettings(AgentSettings):
     """Predicts each arm's reward with a network that is retrained at the end of each day."""
+
+    adjustable = ("memory", "learning_rate", "batch_size", "updates_per_day", "greed")
+    evaluation = ("greed",)
 
     memory: int = setting(
         1000, "Earlier rows kept per arm, to train on again (0: today only).", low=0

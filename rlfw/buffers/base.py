@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _STACKS = ("observation", "next_observation")
+_PAGE_BYTES = 2**20
 
 
 class RecordBuffer(ABC):
@@ -60,8 +62,8 @@ class RecordBuffer(ABC):
         """The records of one sample."""
 
     @abstractmethod
-    def _records(self) -> Array:
-        """All records, oldest first, leaving them where they are."""
+    def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
+        """All records, oldest first, in pages of `sizes`, leaving them where they are."""
 
     @abstractmethod
     def _empty(self) -> None: ...
@@ -74,14 +76,21 @@ class RecordBuffer(ABC):
     def add(self, transitions: Transitions) -> None:
         """Takes one step of each env. With `n_step` above 1, it shows once its window closes."""
         with self._lock:
-            records = self._windows.push(self._encode(transitions))
-            self.dropped += max(0, len(self) + len(records) - self.capacity)
-            self._added += len(records)
-            if len(records):
-                self._push(records[-self.capacity :])
-            if self._stacks:
-                self._stacks.mark(self._added, self._windows.open["observation"])
-            self._release_frames()
+            self._store(self._windows.push(self._encode(transitions)))
+
+    def cut_episodes(self) -> None:
+        """Closes the open n-step windows as truncated."""
+        with self._lock:
+            self._store(self._windows.cut())
+
+    def _store(self, records: Array) -> None:
+        self.dropped += max(0, len(self) + len(records) - self.capacity)
+        self._added += len(records)
+        if len(records):
+            self._push(records[-self.capacity :])
+        if self._stacks:
+            self._stacks.mark(self._added, self._windows.open["observation"])
+        self._release_frames()
 
     def sample(self, batch_size: int) -> Batch:
         if batch_size < 1:
@@ -94,7 +103,8 @@ class RecordBuffer(ABC):
     def drain(self) -> Batch:
         """Open n-step windows stay, and come with a later drain."""
         with self._lock:
-            batch = self._decode(self._records())
+            (records,) = self._pages([len(self)])
+            batch = self._decode(records)
             self._empty()
             self._release_frames()
             return batch
@@ -154,27 +164,36 @@ class RecordBuffer(ABC):
 
     def get_state(self) -> State:
         """The same for every container, so that one buffer can take another's."""
+        return dict(self.iter_state())
+
+    def iter_state(self) -> Iterator[tuple[str, Any]]:
+        """Records come in pages that end at fixed numbers, so a full page never changes."""
         with self._lock:
-            state = {
-                "records": self._records(),
+            first, rows = self._added - len(self), max(1, _PAGE_BYTES // self._dtype.itemsize)
+            starts = [first, *range((first // rows + 1) * rows, self._added, rows)]
+            yield from {
+                "pages": starts,
                 "added": self._added,
                 "dropped": self.dropped,
                 "rng": self._rng.bit_generator.state,
                 **prefixed("windows", self._windows.get_state()),
-            }
-            return state | prefixed("frames", self._stacks.get_state() if self._stacks else {})
+                **prefixed("frames", self._stacks.get_state() if self._stacks else {}),
+            }.items()
+            pages = self._pages(np.diff([*starts, self._added]).tolist())
+            for start, page in zip(starts, pages, strict=True):
+                yield f"records/{start}", page
 
-    def set_state(self, state: State) -> None:
-        records = state["records"]
-        if records.dtype != self._dtype or len(records) > self.capacity:
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        count, dtype = state["added"] - state["pages"][0], state["windows/open"].dtype
+        if dtype != self._dtype or count > self.capacity:
             raise ValueError(
-                f"The state has {len(records)} records of {records.dtype}, "
+                f"The state has {count} records of {dtype}, "
                 f"but this buffer holds {self.capacity} of {self._dtype}."
             )
         with self._lock:
             self._empty()
-            if len(records):
-                self._push(records)
+            for start in state["pages"] if count else ():
+                self._push(state[f"records/{start}"])
             self._added, self.dropped = state["added"], state["dropped"]
             self._rng.bit_generator.state = state["rng"]
             self._windows.set_state(section("windows", state))
@@ -191,6 +210,10 @@ class SampledBuffer(RecordBuffer):
 
     def _draw(self, count: int) -> Array:
         return self._read(self._rng.integers(len(self), size=count))
+
+    def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
+        for start, end in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
+            yield self._read(np.arange(start, end))
 
     def peek(self, *positions: int) -> Batch:
         """The transitions at `positions` (0 is the oldest, -1 the newest), changing nothing."""

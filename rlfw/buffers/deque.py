@@ -1,7 +1,8 @@
 """A uniform replay buffer in plain Python, for stepping through in a debugger."""
 
+import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,8 +26,10 @@ class DequeBuffer(SampledBuffer):
     def _read(self, positions: Array) -> Array:
         return self._parse(self._deque[position] for position in positions.tolist())
 
-    def _records(self) -> Array:
-        return self._parse(self._deque)
+    def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
+        # Walking is quicker than indexing, which starts from an end each time.
+        records = iter(self._deque)
+        return (self._parse(itertools.islice(records, size)) for size in sizes)
 
     def _empty(self) -> None:
         self._deque.clear()

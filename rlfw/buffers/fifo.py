@@ -1,5 +1,7 @@
 """A buffer on `tf.queue.FIFOQueue`: oldest first, and each transition once."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import tensorflow as tf
 
@@ -42,9 +44,17 @@ class FifoBuffer(RecordBuffer):
     def _draw(self, count: int) -> Array:
         return self._pop(min(count, self._size))
 
-    def _records(self) -> Array:
-        # A queue cannot be read in place.
-        records = self._pop(self._size)
+    def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
+        """A queue cannot be read in place, so it turns once round, even if the reader stops."""
+        turns = map(self._turn, sizes)
+        try:
+            yield from turns
+        finally:
+            for _ in turns:
+                pass
+
+    def _turn(self, count: int) -> Array:
+        records = self._pop(count)
         if len(records):
             self._push(records)
         return records

@@ -14,7 +14,7 @@ from rlfw.core.types import ALIGNMENT, Array, Decision
 
 CHUNK_FRAMES = 1024
 _ZSTD_LEVEL = 1
-_INDEX_BYTES = 12
+_INDEX_BYTES = 20
 _ESTIMATE_STEPS = 300
 # A good player reaches busier screens than a random one.
 _ESTIMATE_MARGIN = 1.4
@@ -37,10 +37,13 @@ class _Chunk(NamedTuple):
     """`CHUNK_FRAMES` frames, end to end. It never changes once it is full."""
 
     data: Array
-    offsets: Array
-    """`[frames + 1]`: where each frame starts in `data`."""
+    spans: Array
+    """`[frames, 2]`: each frame's start and end in `data`. A still picture's frames share one."""
     gaps: Array
     """`[frames]`: how many frames back the one before it in its stack is; 0 if it is the first."""
+
+    def stored(self, slot: int) -> memoryview:
+        return self.data.data[self.spans.item(slot, 0) : self.spans.item(slot, 1)]
 
 
 class FrameStore:
@@ -56,13 +59,14 @@ class FrameStore:
         self._compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL) if compress else None
         self._decompressor = zstandard.ZstdDecompressor()
         self._chunks: dict[int, _Chunk] = {}
+        self._used = 0  # Bytes of the newest chunk.
         self.count = 0
         """How many frames were ever stored."""
 
     @property
     def nbytes(self) -> int:
         """The size of the frames that are held."""
-        return sum(int(chunk.offsets.max()) for chunk in self._chunks.values())
+        return sum(int(chunk.spans.max()) for chunk in self._chunks.values())
 
     def add_stack(self, stack: Array) -> int:
         """Stores a stack that continues no other, and returns its number."""
@@ -79,24 +83,27 @@ class FrameStore:
         number = self.count
         index, slot = divmod(number, CHUNK_FRAMES)
         if slot == 0:
-            self._chunks[index] = self._empty_chunk()
+            self._chunks[index], self._used = self._empty_chunk(), 0
         chunk = self._chunks[index]
         data = frame.tobytes()
         if self._compressor and len(packed := self._compressor.compress(data)) < len(data):
             data = packed
-        start = int(chunk.offsets[slot])
-        end = chunk.offsets[slot + 1] = start + len(data)
-        chunk.data[start:end] = np.frombuffer(data, np.uint8)
-        chunk.gaps[slot] = 0 if after is None else number - after
-        if slot == CHUNK_FRAMES - 1 and end < len(chunk.data):
-            self._chunks[index] = chunk._replace(data=chunk.data[:end].copy())
+        gap = chunk.gaps[slot] = 0 if after is None else number - after
+        if 0 < gap <= slot and data == chunk.stored(slot - gap).tobytes():
+            chunk.spans[slot] = chunk.spans[slot - gap]
+        else:
+            start, self._used = self._used, self._used + len(data)
+            chunk.spans[slot] = start, self._used
+            chunk.data[start : self._used] = np.frombuffer(data, np.uint8)
+        if slot == CHUNK_FRAMES - 1 and self._used < len(chunk.data):
+            self._chunks[index] = chunk._replace(data=chunk.data[: self._used].copy())
         self.count += 1
         return number
 
     def _empty_chunk(self) -> _Chunk:
         return _Chunk(
             np.empty(CHUNK_FRAMES * self._frame_bytes, np.uint8),
-            np.zeros(CHUNK_FRAMES + 1, np.int64),
+            np.zeros((CHUNK_FRAMES, 2), np.int64),
             np.zeros(CHUNK_FRAMES, np.int32),
         )
 
@@ -124,8 +131,7 @@ class FrameStore:
 
     def _frame(self, number: int) -> memoryview | bytes:
         index, slot = divmod(number, CHUNK_FRAMES)
-        chunk = self._chunks[index]
-        data = chunk.data.data[chunk.offsets.item(slot) : chunk.offsets.item(slot + 1)]
+        data = self._chunks[index].stored(slot)
         return data if len(data) == self._frame_bytes else self._decompressor.decompress(data)
 
     def release_before(self, number: int) -> None:
@@ -138,7 +144,7 @@ class FrameStore:
         state: State = {"count": self.count, "chunks": list(self._chunks)}
         for index, chunk in self._chunks.items():
             if index == self.count // CHUNK_FRAMES:
-                used = chunk._replace(data=chunk.data[: chunk.offsets.max()])
+                used = chunk._replace(data=chunk.data[: self._used])
                 chunk = _Chunk(*(array.copy() for array in used))
             state |= {f"{index}/{name}": array for name, array in chunk._asdict().items()}
         return state
@@ -151,5 +157,6 @@ class FrameStore:
         }
         if (last := self.count // CHUNK_FRAMES) in self._chunks:
             saved, self._chunks[last] = self._chunks[last], self._empty_chunk()
+            self._used = len(saved.data)
             for room, array in zip(self._chunks[last], saved, strict=True):
                 room[: len(array)] = array

@@ -44,6 +44,13 @@ class NStepWindows:
         finished: Array = windows[closed]
         return finished
 
+    def cut(self) -> Array:
+        """Closes and returns all windows, as if each env's latest step had been truncated."""
+        windows = self.open
+        windows["truncated"] = True
+        self.clear()
+        return windows
+
     def get_state(self) -> State:
         return {"open": self.open.copy(), "rows": self._rows, "lengths": self._lengths}
 

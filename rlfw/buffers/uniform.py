@@ -114,9 +114,6 @@ class UniformBuffer(SampledBuffer):
         self._unwritten, self._written = [], self._pushed
         return from_bytes(found, self._dtype)
 
-    def _records(self) -> Array:
-        return self._read(np.arange(len(self)))
-
     def _empty(self) -> None:
         self._ring.clear()
         self._unwritten = []

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rlfw.cli.run import existing_folder
+from rlfw.cli.arguments import existing_folder
 from rlfw.config.builtin import default_registry
 from rlfw.config.composition import EXPERIMENTS, Composer
 from rlfw.config.files import read_text

@@ -7,11 +7,14 @@ import sys
 from collections.abc import Sequence
 
 from rlfw import __version__
-from rlfw.core.errors import TrainingError, UsageError, suggestion
+from rlfw.core.errors import StorageError, TrainingError, UsageError, suggestion
 from rlfw.jobs.signals import Interrupted
 
 _COMMANDS = {
     "run": "Train an agent; with -m, sweep.",
+    "resume": "Go on with a run that was stopped, or extend one that finished.",
+    "eval": "Score a run's policy; with --video, record it.",
+    "export": "Write a run's policy as a SavedModel.",
     "list": "Show the envs, buffers, agents and experiments, with their settings.",
 }
 
@@ -26,6 +29,7 @@ commands:
 examples:
   rlfw run env=breakout buffer=uniform
   rlfw run experiment=daily_bandit
+  rlfw resume RUN_FOLDER run.steps=2e7
   rlfw list agent=dqn
 
 `rlfw COMMAND --help` says more.\
@@ -40,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
-    except (UsageError, TrainingError) as error:
+    except (UsageError, TrainingError, StorageError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as interruption:
@@ -57,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(arguments: list[str]) -> None:
     command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help", "help"):
-        rows = (f"  {name:6}{purpose}" for name, purpose in _COMMANDS.items())
+        rows = (f"  {name:8}{purpose}" for name, purpose in _COMMANDS.items())
         print(_HELP.format(commands="\n".join(rows)))
     elif command == "--version":
         print(f"rlfw {__version__}")

@@ -3,11 +3,11 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import hydra
 
+from rlfw.cli.arguments import existing_folder
 from rlfw.config.builtin import default_registry
 from rlfw.config.composition import CONF, Composer
 from rlfw.config.files import search_path_override
@@ -62,13 +62,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     flag("-h", "--help", action="store_true", help="show this help")
     return parser
-
-
-def existing_folder(text: str) -> Path:
-    path = Path(text).expanduser()
-    if not path.is_dir():
-        raise argparse.ArgumentTypeError(f"{text} is not a folder")
-    return path.resolve()
 
 
 def main(arguments: list[str]) -> None:

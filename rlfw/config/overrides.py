@@ -17,7 +17,8 @@ MOST_JOBS = 10_000
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
-    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+    hydra = GlobalHydra.instance()
+    parser = OverridesParser.create(hydra.config_loader() if hydra.is_initialized() else None)
     parsed: list[Override] = []
     for line in overrides:
         try:

@@ -9,7 +9,7 @@ from rlfw.config.registry import GROUPS, Part, Registry
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.settings import Settings, setting, spell
-from rlfw.runner.settings import EvalSettings, RunSettings, TopSettings
+from rlfw.runner.settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
 
 _S = TypeVar("_S", bound=Settings)
 
@@ -22,7 +22,12 @@ class GinSettings(Settings):
     bindings: tuple[str, ...] = setting((), "gin bindings, which win over the files.")
 
 
-SECTIONS: dict[str, type[Settings]] = {"run": RunSettings, "eval": EvalSettings, "gin": GinSettings}
+SECTIONS: dict[str, type[Settings]] = {
+    "run": RunSettings,
+    "eval": EvalSettings,
+    "checkpoint": CheckpointSettings,
+    "gin": GinSettings,
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Config:
     device: str
     run: RunSettings
     eval: EvalSettings
+    checkpoint: CheckpointSettings
     gin: GinSettings
     env: Choice[EnvSettings]
     buffer: Choice[BufferSettings]

@@ -12,6 +12,14 @@ class TrainingError(RuntimeError):
     """Training cannot go on, for a reason that the message gives in full."""
 
 
+class StorageError(RuntimeError):
+    """A file cannot be written or read back, for a reason that the message gives in full."""
+
+
+class NotRestoredError(RuntimeError):
+    """Raised by an env's `set_state` that had to start new episodes in place of the saved ones."""
+
+
 def suggestion(name: str, known: Iterable[str], *, prefix: str = "", otherwise: str = "") -> str:
     """A sentence that offers the nearest known name, else `otherwise`, else all the names."""
     options = {option.lower(): option for option in sorted(known)}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from rlfw.core.settings import Settings, setting
 from rlfw.core.specs import Demand, EnvSpec
@@ -28,7 +28,10 @@ class Stateful(Protocol):
 
 
 class Env(Stateful, Protocol):
-    """Made as `Env(settings, seed)`. It starts each new episode by itself."""
+    """Made as `Env(settings, seed)`. It starts each new episode by itself.
+
+    If its saved episodes cannot go on, `set_state` starts new ones and raises `NotRestoredError`.
+    """
 
     spec: EnvSpec
 
@@ -64,8 +67,20 @@ class Buffer(Stateful, Protocol):
 
     def clear(self) -> None: ...
 
+    def cut_episodes(self) -> None:
+        """The next transitions will not follow from the last ones."""
+
     def as_dataset(self, batch_size: int) -> tf.data.Dataset:
         """Calls to `sample`, as dictionaries of tensors, until the buffer is empty."""
+
+    def iter_state(self) -> Iterator[tuple[str, Any]]:
+        """The entries of `get_state`, made one by one so that saving them takes little memory.
+
+        A large array that has not changed since the last checkpoint is not written again.
+        """
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Each look-up in `state` may read an array from a disk."""
 
 
 class Agent(Stateful, Protocol):
@@ -105,6 +120,8 @@ class BufferSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Settings):
     prefix: ClassVar[str] = "agent."
+    evaluation: ClassVar[tuple[str, ...]] = ()
+    """The fields that belong beside a score, because they set how the policy plays."""
 
     def demand(self, env: EnvSpec) -> Demand:
         """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""

@@ -52,6 +52,8 @@ class Settings:
     """What stands before a field's name on the command line, such as `env.`."""
     presets: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """For a field that fills in others where they are None, those others."""
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """The fields that a resume may change, because a saved state fits any value of them."""
 
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))
@@ -67,6 +69,10 @@ class Settings:
     def dotted_keys(cls) -> list[str]:
         """Every field, as it is typed on the command line."""
         return [cls.prefix + field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def adjustable_keys(cls) -> list[str]:
+        return [cls.prefix + name for name in cls.adjustable]
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:

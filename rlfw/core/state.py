@@ -16,10 +16,11 @@ def prefixed(prefix: str, state: State) -> State:
     return {f"{prefix}/{name}": value for name, value in state.items()}
 
 
-def section(prefix: str, state: State) -> State:
+def section(prefix: str, state: Mapping[str, Any]) -> State:
     """The entries under `prefix/`, with that prefix removed."""
     start = f"{prefix}/"
-    return {name[len(start) :]: value for name, value in state.items() if name.startswith(start)}
+    # By name, since `state` may read each value from a disk.
+    return {name[len(start) :]: state[name] for name in state if name.startswith(start)}
 
 
 def weights_sha256(weights: Mapping[str, Array]) -> str:

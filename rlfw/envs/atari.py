@@ -10,27 +10,31 @@ import numpy as np
 from ale_py import roms
 
 from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.extensions import Camera, Description
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Episode
+from rlfw.envs.atari_description import describe
 from rlfw.envs.lockstep import Lockstep, Outcome
 from rlfw.envs.settings import AtariSettings
 
 _NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
+_FRAMES_PER_SECOND = 60
 
 
 class AtariEnv(Lockstep):
     """Observations are `[stack, size, size]`, or `[stack, size, size, 3]`, oldest frame first."""
 
-    def __init__(self, settings: AtariSettings, seed: int) -> None:
+    def __init__(self, settings: AtariSettings, seed: int, camera: Camera | None = None) -> None:
         self._settings = settings
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         rom = _find_rom(settings.game)
         games = [
-            _Console(rom, settings, generator(seed, "console", row))
+            _Console(rom, settings, generator(seed, "console", row), camera)
             for row in range(settings.num_envs)
         ]
+        self._game, self._actions = rom.stem, [action.name for action in games[0].actions]
         self.spec = EnvSpec(
             observation=ArraySpec(games[0].observation.shape, "uint8"),
             num_actions=len(games[0].actions),
@@ -42,6 +46,13 @@ class AtariEnv(Lockstep):
 
     def spawn(self, seed: int) -> "AtariEnv":
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed)
+
+    def spawn_filmed(self, camera: Camera, seed: int) -> "AtariEnv":
+        """It shows every frame of the emulator, at full size and in colour."""
+        return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed, camera)
+
+    def describe(self) -> Description:
+        return describe(self._settings, self._game, self._actions)
 
 
 def _find_rom(game: str) -> Path:
@@ -68,7 +79,10 @@ class _Console:
     would repeat. The frames are saved too: its screen is stale after a restore.
     """
 
-    def __init__(self, rom: Path, settings: AtariSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self, rom: Path, settings: AtariSettings, rng: np.random.Generator, camera: Camera | None
+    ) -> None:
+        self._camera = camera
         self._settings = settings
         self._rng = rng
         self._ale = ale_py.ALEInterface()
@@ -126,6 +140,8 @@ class _Console:
             if draw >= (settings.sticky_actions or 0.0):
                 self._held = action
             reward += self._ale.act(self._held)
+            if self._camera:
+                self._camera(self._ale.getScreenRGB(), _FRAMES_PER_SECOND)
             if self._ale.game_over():
                 break
         screen = self._screen()

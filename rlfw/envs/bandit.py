@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlfw.core.extensions import Description
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State
@@ -115,6 +116,14 @@ class SyntheticBandit:
         other = copy.copy(self)
         other._start(seed, self._row)
         return other
+
+    def describe(self) -> Description:
+        settings = self._settings
+        return Description(
+            protocol=f"a synthetic bandit with {settings.num_arms} arms and {settings.rewards} "
+            f"rewards; an episode is a day of {settings.day_size:,} rows",
+            preprocessing={"steps": ["Pass the context as it is, as float32."]},
+        )
 
     def get_state(self) -> State:
         return {

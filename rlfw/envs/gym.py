@@ -1,8 +1,10 @@
 """Any Gymnasium env with discrete actions."""
 
+import contextlib
 import dataclasses
 import importlib
 import logging
+import os
 import warnings
 from typing import Any
 
@@ -10,7 +12,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlfw.core.errors import TrainingError, UsageError, suggestion
+from rlfw.core.errors import NotRestoredError, UsageError, suggestion
+from rlfw.core.extensions import Camera, Description
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State
@@ -28,13 +31,14 @@ _SMALLEST_PICTURE = 16
 class GymEnv(Lockstep):
     """Pictures become a stack of one frame; all else a vector, with discrete values one-hot."""
 
-    def __init__(self, settings: GymSettings, seed: int) -> None:
+    def __init__(self, settings: GymSettings, seed: int, camera: Camera | None = None) -> None:
         self._settings = settings
-        games = [
-            _Replayable(_make(settings), generator(seed, "episodes", row))
-            for row in range(settings.num_envs)
+        envs = [
+            _Filmed(settings, camera) if camera else _make(settings)
+            for _ in range(settings.num_envs)
         ]
-        first = games[0]
+        games = [_Replayable(env, generator(seed, "episodes", row)) for row, env in enumerate(envs)]
+        first, self._first_env = games[0], envs[0]
         self.spec = EnvSpec(
             observation=ArraySpec(first.observation.shape, first.observation.dtype.name),
             num_actions=first.num_actions,
@@ -45,6 +49,58 @@ class GymEnv(Lockstep):
 
     def spawn(self, seed: int) -> "GymEnv":
         return GymEnv(dataclasses.replace(self._settings, num_envs=1), seed)
+
+    def spawn_filmed(self, camera: Camera, seed: int) -> "GymEnv":
+        return GymEnv(dataclasses.replace(self._settings, num_envs=1), seed, camera)
+
+    def describe(self) -> Description:
+        settings, env = self._settings, self._first_env
+        assert isinstance(env.action_space, spaces.Discrete)
+        limit = (env.spec and env.spec.max_episode_steps) or _FALLBACK_EPISODE_STEPS
+        arguments = "".join(f", {name}={value}" for name, value in settings.kwargs.items())
+        step = (
+            "Give the picture, as uint8, a first axis of length 1. The model scales it."
+            if self.spec.frames
+            else "Flatten the observation with gymnasium.spaces.flatten, which makes discrete "
+            "values one-hot, and cast it to float32."
+        )
+        return Description(
+            protocol=f"{settings.id}{arguments}, at most {limit:,} steps",
+            preprocessing={"observation_space": str(env.observation_space), "steps": [step]},
+            actions=[int(env.action_space.start) + n for n in range(self.spec.num_actions)],
+        )
+
+
+class _Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Draws its first episode, without a display."""
+
+    def __init__(self, settings: GymSettings, camera: Camera) -> None:
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+            os.environ.setdefault(driver, "dummy")
+        self._refusal = f"--video: env.id={settings.id} cannot draw itself"
+        with contextlib.closing(_make(settings)) as plain:
+            if "rgb_array" not in plain.metadata.get("render_modes", ()):
+                raise UsageError(f"{self._refusal}: it has no render mode rgb_array.")
+        kwargs = settings.kwargs | {"render_mode": "rgb_array"}
+        super().__init__(_make(dataclasses.replace(settings, kwargs=kwargs)))
+        self._camera, self._episodes = camera, 0
+
+    def reset(self, **arguments: Any) -> Any:
+        self._episodes += 1
+        return self._drawn(self.env.reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        return self._drawn(self.env.step(action))
+
+    def _drawn(self, result: Any) -> Any:
+        if self._episodes == 1:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    picture = np.asarray(self.env.render(), np.uint8)
+            except gymnasium.error.DependencyNotInstalled as error:
+                raise UsageError(f"{self._refusal}: {error}") from error
+            self._camera(picture, self.metadata.get("render_fps") or 30)
+        return result
 
 
 def _make(settings: GymSettings) -> gymnasium.Env[Any, Any]:
@@ -148,12 +204,16 @@ class _Replayable:
     def set_state(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._start(state["episode_seed"])
-        ended = any(self.step(action).episode for action in state["actions"].tolist())
+        try:
+            ended = any(self.step(action).episode for action in state["actions"].tolist())
+        except Exception:  # In another state than the saved one, an action may be illegal.
+            _log.debug("Replaying the episode failed.", exc_info=True)
+            ended = True
         same = np.array_equal(self.observation, state["observation"], equal_nan=True)
         if ended or not same or self._score != state["score"]:
-            raise TrainingError(
-                f"{self._env.unwrapped} cannot be restored: "
-                "the same seed and actions led to another state."
+            raise NotRestoredError(
+                f"{self._env.unwrapped} cannot be restored, since the same seed and actions led "
+                "to another state. Each env starts a new episode."
             )
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from rlfw.core.errors import NotRestoredError
 from rlfw.core.protocols import Stateful
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Decision, Episode, Observation, Step
@@ -69,8 +70,17 @@ class Lockstep:
         return state
 
     def set_state(self, state: State) -> None:
+        faults = []
         for row, game in enumerate(self._games):
-            game.set_state(section(str(row), state))
+            try:
+                game.set_state(section(str(row), state))
+            except NotRestoredError as fault:
+                faults.append(fault)
+        if faults:
+            # The others may only seem to be where they were.
+            for game in self._games:
+                game.restart()
+            raise faults[0]
 
     def close(self) -> None:
         for game in self._games:

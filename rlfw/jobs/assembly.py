@@ -3,16 +3,19 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from rlfw.config import gin_bridge
-from rlfw.config.schema import Config
-from rlfw.core.protocols import Env
+from rlfw.config.schema import Config, GinSettings
+from rlfw.core.errors import UsageError
+from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Device
 from rlfw.runner import memory
 from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.fit import check_fit
 from rlfw.runner.loop import Loop
+from rlfw.storage.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -23,17 +26,16 @@ class Assembly:
 
 
 @contextlib.contextmanager
-def assemble(config: Config) -> Iterator[Assembly]:
+def assemble(config: Config, saved_gin: Path | None = None) -> Iterator[Assembly]:
     """Raises `UsageError` for whatever would stop the run. It writes no file."""
-    env: Env = config.env.part.load()(config.env.settings, derive_seed(config.seed, "env"))
-    with contextlib.closing(env):
+    with contextlib.closing(_make_env(config)) as env:
         demand = config.agent.settings.demand(env.spec)
         check_fit(env.spec, config.buffer.settings.capacity, demand)
         config.buffer.settings.check_memory(env, demand, memory.free_bytes())
 
         device = start_tensorflow(config.device, config.run)
         make_buffer, make_agent = config.buffer.part.load(), config.agent.part.load()
-        with gin_bridge.bound(config.gin):
+        with gin_bridge.bound(_gin_settings(config, saved_gin)):
             buffer = make_buffer(
                 config.buffer.settings, env.spec, demand, derive_seed(config.seed, "buffer")
             )
@@ -41,3 +43,37 @@ def assemble(config: Config) -> Iterator[Assembly]:
                 config.agent.settings, env.spec, derive_seed(config.seed, "agent"), device
             )
             yield Assembly(Loop(env, buffer, agent, demand), device, gin_bridge.operative_config())
+
+
+@contextlib.contextmanager
+def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agent]]:
+    """The env and the agent alone, which is all that a policy needs."""
+    with contextlib.closing(_make_env(config)) as env:
+        config.agent.settings.demand(env.spec)
+        device = start_tensorflow(config.device, config.run)
+        make_agent = config.agent.part.load()
+        config.buffer.part.load()  # The gin file may name it.
+        with gin_bridge.bound(_gin_settings(config, saved_gin)):
+            yield env, make_agent(config.agent.settings, env.spec, 0, device)
+
+
+@contextlib.contextmanager
+def fitting(checkpoint: Checkpoint) -> Iterator[None]:
+    """For handing a verified state to parts, which fails only if they were built otherwise."""
+    try:
+        yield
+    except (KeyError, ValueError) as error:
+        raise UsageError(
+            f"{checkpoint.folder} does not fit the run's settings: {error}\n"
+            "Undo any override, or any edit to config.yaml or operative.gin, that changes a shape."
+        ) from error
+
+
+def _make_env(config: Config) -> Env:
+    env: Env = config.env.part.load()(config.env.settings, derive_seed(config.seed, "env"))
+    return env
+
+
+def _gin_settings(config: Config, saved: Path | None) -> GinSettings:
+    """A saved run's own record stands in for its gin files, which may have moved or changed."""
+    return GinSettings(files=(str(saved),)) if saved and saved.is_file() else config.gin

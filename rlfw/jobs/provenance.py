@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import platform
 import subprocess
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _PACKAGES = (
     "hydra-core",
     "gin-config",
 )
+_HARMLESS = ("memory_bytes", "platform", "python", "hydra-core", "gin-config", "tf-agents")
 
 
 def provenance(device: Device) -> dict[str, Any]:
@@ -44,6 +46,16 @@ def provenance(device: Device) -> dict[str, Any]:
         "git_commit": commit,
         "git_dirty": commit and bool(_git("status", "--porcelain", "--untracked-files=no")),
     }
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    """A sentence for each change between two summaries that can change the weights' last bits."""
+    for group in ("hardware", "versions"):
+        for name, old in before.get(group, {}).items():
+            new = now[group].get(name)
+            if new != old and name not in _HARMLESS:
+                fix = f" run.threads={old} restores that." if name == "threads" else ""
+                yield f"The run had {name} {old}, and now has {new}.{fix}"
 
 
 def _cpu_name() -> str:

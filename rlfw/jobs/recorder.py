@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+from rlfw.core.state import State
 from rlfw.core.types import Episode, Regret
 from rlfw.runner.loop import Loop, Tick
 from rlfw.tracking.tracker import Row, Tracker
@@ -39,7 +40,7 @@ class Recorder:
 
         for learned in tick.learned:
             for name, value in learned.metrics.items():
-                self._learning[name].append(value)
+                self._learning[name].append(float(value))
         if loop.steps % self._log_every < len(step.action):
             self.flush()
         for tracker in self._trackers:
@@ -59,6 +60,18 @@ class Recorder:
         mean = statistics.fmean(episode.score for episode in episodes)
         self._log({"eval/mean_return": mean, "eval/episodes": len(episodes)})
         return mean
+
+    def get_state(self) -> State:
+        return {
+            "seconds": self.seconds,
+            "learning": {name: list(values) for name, values in self._learning.items()},
+            "day_regret": [self._day_regret.agent, self._day_regret.uniform],
+        }
+
+    def set_state(self, state: State) -> None:
+        self._started = time.perf_counter() - state["seconds"]
+        self._learning = defaultdict(list, state["learning"])
+        self._day_regret = Regret(*state["day_regret"])
 
     def _log(self, values: Row) -> None:
         row = {"step": self._loop.steps, "seconds": round(self.seconds, 3), **values}

@@ -8,8 +8,12 @@ from pathlib import Path
 from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError
 from rlfw.jobs.assembly import assemble
-from rlfw.jobs.run import Result, in_folder, run_job
-from rlfw.storage.run_folder import check_unused, claim_sweep, make_folder
+from rlfw.jobs.job import Result, in_folder
+from rlfw.jobs.run import run_job
+from rlfw.storage.claims import check_unused, claimed
+from rlfw.storage.files import write_text
+from rlfw.storage.run_folder import SWEEP, to_yaml
+from rlfw.storage.versions import FORMAT_VERSION
 
 
 def run_sweep(composer: Composer, overrides: Sequence[str]) -> list[Result]:
@@ -41,12 +45,17 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> list[Result]:
         with assemble(config):
             pass
 
-    folder = make_folder(requested, "sweep")
-    claim_sweep(folder, list(overrides))
+    with claimed(requested, "sweep") as claim:
+        folder = claim.path
+        record = {"format_version": FORMAT_VERSION, "overrides": list(overrides)}
+        write_text(folder / SWEEP, to_yaml(record))
     results = []
     for number, (line, job) in enumerate(zip(lines, jobs, strict=True)):
         print(f"Job {number + 1} of {len(jobs)}: {' '.join(line)}", flush=True)
         config = in_folder(job.config, folder / str(number))
+        if config.checkpoint.buffer == "auto":
+            checkpoint = dataclasses.replace(config.checkpoint, buffer="until_finished")
+            config = dataclasses.replace(config, checkpoint=checkpoint)
         results.append(run_job(dataclasses.replace(job, config=config)))
         gc.collect()  # The job's buffer must go before the next one asks how much memory is free.
     return results

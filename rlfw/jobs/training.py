@@ -1,4 +1,4 @@
-"""Runs an assembled loop to its end, with its metrics, evaluations and summary."""
+"""Runs an assembled loop to its end, with its metrics, evaluations and checkpoints."""
 
 import logging
 import math
@@ -8,40 +8,76 @@ from typing import Any
 
 from rlfw.config.schema import Config
 from rlfw.core.errors import TrainingError
-from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Sampling
-from rlfw.core.state import weights_sha256
+from rlfw.core.state import State, prefixed, section, weights_sha256
+from rlfw.jobs.checkpointing import Checkpointer
 from rlfw.jobs.recorder import Recorder
-from rlfw.runner.evaluation import evaluate
+from rlfw.jobs.signals import Aborted, Interrupted, Poll
+from rlfw.runner.evaluation import evaluate, evaluation_seed
 from rlfw.runner.loop import Loop, Tick
-from rlfw.runner.memory import peak_rss_bytes
+from rlfw.storage.shelf import Shelf
+from rlfw.tracking.json_lines import JsonLines
 from rlfw.tracking.tracker import Tracker
 
 _log = logging.getLogger(__name__)
 
 
 class Training:
-    def __init__(self, config: Config, loop: Loop, trackers: Sequence[Tracker]) -> None:
-        self._config = config
-        self._loop = loop
-        self._recorder = Recorder(loop, trackers, config.run.log_every)
-        self._eval_seconds = 0.0
-        self._final_return: float | None = None
+    """What is due follows from the state alone, so a resumed run takes up an evaluation too."""
 
-    def run(self, poll: Callable[[], None]) -> None:
-        """`poll` is called between steps, and may raise to stop the run."""
-        loop, steps, every = self._loop, self._config.run.steps, self._config.eval.every
+    def __init__(
+        self,
+        config: Config,
+        loop: Loop,
+        shelf: Shelf,
+        metrics: JsonLines,
+        trackers: Sequence[Tracker],
+        poll: Poll,
+    ) -> None:
+        """`poll` is called between steps, and may raise `Interrupted`."""
+        self._config, self._loop, self._metrics, self._poll = config, loop, metrics, poll
+        self._recorder = Recorder(loop, [metrics, *trackers], config.run.log_every)
+        self._checkpointer = Checkpointer(config.checkpoint, shelf, loop)
+        self._evaluated_step = 0
+        self._eval_return: float | None = None
+        self._eval_seconds = 0.0
+        self._on_save: Callable[[], object] = lambda: None
+
+    def run(self, on_save: Callable[[], object]) -> None:
+        self._on_save = on_save
         try:
-            for tick in loop.run(steps):
+            self._between_steps()
+            for tick in self._loop.run(self._config.run.steps):
                 self._recorder.tick(tick)
                 self._check_finite(tick)
-                poll()
-                if every and loop.steps % every < len(tick.step.action) and loop.steps < steps:
-                    self._evaluate(poll)
+                self._between_steps()
+            self._warn_of_missed_updates()
+            if self._evaluated_step < self._loop.steps:
+                self._evaluate()
+            self._save(final=True)
+        except Interrupted as signal:
+            if not isinstance(signal, Aborted):
+                _log.info(f"{signal}: saving a checkpoint. Ctrl-C quits at once, without it.")
+                self._save()
+            raise
         finally:
+            # After the checkpoint, so that a resume drops this row and finishes its period.
             self._recorder.flush()
-        self._warn_of_missed_updates()
-        self._final_return = self._evaluate(poll)
+
+    def _between_steps(self) -> None:
+        self._poll()
+        step, every = self._loop.steps, self._config.eval.every
+        if step >= self._config.run.steps:
+            return
+        if self._checkpointer.is_due():
+            self._save()
+        if every and step // every > self._evaluated_step // every:
+            self._evaluate()
+
+    def _save(self, *, final: bool = False) -> None:
+        self._metrics.sync()
+        self._checkpointer.save(prefixed("training", self.get_state()), final=final)
+        self._on_save()
 
     def _check_finite(self, tick: Tick) -> None:
         for learned in tick.learned:
@@ -51,21 +87,28 @@ class Training:
                     "and check that the env's rewards and observations are finite."
                 )
 
-    def _evaluate(self, poll: Callable[[], None]) -> float | None:
+    def _evaluate(self) -> None:
         loop, count = self._loop, self._config.eval.episodes
         if not count:
-            return None
+            return
+
+        def poll() -> None:
+            self._poll()
+            if self._checkpointer.is_due():
+                self._save()
+
         started = time.perf_counter()
-        seed = derive_seed(self._config.seed, "evaluation", loop.steps)
+        seed = evaluation_seed(self._config.seed, loop.steps)
         try:
             episodes = evaluate(loop.agent.policy(seed), loop.env, count, seed, poll)
         finally:
             self._eval_seconds += time.perf_counter() - started
         mean = self._recorder.evaluation(episodes)
+        self._evaluated_step, self._eval_return = loop.steps, mean
+        self._checkpointer.offer_best(mean)
         _log.info(
             f"Evaluation at step {loop.steps:,}: mean return {mean:,.1f} over {count} episodes."
         )
-        return mean
 
     def _warn_of_missed_updates(self) -> None:
         loop, schedule = self._loop, self._loop.demand.schedule
@@ -77,14 +120,31 @@ class Training:
         elif schedule and not loop.updates and len(loop.buffer):
             first = "the first day's end"
             if isinstance(schedule, Sampling):
-                first = f"step {schedule.steps_of(0, 1)[0]:,} (see agent.learning_starts)"
+                step = schedule.steps_of(loop.updates_due, 1)[0]
+                first = f"step {step:,} (see agent.learning_starts)"
             _log.warning(
                 f"Nothing was learned: run.steps ends before the first update, at {first}."
             )
 
+    def get_state(self) -> State:
+        return prefixed("recorder", self._recorder.get_state()) | {
+            "metrics_rows": self._metrics.rows,
+            "evaluated_step": self._evaluated_step,
+            "eval_return": self._eval_return,
+            "eval_seconds": self._eval_seconds,
+            "checkpoint_seconds": self._checkpointer.seconds,
+        }
+
+    def set_state(self, state: State) -> None:
+        self._recorder.set_state(section("recorder", state))
+        self._evaluated_step, self._eval_return = state["evaluated_step"], state["eval_return"]
+        self._eval_seconds = state["eval_seconds"]
+        self._checkpointer.seconds = state["checkpoint_seconds"]
+
     def summary(self) -> dict[str, Any]:
-        loop, seconds = self._loop, self._recorder.seconds
+        loop, seconds, saved = self._loop, self._recorder.seconds, self._checkpointer
         regret = {"normalized_regret": loop.regret.normalized} if loop.regret else {}
+        final = self._evaluated_step == loop.steps >= self._config.run.steps
         return {
             "steps": loop.steps,
             "frames": loop.steps * loop.env.spec.frames_per_step,
@@ -92,9 +152,11 @@ class Training:
             "dropped_transitions": loop.buffer.dropped,
             "seconds": round(seconds, 3),
             "steps_per_second": round(loop.steps / (seconds - self._eval_seconds), 2),
-            "eval_return": self._final_return,
+            "eval_return": self._eval_return if final else None,
+            "best_eval_return": saved.best_return,
+            "best_step": saved.best_step,
             **regret,
             "weights_sha256": weights_sha256(loop.agent.weights()),
-            "peak_rss_bytes": peak_rss_bytes(),
-            "resumed_from": [],
+            "checkpoint_step": saved.saved_step,
+            "checkpoint_seconds": round(saved.seconds, 3),
         }

@@ -12,19 +12,34 @@ from rlfw.core.types import Decision, Episode, Observation
 _SIDE_BY_SIDE = 16
 
 
+def evaluation_seed(seed: int, step: int) -> int:
+    return derive_seed(seed, "evaluation", step)
+
+
 def evaluate(
-    policy: Policy, task: Env, episodes: int, seed: int, poll: Callable[[], None] = lambda: None
+    policy: Policy,
+    task: Env,
+    episodes: int,
+    seed: int,
+    poll: Callable[[], None] = lambda: None,
+    spawn_first: Callable[[int], Env] | None = None,
 ) -> list[Episode]:
     """Plays each episode to its end on an env of its own, so that short ones are not favoured.
 
     `task` is left as it is. `poll` is called at each step, and may raise to end the evaluation.
+    `spawn_first` stands in for `task.spawn` in the first episode.
     """
+
+    def spawn(number: int) -> Env:
+        make = spawn_first if spawn_first and not number else task.spawn
+        return make(derive_seed(seed, number))
+
     width = _SIDE_BY_SIDE if task.spec.sequential and not task.spec.changing_arms else 1
     results: list[Episode] = []
     for first in range(0, episodes, width):
         with ExitStack() as stack:
             envs = [
-                stack.enter_context(closing(task.spawn(derive_seed(seed, number))))
+                stack.enter_context(closing(spawn(number)))
                 for number in range(first, min(first + width, episodes))
             ]
             results += _play_once(policy, envs, poll)

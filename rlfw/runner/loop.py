@@ -1,11 +1,13 @@
 """The one training loop. It reads what the parts declare, and knows none of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rlfw.core.errors import NotRestoredError
 from rlfw.core.protocols import Agent, Buffer, Env
 from rlfw.core.specs import Demand, Draining, Sampling
 from rlfw.core.state import State, prefixed, section
@@ -81,7 +83,7 @@ class Loop:
         sampling = self.demand.schedule
         if not isinstance(sampling, Sampling) or not len(self.buffer):
             return []
-        first, self.updates_due = self.updates_due, sampling.due_by(step)
+        first, self.updates_due = self.updates_due, max(self.updates_due, sampling.due_by(step))
         count = self.updates_due - first
         if self.buffer.sample_removes:
             count = min(count, len(self.buffer) // sampling.batch_size)
@@ -107,20 +109,37 @@ class Loop:
         return self.buffer.capacity - len(self.buffer)
 
     def get_state(self) -> State:
+        """All but the buffer's, which is large and may be left out."""
         return {
             "steps": self.steps,
             "updates": self.updates,
             "updates_due": self.updates_due,
+            "dropped": self.buffer.dropped,
             "regret": self.regret and [self.regret.agent, self.regret.uniform],
             **prefixed("env", self.env.get_state()),
-            **prefixed("buffer", self.buffer.get_state()),
             **prefixed("agent", self.agent.get_state()),
         }
 
-    def set_state(self, state: State) -> None:
+    def restore(self, state: State, buffer: Mapping[str, Any] | None) -> list[str]:
+        """Returns a sentence for each thing that keeps it from going on exactly."""
         self.steps, self.updates = state["steps"], state["updates"]
-        self.updates_due = state["updates_due"]
+        self.updates_due, self.buffer.dropped = state["updates_due"], state["dropped"]
         self.regret = state["regret"] and Regret(*state["regret"])
-        self.env.set_state(section("env", state))
-        self.buffer.set_state(section("buffer", state))
         self.agent.set_state(section("agent", state))
+        losses = []
+        if buffer is not None:
+            self.buffer.set_state(buffer)
+        elif isinstance(sampling := self.demand.schedule, Sampling):
+            # Learning from the first few transitions alone would undo what the agent knows.
+            self.updates_due = sampling.due_by(self.steps + sampling.starts)
+            losses.append(
+                f"The buffer starts empty, and learning waits {sampling.starts:,} steps for it."
+            )
+        elif self.demand.schedule:
+            losses.append("The buffer starts empty, so any rows that it held stay unlearned.")
+        try:
+            self.env.set_state(section("env", state))
+        except NotRestoredError as error:
+            self.buffer.cut_episodes()
+            losses.append(str(error))
+        return losses

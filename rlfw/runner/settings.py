@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import Settings, setting
@@ -11,6 +11,8 @@ from rlfw.core.settings import Settings, setting
 @dataclass(frozen=True, kw_only=True)
 class TopSettings(Settings):
     """The keys outside any section."""
+
+    adjustable = ("device",)
 
     seed: int = setting(0, "Decides every random draw.", low=0)
     device: str = setting("auto", "auto, cpu, gpu, or gpu:N.")
@@ -24,6 +26,7 @@ class TopSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     prefix: ClassVar[str] = "run."
+    adjustable = ("steps", "log_every", "threads", "xla", "deterministic")
 
     steps: int = setting(
         100_000, "Agent steps to train for, summed over envs; for bandits, rows.", low=1
@@ -47,6 +50,20 @@ class RunSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(Settings):
     prefix: ClassVar[str] = "eval."
+    adjustable = ("every", "episodes")
 
     every: int = setting(25_000, "Steps between evaluations (0: only the final one).", low=0)
     episodes: int = setting(10, "Episodes in an evaluation; for bandits, days (0: none).", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointSettings(Settings):
+    prefix: ClassVar[str] = "checkpoint."
+    adjustable = ("every", "minutes", "keep", "buffer")
+
+    every: int = setting(0, "Steps between checkpoints (0: by time alone).", low=0)
+    minutes: float = setting(10.0, "The longest time between checkpoints (0: no limit).", low=0)
+    keep: int = setting(3, "How many of the latest checkpoints stay.", low=1)
+    buffer: Literal["auto", "always", "until_finished", "never"] = setting(
+        "auto", "When they hold the buffer (auto: always, and in a sweep until_finished)."
+    )

@@ -1,107 +1,96 @@
-"""The folder in which a run or a sweep keeps its results."""
+"""The folder in which a run keeps its results."""
 
-import itertools
 import json
 import math
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import StorageError, UsageError
+from rlfw.storage.files import write_text, writing
+from rlfw.storage.shelf import Shelf
+from rlfw.storage.versions import FORMAT_VERSION, check_version
 
-FORMAT_VERSION = 1
-
-_CONFIG, _SWEEP = "config.yaml", "sweep.yaml"
+CONFIG, SWEEP = "config.yaml", "sweep.yaml"
 _GIN, _METRICS, _SUMMARY, _LOG = "operative.gin", "metrics.jsonl", "summary.json", "run.log"
+_CHECKPOINTS = "checkpoints"
+OWN_NAMES = (CONFIG, SWEEP, _GIN, _METRICS, _SUMMARY, _LOG, _CHECKPOINTS)
 
 
 def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
     """Strict JSON, which has no NaN or infinity: those become null."""
-    finite = {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in record.items()
-    }
-    return json.dumps(finite, indent=indent, allow_nan=False)
+    return json.dumps(_finite(record), indent=indent, allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: _finite(item) for name, item in value.items()}
+    return value
 
 
 def to_yaml(values: object) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
-def check_unused(path: Path) -> None:
-    """Refuses a `run.dir` in which a run would overwrite anything."""
-    try:
-        if path.exists() and not path.is_dir():
-            raise UsageError(f"run.dir={path} is a file. Name a new folder.")
-        for name in (_CONFIG, _SWEEP, _GIN, _METRICS, _SUMMARY, _LOG):
-            if (path / name).exists():
-                raise UsageError(f"run.dir={path} already holds a run ({name}). Name a new folder.")
-    except OSError as error:
-        raise _unwritable(path, error) from error
-
-
-def make_folder(requested: str | None, label: str) -> Path:
-    """The folder `run.dir`, or a new one under `runs/` that is named for the time and `label`."""
-    path = Path(requested or f"runs/{time.strftime('%Y-%m-%d_%H-%M-%S')}_{label}").expanduser()
-    try:
-        if requested:
-            check_unused(path)
-            path.mkdir(parents=True, exist_ok=True)
-            return path
-        path.parent.mkdir(exist_ok=True)
-        for attempt in itertools.count(1):
-            fresh = path if attempt == 1 else path.with_name(f"{path.name}_{attempt}")
-            try:
-                fresh.mkdir()
-            except FileExistsError:
-                continue
-            break
-    except OSError as error:
-        raise _unwritable(path, error) from error
-    return fresh
-
-
-def claim_sweep(path: Path, overrides: list[str]) -> None:
-    _claim(path / _SWEEP, {"format_version": FORMAT_VERSION, "overrides": overrides})
-
-
-def _claim(file: Path, content: Mapping[str, Any]) -> None:
-    """Of two processes that claim one folder, only one can create its first file."""
-    try:
-        with file.open("x", encoding="utf-8") as stream:
-            stream.write(to_yaml(content))
-    except OSError as error:
-        check_unused(file.parent)
-        raise _unwritable(file.parent, error) from error
-
-
-def _unwritable(path: Path, error: OSError) -> UsageError:
-    return UsageError(f"run.dir={path} cannot be written: {error.strerror}. Name another folder.")
-
-
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    """Nothing in it depends on where it is, so it can be moved or copied."""
 
-    @property
-    def metrics_file(self) -> Path:
-        return self.path / _METRICS
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file, self.gin_file = path / CONFIG, path / _GIN
+        self.metrics_file, self.log_file = path / _METRICS, path / _LOG
+        self.shelf = Shelf(path / _CHECKPOINTS)
 
-    @property
-    def log_file(self) -> Path:
-        return self.path / _LOG
+    @classmethod
+    def existing(cls, path: Path) -> Self:
+        """Refuses what is not a run folder, or is of a newer format."""
+        folder = cls(path)
+        try:
+            if not folder.config_file.is_file():
+                raise UsageError(_why_no_run(path))
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+        check_version(folder.read_summary().get("format_version", FORMAT_VERSION), path)
+        return folder
 
-    def claim(self, config: Mapping[str, Any], operative_gin: str) -> None:
-        """Records the run's settings, or refuses if another run got here first."""
-        _claim(self.path / _CONFIG, config)
-        (self.path / _GIN).write_text(operative_gin, encoding="utf-8")
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        write_text(self.config_file, to_yaml(config))
 
-    def write_summary(self, summary: Mapping[str, Any]) -> None:
-        """A reader sees the old summary or the new one, never half of one."""
-        partial = self.path / f".{_SUMMARY}.partial"
-        partial.write_text(to_json({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n")
-        partial.replace(self.path / _SUMMARY)
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if there is none to read: a run can go on without it."""
+        try:
+            summary = json.loads((self.path / _SUMMARY).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+        except OSError as error:
+            raise StorageError(f"Cannot read {self.path / _SUMMARY}: {error.strerror}.") from error
+        return summary if isinstance(summary, dict) else {}
+
+    def write_summary(self, summary: Mapping[str, Any], *, last: bool = False) -> None:
+        """On a full disk, the `last` one goes into the space that the old one has."""
+        file = self.path / _SUMMARY
+        text = to_json({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n"
+        try:
+            write_text(file, text)
+        except StorageError:
+            if not last:
+                raise
+            with writing(file), file.open("r+b") as stream:
+                stream.write(text.encode())
+                stream.truncate()
+
+
+def _why_no_run(path: Path) -> str:
+    if not path.exists():
+        return f"{path} does not exist. Name a run's folder."
+    if around := next((up for up in path.parents[:3] if (up / CONFIG).is_file()), None):
+        return f"{path} is not a run's folder. Did you mean {around}?"
+    if inside := sorted(path.glob(f"*/{CONFIG}")):
+        return f"{path} holds {len(inside)} runs. Name one, such as {inside[-1].parent}."
+    return f"{path} is not a run's folder: it has no {CONFIG}."

@@ -1,10 +1,13 @@
 """Shows progress: a bar on a terminal, and plain lines anywhere else."""
 
+import os
 import statistics
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -16,19 +19,32 @@ _SECONDS_PER_FRAME = 0.5
 _SPEED_SECONDS = 20.0
 
 
+def say(line: str, stream: TextIO) -> None:
+    """Prints above any bar. A closed terminal or pipe must not cost a run its checkpoint."""
+    try:
+        tqdm.write(line, file=stream)
+        stream.flush()
+    except OSError:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
 class Console:
-    def __init__(self, total_steps: int, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, total_steps: int, first_step: int = 0, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._total = total_steps
         self._clock = clock
         self._returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._regret: float | None = None
-        self._step = 0
-        self._shown: deque[tuple[float, int]] = deque([(clock(), 0)])
+        self._step = first_step
+        self._shown: deque[tuple[float, int]] = deque([(clock(), first_step)])
         self._bar = None
         if sys.stdout.isatty():
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             self._bar = tqdm(
                 total=total_steps,
+                initial=min(first_step, total_steps),
                 file=sys.stdout,
                 bar_format=layout,
                 dynamic_ncols=True,
@@ -61,7 +77,7 @@ class Console:
             left = tqdm.format_interval(max(0, self._total - self._step) / speed)
             parts += [f"{speed:,.0f} steps/s", f"{left} left"]
         if self._bar is None:
-            print("  ".join(parts), flush=True)
+            say("  ".join(parts), sys.stdout)
         else:
             self._bar.n = min(self._step, self._total)
             self._bar.set_description_str("  ".join(parts))

@@ -1,28 +1,42 @@
 """Sends rlfw's messages to the console and to `run.log`."""
 
+import contextlib
 import logging
 import logging.handlers
 import sys
 from pathlib import Path
 from typing import Self
 
-from tqdm import tqdm
+from rlfw.storage.files import writing
+from rlfw.tracking.console import say
 
 
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         stream = sys.stderr if warning else sys.stdout
-        tqdm.write(f"{'warning: ' if warning else ''}{record.getMessage()}", file=stream)
-        stream.flush()
+        say(f"{'warning: ' if warning else ''}{record.getMessage()}", stream)
+
+
+class _LogFile(logging.FileHandler):
+    """Quiet on a full disk, which the run's other files report."""
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
 
 
 class Journal:
     """A context that leaves logging as it found it. Debug messages reach only the file."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
+        """If `quiet`, stdout is left alone."""
         self._logger = logging.getLogger("rlfw")
-        self._console = _AboveTheBar(logging.INFO)
+        self._console = _AboveTheBar(logging.WARNING if quiet else logging.INFO)
         # It holds everything until it has a target, and nothing from then on.
         self._relay = logging.handlers.MemoryHandler(capacity=1)
         self._file: logging.Handler | None = None
@@ -37,7 +51,8 @@ class Journal:
 
     def keep_in(self, file: Path) -> None:
         """Writes the messages so far, and all later ones, to `file`."""
-        self._file = logging.FileHandler(file, encoding="utf-8")
+        with writing(file):
+            self._file = _LogFile(file, encoding="utf-8", errors="backslashreplace")
         self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._relay.setTarget(self._file)
         self._relay.flush()

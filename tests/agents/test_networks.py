@@ -50,7 +50,7 @@ def test_a_wide_layer_has_the_gradients_of_a_plain_one(monkeypatch):
         monkeypatch.setattr(layers, "_WIDE_KERNEL", wide_from)
         model = network((2, 20, 20), "small")
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(model(frames) ** 2)
+            loss = tf.reduce_sum(model(frames, training=True) ** 2)
         return tape.gradient(loss, list(model.variables.values()))
 
     for wide, plain in zip(gradients(1), gradients(10**9), strict=True):

@@ -109,8 +109,8 @@ def test_a_full_buffer_holds_about_one_frame_per_transition_however_long_it_runs
     for transitions in itertools.islice(play(spec, 0), 1000):
         buffer.add(transitions)
         held.append(buffer.frame_bytes / 36)
-    # One step in six starts an episode here, and that takes a frame more.
-    assert 200 <= min(held[110:]) <= max(held) <= 200 * 1.4
+    # One step in six starts an episode here, which takes a frame more. One in four is still.
+    assert 200 * 0.75 <= min(held[110:]) <= max(held) <= 200 * 1.4
 
 
 def test_a_snapshot_is_not_changed_by_later_steps(name):
@@ -176,3 +176,30 @@ def test_a_transition_of_the_wrong_form_is_refused_and_not_stored(name, change, 
     with pytest.raises(ValueError, match=message):
         buffer.add(dataclasses.replace(counting(0), **change))
     assert len(buffer) == 0
+
+
+def test_a_still_picture_takes_the_room_of_one_frame(name):
+    spec = spec_of(num_envs=1, stack=4)
+    buffer, still = make_buffer(name, spec, 8), np.ones((1, 4, 6, 6), np.uint8)
+    for _ in range(3):
+        buffer.add(dataclasses.replace(counting(0), observation=still, next_observation=still))
+    assert buffer.frame_bytes == 36
+    np.testing.assert_array_equal(buffer.drain().next_observation, still.repeat(3, axis=0))
+
+
+def test_the_state_comes_in_pages_that_later_steps_leave_the_same(name, monkeypatch):
+    spec = spec_of(num_envs=1, stack=0)
+    buffer, steps = make_buffer(name, spec, 10), play(spec, 0)
+    monkeypatch.setattr("rlfw.buffers.base._PAGE_BYTES", 4 * buffer._dtype.itemsize)
+    states = []
+    for count in (13, 4):
+        for transitions in itertools.islice(steps, count):
+            buffer.add(transitions)
+        # A save that fails stops reading in the middle.
+        next(entry for entry in buffer.iter_state() if entry[0].startswith("records/"))
+        states.append(buffer.get_state())
+    assert [state["pages"] for state in states] == [[3, 4, 8, 12], [7, 8, 12, 16]]
+    assert_same(states[1]["records/8"], states[0]["records/8"])
+    restored = make_buffer(name, spec, 10)
+    restored.set_state(states[1])
+    assert restored.drain().action.tolist() == buffer.drain().action.tolist() == [*range(7, 17)]

@@ -50,7 +50,7 @@ def test_uniform_says_when_it_uses_the_plain_ring(monkeypatch, caplog):
 @needs_tf_agents
 def test_tf_agents_own_methods_see_what_uniform_stored():
     buffer = filled("uniform", capacity=50, steps=4)
-    records = buffer.get_state()["records"]
+    records = buffer.get_state()["records/0"]
     theirs = buffer._ring.buffer
     assert int(theirs.num_frames()) == 8
     row = next(iter(theirs.as_dataset()))[0].numpy().tobytes()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlfw.core.errors import TrainingError, UsageError
+from rlfw.core.errors import NotRestoredError, UsageError
 from rlfw.envs.gym import GymEnv
 from rlfw.envs.settings import GymSettings
 from tests.fakes import act, assert_same, stored
@@ -97,5 +97,5 @@ def test_a_restored_env_goes_on_exactly(id):
 def test_restoring_an_env_that_ignores_its_seed_fails_loudly():
     env = gym("Unrepeatable-v0")
     act(env, 0)
-    with pytest.raises(TrainingError, match="cannot be restored"):
+    with pytest.raises(NotRestoredError, match="cannot be restored"):
         env.set_state(env.get_state())

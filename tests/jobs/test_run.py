@@ -7,27 +7,10 @@ import pytest
 import yaml
 from tensorflow.python.framework import func_graph
 
-from rlfw.config.builtin import default_registry
-from rlfw.config.composition import Composer
 from rlfw.envs.lockstep import Lockstep
 from rlfw.jobs.assembly import assemble
-from tests.fakes import BUFFERS, TINY_ATARI, TINY_BANDIT, TINY_DQN, assert_same, stored
-
-COMPOSER = Composer(default_registry())
-ENVS = {
-    "atari": ["env.game=seaquest", *TINY_ATARI],
-    "breakout": TINY_ATARI,
-    "pong": TINY_ATARI,
-    "cartpole": ["env.num_envs=2"],
-    "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
-    "bandit": ["env.day_size=16"],
-}
-AGENTS = {"dqn": TINY_DQN, "neural_bandit": TINY_BANDIT, "random": []}
-
-
-def tiny(env, agent, *more):
-    quick = ["run.steps=64", "eval.episodes=1", "run.xla=false"]
-    return [f"env={env}", f"agent={agent}", *ENVS[env], *AGENTS[agent], *quick, *more]
+from tests.fakes import BUFFERS
+from tests.runs import COMPOSER, tiny
 
 
 @pytest.mark.parametrize("agent", COMPOSER.options("agent"))
@@ -54,6 +37,8 @@ def test_the_run_folder_holds_what_the_docs_say(train):
         "metrics.jsonl",
         "summary.json",
         "run.log",
+        "checkpoints",
+        ".lock",
     }
     assert "env=breakout buffer=uniform agent=dqn" in run.out
     assert "env=breakout buffer=uniform agent=dqn" in (run.folder / "run.log").read_text()
@@ -84,23 +69,6 @@ def test_the_weights_follow_the_seed_and_not_the_evaluations_or_the_container(tr
     first = weights("eval.episodes=0")
     assert weights("eval.every=20", "buffer=deque", "buffer.compress=true") == first
     assert weights("eval.episodes=0", "seed=1") != first
-
-
-@pytest.mark.parametrize("buffer", BUFFERS)
-@pytest.mark.parametrize(
-    ("env", "agent"),
-    [("breakout", "dqn"), ("cartpole", "dqn"), ("bandit", "neural_bandit"), ("bandit", "random")],
-)
-def test_a_loop_given_anothers_state_goes_on_exactly(env, agent, buffer):
-    overrides = tiny(env, agent, f"buffer={buffer}", "env.num_envs=2")
-    with assemble(COMPOSER.compose(overrides).config) as first:
-        list(first.loop.run(90))
-        state = stored(first.loop.get_state())
-        list(first.loop.run(180))
-    with assemble(COMPOSER.compose([*overrides, "seed=5"]).config) as second:
-        second.loop.set_state(state)
-        list(second.loop.run(180))
-    assert_same(second.loop.get_state(), first.loop.get_state())
 
 
 @pytest.mark.parametrize("buffer", BUFFERS)

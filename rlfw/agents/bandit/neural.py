@@ -80,10 +80,19 @@ class NeuralBandit:
         contexts = np.asarray(observation.values, self.memory.context.dtype)
         return np.asarray(self.graphs["act"](contexts).numpy(), np.float64)
 
+    def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
+        scores = self._network(observation)
+        exact = tf.cast(scores, tf.float64)
+        probabilities = inverse_gap_weighting(exact, self._gamma(), tf.experimental.numpy)
+        best = tf.argmax(scores, axis=1)
+        return {"action": best, "probabilities": probabilities, "scores": scores}
+
     def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
-        # The rate of SquareCB's regret bound. It is 0 on the first day, which is thus uniform.
-        gamma = self._settings.greed * math.sqrt(self._num_arms * self.rows_learned)
-        return draw(inverse_gap_weighting(self.scores(observation), gamma), rng)
+        return draw(inverse_gap_weighting(self.scores(observation), self._gamma()), rng)
+
+    def _gamma(self) -> float:
+        """The rate of SquareCB's regret bound. It is 0 on the first day, which is thus uniform."""
+        return self._settings.greed * math.sqrt(self._num_arms * self.rows_learned)
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
         today = Rows(batch.observation, batch.action, batch.reward)
@@ -112,7 +121,8 @@ class NeuralBandit:
         def update(index: tf.Tensor) -> tf.Tensor:
             context, action, reward = (column[index] for column in rows)
             with tf.GradientTape() as tape:
-                loss = tf.reduce_mean(tf.square(value_of(self._network(context), action) - reward))
+                predicted = value_of(self._network(context, training=True), action)
+                loss = tf.reduce_mean(tf.square(predicted - reward))
             self._optimizer.minimize(tape, loss, tf.constant(self._settings.learning_rate))
             return loss
 

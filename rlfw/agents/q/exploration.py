@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import tensorflow as tf
 
 from rlfw.agents.schedules import Linear
 from rlfw.core.types import Array
@@ -12,6 +13,9 @@ from rlfw.core.types import Array
 class Exploration(Protocol):
     def probabilities(self, q: Array, step: int | None) -> Array:
         """`[rows, actions]`, after `step` steps of training; for evaluation if `step` is None."""
+
+    def served(self, q: tf.Tensor) -> tf.Tensor:
+        """The probabilities of evaluation, inside a graph."""
 
     def metrics(self, step: int) -> dict[str, float]: ...
 
@@ -26,6 +30,10 @@ class EpsilonGreedy:
         probabilities = np.full(q.shape, epsilon / q.shape[1])
         probabilities[np.arange(len(q)), q.argmax(axis=1)] += 1 - epsilon
         return probabilities
+
+    def served(self, q: tf.Tensor) -> tf.Tensor:
+        greedy = tf.one_hot(tf.argmax(q, axis=1), q.shape[1])
+        return (1 - self.eval_epsilon) * greedy + self.eval_epsilon / q.shape[1]
 
     def metrics(self, step: int) -> dict[str, float]:
         return {"epsilon": self.epsilon(step)}

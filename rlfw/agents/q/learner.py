@@ -90,6 +90,11 @@ class QLearner:
         q: Array = self.graphs["act"](values).numpy()
         return q
 
+    def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
+        q = self._q_values(observation)
+        greedy = tf.argmax(q, axis=1)
+        return {"action": greedy, "probabilities": self._exploration.served(q), "q_values": q}
+
     def _decide(
         self, rng: np.random.Generator, step: int | None, observation: Observation
     ) -> Decision:
@@ -136,10 +141,12 @@ class QLearner:
             (self._loss.consult(self._target, batch), batch),
         )
 
+        online = functools.partial(self._online, training=True)
+
         def update(index: tf.Tensor) -> tf.Tensor:
             consulted, minibatch = tf.nest.map_structure(lambda x: x[index], minibatches)
             with tf.GradientTape() as tape:
-                losses, priorities = self._loss(self._online, consulted, minibatch)
+                losses, priorities = self._loss(online, consulted, minibatch)
                 loss = tf.reduce_mean(losses)
             self._optimizer.minimize(tape, loss, rates[index])
             return tf.stack([losses, priorities])

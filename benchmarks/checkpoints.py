@@ -1,0 +1,112 @@
+"""What saving and resuming cost, with a million Breakout transitions stored. Linux only.
+
+`python -m benchmarks.checkpoints save|resume OVERRIDE...` is one half, in a process of its own.
+"""
+
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.buffers import compose, fill, record
+from rlfw.config.schema import Config
+from rlfw.jobs.assembly import assemble
+from rlfw.jobs.checkpointing import Checkpointer
+from rlfw.runner.loop import Loop
+from rlfw.storage.shelf import Shelf
+
+_COMMAND = [sys.executable, "-m", "benchmarks.checkpoints"]
+_TRAINED_STEPS = 1600
+
+
+def cost() -> Iterator[str]:
+    for compress in ("false", "true"):
+        with tempfile.TemporaryDirectory() as folder:
+            overrides = [f"buffer.compress={compress}", f"run.dir='{folder}'"]
+            save, resume = (
+                json.loads(subprocess.check_output([*_COMMAND, half, *overrides]))
+                for half in ("save", "resume")
+            )
+        usual = save["training_peak"]
+        yield f"buffer.compress={compress}: training peaks at {usual / 1e9:.2f} GB"
+        for name in ("first", "next"):
+            seconds, written, peak = save[name]
+            yield (
+                f"  {name} save: {seconds:.1f} s, {written / 1e6:.0f} MB written, "
+                f"peak {peak / usual - 1:+.1%}"
+            )
+        yield f"  share of training time at the defaults: {save['share']:.2%}"
+        yield f"  resume: {resume['seconds']:.1f} s, peak {resume['peak'] / usual - 1:+.1%}"
+
+
+def _peak_since_last_call() -> int:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    Path("/proc/self/clear_refs").write_text("5")
+    return int(status["VmHWM"].split()[0]) * 1024
+
+
+def _train(loop: Loop) -> float:
+    """Returns steps per second."""
+    started = time.perf_counter()
+    for _ in loop.run(loop.steps + _TRAINED_STEPS):
+        pass
+    return _TRAINED_STEPS / (time.perf_counter() - started)
+
+
+def _timed_save(checkpointer: Checkpointer) -> tuple[float, int, int]:
+    io = psutil.Process().io_counters
+    written, started = io().write_chars, time.perf_counter()
+    _peak_since_last_call()
+    checkpointer.save({})
+    return time.perf_counter() - started, io().write_chars - written, _peak_since_last_call()
+
+
+def _save(config: Config, shelf: Shelf) -> dict[str, object]:
+    """Between the two saves, the buffer takes as many steps as training would have made."""
+    period = config.checkpoint.minutes * 60
+    with assemble(config) as assembly:
+        loop = assembly.loop
+        fill(loop.buffer, record(loop))
+        _train(loop)
+        _peak_since_last_call()
+        rate = _train(loop)
+        training_peak = _peak_since_last_call()
+
+        checkpointer = Checkpointer(config.checkpoint, shelf, loop)
+        first = _timed_save(checkpointer)
+        ticks = round(rate * period / loop.env.spec.num_envs)
+        for transitions in itertools.islice(itertools.cycle(record(loop)), ticks):
+            loop.buffer.add(transitions)
+        _train(loop)
+        later = _timed_save(checkpointer)
+    return {
+        "training_peak": training_peak,
+        "first": first,
+        "next": later,
+        "share": later[0] / period,
+    }
+
+
+def _resume(config: Config, shelf: Shelf) -> dict[str, object]:
+    """The time is that of verifying and loading. The peak includes some training afterwards."""
+    with assemble(config) as assembly:
+        started = time.perf_counter()
+        checkpoint = shelf.newest(buffer=True)
+        assert checkpoint
+        assembly.loop.restore(checkpoint.state(), checkpoint.buffer())
+        seconds = time.perf_counter() - started
+        assert len(assembly.loop.buffer) == 1_000_000
+        _train(assembly.loop)
+    return {"seconds": seconds, "peak": _peak_since_last_call()}
+
+
+if __name__ == "__main__":
+    chosen = compose(sys.argv[2:])
+    measure = {"save": _save, "resume": _resume}[sys.argv[1]]
+    print(json.dumps(measure(chosen, Shelf(Path(chosen.run.dir or ".")))))

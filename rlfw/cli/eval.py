@@ -1,0 +1,90 @@
+"""`rlfw eval`: scores a run's policy, and records it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rlfw.cli.arguments import path, saved_run_parser
+from rlfw.config.builtin import default_registry
+from rlfw.core.errors import UsageError
+from rlfw.core.settings import spell
+from rlfw.jobs.saved_policy import SavedPolicy
+from rlfw.storage.run_folder import to_json
+from rlfw.tracking.journal import Journal
+
+if TYPE_CHECKING:
+    from rlfw.jobs.scoring import Score
+    from rlfw.report.intervals import Estimate
+
+
+def main(arguments: list[str]) -> None:
+    parser = saved_run_parser(
+        "eval",
+        "Score a run's final policy, or its latest if it has not finished.",
+        overrides="such as seed=1 for other episodes, or env.protocol=nature",
+    )
+    flag = parser.add_argument
+    flag("--episodes", type=int, metavar="N", help="how many to play (default: as in the run)")
+    flag("--video", type=path, metavar="FILE", help="record the first, as a new .mp4 or .gif")
+    flag("--best", action="store_true", help="take the best-evaluated policy")
+    flag("--json", action="store_true", help="print the result as one JSON document")
+    flags = parser.parse_intermixed_args(arguments)
+    if flags.episodes is not None and flags.episodes < 1:
+        raise UsageError(f"--episodes {flags.episodes} must be at least 1.")
+
+    from rlfw.jobs.scoring import score  # Here, so that help is quick.
+    from rlfw.tracking.video import check_video_file
+
+    if flags.video:
+        check_video_file(flags.video)
+    # An env may print, and stdout is for the result.
+    with Journal(quiet=True), contextlib.redirect_stdout(sys.stderr):
+        saved = SavedPolicy.read(flags.folder, flags.overrides, default_registry(), best=flags.best)
+        result = score(saved, flags.episodes, flags.video)
+    if flags.json:
+        video = flags.video and str(flags.video)
+        print(to_json(_document(saved, result) | {"video": video}, indent=2))
+        return
+    print("\n".join(_lines(saved, result)))
+    if flags.video:
+        print(f"Video             {flags.video}, a return of {result.episodes[0].score:,.1f}")
+
+
+def _protocol(saved: SavedPolicy, result: Score) -> str:
+    agent = saved.amended.config.agent.settings
+    rules = (f"{agent.prefix}{name}={spell(getattr(agent, name))}" for name in agent.evaluation)
+    return "; ".join([result.task.protocol, *rules])
+
+
+def _lines(saved: SavedPolicy, result: Score) -> Iterator[str]:
+    count = len(result.episodes)
+    yield f"Policy            {saved.kind}, step {saved.checkpoint.step:,} of {saved.folder.path}"
+    yield f"Protocol          {_protocol(saved, result)}"
+    yield f"Mean return       {_shown(result.mean_return)} over {count} episode{'s' * (count > 1)}"
+    if (normalized := result.human_normalized) and (baselines := result.task.baselines):
+        yield (
+            f"Human-normalised  {_shown(normalized, '%')}, where random play scores "
+            f"{baselines.random:,} and a human {baselines.human:,} without sticky actions"
+        )
+
+
+def _shown(estimate: Estimate, unit: str = "") -> str:
+    value, low, high = (None if x is None else f"{x:,.2f}{unit}" for x in estimate)
+    return f"{value} (95% interval {low} to {high})" if low else f"{value} (no interval)"
+
+
+def _document(saved: SavedPolicy, result: Score) -> dict[str, Any]:
+    normalized = result.human_normalized
+    return {
+        "policy": saved.kind,
+        "step": saved.checkpoint.step,
+        "protocol": _protocol(saved, result),
+        "episodes": len(result.episodes),
+        "mean_return": result.mean_return._asdict(),
+        "human_normalized": normalized and normalized._asdict(),
+        "returns": [episode.score for episode in result.episodes],
+        "lengths": [episode.length for episode in result.episodes],
+    }

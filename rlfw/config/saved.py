@@ -1,0 +1,116 @@
+"""Reads a run's saved config, and applies the overrides that its saved state allows."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from omegaconf import OmegaConf
+
+from rlfw.config.files import read_text
+from rlfw.config.overrides import CHOICES, drop_superseded, parse
+from rlfw.config.registry import GROUPS, Registry
+from rlfw.config.schema import SECTIONS, Config, resolve
+from rlfw.core.errors import UsageError
+from rlfw.core.settings import Settings, spell
+from rlfw.runner.settings import TopSettings
+
+
+class Change(NamedTuple):
+    key: str
+    old: Any
+    new: Any
+
+
+@dataclass(frozen=True)
+class Amended:
+    config: Config
+    changes: list[Change]
+
+
+def amend_for_resume(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
+    return _amend(file, overrides, registry, lambda key: False)
+
+
+def amend_for_playing(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
+    """A policy may also meet other episodes, and another env of the same shape."""
+    return _amend(file, overrides, registry, lambda key: key == "seed" or key.startswith("env."))
+
+
+def _amend(
+    file: Path, overrides: Sequence[str], registry: Registry, also_free: Callable[[str], bool]
+) -> Amended:
+    saved = _read(file, registry)
+    old = saved.to_dict()
+    values, typed = copy.deepcopy(old), dict(_assignments(overrides, old))
+    for key, value in typed.items():
+        _assign(values, key, value)
+    drop_superseded(values, typed, registry)
+    config = resolve(values, registry)
+
+    before = dict(_flat(old))
+    changes = [
+        Change(key, before[key], new) for key, new in _flat(config.to_dict()) if new != before[key]
+    ]
+    free = _adjustable_keys(saved)
+    # What was typed is named before what followed from it.
+    for key, was, new in sorted(changes, key=lambda change: change.key not in typed):
+        if key not in free and not also_free(key):
+            section = key.partition(".")[0]
+            others = ", ".join(other for other in free if other.startswith(f"{section}."))
+            raise UsageError(
+                f"{key}={spell(new)} cannot apply to this run, which was saved with "
+                f"{key}={spell(was)}. Leave it out, or start a new run."
+                + (f"\nThese can change: {others}." if others else "")
+            )
+    return Amended(config, changes)
+
+
+def _read(file: Path, registry: Registry) -> Config:
+    try:
+        values = OmegaConf.to_container(OmegaConf.create(read_text(file)))
+        if not isinstance(values, dict) or not values.keys() >= GROUPS.keys():
+            raise UsageError("It must have the sections env, buffer and agent.")
+        return resolve({str(key): value for key, value in values.items()}, registry)
+    except (OSError, yaml.YAMLError, ValueError, AssertionError) as error:
+        raise UsageError(f"Cannot use {file}: {error}") from error
+
+
+def _assignments(overrides: Sequence[str], saved: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for override in parse(overrides):
+        key, line = override.key_or_group, override.input_line
+        if override.is_sweep_override() or override.is_delete():
+            raise UsageError(f"{line} must give one value. Write a list as [a,b].")
+        part = key.removesuffix(".name")
+        if part not in CHOICES:
+            yield key, override.value()
+        elif part not in GROUPS or override.value() != saved[part]["name"]:
+            raise UsageError(
+                f"{line} cannot apply: a saved run keeps its env, buffer and agent, as config.yaml "
+                "has them. Leave it out, or start a new run."
+            )
+
+
+def _assign(values: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        values = values.setdefault(section, {})
+        if not isinstance(values, dict):
+            raise UsageError(f"{key} is not a setting: {section} has no keys of its own.")
+    values[name] = value
+
+
+def _flat(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{name}.{key}", inner) for key, inner in value.items())
+        else:
+            yield name, value
+
+
+def _adjustable_keys(config: Config) -> list[str]:
+    parts = (getattr(config, group).part.settings for group in GROUPS)
+    schemas: tuple[type[Settings], ...] = (TopSettings, *SECTIONS.values(), *parts)
+    return [key for schema in schemas for key in schema.adjustable_keys()]

@@ -1,0 +1,59 @@
+"""What a part may offer beyond its protocol, for `rlfw eval` and `rlfw export`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+
+from rlfw.core.protocols import Env
+from rlfw.core.types import Array
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+Camera = Callable[[Array, float], None]
+"""Takes an RGB picture, uint8 `[height, width, 3]`, and the pictures per second of real time."""
+
+
+class Baselines(NamedTuple):
+    random: float
+    human: float
+
+    def normalize(self, score: float) -> float:
+        """In percent: 0 for random play and 100 for human play."""
+        return 100 * (score - self.random) / (self.human - self.random)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    protocol: str
+    """The task and the rules that a score depends on, in a line."""
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    """How to make an observation without rlfw, as JSON values."""
+    actions: Sequence[str | int] | None = None
+    """What each action stands for."""
+    baselines: Baselines | None = None
+
+
+@runtime_checkable
+class Described(Protocol):
+    """An env that can say what its scores and observations mean."""
+
+    def describe(self) -> Description: ...
+
+
+@runtime_checkable
+class Filmable(Protocol):
+    """An env that can be watched."""
+
+    def spawn_filmed(self, camera: Camera, seed: int) -> Env:
+        """Plays as `spawn(seed)` does, and shows `camera` each picture."""
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    """An agent whose policy TensorFlow can run by itself."""
+
+    def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
+        """`action` `[batch]`, the policy's `probabilities` `[batch, actions]`, and any more."""

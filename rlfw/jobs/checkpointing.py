@@ -1,0 +1,79 @@
+"""Decides when a run is saved, and what of it."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from rlfw.core.errors import TrainingError
+from rlfw.core.state import State
+from rlfw.runner.loop import Loop
+from rlfw.runner.settings import CheckpointSettings
+from rlfw.storage.checkpoint import DamageError
+from rlfw.storage.shelf import Shelf
+
+_log = logging.getLogger(__name__)
+
+
+class Checkpointer:
+    def __init__(
+        self,
+        settings: CheckpointSettings,
+        shelf: Shelf,
+        loop: Loop,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._settings, self._shelf, self._loop, self._clock = settings, shelf, loop, clock
+        self._last_step, self._last_time = loop.steps, clock()
+        self.saved_step = loop.steps if shelf.folders() else None
+        self.seconds = 0.0
+        # The best policy's own record counts, since it may be newer than the run's checkpoint.
+        self.best_step: int | None = None
+        self.best_return: float | None = None
+        try:
+            if best := shelf.newest("best", buffer=False):
+                self.best_step, self.best_return = best.step, best.state()["eval_return"]
+        except DamageError as error:
+            _log.warning(f"The best policy so far is lost. {error}")
+
+    def is_due(self) -> bool:
+        settings, step = self._settings, self._loop.steps
+        if settings.every and step // settings.every > self._last_step // settings.every:
+            return True
+        waited = self._clock() - self._last_time
+        return step > self._last_step and 0 < settings.minutes * 60 <= waited
+
+    def save(self, progress: State, *, final: bool = False) -> None:
+        """`progress` is what the run needs to go on, besides its loop."""
+        loop, settings = self._loop, self._settings
+        dropping = final and settings.buffer == "until_finished"
+        buffer = None if dropping or settings.buffer == "never" else loop.buffer.iter_state()
+        self._last_step, self._last_time = loop.steps, self._clock()
+        self._check_weights()
+        # Older checkpoints would hold on to the buffer's files.
+        keep = 1 if dropping else settings.keep
+        self._shelf.add("step", loop.steps, loop.get_state() | progress, buffer, keep)
+        self.saved_step = loop.steps
+        self.seconds += self._clock() - self._last_time
+        _log.debug(f"Saved the checkpoint of step {loop.steps:,}.")
+
+    def offer_best(self, mean_return: float) -> None:
+        """Keeps the present policy unless an earlier one was evaluated higher."""
+        if mean_return >= (-math.inf if self.best_return is None else self.best_return):
+            started = self._clock()
+            self._check_weights()
+            state = self._loop.get_state() | {"eval_return": mean_return}
+            self._shelf.add("best", self._loop.steps, state, None, keep=1)
+            self.best_step, self.best_return = self._loop.steps, mean_return
+            self.seconds += self._clock() - started
+
+    def _check_weights(self) -> None:
+        """The loss shows a broken update only one update later."""
+        for name, array in self._loop.agent.weights().items():
+            if not np.isfinite(array).all():
+                raise TrainingError(
+                    f"The weights {name} are not finite at step {self._loop.steps:,}. Lower "
+                    "agent.learning_rate, and check that the env's rewards and observations are."
+                )

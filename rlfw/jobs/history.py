@@ -1,0 +1,34 @@
+"""What a run's summary carries from one process to the next."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from rlfw.runner.memory import peak_rss_bytes
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class History:
+    resumed_from: list[int] = field(default_factory=list)
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    """Each setting that a resume changed, as `step`, `key`, `old` and `new`."""
+    exact: bool = True
+    """Whether every resume went on exactly."""
+    peak_rss_bytes: int = 0
+
+    @classmethod
+    def of(cls, summary: Mapping[str, Any]) -> Self:
+        names = (field.name for field in dataclasses.fields(cls))
+        return cls(**{name: summary[name] for name in names if name in summary})
+
+    def note_inexact(self, reason: str) -> None:
+        self.exact = False
+        _log.warning(f"This resume is not exact. {reason}")
+
+    def summary(self) -> dict[str, Any]:
+        peak = max(self.peak_rss_bytes, peak_rss_bytes())
+        return dataclasses.asdict(self) | {"peak_rss_bytes": peak}

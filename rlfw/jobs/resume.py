@@ -1,0 +1,109 @@
+"""Goes on with a run from its newest sound checkpoint."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from rlfw.config.registry import Registry
+from rlfw.config.saved import Amended, amend_for_resume
+from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.state import State, section
+from rlfw.jobs.assembly import assemble, fitting
+from rlfw.jobs.history import History
+from rlfw.jobs.job import Job, Result, in_folder
+from rlfw.jobs.provenance import differences, provenance
+from rlfw.jobs.signals import deferred_signals
+from rlfw.runner.loop import Loop
+from rlfw.storage.checkpoint import Checkpoint, DamageError
+from rlfw.storage.files import write_text, writing
+from rlfw.storage.lock import locked
+from rlfw.storage.run_folder import RunFolder
+from rlfw.tracking.journal import Journal
+from rlfw.tracking.tracker import Tracker
+
+_log = logging.getLogger(__name__)
+
+
+def resume_job(
+    path: Path,
+    overrides: Sequence[str],
+    registry: Registry,
+    *,
+    without_buffer: bool = False,
+    extra_trackers: Sequence[Tracker] = (),
+) -> Result:
+    """Changes nothing in the folder until the run is restored."""
+    folder = RunFolder.existing(path)
+    with Journal() as journal, deferred_signals() as poll, ExitStack() as stack:
+        with writing(path):
+            stack.enter_context(locked(path))
+        before = folder.read_summary()
+        amended = amend_for_resume(folder.config_file, overrides, registry)
+        config = amended.config
+        if before.get("status") == "finished" and before["steps"] >= config.run.steps:
+            _check_steps(amended, before["steps"])
+            _log.info(f"{path} finished at step {before['steps']:,}. To go on, raise run.steps.")
+            return Result(path, before)
+
+        checkpoint = _newest(folder, before, buffer=not without_buffer)
+        step = checkpoint.step if checkpoint else 0
+        _check_steps(amended, step)
+        assembly = stack.enter_context(assemble(config, folder.gin_file))
+        origin, history = provenance(assembly.device), History.of(before)
+        progress: State = {}
+        if checkpoint:
+            progress, losses = _restore(assembly.loop, checkpoint, buffer=not without_buffer)
+            if step < config.run.steps:  # Otherwise it takes no step that could differ.
+                for reason in (*losses, *differences(before, origin)):
+                    history.note_inexact(reason)
+            folder.shelf.go_on_from(checkpoint, buffer=not without_buffer)
+
+        history.resumed_from.append(step)
+        history.changes += [{"step": step, **change._asdict()} for change in amended.changes]
+        folder.write_config(in_folder(config, path).to_dict())
+        write_text(folder.gin_file, assembly.operative_gin)
+        journal.keep_in(folder.log_file)
+        start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
+        _log.info(f"Resuming {path} from {start} to step {config.run.steps:,}.")
+        job = Job(config, folder, assembly.loop, origin, history, progress)
+        return job.run(poll, extra_trackers)
+
+
+def _check_steps(amended: Amended, reached: int) -> None:
+    steps = amended.config.run.steps
+    if steps < reached and any(change.key == "run.steps" for change in amended.changes):
+        raise UsageError(f"run.steps={steps} is below step {reached:,}, which the run has reached.")
+
+
+def _newest(folder: RunFolder, summary: dict[str, Any], *, buffer: bool) -> Checkpoint | None:
+    path = shlex.quote(str(folder.path))
+    advice = f"To train it afresh: rlfw run --config-path {path} run.dir=NEW_FOLDER"
+    try:
+        checkpoint = folder.shelf.newest(buffer=buffer)
+    except DamageError as error:
+        with suppress(DamageError):
+            if buffer and (rest := folder.shelf.newest(buffer=False)):
+                advice = (
+                    f"All but the buffer is whole at step {rest.step:,}. To go on from there, "
+                    f"though not exactly: rlfw resume {path} --without-buffer"
+                )
+        raise StorageError(f"{error}\n{advice}") from error
+    if checkpoint is None and (step := summary.get("checkpoint_step")):
+        # Starting over would erase the metrics of a run that has only mislaid its checkpoints.
+        raise StorageError(
+            f"The checkpoint of step {step:,} is missing from {folder.shelf.folder}.\n{advice}"
+        )
+    return checkpoint
+
+
+def _restore(loop: Loop, checkpoint: Checkpoint, *, buffer: bool) -> tuple[State, list[str]]:
+    """Returns the state of `Training`, and what could not be restored."""
+    state = checkpoint.state()
+    with fitting(checkpoint):
+        losses = loop.restore(
+            state, checkpoint.buffer() if buffer and checkpoint.has_buffer else None
+        )
+    return section("training", state), losses

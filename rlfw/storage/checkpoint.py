@@ -1,0 +1,133 @@
+"""One checkpoint: a folder of plain data, with a manifest that holds each file's checksum."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlfw.core.errors import StorageError
+from rlfw.core.state import State
+from rlfw.storage.arrays import SharedArrays, read_shared
+from rlfw.storage.files import checksum, replacing, sync_folder
+from rlfw.storage.versions import FORMAT_VERSION, check_version
+
+SHARED = "shared"
+
+Entries = Iterable[tuple[str, Any]]
+
+_MANIFEST, _SEAL = "manifest.json", "manifest.xxh128"
+_SHARED_FROM_BYTES = 2**15
+
+
+class DamageError(StorageError):
+    """A checkpoint's file is not as it was written."""
+
+
+def write_checkpoint(
+    folder: Path, step: int, state: State, buffer: Entries | None, shared: SharedArrays
+) -> None:
+    """Only the buffer's arrays are shared, so that no one file can spoil every policy."""
+    folder.mkdir()
+    parts = {"state": _write_part(folder / "state.npz", state.items(), None)}
+    if buffer is not None:
+        parts["buffer"] = _write_part(folder / "buffer.npz", buffer, shared)
+        shared.sync()
+    manifest = {"format_version": FORMAT_VERSION, "step": step, "parts": parts}
+    with replacing(folder / _MANIFEST) as stream:
+        stream.write(json.dumps(manifest, default=np.generic.item).encode())
+    with replacing(folder / _SEAL) as stream:
+        stream.write(checksum(folder / _MANIFEST).encode())
+    sync_folder(folder)
+
+
+def _write_part(file: Path, entries: Entries, shared: SharedArrays | None) -> dict[str, Any]:
+    values: State = {}
+    own: State = {}
+    files: dict[str, tuple[str, str]] = {}
+    for name, value in entries:
+        if not isinstance(value, np.ndarray):
+            values[name] = value
+        elif shared and value.nbytes >= _SHARED_FROM_BYTES:
+            files[name] = shared.put(value)
+        else:
+            own[name] = value
+    with replacing(file) as stream:
+        np.savez(stream, allow_pickle=False, **own)
+    return {"values": values, "checksum": checksum(file), "shared": files}
+
+
+class Checkpoint:
+    """Opening it verifies the manifest. `verify` does the same for the files that it names."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        seal = folder / _SEAL
+        _verify(seal, None)
+        try:
+            _verify(folder / _MANIFEST, seal.read_text(errors="replace"))
+        except DamageError as error:
+            raise DamageError(f"{error} ({_SEAL})") from None
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        check_version(manifest["format_version"], folder)
+        self.step: int = manifest["step"]
+        self._parts: dict[str, dict[str, Any]] = manifest["parts"]
+
+    @property
+    def has_buffer(self) -> bool:
+        return "buffer" in self._parts
+
+    @property
+    def shared_files(self) -> dict[str, str]:
+        """Their checksums, by name."""
+        return dict(file for part in self._parts.values() for file in part["shared"].values())
+
+    def verify(self, *, buffer: bool) -> None:
+        _verify(self.folder / "state.npz", self._parts["state"]["checksum"])
+        if buffer and self.has_buffer:
+            _verify(self.folder / "buffer.npz", self._parts["buffer"]["checksum"])
+            for name, expected in self.shared_files.items():
+                _verify(self.folder.parent / SHARED / name, expected)
+
+    def state(self) -> State:
+        """All but the buffer."""
+        return self._own("state")
+
+    def buffer(self) -> Mapping[str, Any]:
+        """Its large arrays are read only as they are looked up."""
+        folder, shared = self.folder.parent / SHARED, self._parts["buffer"]["shared"]
+        files = {name: folder / file for name, (file, _) in shared.items()}
+        return _OnDemand(self._own("buffer") | files)
+
+    def _own(self, part: str) -> State:
+        values: State = self._parts[part]["values"]
+        with np.load(self.folder / f"{part}.npz", allow_pickle=False) as arrays:
+            return values | dict(arrays)
+
+
+def _verify(file: Path, expected: str | None) -> None:
+    try:
+        found = checksum(file)
+    except FileNotFoundError:
+        raise DamageError(f"{file} is missing") from None
+    except OSError as error:
+        # This may pass, so it is no reason to set a checkpoint aside.
+        raise StorageError(f"Cannot read {file}: {error.strerror}.") from error
+    if expected not in (None, found):
+        raise DamageError(f"{file} does not match its checksum")
+
+
+class _OnDemand(Mapping[str, Any]):
+    def __init__(self, values_and_files: State) -> None:
+        self._entries = values_and_files
+
+    def __getitem__(self, name: str) -> Any:
+        entry = self._entries[name]
+        return read_shared(entry) if isinstance(entry, Path) else entry
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)

@@ -1,0 +1,64 @@
+"""Writes files so that a kill, a power cut or a full disk leaves the old one or the new one."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+
+from rlfw.core.errors import StorageError
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Puts a failure to write `path` in plain words."""
+    try:
+        yield
+    except OSError as error:
+        cause = f"the disk is full ({error.strerror})" if error.errno in DISK_FULL else None
+        raise StorageError(f"Cannot write {path}: {cause or error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
+    """A stream whose bytes are synced, and then take the place of `file`."""
+    partial = file.with_name(f".{file.name}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(file: Path, text: str) -> None:
+    with writing(file), replacing(file) as stream:
+        stream.write(text.encode())
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the names in `folder` last."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems do not sync folders.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def checksum(file: Path) -> str:
+    """XXH128, as `xxhsum -H2` prints it."""
+    digest = xxhash.xxh3_128()
+    with file.open("rb") as stream:
+        while block := stream.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,79 @@
+"""Tiny whole runs, and ways to stop and compare them."""
+
+import contextlib
+import json
+import signal
+
+import pytest
+
+from rlfw.config.builtin import default_registry
+from rlfw.config.composition import Composer
+from rlfw.jobs.recorder import Recorder
+from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN
+
+COMPOSER = Composer(default_registry())
+ENVS = {
+    "atari": ["env.game=seaquest", *TINY_ATARI],
+    "breakout": TINY_ATARI,
+    "pong": TINY_ATARI,
+    "cartpole": ["env.num_envs=2"],
+    "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
+    "bandit": ["env.day_size=16"],
+}
+AGENTS = {"dqn": TINY_DQN, "neural_bandit": TINY_BANDIT, "random": []}
+
+
+def tiny(env, agent, *more):
+    quick = ["run.steps=64", "eval.episodes=1", "run.xla=false"]
+    return [f"env={env}", f"agent={agent}", *ENVS[env], *AGENTS[agent], *quick, *more]
+
+
+class Killed(BaseException):
+    """Stands in for `kill -9`: no handler of rlfw's catches it."""
+
+
+def kill():
+    raise Killed
+
+
+def interrupt():
+    signal.raise_signal(signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def at_step(step, action):
+    """Calls `action` after the first tick that reaches `step`."""
+    tick, pending = Recorder.tick, [action]
+
+    def watched(recorder, *arguments):
+        tick(recorder, *arguments)
+        if recorder._loop.steps >= step and pending:
+            pending.pop()()
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+        patch.setattr(Recorder, "tick", watched)
+        yield
+
+
+def ending(folder):
+    """All of a run's results that do not depend on the clock."""
+    summary = json.loads((folder / "summary.json").read_text())
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    keys = "status steps updates dropped_transitions weights_sha256 eval_return best_step"
+    results = {key: summary[key] for key in keys.split()}
+    rows = [json.loads(line) | {"seconds": None} for line in lines]
+    return results | {"regret": summary.get("normalized_regret"), "rows": rows}
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def flip_byte(file, position=None):
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2 if position is None else position] ^= 1
+    file.write_bytes(data)
+
+
+def truncate(file):
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
