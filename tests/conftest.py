@@ -1,6 +1,7 @@
 """Starts TensorFlow as a run would, but with two CPU devices for the placement tests."""
 
 import json
+import logging
 import os
 
 import pytest
@@ -45,9 +46,12 @@ class Finished:
 
 
 @pytest.fixture
-def cli(capsys, tmp_path):
+def cli(capsys, tmp_path, monkeypatch):
     """Calls `rlfw ARGUMENTS` in this process."""
     from rlfw.cli.main import main
+
+    # Hydra's own flags leave a handler behind, whose stream ends with the test.
+    monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
 
     def call(*arguments, folder="run"):
         status = main(list(arguments))
