@@ -3,6 +3,7 @@
 `python -m benchmarks.checkpoints save|resume OVERRIDE...` is one half, in a process of its own.
 """
 
+import ctypes
 import itertools
 import json
 import subprocess
@@ -51,6 +52,11 @@ def _peak_since_last_call() -> int:
     return int(status["VmHWM"].split()[0]) * 1024
 
 
+def _give_back_recording() -> None:
+    """Memory that malloc kept from it would raise the baseline, and hide what a save needs."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def _train(loop: Loop) -> float:
     """Returns steps per second."""
     started = time.perf_counter()
@@ -73,6 +79,7 @@ def _save(config: Config, shelf: Shelf) -> dict[str, object]:
     with assemble(config) as assembly:
         loop = assembly.loop
         fill(loop.buffer, record(loop))
+        _give_back_recording()
         _train(loop)
         _peak_since_last_call()
         rate = _train(loop)
@@ -83,6 +90,7 @@ def _save(config: Config, shelf: Shelf) -> dict[str, object]:
         ticks = round(rate * period / loop.env.spec.num_envs)
         for transitions in itertools.islice(itertools.cycle(record(loop)), ticks):
             loop.buffer.add(transitions)
+        _give_back_recording()
         _train(loop)
         later = _timed_save(checkpointer)
     return {
