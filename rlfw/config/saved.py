@@ -30,19 +30,35 @@ class Amended:
     changes: list[Change]
 
 
-def amend_for_resume(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
-    return _amend(file, overrides, registry, lambda key: False)
+def amend_for_resume(
+    file: Path, overrides: Sequence[str], registry: Registry, checkpointed: Mapping[str, Any]
+) -> Amended:
+    """`checkpointed` is a checkpoint's copy of the config, which a checksum guards.
+
+    It supplies what the file has lost, and an edit to the file counts as an override.
+    """
+    saved = _read(file, registry, checkpointed)
+    trained = resolve(checkpointed, registry) if checkpointed else saved
+    for key, was, new in _changes(trained, saved):
+        if key not in (*_adjustable_keys(saved), "run.dir"):
+            raise UsageError(
+                f"{file} has {key}={spell(new)}, but the run was trained with {key}={spell(was)}. "
+                "Put that back, or start a new run."
+            )
+    config = _amend(saved, overrides, registry, lambda key: False).config
+    changes = _changes(trained, config)
+    return Amended(config, [change for change in changes if change.key != "run.dir"])
 
 
 def amend_for_playing(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
     """A policy may also meet other episodes, and another env of the same shape."""
-    return _amend(file, overrides, registry, lambda key: key == "seed" or key.startswith("env."))
+    saved = _read(file, registry, {})
+    return _amend(saved, overrides, registry, lambda key: key == "seed" or key.startswith("env."))
 
 
 def _amend(
-    file: Path, overrides: Sequence[str], registry: Registry, also_free: Callable[[str], bool]
+    saved: Config, overrides: Sequence[str], registry: Registry, also_free: Callable[[str], bool]
 ) -> Amended:
-    saved = _read(file, registry)
     old = saved.to_dict()
     values, typed = copy.deepcopy(old), dict(_assignments(overrides, old))
     for key, value in typed.items():
@@ -50,11 +66,7 @@ def _amend(
     drop_superseded(values, typed, registry)
     config = resolve(values, registry)
 
-    before = dict(_flat(old))
-    changes = [
-        Change(key, before[key], new) for key, new in _flat(config.to_dict()) if new != before[key]
-    ]
-    free = _adjustable_keys(saved)
+    changes, free = _changes(saved, config), _adjustable_keys(saved)
     # What was typed is named before what followed from it.
     for key, was, new in sorted(changes, key=lambda change: change.key not in typed):
         if key not in free and not also_free(key):
@@ -68,13 +80,20 @@ def _amend(
     return Amended(config, changes)
 
 
-def _read(file: Path, registry: Registry) -> Config:
+def _changes(old: Config, new: Config) -> list[Change]:
+    before = dict(_flat(old.to_dict()))
+    every = (Change(key, before.get(key), value) for key, value in _flat(new.to_dict()))
+    return [change for change in every if change.old != change.new]
+
+
+def _read(file: Path, registry: Registry, fallback: Mapping[str, Any]) -> Config:
     try:
-        values = OmegaConf.to_container(OmegaConf.create(read_text(file)))
+        merged = OmegaConf.merge(dict(fallback), OmegaConf.create(read_text(file)))
+        values = OmegaConf.to_container(merged)
         if not isinstance(values, dict) or not values.keys() >= GROUPS.keys():
             raise UsageError("It must have the sections env, buffer and agent.")
         return resolve({str(key): value for key, value in values.items()}, registry)
-    except (OSError, yaml.YAMLError, ValueError, AssertionError) as error:
+    except (OSError, yaml.YAMLError, ValueError, TypeError, AssertionError) as error:
         raise UsageError(f"Cannot use {file}: {error}") from error
 
 

@@ -20,6 +20,10 @@ class NotRestoredError(RuntimeError):
     """Raised by an env's `set_state` that had to start new episodes in place of the saved ones."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def suggestion(name: str, known: Iterable[str], *, prefix: str = "", otherwise: str = "") -> str:
     """A sentence that offers the nearest known name, else `otherwise`, else all the names."""
     options = {option.lower(): option for option in sorted(known)}

@@ -2,10 +2,12 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from rlfw.config.saved import Change
+from rlfw.core.settings import spell
 from rlfw.runner.memory import peak_rss_bytes
 
 _log = logging.getLogger(__name__)
@@ -24,6 +26,15 @@ class History:
     def of(cls, summary: Mapping[str, Any]) -> Self:
         names = (field.name for field in dataclasses.fields(cls))
         return cls(**{name: summary[name] for name in names if name in summary})
+
+    def note_resume(self, step: int, changes: Sequence[Change]) -> None:
+        """Changes made after `step` are undone with those steps, or are among `changes`."""
+        self.resumed_from.append(step)
+        self.changes = [change for change in self.changes if change["step"] <= step]
+        for change in changes:
+            _log.info(f"{change.key} changes from {spell(change.old)} to {spell(change.new)}.")
+            if (record := {"step": step, **change._asdict()}) not in self.changes:
+                self.changes.append(record)
 
     def note_inexact(self, reason: str) -> None:
         self.exact = False

@@ -73,7 +73,7 @@ class Job:
 
         try:
             summarize()
-            training.run(on_save=summarize)
+            training.run(self._record(), on_save=summarize)
         except Interrupted as signal:
             _log.info(f"Stopped by {signal} {self._way_on(summarize('interrupted'))}")
             raise
@@ -84,6 +84,12 @@ class Job:
                 _log.info(f"Failed {self._way_on(summary)}")
             raise
         return summarize("finished")
+
+    def _record(self) -> State:
+        """Copies for each checkpoint, since no checksum guards the config and the summary."""
+        config = self.config.to_dict()
+        config["run"]["dir"] = None
+        return {"config": config, "summary": self.history.summary() | self.provenance}
 
     def _way_on(self, summary: dict[str, Any]) -> str:
         step = summary["checkpoint_step"]

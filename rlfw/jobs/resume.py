@@ -41,16 +41,21 @@ def resume_job(
         with writing(path):
             stack.enter_context(locked(path))
         before = folder.read_summary()
-        amended = amend_for_resume(folder.config_file, overrides, registry)
-        config = amended.config
-        if before.get("status") == "finished" and before["steps"] >= config.run.steps:
-            _check_steps(amended, before["steps"])
-            _log.info(f"{path} finished at step {before['steps']:,}. To go on, raise run.steps.")
-            return Result(path, before)
-
         checkpoint = _newest(folder, before, buffer=not without_buffer)
         step = checkpoint.step if checkpoint else 0
+        checkpointed = checkpoint.value("config", {}) if checkpoint else {}
+        amended = amend_for_resume(folder.config_file, overrides, registry, checkpointed)
+        config = amended.config
         _check_steps(amended, step)
+        if before.get("status") == "finished" and step >= config.run.steps:
+            _log.info(f"{path} finished at step {step:,}. To go on, raise run.steps.")
+            if keys := ", ".join(change.key for change in amended.changes):
+                _log.warning(f"No step is left to take, so {keys} stayed as before.")
+            return Result(path, before)
+
+        if checkpoint and not before:
+            _log.warning(f"The summary of {path} is lost. The checkpoint's copy is used.")
+            before = checkpoint.value("summary", {})
         assembly = stack.enter_context(assemble(config, folder.gin_file))
         origin, history = provenance(assembly.device), History.of(before)
         progress: State = {}
@@ -61,13 +66,12 @@ def resume_job(
                     history.note_inexact(reason)
             folder.shelf.go_on_from(checkpoint, buffer=not without_buffer)
 
-        history.resumed_from.append(step)
-        history.changes += [{"step": step, **change._asdict()} for change in amended.changes]
+        history.note_resume(step, amended.changes)
         folder.write_config(in_folder(config, path).to_dict())
         write_text(folder.gin_file, assembly.operative_gin)
         journal.keep_in(folder.log_file)
         start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
-        _log.info(f"Resuming {path} from {start} to step {config.run.steps:,}.")
+        _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
         job = Job(config, folder, assembly.loop, origin, history, progress)
         return job.run(poll, extra_trackers)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlfw.config.schema import Config
-from rlfw.core.errors import TrainingError
+from rlfw.core.errors import TrainingError, counted
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.jobs.checkpointing import Checkpointer
@@ -41,10 +41,12 @@ class Training:
         self._evaluated_step = 0
         self._eval_return: float | None = None
         self._eval_seconds = 0.0
+        self._record: State = {}
         self._on_save: Callable[[], object] = lambda: None
 
-    def run(self, on_save: Callable[[], object]) -> None:
-        self._on_save = on_save
+    def run(self, record: State, on_save: Callable[[], object]) -> None:
+        """Each checkpoint also holds `record`."""
+        self._record, self._on_save = record, on_save
         try:
             self._between_steps()
             for tick in self._loop.run(self._config.run.steps):
@@ -56,7 +58,8 @@ class Training:
                 self._evaluate()
             self._save(final=True)
         except Interrupted as signal:
-            if not isinstance(signal, Aborted):
+            unsaved = self._checkpointer.saved_step != self._loop.steps
+            if unsaved and not isinstance(signal, Aborted):
                 _log.info(f"{signal}: saving a checkpoint. Ctrl-C quits at once, without it.")
                 self._save()
             raise
@@ -76,7 +79,7 @@ class Training:
 
     def _save(self, *, final: bool = False) -> None:
         self._metrics.sync()
-        self._checkpointer.save(prefixed("training", self.get_state()), final=final)
+        self._checkpointer.save(prefixed("training", self.get_state()) | self._record, final=final)
         self._on_save()
 
     def _check_finite(self, tick: Tick) -> None:
@@ -106,9 +109,8 @@ class Training:
         mean = self._recorder.evaluation(episodes)
         self._evaluated_step, self._eval_return = loop.steps, mean
         self._checkpointer.offer_best(mean)
-        _log.info(
-            f"Evaluation at step {loop.steps:,}: mean return {mean:,.1f} over {count} episodes."
-        )
+        played = counted(count, "episode")
+        _log.info(f"Evaluation at step {loop.steps:,}: mean return {mean:,.1f} over {played}.")
 
     def _warn_of_missed_updates(self) -> None:
         loop, schedule = self._loop, self._loop.demand.schedule

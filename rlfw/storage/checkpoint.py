@@ -83,6 +83,10 @@ class Checkpoint:
         """Their checksums, by name."""
         return dict(file for part in self._parts.values() for file in part["shared"].values())
 
+    def value(self, name: str, default: Any) -> Any:
+        """One JSON value of the state, without reading the arrays."""
+        return self._parts["state"]["values"].get(name, default)
+
     def verify(self, *, buffer: bool) -> None:
         _verify(self.folder / "state.npz", self._parts["state"]["checksum"])
         if buffer and self.has_buffer:

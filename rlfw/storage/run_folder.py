@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import yaml
 
-from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.errors import StorageError, UsageError, counted
 from rlfw.storage.files import write_text, writing
 from rlfw.storage.shelf import Shelf
 from rlfw.storage.versions import FORMAT_VERSION, check_version
@@ -92,5 +92,5 @@ def _why_no_run(path: Path) -> str:
     if around := next((up for up in path.parents[:3] if (up / CONFIG).is_file()), None):
         return f"{path} is not a run's folder. Did you mean {around}?"
     if inside := sorted(path.glob(f"*/{CONFIG}")):
-        return f"{path} holds {len(inside)} runs. Name one, such as {inside[-1].parent}."
+        return f"{path} holds {counted(len(inside), 'run')}. Name one, such as {inside[-1].parent}."
     return f"{path} is not a run's folder: it has no {CONFIG}."

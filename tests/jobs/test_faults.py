@@ -10,6 +10,7 @@ import time
 import pytest
 
 from rlfw.agents.q.learner import QLearner
+from rlfw.jobs.history import History
 from rlfw.storage.lock import locked
 from tests.fakes import start
 from tests.runs import at_step, contents, ending, flip_byte, interrupt, kill, tiny, truncate
@@ -174,3 +175,50 @@ def test_a_newer_format_and_a_folder_without_a_run_are_refused(train, cli, comma
     ]:
         refused = cli(*command, folder)
         assert (refused.status, message in refused.err) == (2, True)
+
+
+def test_a_config_that_lost_its_end_is_mended_from_the_checkpoint(train, cli):
+    with at_step(130, interrupt):
+        run = train(*CARTPOLE)
+    config = run.folder / "config.yaml"
+    config.write_text(config.read_text().partition("  learning_rate:")[0])
+    assert cli("resume", "run0").status == 0
+    assert ending(run.folder) == ending(train(*CARTPOLE).folder)
+
+
+def test_an_edit_to_the_config_is_refused_or_recorded_as_an_override_is(train, cli):
+    run = train(*CARTPOLE, "agent.discount=0.9")
+    config = run.folder / "config.yaml"
+    text = config.read_text()
+    config.write_text(text.replace("discount: 0.9", "discount: 0.1"))
+    refused = cli("resume", "run0", "run.steps=220")
+    assert (refused.status, "was trained with agent.discount=0.9" in refused.err) == (2, True)
+    config.write_text(text.replace("  steps: 200", "  steps: 220"))
+    cli("resume", "run0")
+    assert run.summary["changes"] == [{"step": 200, "key": "run.steps", "old": 200, "new": 220}]
+
+
+def test_a_finished_run_makes_its_damaged_final_checkpoint_again(train, cli):
+    run = train(*CARTPOLE)
+    expected = ending(run.folder)
+    truncate(*run.folder.glob("checkpoints/*-step-200/state.npz"))
+    assert "step 150 is used" in cli("resume", "run0").err
+    assert (ending(run.folder), "step-200" in checkpoints(run.folder)) == (expected, True)
+
+
+def test_a_lost_summary_does_not_make_an_inexact_run_exact(train, cli):
+    run = train(*CARTPOLE, "run.steps=100")
+    cli("resume", "run0", "--without-buffer", "run.steps=150")
+    truncate(run.folder / "summary.json")
+    assert "summary of run0 is lost" in cli("resume", "run0", "run.steps=200").err
+    assert (run.summary["resumed_from"], run.summary["exact"]) == ([100, 150], False)
+
+
+def test_a_resume_that_is_stopped_before_its_first_step_leaves_the_checkpoint(
+    train, cli, monkeypatch
+):
+    run = train(*CARTPOLE, "run.steps=100")
+    before = contents(run.folder / "checkpoints")
+    monkeypatch.setattr(History, "note_resume", lambda *all: interrupt())
+    assert cli("resume", "run0", "--without-buffer", "run.steps=150").status == 128 + signal.SIGTERM
+    assert contents(run.folder / "checkpoints") == before

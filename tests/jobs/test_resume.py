@@ -113,8 +113,9 @@ def test_schedules_go_on_and_an_override_applies_from_the_resume(train, cli):
 def test_a_finished_run_is_left_as_it_is(train, cli):
     run = train(*tiny("cartpole", "random"))
     before = contents(run.folder)
-    resumed = cli("resume", str(run.folder), "seed=0", "agent=random")
+    resumed = cli("resume", str(run.folder), "seed=0", "agent=random", "eval.every=5")
     assert (resumed.status, "raise run.steps" in resumed.out) == (0, True)
+    assert "eval.every stayed as before" in resumed.err
     assert contents(run.folder) == before
 
 
