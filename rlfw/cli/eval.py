@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlfw.cli.arguments import path, saved_run_parser
 from rlfw.config.builtin import default_registry
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, counted
 from rlfw.core.settings import spell
 from rlfw.jobs.saved_policy import SavedPolicy
 from rlfw.storage.run_folder import to_json
@@ -60,10 +60,10 @@ def _protocol(saved: SavedPolicy, result: Score) -> str:
 
 
 def _lines(saved: SavedPolicy, result: Score) -> Iterator[str]:
-    count = len(result.episodes)
+    played = counted(len(result.episodes), "episode")
     yield f"Policy            {saved.kind}, step {saved.checkpoint.step:,} of {saved.folder.path}"
     yield f"Protocol          {_protocol(saved, result)}"
-    yield f"Mean return       {_shown(result.mean_return)} over {count} episode{'s' * (count > 1)}"
+    yield f"Mean return       {_shown(result.mean_return)} over {played}"
     if (normalized := result.human_normalized) and (baselines := result.task.baselines):
         yield (
             f"Human-normalised  {_shown(normalized, '%')}, where random play scores "

@@ -1,8 +1,7 @@
 """Reads a run's saved config, and applies the overrides that its saved state allows."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,15 +38,16 @@ def amend_for_resume(
     """
     saved = _read(file, registry, checkpointed)
     trained = resolve(checkpointed, registry) if checkpointed else saved
+    # The folder may have moved, which changes nothing.
+    trained = replace(trained, run=replace(trained.run, dir=saved.run.dir))
     for key, was, new in _changes(trained, saved):
-        if key not in (*_adjustable_keys(saved), "run.dir"):
+        if key not in _adjustable_keys(saved):
             raise UsageError(
                 f"{file} has {key}={spell(new)}, but the run was trained with {key}={spell(was)}. "
                 "Put that back, or start a new run."
             )
     config = _amend(saved, overrides, registry, lambda key: False).config
-    changes = _changes(trained, config)
-    return Amended(config, [change for change in changes if change.key != "run.dir"])
+    return Amended(config, _changes(trained, config))
 
 
 def amend_for_playing(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
@@ -59,8 +59,8 @@ def amend_for_playing(file: Path, overrides: Sequence[str], registry: Registry) 
 def _amend(
     saved: Config, overrides: Sequence[str], registry: Registry, also_free: Callable[[str], bool]
 ) -> Amended:
-    old = saved.to_dict()
-    values, typed = copy.deepcopy(old), dict(_assignments(overrides, old))
+    values = saved.to_dict()
+    typed = dict(_assignments(overrides, values))
     for key, value in typed.items():
         _assign(values, key, value)
     drop_superseded(values, typed, registry)

@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -18,15 +17,9 @@ _log = logging.getLogger(__name__)
 
 
 class Checkpointer:
-    def __init__(
-        self,
-        settings: CheckpointSettings,
-        shelf: Shelf,
-        loop: Loop,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._settings, self._shelf, self._loop, self._clock = settings, shelf, loop, clock
-        self._last_step, self._last_time = loop.steps, clock()
+    def __init__(self, settings: CheckpointSettings, shelf: Shelf, loop: Loop) -> None:
+        self._settings, self._shelf, self._loop = settings, shelf, loop
+        self._last_step, self._last_time = loop.steps, time.monotonic()
         self.saved_step = loop.steps if shelf.folders() else None
         self.seconds = 0.0
         # The best policy's own record counts, since it may be newer than the run's checkpoint.
@@ -34,7 +27,7 @@ class Checkpointer:
         self.best_return: float | None = None
         try:
             if best := shelf.newest("best", buffer=False):
-                self.best_step, self.best_return = best.step, best.state()["eval_return"]
+                self.best_step, self.best_return = best.step, best.value("eval_return", None)
         except DamageError as error:
             _log.warning(f"The best policy so far is lost. {error}")
 
@@ -42,7 +35,7 @@ class Checkpointer:
         settings, step = self._settings, self._loop.steps
         if settings.every and step // settings.every > self._last_step // settings.every:
             return True
-        waited = self._clock() - self._last_time
+        waited = time.monotonic() - self._last_time
         return step > self._last_step and 0 < settings.minutes * 60 <= waited
 
     def save(self, progress: State, *, final: bool = False) -> None:
@@ -50,24 +43,24 @@ class Checkpointer:
         loop, settings = self._loop, self._settings
         dropping = final and settings.buffer == "until_finished"
         buffer = None if dropping or settings.buffer == "never" else loop.buffer.iter_state()
-        self._last_step, self._last_time = loop.steps, self._clock()
+        self._last_step, self._last_time = loop.steps, time.monotonic()
         self._check_weights()
         # Older checkpoints would hold on to the buffer's files.
         keep = 1 if dropping else settings.keep
         self._shelf.add("step", loop.steps, loop.get_state() | progress, buffer, keep)
         self.saved_step = loop.steps
-        self.seconds += self._clock() - self._last_time
+        self.seconds += time.monotonic() - self._last_time
         _log.debug(f"Saved the checkpoint of step {loop.steps:,}.")
 
     def offer_best(self, mean_return: float) -> None:
         """Keeps the present policy unless an earlier one was evaluated higher."""
         if mean_return >= (-math.inf if self.best_return is None else self.best_return):
-            started = self._clock()
+            started = time.monotonic()
             self._check_weights()
             state = self._loop.get_state() | {"eval_return": mean_return}
             self._shelf.add("best", self._loop.steps, state, None, keep=1)
             self.best_step, self.best_return = self._loop.steps, mean_return
-            self.seconds += self._clock() - started
+            self.seconds += time.monotonic() - started
 
     def _check_weights(self) -> None:
         """The loss shows a broken update only one update later."""

@@ -22,18 +22,12 @@ from rlfw.storage.files import write_text, writing
 from rlfw.storage.lock import locked
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
-from rlfw.tracking.tracker import Tracker
 
 _log = logging.getLogger(__name__)
 
 
 def resume_job(
-    path: Path,
-    overrides: Sequence[str],
-    registry: Registry,
-    *,
-    without_buffer: bool = False,
-    extra_trackers: Sequence[Tracker] = (),
+    path: Path, overrides: Sequence[str], registry: Registry, *, without_buffer: bool = False
 ) -> Result:
     """Changes nothing in the folder until the run is restored."""
     folder = RunFolder.existing(path)
@@ -73,7 +67,7 @@ def resume_job(
         start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
         _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
         job = Job(config, folder, assembly.loop, origin, history, progress)
-        return job.run(poll, extra_trackers)
+        return job.run(poll)
 
 
 def _check_steps(amended: Amended, reached: int) -> None:

@@ -39,9 +39,8 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> list[Result]:
         for name in ("", *map(str, range(len(jobs)))):
             check_unused(Path(requested).expanduser() / name)
     # Jobs that differ only in their seed stand or fall together.
-    for config in {
-        repr(dataclasses.replace(job.config, seed=0)): job.config for job in jobs
-    }.values():
+    distinct = {repr(dataclasses.replace(job.config, seed=0)): job.config for job in jobs}
+    for config in distinct.values():
         with assemble(config):
             pass
 
