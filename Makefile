@@ -47,5 +47,5 @@ bench: setup $(PEERS)/installed
 	$(BIN)/python -m benchmarks --peer-python $(PEERS)/bin/python $(ONLY)
 
 lock: | $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev \
+	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --extra optuna --extra slurm \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock

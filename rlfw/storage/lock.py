@@ -1,11 +1,19 @@
-"""Keeps a second process out of a folder."""
+"""Keeps a second process out of a folder, also one on another machine.
+
+The lock is `flock`, which the kernel frees when its process dies. Some cluster file systems keep
+it to one machine without saying so. The owner therefore also rewrites the lock's file every few
+seconds, and a process that finds another machine's name there watches it for signs of life.
+"""
 
 import contextlib
 import errno
 import fcntl
+import itertools
 import logging
 import os
 import platform
+import threading
+import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,34 +22,111 @@ from typing import BinaryIO
 from rlfw.core.errors import UsageError
 
 LOCK_FILE = ".lock"
+_BEAT_SECONDS = 3.0
+_BEATS_TO_MISS = 4
+# Long enough to outlast another process's `is_locked`.
+_RETRY_SECONDS = (0.02, 0.05, 0.1)
+# For a judgement without waiting, which must allow for clocks that differ and for cached times.
+_FRESH_SECONDS = 120.0
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 _log = logging.getLogger(__name__)
 _held: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
 
 
+class InUseError(UsageError):
+    """Another process has the folder."""
+
+
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The kernel frees the lock when its process dies. NFS honours it across machines."""
-    with (folder / LOCK_FILE).open("a+b", buffering=0) as stream:
-        try:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            stream.seek(0)
-            owner = stream.read(200).decode(errors="replace") or "another process"
-            raise UsageError(f"{folder} is in use by {owner}. Wait for it, or stop it.") from None
-        except OSError as error:
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                raise
-            _log.warning(f"{folder} is on a file system without locks. Run one process on it.")
+    file = folder / LOCK_FILE
+    with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as stream:
+        for pause in (0, *_RETRY_SECONDS):
+            time.sleep(pause)
+            if (taken := _flock(stream, fcntl.LOCK_EX)) is not False:
+                break
+        if taken is False or (_may_have_unseen_owner(file, taken) and _beats(file)):
+            owner = _read(file).partition("\n")[0] or "another process"
+            raise InUseError(f"{folder} is in use by {owner}. Wait for it, or stop it.")
+        if taken is None:
+            _log.warning(
+                f"{folder} is on a file system without locks. Two processes that start on it at "
+                "the same moment would not see each other."
+            )
         _held.add(stream)
-        with contextlib.suppress(OSError):  # The name only serves the message above.
-            stream.truncate(0)
-            stream.write(f"process {os.getpid()} on {platform.node()}".encode())
-        try:
+        with _beating(stream):
             yield
-        finally:
-            with contextlib.suppress(OSError, ValueError):
-                stream.truncate(0)
+
+
+def is_locked(folder: Path) -> bool:
+    """Answers at once, and writes nothing."""
+    file = folder / LOCK_FILE
+    try:
+        with file.open("rb") as stream:
+            if (taken := _flock(stream, fcntl.LOCK_SH)) is False:
+                return True
+        fresh = time.time() - file.stat().st_mtime < _FRESH_SECONDS
+        return fresh and _may_have_unseen_owner(file, taken)
+    except OSError:
+        return False
+
+
+def _flock(stream: BinaryIO, kind: int) -> bool | None:
+    """Whether it was taken. None on a file system without locks."""
+    try:
+        fcntl.flock(stream, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            return None
+        raise
+    return True
+
+
+def _may_have_unseen_owner(file: Path, taken: bool | None) -> bool:
+    owner = _read(file).partition("\n")[0]
+    return bool(owner) and (taken is None or not owner.endswith(f" on {platform.node()}"))
+
+
+def _beats(file: Path) -> bool:
+    first, deadline = _read(file), time.monotonic() + _BEATS_TO_MISS * _BEAT_SECONDS
+    while (now := _read(file)) == first and time.monotonic() < deadline:
+        time.sleep(_BEAT_SECONDS / 10)
+    return now not in (first, "")
+
+
+def _read(file: Path) -> str:
+    """Opening it anew makes a network file system fetch it anew."""
+    with file.open("rb") as stream:
+        return stream.read(300).decode(errors="replace")
+
+
+@contextlib.contextmanager
+def _beating(stream: BinaryIO) -> Iterator[None]:
+    owner, count = f"process {os.getpid()} on {platform.node()}", itertools.count()
+    done = threading.Event()
+
+    def beat() -> None:
+        with contextlib.suppress(OSError, ValueError):  # A full disk is for others to report.
+            stream.truncate(os.pwrite(stream.fileno(), f"{owner}\n{next(count)}".encode(), 0))
+            os.fsync(stream.fileno())
+
+    def keep_beating() -> None:
+        while not done.wait(_BEAT_SECONDS):
+            beat()
+
+    beat()
+    heart = threading.Thread(target=keep_beating, name="rlfw-lock", daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        done.set()
+        heart.join()
+        with contextlib.suppress(OSError, ValueError):
+            stream.truncate(0)
 
 
 def _let_go() -> None:

@@ -10,6 +10,7 @@ import yaml
 
 from rlfw.core.errors import StorageError, UsageError, counted
 from rlfw.storage.files import write_text, writing
+from rlfw.storage.lock import is_locked
 from rlfw.storage.shelf import Shelf
 from rlfw.storage.versions import FORMAT_VERSION, check_version
 
@@ -36,6 +37,11 @@ def _finite(value: Any) -> Any:
 
 def to_yaml(values: object) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def from_yaml(text: str | bytes) -> Any:
+    """Plain data only, through libyaml where there is one, which is ten times as fast."""
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 class RunFolder:
@@ -71,6 +77,15 @@ class RunFolder:
         except OSError as error:
             raise StorageError(f"Cannot read {self.path / _SUMMARY}: {error.strerror}.") from error
         return summary if isinstance(summary, dict) else {}
+
+    def status(self, summary: Mapping[str, Any]) -> str:
+        """The summary's, but `waiting` without one, and `interrupted` if its process was killed."""
+        status = str(summary.get("status", "waiting"))
+        if status == "running" and not is_locked(self.path):
+            # It may have ended since the summary was read.
+            status = str(self.read_summary().get("status", status))
+            return "interrupted" if status == "running" else status
+        return status
 
     def write_summary(self, summary: Mapping[str, Any], *, last: bool = False) -> None:
         """On a full disk, the `last` one goes into the space that the old one has."""

@@ -1,0 +1,87 @@
+"""`sweep.yaml`: a sweep's jobs, and all that is needed to start them from anywhere."""
+
+import dataclasses
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from rlfw.core.errors import StorageError
+from rlfw.storage.files import write_text
+from rlfw.storage.run_folder import SWEEP, from_yaml, to_yaml
+from rlfw.storage.versions import FORMAT_VERSION, check_version
+
+ARM = "sweep.arm"
+
+
+@dataclass
+class Entry:
+    """One job. Its run folder is named for its id, which never changes."""
+
+    id: int
+    varied: dict[str, str]
+    """The overrides that set it apart from the other jobs, and its seed."""
+    config: dict[str, Any] | None = None
+    """As `config.yaml` has it. None if the job is skipped."""
+    skipped: str | None = None
+    trial: int | None = None
+    """Its trial's number, in a search."""
+
+    @property
+    def name(self) -> str:
+        return " ".join(
+            value if key == ARM else f"{key}={value}" for key, value in self.varied.items()
+        )
+
+
+@dataclass(kw_only=True)
+class Manifest:
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+    overrides: list[str]
+    """As they were typed."""
+    sources: dict[str, str | None] = field(default_factory=dict)
+    """Those of Hydra's --config-path, --config-name and --config-dir that were given."""
+    launcher: dict[str, Any] = field(default_factory=dict)
+    """Hydra's `hydra.launcher`."""
+    search: dict[str, Any] | None = None
+    """Hydra's `hydra.sweeper`, if the sweep is a search."""
+    amendments: list[str] = field(default_factory=list)
+    """The overrides that a resume gave to every job."""
+    jobs: list[Entry] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        file = folder / SWEEP
+        try:
+            values = dict(from_yaml(file.read_bytes()))
+        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            raise StorageError(f"Cannot read {file}: {error}") from error
+        check_version(values.pop("format_version", None), folder)
+        try:
+            jobs = [Entry(**job) for job in values.pop("jobs")]
+            manifest = cls(**values, jobs=jobs)
+        except (KeyError, TypeError) as error:
+            raise StorageError(f"{file} is damaged: {error}") from error
+        for number, job in enumerate(jobs):
+            if job.id != number or not isinstance(job.varied, dict):
+                raise StorageError(f"{file} is damaged at job {number}.")
+            if not isinstance(job.config, dict) and not job.skipped:
+                raise StorageError(f"{file} is damaged: job {number} has no config.")
+        return manifest
+
+    def write(self, folder: Path) -> None:
+        # YAML writes an object once and refers to it after that, which keeps the file short.
+        sections: dict[str, Any] = {}
+        jobs = []
+        for job in self.jobs:
+            record = {key: value for key, value in vars(job).items() if value is not None}
+            if job.config:
+                record["config"] = {
+                    name: sections.setdefault(repr(section), section)
+                    for name, section in job.config.items()
+                }
+            jobs.append(record)
+        values = dataclasses.asdict(dataclasses.replace(self, jobs=[])) | {"jobs": jobs}
+        write_text(folder / SWEEP, to_yaml({"format_version": FORMAT_VERSION, **values}))
