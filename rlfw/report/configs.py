@@ -1,0 +1,83 @@
+"""Splits a saved config into its task, its seed, and the settings that bear on the result."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rlfw.core.extensions import Baselines
+from rlfw.core.settings import spell
+from rlfw.envs.atari_scores import BASELINES
+from rlfw.storage.manifest import ARM
+
+_TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
+# Evaluation leaves training as it is, and more episodes only make its mean more precise.
+_BOOKKEEPING = re.compile(
+    r"seed|device|run\.(dir|log_every|threads|xla|deterministic)|eval\.(every|episodes)"
+    r"|(checkpoint|wandb|tensorboard|sweep)(\..*)?"
+)
+
+
+def _letters(game: str) -> str:
+    return re.sub("[^a-z0-9]", "", game.lower())
+
+
+_GAMES = {_letters(game): game for game in BASELINES}
+
+
+@dataclass(frozen=True, order=True)
+class Task:
+    """Raw scores can be compared only within one."""
+
+    env: str
+    title: str
+
+    @property
+    def baselines(self) -> Baselines | None:
+        return BASELINES.get(self.title) if self.env == "atari" else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    task: Task
+    seed: int
+    values: Mapping[str, str]
+    """By dotted key, as they are typed. Runs of a task with equal values differ only by luck."""
+    arm: str | None
+    data_file: str | None
+
+    @classmethod
+    def of(cls, config: Any, changes: Any = ()) -> Self:
+        """`changes` are the summary's. Raises ValueError if this is no run's config."""
+        flat = dict(_flattened(config)) if isinstance(config, Mapping) else {}
+        if type(flat.get("seed")) is not int or not {"env.name", "agent.name"} <= flat.keys():
+            raise ValueError("it lacks seed, env.name or agent.name")
+        values = {key: spell(value) for key, value in flat.items() if _matters(key)}
+        # A run that changed course is no seed of the setting with which it ended.
+        for change in reversed(changes):
+            key, step = change["key"], change["step"]
+            if key in values and key != "run.steps" and step:
+                values[key] = f"{spell(change['old'])} to step {step}, then {values[key]}"
+        arm, file = (None if flat.get(k) is None else spell(flat[k]) for k in (ARM, "env.path"))
+        return cls(task=_task(flat), seed=flat["seed"], values=values, arm=arm, data_file=file)
+
+
+def _matters(key: str) -> bool:
+    return key not in _TASK and not _BOOKKEEPING.fullmatch(key)
+
+
+def _flattened(section: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _task(flat: Mapping[str, Any]) -> Task:
+    env = spell(flat["env.name"])
+    details = [spell(flat[key]) for key in _TASK[1:] if flat.get(key) is not None]
+    if env == "atari":
+        game = _letters("".join(details))
+        return Task(env, _GAMES.get(game, game))
+    return Task(env, " ".join(details if env == "gym" and details else [env, *details]))

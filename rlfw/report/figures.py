@@ -1,0 +1,194 @@
+"""Draws a report's figures with matplotlib."""
+
+import contextlib
+import io
+import itertools
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from rlfw.core.objectives import EVAL_RETURN, Objective
+from rlfw.report.bands import Axis, band, course
+from rlfw.report.comparison import Report
+from rlfw.report.groups import TRAIN_RETURN
+from rlfw.report.intervals import Estimate
+from rlfw.report.rankings import Ranking
+from rlfw.report.standings import Standing
+from rlfw.tracking.table import one_line
+
+# Okabe and Ito's colours, less the faint yellow and black. Markers tell the lines apart in grey.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_MARKERS = "os^Dv*"
+MOST_SETTINGS = len(_COLOURS)
+# A figure takes most of a tenth of a second, so beyond this many a task gets only one.
+_MOST_IN_FULL = 6
+_WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 5.0, 0.75, 0.2, 0.35, 0.16  # Inches.
+_LABEL_WIDTH, _LABEL_LINES = 62, 3
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.02,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#777777",
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "xtick.bottom": False,
+    "ytick.left": False,
+    "lines.markersize": 4.5,
+    "legend.fontsize": 8,
+    "legend.title_fontsize": 8,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rlfw",
+    "pdf.fonttype": 42,
+}
+
+
+@dataclass(frozen=True)
+class _Look:
+    standing: Standing
+    style: Mapping[str, Any]
+
+    @property
+    def label(self) -> str:
+        name = one_line(self.standing.name) + " (provisional)" * self.standing.provisional
+        return textwrap.fill(name, _LABEL_WIDTH, max_lines=_LABEL_LINES, placeholder=" ...")
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """Figures are made and saved within it. It sets aside the user's matplotlibrc."""
+    with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
+        # A browser has its own fonts, and in a PDF the gap shows.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def svg(figure: Figure) -> str:
+    """An element to put in a page."""
+    stream = io.StringIO()
+    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure.savefig(stream, format="svg", metadata=metadata)
+    return "<svg" + stream.getvalue().partition("<svg")[2]
+
+
+def figures(report: Report, ranking: Ranking) -> Iterator[Figure]:
+    if not (looks := _looks(report, ranking)):
+        return
+    if not ranking.normalized and len(report.rankings) > _MOST_IN_FULL:
+        yield from _curves(ranking, looks, ranking.objective, "steps")
+        return
+    objectives = [ranking.objective]
+    if ranking.objective is EVAL_RETURN and not ranking.normalized:
+        objectives.append(TRAIN_RETURN)  # Evaluations may be few and far between.
+    for objective in objectives:
+        yield from _curves(ranking, looks, objective, "steps")
+        yield from _curves(ranking, looks, objective, "seconds")
+    if scores := [(k, k.standing.estimates["iqm"]) for k in looks if k.standing.seeds]:
+        yield _intervals(ranking, scores, f"IQM of {ranking.measure}").figure  # type: ignore[misc]
+    if chances := [(k, chance) for k in looks if (chance := k.standing.improvement)]:
+        axes = _intervals(ranking, chances, "Probability that the leader does better")
+        axes.axvline(0.5, color="#777777", linewidth=0.8, linestyle="--")
+        axes.set_xlim(-0.03, 1.03)
+        yield axes.figure  # type: ignore[misc]
+
+
+def _looks(report: Report, ranking: Ranking) -> list[_Look]:
+    """The best few. A setting has one colour in all rankings, if there are colours enough."""
+    shown = ranking.standings[:MOST_SETTINGS]
+    names = dict.fromkeys(s.name for r in report.rankings for s in r.standings[:MOST_SETTINGS])
+    order = list(names) if len(names) <= MOST_SETTINGS else [standing.name for standing in shown]
+    styles = dict(zip(order, zip(_COLOURS, _MARKERS, strict=True), strict=False))
+    return [_Look(s, dict(zip(("color", "marker"), styles[s.name], strict=True))) for s in shown]
+
+
+def _axes(ranking: Ranking, height: float, below: float, left: float = _LEFT) -> Axes:
+    """Laid out by hand, as matplotlib's own layout would double the time."""
+    total = _TOP + height + below
+    figure = Figure((_WIDTH, total))
+    axes = figure.add_axes(
+        (left / _WIDTH, below / total, 1 - (left + _RIGHT) / _WIDTH, height / total)
+    )
+    count = len(ranking.standings)
+    best = f", the best {MOST_SETTINGS} of {count:,} settings" if count > MOST_SETTINGS else ""
+    axes.set_title(
+        textwrap.shorten(one_line(ranking.title), 50 - len(best), placeholder="...") + best
+    )
+    return axes
+
+
+def _curves(
+    ranking: Ranking, looks: Sequence[_Look], objective: Objective, axis: Axis
+) -> Iterator[Figure]:
+    """One figure, or none if there is nothing to draw."""
+    lines = sum(look.label.count("\n") + 1 for look in looks)
+    axes = _axes(ranking, 2.3, 0.6 + _LINE * lines + 0.03 * len(looks))
+    for look in looks:
+        colour = look.style["color"]
+        if joined := band(look.standing, objective, axis):
+            every = max(1, len(joined.x) // 6)
+            axes.plot(joined.x, joined.iqm, markevery=every, linewidth=1.6, **look.style)
+            if joined.bounds is not None and len(joined.x) > 1:
+                axes.fill_between(joined.x, *joined.bounds, color=colour, alpha=0.18, linewidth=0)
+            elif joined.bounds is not None:
+                axes.vlines(joined.x, *joined.bounds, color=colour, alpha=0.4, linewidth=3)
+        for run in [] if ranking.normalized else look.standing.runs:
+            if not run.finished and len((line := course(run, objective, axis))[0]):
+                axes.plot(*line, ":.", color=colour, linewidth=1, markevery=[-1])
+    if not axes.lines:
+        return
+    axes.set_xlim(left=0)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    _label_time(axes, axis)
+    label = "human-normalised IQM (%)" if ranking.normalized else objective.title
+    axes.set_ylabel(label[0].upper() + label[1:])
+    handles = [Line2D([], [], **look.style) for look in looks]
+    legend = axes.figure.legend(handles, [" "] * len(looks), loc="lower left")
+    # Set afterwards, since older matplotlibs drop a label that starts with an underscore.
+    for entry, look in zip(legend.get_texts(), looks, strict=True):
+        entry.set_text(look.label)
+    yield axes.figure  # type: ignore[misc]
+
+
+def _label_time(axes: Axes, axis: Axis) -> None:
+    if axis == "steps":
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlabel("Agent steps")
+        return
+    end = axes.get_xlim()[1]
+    unit, size = ("Hours", 3600) if end > 7200 else ("Minutes", 60) if end > 300 else ("Seconds", 1)
+    ticks = [tick for tick in MaxNLocator(5).tick_values(0, end / size) if tick * size <= end]
+    axes.set_xticks([tick * size for tick in ticks], [f"{tick:g}" for tick in ticks])
+    axes.set_xlabel(f"{unit} of training and evaluation")
+
+
+def _intervals(ranking: Ranking, rows: Sequence[tuple[_Look, Estimate]], label: str) -> Axes:
+    """Each name sits above its interval, where a long one has room."""
+    heights = [0.26 + _LINE * (look.label.count("\n") + 1) for look, _ in rows]
+    axes = _axes(ranking, sum(heights) + 0.1, 0.55, left=0.3)
+    for (look, (value, low, high)), bottom in zip(rows, itertools.accumulate(heights), strict=True):
+        y = bottom - 0.1
+        if low is not None and high is not None:
+            axes.hlines(y, low, high, color=look.style["color"], linewidth=7, alpha=0.35)
+        axes.plot(value, y, markersize=7, **look.style)
+        place = axes.get_yaxis_transform()
+        axes.text(0.005, y - 0.09, look.label, transform=place, fontsize=8, va="bottom")
+    axes.set(ylim=(sum(heights) + 0.1, 0), yticks=[], xlabel=label)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axes.spines["left"].set_visible(False)
+    return axes
