@@ -22,4 +22,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         overrides = [*sys.argv[2:], "eval.episodes=0", f"run.dir='{folder}'"]
         job = Composer(default_registry()).compose(overrides)
-        run_job(job, [_PlayingTracker(int(sys.argv[1]), job.config.run.steps)])
+        run_job(job, {"The race": lambda: _PlayingTracker(int(sys.argv[1]), job.config.run.steps)})

@@ -7,4 +7,6 @@ defaults:
   - buffer: uniform
   - agent: dqn
   - env: cartpole
+  - launcher: null
+  - search: null
   - experiment: null

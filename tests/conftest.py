@@ -10,7 +10,9 @@ from hypothesis import settings
 os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="1", TF_FORCE_GPU_ALLOW_GROWTH="true"
 )
-os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+# A test that wants W&B says so with wandb.mode. Without these, its client would look for a cloud.
+os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
+os.environ.update(WANDB_X_DISABLE_STATS="true", WANDB_X_DISABLE_MACHINE_INFO="true")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")

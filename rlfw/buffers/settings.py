@@ -5,10 +5,9 @@ from typing import ClassVar
 
 from rlfw.buffers.frames import bytes_per_frame
 from rlfw.buffers.records import record_dtype
-from rlfw.core.errors import UsageError
 from rlfw.core.protocols import BufferSettings, Env
 from rlfw.core.settings import setting
-from rlfw.core.specs import Demand
+from rlfw.core.specs import Demand, EnvSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,16 +19,15 @@ class RecordBufferSettings(BufferSettings):
 
     compress: bool = setting(False, "Compress frames without loss. Vectors are kept as they are.")
 
-    def check_memory(self, env: Env, demand: Demand, free: int) -> None:
+    def bytes_when_full(self, env: Env, demand: Demand) -> int:
         each = record_dtype(env.spec, demand).itemsize + self.container_bytes
         if env.spec.frames:
             each += bytes_per_frame(env, compress=self.compress)
-        if self.capacity * each > free:
-            fix = ", or set buffer.compress=true" if env.spec.frames and not self.compress else ""
-            raise UsageError(
-                f"buffer.capacity={self.capacity} needs {self.capacity * each / 1e9:,.1f} GB "
-                f"and {free / 1e9:,.1f} GB is free. Lower it{fix}."
-            )
+        return int(self.capacity * each)
+
+    def ways_to_shrink(self, env: EnvSpec) -> str:
+        compressible = env.frames and not self.compress
+        return "Lower it, or set buffer.compress=true." if compressible else "Lower it."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -33,7 +34,7 @@ def main(arguments: list[str]) -> None:
     flags = parser.parse_intermixed_args(arguments)
     overrides = flags.overrides
     composer = Composer(default_registry(), extra_folder=flags.config_dir)
-    if len(overrides) == 1 and (group := overrides[0].removesuffix("s")) in CHOICES:
+    if len(overrides) == 1 and (group := re.sub("(?<=ch)es$|s$", "", overrides[0])) in CHOICES:
         lines = _options(composer, group)
     else:
         lines = _one_run(composer, overrides) if overrides else _everything(composer)

@@ -12,7 +12,7 @@ from rlfw.jobs.signals import Interrupted
 
 _COMMANDS = {
     "run": "Train an agent; with -m, sweep.",
-    "resume": "Go on with a run that was stopped, or extend one that finished.",
+    "resume": "Go on with a run or a sweep that was stopped, or extend one that finished.",
     "report": "Compare runs and sweeps, and say which setting won.",
     "eval": "Score a run's policy; with --video, record it.",
     "export": "Write a run's policy as a SavedModel.",

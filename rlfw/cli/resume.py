@@ -1,15 +1,19 @@
-"""`rlfw resume`: goes on with a run."""
+"""`rlfw resume`: goes on with a run or a sweep."""
+
+import os
 
 from rlfw.cli.arguments import saved_run_parser
 from rlfw.config.builtin import default_registry
+from rlfw.core.errors import UsageError
 from rlfw.jobs.resume import resume_job
+from rlfw.storage.run_folder import SWEEP
 
 
 def main(arguments: list[str]) -> None:
     parser = saved_run_parser(
         "resume",
-        "Go on with a run from its newest whole checkpoint, with its saved config.",
-        overrides="such as run.steps=2e7, which extends it",
+        "Go on with a run from its newest whole checkpoint, or with a sweep's unfinished jobs.",
+        overrides="such as run.steps=2e7 to extend it; for a sweep also seed=3,4 or launcher=NAME",
     )
     parser.add_argument(
         "--without-buffer",
@@ -17,6 +21,14 @@ def main(arguments: list[str]) -> None:
         help="start with an empty buffer, if the saved one is damaged; the resume is not exact",
     )
     flags = parser.parse_intermixed_args(arguments)
-    resume_job(
-        flags.folder, flags.overrides, default_registry(), without_buffer=flags.without_buffer
-    )
+    folder, overrides, registry = flags.folder, flags.overrides, default_registry()
+    if not os.path.isfile(folder / SWEEP):  # noqa: PTH113 - `is_file` raises where it may not look.
+        resume_job(folder, overrides, registry, without_buffer=flags.without_buffer)
+    elif flags.without_buffer:
+        raise UsageError(
+            f"--without-buffer is for one job. Name its folder, such as {folder / '0'}."
+        )
+    else:
+        from rlfw.sweeps.sweep import resume_sweep
+
+        resume_sweep(folder, overrides, registry)

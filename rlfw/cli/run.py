@@ -21,6 +21,7 @@ examples:
   rlfw run env=breakout buffer=uniform
   rlfw run env=cartpole agent.learning_rate=5e-4 run.steps=20000
   rlfw run -m env=cartpole buffer=uniform,fifo seed=0,1,2
+  rlfw run experiment=dqn_ablation launcher=parallel
 
 `rlfw list` shows every setting."""
 
@@ -82,12 +83,12 @@ def main(arguments: list[str]) -> None:
         _show(composer.compose(flags.overrides).config.to_dict(), flags.package)
     elif flags.cfg or flags.info or flags.shell_completion or flags.hydra_help:
         _leave_to_hydra(composer, flags)
-    elif flags.multirun:
-        from rlfw.jobs.sweep import run_sweep  # Here, so that help and mistakes are quick.
+    elif flags.multirun or (draft := composer.draft(flags.overrides)).outline.is_sweep:
+        from rlfw.sweeps.sweep import run_sweep  # Here, so that help and mistakes are quick.
 
         run_sweep(composer, flags.overrides)
     else:
-        composed = composer.compose(flags.overrides)
+        composed = composer.finish(draft)
         from rlfw.jobs.run import run_job
 
         run_job(composed)

@@ -1,7 +1,7 @@
 """Composes `conf/`, `experiments/` and overrides with Hydra, and puts its errors in plain words."""
 
 import contextlib
-import itertools
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,24 +12,21 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlfw.config.files import search_path_override
-from rlfw.config.overrides import CHOICES, MOST_JOBS, alternatives, drop_superseded, forced, parse
+from rlfw.config.outline import Outline, take_outline
+from rlfw.config.overrides import drop_superseded, forced, parse
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.runner.settings import TopSettings
 
-# Hydra's settings for launching, which rlfw does itself: each with its default and what to use.
-_LAUNCH_KEYS = {
-    "run.dir": ("outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}", "Set run.dir."),
-    "sweep.dir": ("multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "Set run.dir."),
-    "job.chdir": (None, "A run stays in the working folder."),
-    "sweeper.params": (None, "Give the values on the command line, after -m."),
-}
+# The options that exist only once an extra is installed.
+_EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
 
 
 def _shipped_folder(name: str) -> Path:
@@ -49,6 +46,17 @@ class Composed:
 
 
 @dataclass(frozen=True)
+class Draft:
+    """Composed, but not yet checked: a sweep's values and arms may still change it."""
+
+    values: dict[str, Any]
+    choices: dict[str, str]
+    typed: set[str]
+    """The keys that overrides set."""
+    outline: Outline
+
+
+@dataclass(frozen=True)
 class Composer:
     """The last three fields are Hydra's --config-path, --config-name and --config-dir."""
 
@@ -59,34 +67,43 @@ class Composer:
 
     def compose(self, overrides: Sequence[str]) -> Composed:
         """Raises `UsageError` for any unknown name or key, and any bad value."""
+        return self.finish(self.draft(overrides))
+
+    def draft(self, overrides: Sequence[str]) -> Draft:
+        """The overrides of the arm that `sweep.arm` names win over all else."""
+        draft = self._load(overrides)
+        if (arm := draft.outline.arm_overrides) is not None:
+            draft = self._load([*overrides, *arm])
+        return draft
+
+    def finish(self, draft: Draft) -> Composed:
+        drop_superseded(draft.values, draft.typed, self.registry)
+        config = resolve(draft.values, self.registry)
+        names = {group: draft.values[group]["name"] for group in GROUPS}
+        return Composed(config, names | draft.choices)
+
+    def parse(self, overrides: Sequence[str]) -> list[Override]:
+        """With the config groups at hand, which `env=glob(*)` needs."""
+        with self._hydra():
+            return parse(overrides)
+
+    def _load(self, overrides: Sequence[str]) -> Draft:
         with self._hydra():
             parsed = parse(overrides)
             lines = [forced(override) for override in parsed]
             if self.extra_folder:
                 lines.append(search_path_override(self.extra_folder))
             composed = hydra.compose(self.name, lines, return_hydra_config=True)
-            _refuse_launch_keys(composed.hydra)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...}.
-            taken = composed.hydra.runtime.choices
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
             values = cast(
                 dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
             )
-        drop_superseded(values, {override.key_or_group for override in parsed}, self.registry)
-        config = resolve(values, self.registry)
-        names = {group: values[group]["name"] for group in GROUPS}
-        return Composed(
-            config, names | {group: taken[group] for group in CHOICES if taken.get(group)}
-        )
-
-    def expand(self, overrides: Sequence[str]) -> list[list[str]]:
-        """The overrides of each job of a sweep: every combination of the values that are listed."""
-        with self._hydra():
-            axes = [alternatives(override) for override in parse(overrides)]
-        jobs = list(itertools.islice(itertools.product(*axes), MOST_JOBS + 1))
-        if not 0 < len(jobs) <= MOST_JOBS:
-            raise UsageError(f"A sweep must have from 1 to {MOST_JOBS:,} jobs. Change its values.")
-        return [list(job) for job in jobs]
+            typed = {override.key_or_group for override in parsed}
+            outline = take_outline(composed.hydra, values, typed)
+        taken = composed.hydra.runtime.choices
+        choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
+        return Draft(values, choices, typed, outline)
 
     def options(self, group: str) -> list[str]:
         with self._hydra():
@@ -103,7 +120,7 @@ class Composer:
         for file in EXPERIMENTS.glob("*.yaml"):
             # A user's file of the same name stands in for it.
             if not (self.extra_folder and (self.extra_folder / "experiment" / file.name).exists()):
-                store.store(file.stem, OmegaConf.load(file), "experiment", "_global_")
+                store.store(file.stem, _experiment(file), "experiment", "_global_")
 
     @contextlib.contextmanager
     def _hydra(self) -> Iterator[None]:
@@ -115,17 +132,19 @@ class Composer:
             raise UsageError(_explained(error)) from error
 
 
-def _refuse_launch_keys(hydra_config: DictConfig) -> None:
-    raw = cast(dict[str, Any], OmegaConf.to_container(hydra_config))
-    for key, (default, advice) in _LAUNCH_KEYS.items():
-        section, name = key.split(".")
-        if (raw[section].get(name) or None) != default:
-            raise UsageError(f"rlfw does not use hydra.{key}. {advice}")
+@functools.cache
+def _experiment(file: Path) -> object:
+    return OmegaConf.load(file)
 
 
 def _explained(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
+        if group.startswith("hydra/") and name in _EXTRAS:
+            return (
+                f"{group}={name} needs the extra {_EXTRAS[name]}. "
+                f"In rlfw's checkout: pip install '.[{_EXTRAS[name]}]'"
+            )
         advice = suggestion(name, error.options, prefix=f"{group}=")
         if group == "env" and not advice.endswith("?"):
             advice += f"\nFor other tasks: env=atari env.game={name}, or env=gym env.id={name}."

@@ -11,7 +11,7 @@ from gin import config_parser
 
 from rlfw.config.files import read_text
 from rlfw.config.schema import GinSettings
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import MisfitError, UsageError
 
 
 @contextlib.contextmanager
@@ -42,7 +42,7 @@ def operative_config() -> str:
     """Every gin setting that was used. Call it inside `bound`, once the parts are built."""
     operative: str = gin.operative_config_str()
     if unused := _bound_names(gin.config_str()) - _bound_names(operative):
-        raise UsageError(
+        raise MisfitError(
             f"gin.bindings or gin.files set {', '.join(sorted(unused))}, which has no effect: "
             "this run does not use it, or sets it from a Hydra key. Remove it."
         )

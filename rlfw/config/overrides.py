@@ -6,13 +6,19 @@ from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import (
+    IntervalSweep,
+    Override,
+    Quote,
+    QuotedString,
+    RangeSweep,
+)
 from hydra.errors import HydraException
 
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.core.errors import UsageError
 
-CHOICES = (*GROUPS, "experiment")
+CHOICES = (*GROUPS, "experiment", "launcher", "search")
 MOST_JOBS = 10_000
 
 
@@ -58,10 +64,28 @@ def alternatives(override: Override) -> list[str]:
         return [override.input_line or ""]
     if not override.is_discrete_sweep():
         raise UsageError(
-            f"{override.input_line} is a continuous range. List its values: key=a,b,c."
+            f"{override.input_line} is a continuous range. List its values as key=a,b,c, "
+            "or add search=optuna."
         )
     values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
-    return [f"{override.get_key_element()}={value}" for value in values]
+    lines = [f"{override.get_key_element()}={value}" for value in values]
+    if not 0 < len(lines) <= MOST_JOBS:
+        raise UsageError(f"{override.input_line} must give from 1 to {MOST_JOBS:,} values.")
+    return lines
+
+
+def extremes(override: Override) -> list[str]:
+    """Every value of a list, and the two ends of a range."""
+    sweep = override.value()
+    if isinstance(sweep, IntervalSweep):
+        return [f"{override.get_key_element()}={end}" for end in (sweep.start, sweep.end)]
+    if isinstance(sweep, RangeSweep):
+        return [f"{override.get_key_element()}={end}" for end in (sweep.start, sweep.stop)]
+    return alternatives(override)
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.double).with_quotes()
 
 
 def drop_superseded(values: dict[str, Any], typed: Collection[str], registry: Registry) -> None:

@@ -46,19 +46,23 @@ def amend_for_resume(
                 f"{file} has {key}={spell(new)}, but the run was trained with {key}={spell(was)}. "
                 "Put that back, or start a new run."
             )
-    config = _amend(saved, overrides, registry, lambda key: False).config
+    config = amend(saved, overrides, registry).config
     return Amended(config, _changes(trained, config))
 
 
 def amend_for_playing(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
     """A policy may also meet other episodes, and another env of the same shape."""
     saved = _read(file, registry, {})
-    return _amend(saved, overrides, registry, lambda key: key == "seed" or key.startswith("env."))
+    return amend(saved, overrides, registry, lambda key: key == "seed" or key.startswith("env."))
 
 
-def _amend(
-    saved: Config, overrides: Sequence[str], registry: Registry, also_free: Callable[[str], bool]
+def amend(
+    saved: Config,
+    overrides: Sequence[str],
+    registry: Registry,
+    also_free: Callable[[str], bool] = lambda key: False,
 ) -> Amended:
+    """Refuses a change to any key that is neither adjustable nor `also_free`."""
     values = saved.to_dict()
     typed = dict(_assignments(overrides, values))
     for key, value in typed.items():

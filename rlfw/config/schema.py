@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from rlfw.config.registry import GROUPS, Part, Registry
-from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.errors import MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.runner.settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
+from rlfw.tracking.settings import TensorBoardSettings, WandbSettings
 
 _S = TypeVar("_S", bound=Settings)
 
@@ -22,11 +23,21 @@ class GinSettings(Settings):
     bindings: tuple[str, ...] = setting((), "gin bindings, which win over the files.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class SweepSettings(Settings):
+    prefix: ClassVar[str] = "sweep."
+
+    arm: str | None = setting(None, "Which of an experiment's sweep.arms to run (null: all).")
+
+
 SECTIONS: dict[str, type[Settings]] = {
     "run": RunSettings,
     "eval": EvalSettings,
     "checkpoint": CheckpointSettings,
     "gin": GinSettings,
+    "wandb": WandbSettings,
+    "tensorboard": TensorBoardSettings,
+    "sweep": SweepSettings,
 }
 
 
@@ -46,6 +57,9 @@ class Config:
     eval: EvalSettings
     checkpoint: CheckpointSettings
     gin: GinSettings
+    wandb: WandbSettings
+    tensorboard: TensorBoardSettings
+    sweep: SweepSettings
     env: Choice[EnvSettings]
     buffer: Choice[BufferSettings]
     agent: Choice[AgentSettings]
@@ -73,8 +87,19 @@ def resolve(values: Mapping[str, Any], registry: Registry) -> Config:
         fields[name] = schema.from_mapping(_section(values, name))
     for group, part in parts.items():
         own = {key: value for key, value in _section(values, group).items() if key != "name"}
-        fields[group] = Choice(part, part.settings.from_mapping(own, owner=f"{group}={part.name}"))
+        fields[group] = Choice(part, _settings(part, own, registry))
     return Config(**fields)
+
+
+def _settings(part: Part, values: Mapping[str, Any], registry: Registry) -> Settings:
+    try:
+        return part.settings.from_mapping(values, owner=f"{part.group}={part.name}")
+    except UsageError as error:
+        unknown = values.keys() - part.settings.defaults().keys()
+        peers = (other.settings for other in registry if other.group == part.group)
+        if unknown and unknown <= {name for peer in peers for name in peer.defaults()}:
+            raise MisfitError(str(error)) from None
+        raise
 
 
 def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -94,7 +119,7 @@ def _refuse_unknown_sections(top: Mapping[str, Any], schemas: Mapping[str, type[
             raise UsageError("An experiment's file must start with the line: # @package _global_")
         typed = f"{name}.{next(iter(value))}" if isinstance(value, Mapping) and value else str(name)
         keys = [key for schema in schemas.values() for key in schema.dotted_keys()]
-        known = [*TopSettings.dotted_keys(), *GROUPS, "experiment", *keys]
+        known = [*TopSettings.dotted_keys(), *GROUPS, "experiment", "launcher", "search", *keys]
         # `steps=` most likely means `run.steps=`.
         meant = next((key for key in keys if key.endswith(f".{typed}")), typed)
         advice = suggestion(meant, known, otherwise="`rlfw list` shows what there is.")

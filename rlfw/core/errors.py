@@ -8,6 +8,10 @@ class UsageError(ValueError):
     """The user's mistake: shown without a traceback, with exit status 2."""
 
 
+class MisfitError(UsageError):
+    """Choices that are each sound, but do not go together. A sweep skips such a job."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on, for a reason that the message gives in full."""
 

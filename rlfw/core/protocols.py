@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.core.settings import Settings, setting
 from rlfw.core.specs import Demand, EnvSpec
 from rlfw.core.state import State
@@ -105,6 +106,8 @@ class Agent(Stateful, Protocol):
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings(Settings):
     prefix: ClassVar[str] = "env."
+    objective: ClassVar[Objective] = EVAL_RETURN
+    """What a search in this env optimises."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,8 +116,12 @@ class BufferSettings(Settings):
 
     capacity: int = setting(100_000, "Transitions kept, over all envs.", low=1)
 
-    def check_memory(self, env: Env, demand: Demand, free: int) -> None:
-        """Refuses if, when full, it would not fit in `free` bytes. It leaves `env` as it is."""
+    def bytes_when_full(self, env: Env, demand: Demand) -> int:
+        """0 if it is not known. It leaves `env` as it is."""
+        return 0
+
+    def ways_to_shrink(self, env: EnvSpec) -> str:
+        return "Lower it."
 
 
 @dataclass(frozen=True, kw_only=True)

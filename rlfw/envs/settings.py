@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from rlfw.core.objectives import REGRET
 from rlfw.core.protocols import EnvSettings
 from rlfw.core.settings import setting
 
@@ -71,6 +72,8 @@ class GymSettings(EnvSettings):
 @dataclass(frozen=True, kw_only=True)
 class SyntheticBanditSettings(EnvSettings):
     """A synthetic contextual bandit whose best arms are known."""
+
+    objective = REGRET
 
     num_arms: int = setting(5, "Arms to choose from.", low=2, high=10_000)
     context_size: int = setting(8, "Standard normal features in a context.", low=1, high=10_000)

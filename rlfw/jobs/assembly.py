@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from rlfw.config import gin_bridge
 from rlfw.config.schema import Config, GinSettings
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
-from rlfw.core.specs import Device
+from rlfw.core.specs import Demand, Device
 from rlfw.runner import memory
 from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.fit import check_fit
@@ -25,14 +26,35 @@ class Assembly:
     operative_gin: str
 
 
-@contextlib.contextmanager
-def assemble(config: Config, saved_gin: Path | None = None) -> Iterator[Assembly]:
-    """Raises `UsageError` for whatever would stop the run. It writes no file."""
-    with contextlib.closing(_make_env(config)) as env:
-        demand = config.agent.settings.demand(env.spec)
-        check_fit(env.spec, config.buffer.settings.capacity, demand)
-        config.buffer.settings.check_memory(env, demand, memory.free_bytes())
+class Needs(NamedTuple):
+    demand: Demand
+    buffer_bytes: int
 
+
+def check_parts(config: Config, env: Env, *, runs_here: bool) -> Needs:
+    """Raises `MisfitError` unless the parts fit one another and, if it `runs_here`, the memory."""
+    buffer = config.buffer.settings
+    try:
+        demand = config.agent.settings.demand(env.spec)
+        check_fit(env.spec, buffer.capacity, demand)
+    except UsageError as error:
+        raise MisfitError(str(error)) from None
+    size = buffer.bytes_when_full(env, demand)
+    if runs_here and size > (free := memory.free_bytes()):
+        raise MisfitError(
+            f"buffer.capacity={buffer.capacity} needs {size / 1e9:,.1f} GB "
+            f"and {free / 1e9:,.1f} GB is free. {buffer.ways_to_shrink(env.spec)}"
+        )
+    return Needs(demand, size)
+
+
+@contextlib.contextmanager
+def assemble(
+    config: Config, saved_gin: Path | None = None, *, runs_here: bool = True
+) -> Iterator[Assembly]:
+    """Raises `UsageError` for whatever would stop the run. It writes no file."""
+    with contextlib.closing(make_env(config)) as env:
+        demand = check_parts(config, env, runs_here=runs_here).demand
         device = start_tensorflow(config.device, config.run)
         make_buffer, make_agent = config.buffer.part.load(), config.agent.part.load()
         with gin_bridge.bound(_gin_settings(config, saved_gin)):
@@ -48,7 +70,7 @@ def assemble(config: Config, saved_gin: Path | None = None) -> Iterator[Assembly
 @contextlib.contextmanager
 def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agent]]:
     """The env and the agent alone, which is all that a policy needs."""
-    with contextlib.closing(_make_env(config)) as env:
+    with contextlib.closing(make_env(config)) as env:
         config.agent.settings.demand(env.spec)
         device = start_tensorflow(config.device, config.run)
         make_agent = config.agent.part.load()
@@ -69,7 +91,7 @@ def fitting(checkpoint: Checkpoint) -> Iterator[None]:
         ) from error
 
 
-def _make_env(config: Config) -> Env:
+def make_env(config: Config) -> Env:
     env: Env = config.env.part.load()(config.env.settings, derive_seed(config.seed, "env"))
     return env
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from rlfw.config.saved import Change
 from rlfw.core.settings import spell
+from rlfw.jobs.dashboards import new_wandb_id
 from rlfw.runner.memory import peak_rss_bytes
 
 _log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ class History:
     exact: bool = True
     """Whether every resume went on exactly."""
     peak_rss_bytes: int = 0
+    wandb_id: str = field(default_factory=new_wandb_id)
 
     @classmethod
     def of(cls, summary: Mapping[str, Any]) -> Self:

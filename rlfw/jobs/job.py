@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import shlex
-from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from rlfw.config.schema import Config
 from rlfw.core.errors import StorageError
 from rlfw.core.state import State
+from rlfw.jobs.dashboards import dashboards
 from rlfw.jobs.history import History
 from rlfw.jobs.signals import Interrupted, Poll
 from rlfw.jobs.training import Training
@@ -19,7 +19,9 @@ from rlfw.runner.loop import Loop
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.console import Console
 from rlfw.tracking.json_lines import JsonLines
-from rlfw.tracking.tracker import Tracker
+from rlfw.tracking.tracker import TrackerMakers
+from rlfw.tracking.wandb import sync_command
+from rlfw.tracking.wrappers import Guarded
 
 _log = logging.getLogger(__name__)
 
@@ -46,19 +48,25 @@ class Job:
     progress: State = field(default_factory=dict)
     """The state of `Training`, if the loop was restored."""
 
-    def run(self, poll: Poll, extra_trackers: Sequence[Tracker] = ()) -> Result:
+    def run(self, poll: Poll, extra_trackers: TrackerMakers | None = None) -> Result:
         folder, loop = self.folder, self.loop
         if self.config.checkpoint.buffer == "never" and loop.demand.schedule:
             _log.warning("checkpoint.buffer=never, so a resume of this run will not be exact.")
         with ExitStack() as stack:
             metrics = JsonLines(folder.metrics_file, keep=self.progress.get("metrics_rows", 0))
             stack.enter_context(closing(metrics))
-            console = Console(self.config.run.steps, first_step=loop.steps)
-            trackers = [stack.enter_context(closing(one)) for one in (console, *extra_trackers)]
+            makers = {
+                **dashboards(self.config, folder, loop, self.history.wandb_id),
+                "The progress bar": lambda: Console(self.config.run.steps, loop.steps),
+                **(extra_trackers or {}),
+            }
+            trackers = [stack.enter_context(closing(Guarded(*one))) for one in makers.items()]
             training = Training(self.config, loop, folder.shelf, metrics, trackers, poll)
             if self.progress:
                 training.set_state(self.progress)
             summary = self._train(training)
+        if command := sync_command(folder.path):
+            _log.info(f"W&B was offline. To upload the run: {command}")
         _log.info(f"{_outcome(summary)}\nResults are in {folder.path}")
         return Result(folder.path, summary)
 

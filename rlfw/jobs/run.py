@@ -2,11 +2,11 @@
 
 import logging
 import re
-from collections.abc import Sequence
 from contextlib import ExitStack
 
 from rlfw.config.composition import Composed
 from rlfw.jobs.assembly import assemble
+from rlfw.jobs.dashboards import with_wandb_home
 from rlfw.jobs.job import Job, Result, in_folder
 from rlfw.jobs.provenance import provenance
 from rlfw.jobs.signals import deferred_signals
@@ -14,14 +14,14 @@ from rlfw.storage.claims import claimed
 from rlfw.storage.files import write_text
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
-from rlfw.tracking.tracker import Tracker
+from rlfw.tracking.tracker import TrackerMakers
 
 _log = logging.getLogger(__name__)
 
 
-def run_job(composed: Composed, extra_trackers: Sequence[Tracker] = ()) -> Result:
+def run_job(composed: Composed, extra_trackers: TrackerMakers | None = None) -> Result:
     """The config is saved before the slow start-up, so that a run killed there can be resumed."""
-    config, choices = composed.config, composed.choices
+    config, choices = with_wandb_home(composed.config), composed.choices
     label = re.sub(r"[^\w-]", "-", f"{choices['env']}_{choices['agent']}")
     with Journal() as journal, deferred_signals() as poll, ExitStack() as stack:
         claim = stack.enter_context(claimed(config.run.dir, label))

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 _GPU_ADVICE = "With an NVIDIA card, install the CUDA libraries: make setup CUDA=1."
 
 
-def start_tensorflow(requested: str, run: RunSettings) -> Device:
+def import_tensorflow() -> Any:
     """Call this before anything else imports TensorFlow, which reads its settings only once."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -26,9 +26,14 @@ def start_tensorflow(requested: str, run: RunSettings) -> Device:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with _stderr_to_log():
         import tensorflow as tf
+    return tf
 
+
+def start_tensorflow(requested: str, run: RunSettings) -> Device:
+    tf = import_tensorflow()
+    with _stderr_to_log():
         gpus = tf.config.list_physical_devices("GPU")
-        index = _choose_gpu(requested, len(gpus))
+        index = choose_gpu(requested, len(gpus))
         _configure(tf, [] if index is None else [gpus[index]], run)
         visible = tf.config.list_logical_devices("CPU" if index is None else "GPU")
     if index is not None:
@@ -38,7 +43,14 @@ def start_tensorflow(requested: str, run: RunSettings) -> Device:
     return Device(visible[0].name, run.xla)
 
 
-def _choose_gpu(requested: str, found: int) -> int | None:
+def count_gpus() -> int:
+    tf = import_tensorflow()
+    with _stderr_to_log():
+        return len(tf.config.list_physical_devices("GPU"))
+
+
+def choose_gpu(requested: str, found: int) -> int | None:
+    """The index of the GPU that `device=requested` means, or None for the CPU."""
     if requested == "cpu" or (requested == "auto" and not found):
         return None
     index = int(requested.partition(":")[2] or 0)
@@ -82,8 +94,12 @@ def thread_count() -> int:
     import tensorflow as tf
 
     chosen = tf.config.threading.get_intra_op_parallelism_threads()
+    return int(chosen or os.environ.get("TF_NUM_INTRAOP_THREADS") or count_cores())
+
+
+def count_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(chosen or os.environ.get("TF_NUM_INTRAOP_THREADS") or cores or 1)
+    return cores or 1
 
 
 @contextlib.contextmanager

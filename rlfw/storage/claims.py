@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlfw.core.errors import UsageError
 from rlfw.storage.lock import LOCK_FILE, locked
-from rlfw.storage.run_folder import CONFIG, OWN_NAMES
+from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP
 
 
 def check_unused(path: Path) -> None:
@@ -17,7 +17,7 @@ def check_unused(path: Path) -> None:
             raise UsageError(f"run.dir={path} is a file. Name a new folder.")
         for name in OWN_NAMES:
             if (path / name).exists():
-                resume = f", or go on with: rlfw resume {path}" if name == CONFIG else "."
+                resume = f", or go on with: rlfw resume {path}" if name in (CONFIG, SWEEP) else "."
                 raise UsageError(
                     f"run.dir={path} already holds a run ({name}). Name a new folder{resume}"
                 )

@@ -26,6 +26,8 @@ class Entry:
     config: dict[str, Any] | None = None
     """As `config.yaml` has it. None if the job is skipped."""
     skipped: str | None = None
+    buffer_bytes: int = 0
+    """The memory that its buffer takes when full."""
     trial: int | None = None
     """Its trial's number, in a search."""
 
@@ -37,16 +39,27 @@ class Entry:
 
 
 @dataclass(kw_only=True)
+class Search:
+    sweeper: dict[str, Any]
+    """Hydra's `hydra.sweeper`."""
+    objective: str
+    """The key in `summary.json` that is optimised."""
+    space: list[str]
+    """The overrides that Optuna chooses from. With `fixed` and one of `seeds`, they make a job."""
+    fixed: list[str]
+    seeds: list[str]
+
+
+@dataclass(kw_only=True)
 class Manifest:
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     overrides: list[str]
     """As they were typed."""
-    sources: dict[str, str | None] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
     """Those of Hydra's --config-path, --config-name and --config-dir that were given."""
     launcher: dict[str, Any] = field(default_factory=dict)
     """Hydra's `hydra.launcher`."""
-    search: dict[str, Any] | None = None
-    """Hydra's `hydra.sweeper`, if the sweep is a search."""
+    search: Search | None = None
     amendments: list[str] = field(default_factory=list)
     """The overrides that a resume gave to every job."""
     jobs: list[Entry] = field(default_factory=list)
@@ -61,7 +74,8 @@ class Manifest:
         check_version(values.pop("format_version", None), folder)
         try:
             jobs = [Entry(**job) for job in values.pop("jobs")]
-            manifest = cls(**values, jobs=jobs)
+            search = values.pop("search", None)
+            manifest = cls(**values, jobs=jobs, search=search and Search(**search))
         except (KeyError, TypeError) as error:
             raise StorageError(f"{file} is damaged: {error}") from error
         for number, job in enumerate(jobs):

@@ -51,6 +51,9 @@ class RunFolder:
         self.path = path
         self.config_file, self.gin_file = path / CONFIG, path / _GIN
         self.metrics_file, self.log_file = path / _METRICS, path / _LOG
+        self.summary_file = path / _SUMMARY
+        self.output_file = path / "output.log"
+        """What a sweep's job would have printed to a terminal."""
         self.shelf = Shelf(path / _CHECKPOINTS)
 
     @classmethod
@@ -71,11 +74,11 @@ class RunFolder:
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none to read: a run can go on without it."""
         try:
-            summary = json.loads((self.path / _SUMMARY).read_bytes())
+            summary = json.loads(self.summary_file.read_bytes())
         except (FileNotFoundError, ValueError):
             return {}
         except OSError as error:
-            raise StorageError(f"Cannot read {self.path / _SUMMARY}: {error.strerror}.") from error
+            raise StorageError(f"Cannot read {self.summary_file}: {error.strerror}.") from error
         return summary if isinstance(summary, dict) else {}
 
     def status(self, summary: Mapping[str, Any]) -> str:
@@ -89,7 +92,7 @@ class RunFolder:
 
     def write_summary(self, summary: Mapping[str, Any], *, last: bool = False) -> None:
         """On a full disk, the `last` one goes into the space that the old one has."""
-        file = self.path / _SUMMARY
+        file = self.summary_file
         text = to_json({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n"
         try:
             write_text(file, text)

@@ -1,6 +1,6 @@
 """What a destination for metrics must offer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 Row = Mapping[str, float | None]
@@ -14,3 +14,7 @@ class Tracker(Protocol):
         """Called after every pass through the loop, so it must be quick."""
 
     def close(self) -> None: ...
+
+
+TrackerMakers = Mapping[str, Callable[[], Tracker]]
+"""By the name that a warning gives to one that fails."""

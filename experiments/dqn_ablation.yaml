@@ -1,0 +1,27 @@
+# @package _global_
+# What each component of DQN adds on CartPole: each arm takes one away, or adds one.
+# The runs are short, since most arms reach the top score in the end.
+# Cost: 35 jobs, about six minutes on two CPU cores with launcher=parallel.
+defaults:
+  - override /env: cartpole
+  - override /agent: dqn
+
+run:
+  steps: 30_000
+eval:
+  every: 2_500
+  episodes: 16
+
+sweep:
+  arms:
+    default: []
+    no double: [agent.double=false]
+    no n-step: [agent.n_step=1]
+    no layer norm: [agent.layer_norm=false]
+    no target network: [agent.target_every=1]
+    huber loss: [agent.loss=huber]
+    with dueling: [agent.dueling=true]
+hydra:
+  sweeper:
+    params:
+      seed: range(5)

@@ -1,0 +1,167 @@
+"""The one progress display of a sweep. It reads the jobs' folders, so any launcher has it."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.table import Column
+
+from rlfw.storage.manifest import Entry
+from rlfw.storage.run_folder import RunFolder
+from rlfw.sweeps.states import JobState, job_state
+from rlfw.tracking.table import one_line
+
+_SECONDS_PER_LINE = 30.0
+_MOST_SHOWN = 16
+_TAIL_BYTES = 4096
+
+_log = logging.getLogger(__name__)
+
+
+class Board:
+    """Bars on a terminal, and plain lines anywhere else. It repeats the jobs' warnings."""
+
+    def __init__(self, sweep: Path, jobs: Sequence[Entry], said: set[str]) -> None:
+        """`said` holds the warnings that have been shown, each of which is shown once."""
+        self._sweep, self._total, self._said = sweep, len(jobs), said
+        self._open = {job.id: _Watch(sweep, job) for job in jobs}
+        self._last_line = time.monotonic()
+        self._rows: dict[int, TaskID] = {}
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False, table_column=Column(max_width=44)),
+            BarColumn(bar_width=None),
+            TextColumn("{task.fields[detail]}", markup=False),
+            TimeRemainingColumn(),
+            auto_refresh=False,
+            transient=True,
+            disable=not sys.stdout.isatty(),
+        )
+        self._all = self._bars.add_task("All jobs", total=len(jobs), detail="")
+        self.running = 0
+
+    def __enter__(self) -> Self:
+        if not self._bars.disable:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bars.disable:
+            with contextlib.suppress(OSError):
+                self._bars.stop()
+
+    def refresh(self) -> None:
+        running: dict[int, _Watch] = {}
+        for watch in list(self._open.values()):
+            state = watch.state()
+            if state is None:
+                continue
+            self._repeat_warnings(watch)
+            if state.status == "running":
+                running[watch.job.id] = watch
+            elif state.status in ("finished", "failed"):
+                del self._open[watch.job.id]
+                self._announce(state)
+        self.running = len(running)
+        shown = list(running.values())[:_MOST_SHOWN]
+        if not self._bars.disable:
+            with contextlib.suppress(OSError):  # A closed terminal must not cost the checkpoints.
+                self._draw(shown)
+        elif time.monotonic() - self._last_line >= _SECONDS_PER_LINE:
+            self._last_line = time.monotonic()
+            details = (f"job {watch.job.id} at {watch.progress()[1]}" for watch in shown)
+            _log.info("; ".join([self._count(), *details]))
+
+    def _count(self) -> str:
+        return f"{self._total - len(self._open):,} of {self._total:,} done, {self.running} running"
+
+    def _announce(self, state: JobState) -> None:
+        done = f"[{self._total - len(self._open)}/{self._total}]"
+        line = f"{done} Job {state.job.id} ({state.job.name}) {state.status}"
+        _log.info(one_line(f"{line}: {state.note}" if state.note else f"{line}."))
+
+    def _repeat_warnings(self, watch: "_Watch") -> None:
+        for line in watch.new_output():
+            if line.startswith("warning: ") and line not in self._said:
+                self._said.add(line)
+                _log.warning(one_line(f"Job {watch.job.id}: {line.removeprefix('warning: ')}"))
+            elif line.startswith("W&B: http"):
+                _log.info(one_line(f"Job {watch.job.id} is on {line}"))
+
+    def _draw(self, shown: Sequence["_Watch"]) -> None:
+        bars, under_way = self._bars, 0.0
+        for number in self._rows.keys() - {watch.job.id for watch in shown}:
+            bars.remove_task(self._rows.pop(number))
+        for watch in shown:
+            job, (share, detail) = watch.job, watch.progress()
+            if job.id not in self._rows:
+                name = one_line(f"{job.id} {job.name}")
+                self._rows[job.id] = bars.add_task(name, total=1, detail="")
+            bars.update(self._rows[job.id], completed=share, detail=detail)
+            under_way += share
+        done = self._total - len(self._open) + under_way
+        bars.update(self._all, completed=done, detail=self._count(), refresh=True)
+
+
+class _Watch:
+    def __init__(self, sweep: Path, job: Entry) -> None:
+        self._sweep, self.job = sweep, job
+        self._folder = RunFolder(sweep / str(job.id))
+        self._before = self._stamp()
+        self._read = _size(self._folder.output_file)
+
+    def state(self) -> JobState | None:
+        """None while the summary is that of an earlier attempt, or there is none."""
+        if (stamp := self._stamp()) is None:
+            return None
+        state = job_state(self._sweep, self.job)
+        return state if stamp != self._before or state.status == "running" else None
+
+    def new_output(self) -> list[str]:
+        text = _read(self._folder.output_file, self._read).rpartition(b"\n")
+        self._read += len(text[0] + text[1])
+        return text[0].decode(errors="replace").splitlines()
+
+    def progress(self) -> tuple[float, str]:
+        """The share that is done, and its latest figures in words."""
+        assert self.job.config
+        file, total = self._folder.metrics_file, self.job.config["run"]["steps"]
+        rows: list[dict[str, Any]] = []
+        for line in _read(file, max(0, _size(file) - _TAIL_BYTES)).splitlines():
+            with contextlib.suppress(ValueError):  # The first and the last may be parts of lines.
+                rows += [row] if isinstance(row := json.loads(line), dict) else []
+        step = rows[-1].get("step", 0) if rows else 0
+        detail = f"step {step:,}/{total:,}"
+        for name, key, count in (("regret", "normalized_regret", 1), ("return", "return", 20)):
+            if values := [x for row in rows if (x := row.get(f"train/{key}")) is not None][-count:]:
+                detail += f", {name} {sum(values) / len(values):,.1f}"
+                break
+        return min(1, step / total), detail
+
+    def _stamp(self) -> int | None:
+        try:
+            return self._folder.summary_file.stat().st_mtime_ns
+        except OSError:
+            return None
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return 0
+
+
+def _read(file: Path, start: int) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            stream.seek(start, os.SEEK_SET)
+            return stream.read()
+    except OSError:
+        return b""

@@ -1,0 +1,65 @@
+"""Checks a sweep's jobs before any starts. A mistake refuses the sweep; a misfit skips its job."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import shutil
+from collections.abc import Sequence
+
+from rlfw.config.registry import Registry
+from rlfw.config.schema import Config, resolve
+from rlfw.core.errors import MisfitError, UsageError
+from rlfw.jobs.assembly import assemble, check_parts, make_env
+from rlfw.runner.devices import choose_gpu, count_gpus
+from rlfw.storage.manifest import Entry
+from rlfw.sweeps.processes import call_apart
+
+_log = logging.getLogger(__name__)
+
+
+@functools.cache
+def local_gpus() -> int:
+    """Only TensorFlow knows which it can use, and asking it takes seconds."""
+    return call_apart(count_gpus) if shutil.which("nvidia-smi") else 0
+
+
+def check_jobs(jobs: Sequence[Entry], registry: Registry, *, runs_here: bool) -> None:
+    """Marks the misfits as skipped, and notes the size of each other job's buffer."""
+    sizes: dict[str, int | MisfitError] = {}
+    for job in jobs:
+        if job.config is None:
+            continue
+        key = repr([job.config[name] for name in ("device", "env", "buffer", "agent", "gin")])
+        if key not in sizes:
+            try:
+                sizes[key] = _check(resolve(job.config, registry), runs_here=runs_here)
+            except MisfitError as misfit:
+                sizes[key] = misfit
+        if isinstance(size := sizes[key], MisfitError):
+            job.config, job.skipped = None, str(size)
+        else:
+            job.buffer_bytes = size
+
+
+def _check(config: Config, *, runs_here: bool) -> int:
+    if runs_here and config.device.startswith("gpu"):
+        choose_gpu(config.device, local_gpus())
+    try:
+        with contextlib.closing(make_env(config)) as env:
+            size = check_parts(config, env, runs_here=runs_here).buffer_bytes
+        if config.gin.files or config.gin.bindings:
+            call_apart(_build, dataclasses.replace(config, device="cpu"))
+    except UsageError:
+        raise
+    except Exception:
+        # The job will meet the same fault, and leave its traceback in its own folder.
+        _log.debug("A job could not be checked.", exc_info=True)
+        return 0
+    return size
+
+
+def _build(config: Config) -> None:
+    """gin's bindings can be checked only by building the parts."""
+    with assemble(config, runs_here=False):
+        pass

@@ -1,0 +1,88 @@
+"""What happens inside a job's own process: it starts or resumes the run, and records a failure."""
+
+import contextlib
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlfw.config.builtin import default_registry
+from rlfw.config.composition import Composed
+from rlfw.config.registry import GROUPS
+from rlfw.config.schema import resolve
+from rlfw.core.errors import StorageError, UsageError
+from rlfw.jobs.resume import resume_job
+from rlfw.jobs.run import run_job
+from rlfw.jobs.signals import Interrupted
+from rlfw.storage.lock import InUseError, locked
+from rlfw.storage.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Order:
+    folder: Path
+    config: dict[str, Any]
+    """For a job that has not begun."""
+    amendments: Sequence[str]
+    """For one that has."""
+
+    def record_failure(self, error: str) -> None:
+        """For a failure that the run itself did not record."""
+        folder = RunFolder(self.folder)
+        with contextlib.suppress(OSError, StorageError, InUseError), locked(self.folder):
+            summary = folder.read_summary() or {"steps": 0}
+            if summary.get("status") == "finished":  # What it has finished stays so.
+                with folder.output_file.open("a") as output:
+                    print(f"warning: It could not be extended. {error}", file=output)
+                return
+            if not folder.config_file.exists():
+                folder.write_config(self.config)
+            folder.write_summary(summary | {"status": "failed", "error": error}, last=True)
+
+
+def carry_out(order: Order, environment: Mapping[str, str]) -> None:
+    """`environment` stands in for the server's, which may be older."""
+    os.environ.update(environment)
+    order.folder.mkdir(exist_ok=True)
+    with RunFolder(order.folder).output_file.open("ab") as output:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output.fileno(), stream.fileno())
+    faulthandler.enable()
+    threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+    try:
+        _train(order)
+    except Interrupted as interruption:
+        sys.exit(interruption.exit_status)
+    except InUseError as error:
+        print(f"warning: {error}", file=sys.stderr)
+    except BaseException as error:
+        traceback.print_exc()
+        plain = isinstance(error, UsageError)
+        order.record_failure(str(error) if plain else f"{type(error).__name__}: {error}")
+        sys.exit(1)
+
+
+def _train(order: Order) -> None:
+    registry = default_registry()
+    if RunFolder(order.folder).config_file.exists():
+        resume_job(order.folder, order.amendments, registry)
+    else:
+        choices = {group: order.config[group]["name"] for group in GROUPS}
+        run_job(Composed(resolve(order.config, registry), choices))
+
+
+def _stop_when_orphaned() -> None:
+    """After `kill -9` of the sweep, the job saves itself and lets go of its folder."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        while True:  # A job that is still starting ignores the signal.
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.2)

@@ -1,0 +1,191 @@
+"""Hands a sweep's jobs to its launcher, and watches them until they end or a signal comes."""
+
+import contextlib
+import logging
+import os
+import shlex
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.plugins import Plugins
+
+from rlfw.config.outline import plugin_name
+from rlfw.core.errors import UsageError, counted
+from rlfw.jobs.signals import Aborted, Interrupted, Poll
+from rlfw.runner import memory
+from rlfw.runner.devices import count_cores
+from rlfw.storage.manifest import Entry, Manifest
+from rlfw.sweeps.board import Board
+from rlfw.sweeps.checks import local_gpus
+from rlfw.sweeps.plugins import plugin_arguments
+from rlfw.sweeps.resources import Machine, Share, share_out
+from rlfw.sweeps.slurm import Queue
+from rlfw.sweeps.task import GO, CalledOff, Task
+
+_SERIAL, _JOBLIB = "BasicLauncher", "JoblibLauncher"
+_SLURM, _SUBMITIT_LOCAL = "SlurmLauncher", "LocalLauncher"
+_SECONDS_PER_LOOK = 0.25
+
+_log = logging.getLogger(__name__)
+
+
+def runs_here(launcher: dict[str, Any]) -> bool:
+    return plugin_name(launcher) in (_SERIAL, _JOBLIB, _SUBMITIT_LOCAL)
+
+
+def check_launcher(launcher: dict[str, Any]) -> None:
+    if plugin_name(launcher) == _SLURM and not shutil.which("sbatch"):
+        raise UsageError(
+            "Slurm's sbatch is not on this machine. Start the sweep on the cluster's login node, "
+            "or use launcher=parallel."
+        )
+    if launcher.get("n_jobs") == 0:
+        raise UsageError("hydra.launcher.n_jobs=0 would run nothing. -1 runs as many as fit.")
+    if (launcher.get("nodes", 1), launcher.get("tasks_per_node", 1)) != (1, 1):
+        raise UsageError("A job is one process: hydra.launcher.nodes and tasks_per_node must be 1.")
+
+
+class Launcher:
+    def __init__(self, sweep: Path, manifest: Manifest, poll: Poll) -> None:
+        self._sweep, self._manifest, self._poll = sweep.resolve(), manifest, poll
+        self._settings, self._kind = manifest.launcher, plugin_name(manifest.launcher)
+        self._queue = Queue(self._slurm_name()) if self._kind == _SLURM else None
+        self._said: set[str] = set()
+
+    @property
+    def width(self) -> int:
+        """About how many jobs it can use at once."""
+        if self._kind == _SERIAL:
+            return 1
+        if runs_here(self._settings):
+            return asked if (asked := self._settings.get("n_jobs", -1)) > 0 else count_cores()
+        return min(8, int(self._settings.get("array_parallelism", 8)))
+
+    def wait_for_earlier(self, jobs: Sequence[Entry]) -> None:
+        """Slurm's jobs outlive the command that submitted them."""
+        if self._queue and self._queue.holds_jobs(now=True):
+            _log.info("Waiting for the sweep's jobs that are still in Slurm's queue.")
+            with Board(self._sweep, jobs, self._said) as board, self._stoppable(board, None):
+                self._watch(board, self._queue.holds_jobs)
+
+    def run(self, jobs: Sequence[Entry]) -> None:
+        if not jobs:
+            return
+        with _scratch() as scratch, Board(self._sweep, jobs, self._said) as board:
+            launch = self._prepare(jobs, scratch)
+            thread = threading.Thread(target=_reporting, args=[launch], daemon=True)
+            thread.start()
+            with self._stoppable(board, scratch, thread):
+                self._watch(board, self._while_busy(thread))
+        if not (self._queue and self._queue.holds_jobs(now=True)):
+            for pickle in self._sweep.glob(".submitit/*/*.pkl"):
+                pickle.unlink(missing_ok=True)
+
+    def _prepare(self, jobs: Sequence[Entry], scratch: Path) -> Callable[[], object]:
+        settings, what = dict(self._settings), counted(len(jobs), "job")
+        if self._kind == _SERIAL:
+            task = Task(self._sweep, scratch)
+            self._say(f"Running {what}, one after another.")
+            return lambda: task.run_in_turn(self._manifest, jobs)
+        if runs_here(settings):
+            share, gpus = self._share(jobs)
+            task = Task(self._sweep, scratch, share.threads, gpus)
+            self._say(f"Running {what}, {share}.")
+            if self._kind == _JOBLIB:
+                settings |= {"n_jobs": share.jobs, "batch_size": 1}
+        else:
+            task = Task(self._sweep, threads=settings.get("cpus_per_task"))
+            if self._queue:
+                settings["name"] = self._queue.name
+                what += f" to Slurm, named {self._queue.name}"
+            self._say(f"Submitting {what}.")
+        arguments = plugin_arguments(self._sweep, task, launcher=settings)
+        plugin = Plugins.instance().instantiate_launcher(**arguments)
+        return lambda: plugin.launch([[f"+job={job.id}"] for job in jobs], initial_job_idx=0)
+
+    def _share(self, jobs: Sequence[Entry]) -> tuple[Share, tuple[str, ...]]:
+        configs = [job.config for job in jobs if job.config]
+        gpus: tuple[str, ...] = ()
+        if any(config["device"] in ("auto", "gpu") for config in configs):
+            names = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+            gpus = tuple(names[n] if names[0] else str(n) for n in range(local_gpus()))
+        machine = Machine(count_cores(), gpus, memory.free_bytes())
+        threads = max(config["run"]["threads"] or 0 for config in configs) or None
+        if self._kind == _SUBMITIT_LOCAL:  # It starts them all, whatever fits.
+            return share_out(machine, len(jobs), len(jobs), threads=threads, buffer_bytes=0), gpus
+        asked, size = self._settings["n_jobs"], max(job.buffer_bytes for job in jobs)
+        return share_out(machine, len(jobs), asked, threads=threads, buffer_bytes=size), gpus
+
+    def _while_busy(self, thread: threading.Thread) -> Callable[[], bool]:
+        if not (queue := self._queue):
+            return thread.is_alive
+        queue.has_held = False
+        # submitit gives up when one job is cancelled, and may wait for ever for one that has died.
+        return lambda: (
+            queue.holds_jobs()
+            or (thread.is_alive() and not queue.has_held)
+            or queue.holds_jobs(now=True)
+        )
+
+    def _watch(self, board: Board, busy: Callable[[], object], *, heed: bool = True) -> None:
+        while True:
+            started, going = time.monotonic(), busy()
+            board.refresh()
+            if heed:
+                self._poll()
+            if not going:
+                return
+            # Looking at thousands of folders must not take the jobs' time.
+            time.sleep(max(_SECONDS_PER_LOOK, min(10, 20 * (time.monotonic() - started))))
+
+    @contextlib.contextmanager
+    def _stoppable(
+        self, board: Board, scratch: Path | None, thread: threading.Thread | None = None
+    ) -> Iterator[None]:
+        try:
+            yield
+        except Aborted:
+            raise
+        except Interrupted as signal:
+            if scratch and thread and runs_here(self._settings):
+                _log.info(f"{signal}: saving the running jobs. Ctrl-C quits at once, without that.")
+                (scratch / GO).unlink()
+                self._watch(board, lambda: board.running, heed=False)
+                shutil.rmtree(scratch, ignore_errors=True)
+                thread.join(15 if self._kind != _SUBMITIT_LOCAL else 0)
+            elif self._queue:
+                name = shlex.quote(self._queue.name)
+                _log.info(f"{signal}: Slurm's jobs go on. To stop them too: scancel --name={name}")
+            raise
+
+    def _slurm_name(self) -> str:
+        return f"{self._settings['name']}-{self._manifest.id}"
+
+    def _say(self, line: str) -> None:
+        """A search launches many times."""
+        if line not in self._said:
+            self._said.add(line)
+            _log.info(line)
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="rlfw-", ignore_cleanup_errors=True) as folder:
+        Path(folder, GO).touch()
+        yield Path(folder)
+
+
+def _reporting(launch: Callable[[], object]) -> None:
+    """The jobs' folders say how each one ended, so a launcher's fault is only a warning."""
+    try:
+        launch()
+    except CalledOff:
+        pass
+    except Exception as error:
+        cause = "\n".join(str(error).strip().splitlines()[:6])
+        _log.warning(f"The launcher stopped. {type(error).__name__}: {cause}")

@@ -1,0 +1,84 @@
+"""Turns overrides into a sweep's jobs."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hydra.core.override_parser.types import Override
+
+from rlfw.config.composition import Composer, Draft
+from rlfw.config.overrides import MOST_JOBS, alternatives
+from rlfw.config.schema import Config
+from rlfw.core.errors import MisfitError, UsageError
+from rlfw.storage.manifest import ARM, Entry
+
+
+def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> list[Entry]:
+    """A job for each combination of the values on the command line and in the files."""
+    jobs: list[Entry] = []
+    typed = composer.parse(overrides)
+    for lines in _combinations(typed):
+        draft = composer.draft(lines)
+        # Each experiment brings its own values.
+        axes = composer.parse(draft.outline.axes) if draft.outline.axes else []
+        swept = {axis.key_or_group for axis in (*typed, *axes) if axis.is_sweep_override()}
+        for more in _combinations(axes):
+            own = composer.draft([*lines, *more]) if more else draft
+            _check_shared(own, first)
+            jobs.append(plan_job(composer, own, len(jobs), varied([*lines, *more], swept)))
+            check_size(len(jobs))
+    return jobs
+
+
+def plan_job(composer: Composer, draft: Draft, number: int, differing: dict[str, str]) -> Entry:
+    arm = draft.values.get("sweep", {}).get("arm")
+    labels = ({ARM: str(arm)} if arm else {}) | differing | {"seed": str(draft.values.get("seed"))}
+    try:
+        config = composer.finish(draft).config
+    except MisfitError as misfit:
+        return Entry(number, labels, skipped=str(misfit))
+    return Entry(number, labels, _for_a_sweep(config).to_dict())
+
+
+def varied(lines: Sequence[str], keys: set[str]) -> dict[str, str]:
+    pairs = (line.lstrip("+").partition("=")[::2] for line in lines)
+    return {key: value for key, value in pairs if key in keys - {ARM, "seed"}}
+
+
+def _combinations(axes: Sequence[Override]) -> Iterator[list[str]]:
+    values = [alternatives(axis) for axis in axes]
+    check_size(math.prod(map(len, values)))
+    return map(list, itertools.product(*values))
+
+
+def check_size(jobs: int) -> None:
+    if jobs > MOST_JOBS:
+        raise UsageError(f"A sweep can have up to {MOST_JOBS:,} jobs. Give it fewer values.")
+
+
+def _check_shared(draft: Draft, first: Draft) -> None:
+    shared = [
+        (one.values["run"].get("dir"), one.outline.launcher, one.outline.sweeper)
+        for one in (draft, first)
+    ]
+    if shared[0] != shared[1]:
+        raise UsageError(
+            "A sweep's jobs share run.dir, the launcher and the search. "
+            "Give each of these one value, or start a sweep for each."
+        )
+
+
+def _for_a_sweep(config: Config) -> Config:
+    """A job may start much later, from another working folder."""
+    replace, checkpoint = dataclasses.replace, config.checkpoint
+    if checkpoint.buffer == "auto":
+        checkpoint = replace(checkpoint, buffer="until_finished")
+    files = tuple(str(Path(file).expanduser().absolute()) for file in config.gin.files)
+    return replace(
+        config,
+        run=replace(config.run, dir=None),
+        checkpoint=checkpoint,
+        gin=replace(config.gin, files=files),
+    )

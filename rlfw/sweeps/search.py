@@ -1,0 +1,219 @@
+"""Has Hydra's Optuna sweeper choose a sweep's jobs, and keeps its study whole over restarts.
+
+The sweeper's launcher is replaced by `_Trials`, which adds each trial to the manifest as one job
+per seed. The seed is never searched: a trial's value is the mean over its seeds.
+"""
+
+import dataclasses
+import logging
+import statistics
+import urllib.parse
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+
+from rlfw.config.composition import Composer, Draft
+from rlfw.config.outline import plugin_name
+from rlfw.config.overrides import MOST_JOBS, alternatives, extremes
+from rlfw.config.schema import resolve
+from rlfw.core.errors import TrainingError, UsageError, counted
+from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
+from rlfw.storage.manifest import Entry, Manifest, Search
+from rlfw.sweeps.checks import check_jobs
+from rlfw.sweeps.launching import Launcher, runs_here
+from rlfw.sweeps.planning import plan_job, varied
+from rlfw.sweeps.plugins import plugin_arguments
+from rlfw.sweeps.states import job_state
+
+_STUDY = "study.db"
+
+_log = logging.getLogger(__name__)
+
+
+def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
+    """Checks each value of each list, and both ends of each range."""
+    sweeper = first.outline.sweeper or {}
+    if plugin_name(sweeper) != "OptunaSweeper":
+        raise UsageError(f"rlfw cannot use the sweeper {plugin_name(sweeper)}. Use search=optuna.")
+    typed = composer.parse([*manifest.overrides, *first.outline.axes])
+    seeds = next((alternatives(one) for one in reversed(typed) if one.key_or_group == "seed"), [])
+    space = [one for one in typed if one.is_sweep_override() and one.key_or_group != "seed"]
+    if not space:
+        raise UsageError(
+            "A search needs values to choose from, such as\n"
+            "  'agent.learning_rate=tag(log,interval(1e-4,1e-2))' agent.n_step=1,3,5"
+        )
+    fixed = [str(one.input_line) for one in typed if not one.is_sweep_override()]
+    corner = [extremes(one)[0] for one in space]
+    tried = [
+        plan_job(composer, composer.draft([*fixed, *seeds[:1], *corner, line]), 0, {})
+        for line in [*(line for one in space for line in extremes(one)), *seeds[1:]]
+    ]
+    check_jobs(tried, composer.registry, runs_here=runs_here(manifest.launcher))
+    search = Search(
+        sweeper=sweeper,
+        objective=_objective(tried, composer).key,
+        space=[str(one.input_line) for one in space],
+        fixed=fixed,
+        seeds=seeds,
+    )
+    check_search(search)
+    return search
+
+
+def check_search(search: Search) -> None:
+    sweeper, most = search.sweeper, MOST_JOBS // max(1, len(search.seeds))
+    if not 1 <= sweeper["n_trials"] <= most:
+        raise UsageError(
+            f"hydra.sweeper.n_trials={sweeper['n_trials']} must be from 1 to {most:,}."
+        )
+    if sweeper["direction"] not in (None, direction := _direction(search)):
+        raise UsageError(
+            f"The search must {direction} {search.objective}. Leave out hydra.sweeper.direction."
+        )
+    try:
+        from hydra_plugins.hydra_optuna_sweeper._impl import create_params_from_overrides
+    except ImportError as error:
+        raise UsageError(
+            "A search needs an extra. In rlfw's checkout: pip install '.[optuna]'"
+        ) from error
+    for line in search.space:
+        try:
+            create_params_from_overrides([line])
+        except Exception as error:
+            raise UsageError(f"Optuna cannot search {line}: {error}") from error
+
+
+def run_search(folder: Path, manifest: Manifest, composer: Composer, launcher: Launcher) -> str:
+    """Ends the trials that are open, adds those that are left, and returns a line on the best."""
+    import optuna
+
+    search = manifest.search
+    assert search
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
+    file = urllib.parse.quote(str(folder.resolve() / _STUDY))
+    home = {
+        "storage": search.sweeper["storage"] or f"sqlite:///file:{file}?uri=true",
+        "study_name": search.sweeper["study_name"] or f"rlfw-{manifest.id}",
+        "direction": _direction(search),
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="optuna|sqlalchemy|alembic")
+        study = optuna.create_study(**home, load_if_exists=True)
+        trials = _Trials(folder, manifest, search, composer, launcher, study)
+        trials.end_open()
+        settings = trials.remaining() | home
+        arguments = plugin_arguments(folder.resolve(), lambda config: None, sweeper=settings)
+        sweeper: Any = Plugins.instance().instantiate_sweeper(**arguments)
+        sweeper.sweeper.launcher = trials
+        try:
+            sweeper.sweep(search.space)
+        except ValueError:
+            if any(trial.value is not None for trial in study.trials):
+                raise
+            return "No trial has a result."
+        best = study.best_trial
+    values = " ".join(f"{key}={value}" for key, value in best.params.items())
+    among = counted(len(study.trials), "trial")
+    return f"The best of {among} is {values}, with {search.objective} {best.value:,.2f}."
+
+
+@dataclasses.dataclass(frozen=True)
+class _Trials:
+    folder: Path
+    manifest: Manifest
+    search: Search
+    composer: Composer
+    launcher: Launcher
+    study: Any
+
+    def launch(self, overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+        """As a Hydra launcher. The trials that it is handed are the study's newest."""
+        numbers = [trial.number for trial in self.study.trials[-len(overrides) :]]
+        for number, lines in zip(numbers, overrides, strict=True):
+            self._add(number, lines)
+        self.manifest.write(self.folder)
+        return [
+            JobReturn(status=JobStatus.COMPLETED, _return_value=value)
+            for value in self._values(numbers)
+        ]
+
+    def end_open(self) -> None:
+        from optuna.trial import TrialState
+
+        numbers = [trial.number for trial in self.study.trials if not trial.state.is_finished()]
+        for number, value in zip(numbers, self._values(numbers), strict=True):
+            self.study.tell(
+                number, value, TrialState.FAIL if value is None else TrialState.COMPLETE
+            )
+
+    def remaining(self) -> dict[str, Any]:
+        """The sweeper's settings for the trials that are still to come."""
+        sweeper, done = self.search.sweeper, {job.trial for job in self.manifest.jobs}
+        sampler = dict(sweeper["sampler"])
+        if "seed" in sampler:  # With the same seed, a restart would draw the same values again.
+            sampler["seed"] = (sampler["seed"] or 0) + len(self.study.trials)
+        at_once = max(1, self.launcher.width // max(1, len(self.search.seeds)))
+        return sweeper | {
+            "sampler": sampler,
+            "params": None,
+            "n_trials": max(0, sweeper["n_trials"] - len(done)),
+            "n_jobs": sweeper["n_jobs"] if sweeper["n_jobs"] > 0 else at_once,
+            "max_failure_rate": 1.0,
+        }
+
+    def _add(self, trial: int, lines: Sequence[str]) -> None:
+        jobs, composer = self.manifest.jobs, self.composer
+        labels = varied(lines, {line.lstrip("+").partition("=")[0] for line in lines})
+        for seed in [[line] for line in self.search.seeds] or [[]]:
+            job = Entry(len(jobs), labels)
+            try:
+                draft = composer.draft(
+                    [*self.search.fixed, *seed, *lines, *self.manifest.amendments]
+                )
+                job = plan_job(composer, draft, len(jobs), labels)
+                check_jobs([job], composer.registry, runs_here=runs_here(self.manifest.launcher))
+            except UsageError as error:
+                job.config, job.skipped = None, str(error)
+            job.trial = trial
+            jobs.append(job)
+
+    def _values(self, trials: Sequence[int]) -> list[float | None]:
+        """Runs the trials' jobs. One with a job that fails or is skipped has no value."""
+        jobs = [job for job in self.manifest.jobs if job.trial in trials]
+        ended = ("finished", "failed", "skipped")
+        self.launcher.run([job for job in jobs if job_state(self.folder, job).status not in ended])
+        results: dict[int | None, list[Any]] = {trial: [] for trial in trials}
+        for state in (job_state(self.folder, job) for job in jobs):
+            if state.status not in ended:
+                raise TrainingError(
+                    f"The search cannot go on, since job {state.job.id} did not end."
+                )
+            value = state.summary.get(self.search.objective) if state.status == "finished" else None
+            results[state.job.trial].append(value)
+        return [
+            statistics.fmean(values) if values and None not in values else None
+            for values in results.values()
+        ]
+
+
+def _objective(jobs: Sequence[Entry], composer: Composer) -> Objective:
+    configs = [resolve(job.config, composer.registry) for job in jobs if job.config]
+    if not configs:
+        raise UsageError(f"No job of this search can run. {jobs[0].skipped}")
+    objective, *others = {config.env.settings.objective for config in configs}
+    if others:
+        raise UsageError("A search has one objective, and these envs have several. Search in one.")
+    if objective == EVAL_RETURN and not all(config.eval.episodes for config in configs):
+        raise UsageError("A search compares evaluation returns. Set eval.episodes above 0.")
+    return objective
+
+
+def _direction(search: Search) -> str:
+    objective = next(one for one in OBJECTIVES if one.key == search.objective)
+    return "maximize" if objective.higher_is_better else "minimize"

@@ -1,0 +1,112 @@
+"""Logs to W&B through a process of its own, which can be slow, hang or die at no cost to the run.
+
+`wandb_sender` is the other end. Each message, either way, is a line of JSON.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import queue
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rlfw.tracking.settings import WandbSettings
+from rlfw.tracking.tracker import Row
+
+# For starting the client and writing its files, besides the time that the server gets.
+_OWN_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+def is_wanted(settings: WandbSettings) -> bool:
+    return (
+        os.environ.get("WANDB_MODE") if settings.mode == "auto" else settings.mode
+    ) != "disabled"
+
+
+def sync_command(folder: Path, runs: str = "") -> str | None:
+    """What uploads the offline runs of `folder`, or of its subfolders that match `runs`."""
+    pattern = str(Path(runs, "wandb", "offline-run-*"))
+    if any(folder.glob(pattern)):
+        return f"wandb sync {shlex.quote(str(folder))}/{pattern}"
+    return None
+
+
+class Wandb:
+    def __init__(
+        self,
+        settings: WandbSettings,
+        folder: Path,
+        run_id: str,
+        config: Mapping[str, Any],
+        outcome: Callable[[], Mapping[str, Any]],
+    ) -> None:
+        """`outcome` gives the run's `summary`, and the paths of any `video` and `policy`."""
+        self._patience, self._outcome = 2 * settings.timeout + _OWN_SECONDS, outcome
+        self._process = subprocess.Popen(
+            # Without -P, this file would stand in for the package wandb.
+            [sys.executable, "-P", str(Path(__file__).with_name("wandb_sender.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,  # Out of reach of Ctrl-C, and with no terminal to prompt on.
+        )
+        self._outbox: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
+        self._outbox.put(
+            vars(settings) | {"folder": str(folder), "id": run_id, "config": dict(config)}
+        )
+        threading.Thread(target=self._write, name="rlfw-wandb", daemon=True).start()
+        self._reader = threading.Thread(target=self._read, name="rlfw-wandb", daemon=True)
+        self._reader.start()
+
+    def log(self, row: Row) -> None:
+        if self._process.poll() is not None:
+            raise RuntimeError("Its client has stopped. run.log has what it said.")
+        self._outbox.put({"row": row})
+
+    def advance(self, step: int) -> None:
+        """Only rows are sent."""
+
+    def close(self) -> None:
+        outcome: Mapping[str, Any] = {}
+        try:
+            outcome = self._outcome()
+        finally:
+            self._outbox.put({"outcome": outcome})
+        try:
+            status = self._process.wait(self._patience)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            raise TimeoutError(f"Its client did not end in {self._patience:g} s.") from None
+        self._reader.join(1)
+        if status:
+            raise RuntimeError("Its client has stopped. run.log has what it said.")
+
+    def _write(self) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError), self._process.stdin as stream:
+            message: Mapping[str, Any] = {}
+            while "outcome" not in message:
+                message = self._outbox.get()
+                print(json.dumps(message, default=str), file=stream, flush=True)
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as stream:
+            for line in stream:
+                try:
+                    level, text = json.loads(line)["rlfw"]
+                except (ValueError, KeyError, TypeError):
+                    level, text = logging.DEBUG, f"W&B: {line.rstrip()}"
+                _log.log(level, text)

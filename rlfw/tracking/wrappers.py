@@ -1,0 +1,89 @@
+"""Trackers that stand before another one, to keep its cost and its faults from the run."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+
+from rlfw.tracking.tracker import Row, Tracker
+
+_CUMULATIVE = ("step", "seconds", "learn/updates", "train/normalized_regret")
+
+_log = logging.getLogger(__name__)
+
+
+class Guarded:
+    """The first exception of the tracker costs a warning, and it gets nothing more."""
+
+    def __init__(self, name: str, make: Callable[[], Tracker]) -> None:
+        self._name = name
+        self._tracker: Tracker | None = None
+        with self._guard():
+            self._tracker = make()
+
+    def log(self, row: Row) -> None:
+        if self._tracker:
+            with self._guard():
+                self._tracker.log(row)
+
+    def advance(self, step: int) -> None:
+        if self._tracker:
+            with self._guard():
+                self._tracker.advance(step)
+
+    def close(self) -> None:
+        tracker, self._tracker = self._tracker, None
+        if tracker:
+            with self._guard():
+                tracker.close()
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            _log.debug(f"{self._name} failed.", exc_info=True)
+            _log.warning(
+                f"{self._name} failed, and the run goes on without it. "
+                f"{type(error).__name__}: {error}"
+            )
+            tracker, self._tracker = self._tracker, None
+            if tracker:
+                with contextlib.suppress(Exception):
+                    tracker.close()
+
+
+class Thinned:
+    """Passes on the mean of like rows that follow one another within a stretch of steps.
+
+    Some envs end thousands of episodes a second, and a dashboard takes 0.5 ms for each.
+    """
+
+    def __init__(self, tracker: Tracker, stretch: int) -> None:
+        self._tracker, self._stretch = tracker, stretch
+        self._held: list[Row] = []
+        self._held_until = 0
+
+    def log(self, row: Row) -> None:
+        step = int(row["step"] or 0)
+        if self._held and (step > self._held_until or row.keys() != self._held[0].keys()):
+            self._release()
+        self._held.append(row)
+        self._held_until = step + -step % self._stretch
+
+    def advance(self, step: int) -> None:
+        if self._held and step >= self._held_until:
+            self._release()
+        self._tracker.advance(step)
+
+    def close(self) -> None:
+        with contextlib.closing(self._tracker):
+            if self._held:
+                self._release()
+
+    def _release(self) -> None:
+        rows, self._held = self._held, []
+        point = dict(rows[-1])
+        for name in point.keys() - _CUMULATIVE if len(rows) > 1 else ():
+            values = [value for row in rows if (value := row[name]) is not None]
+            point[name] = sum(values) / len(values) if values else None
+        self._tracker.log(point)
