@@ -68,15 +68,15 @@ def winners() -> Iterator[str]:
     """How often a winner is named, when one setting's normal scores are higher by `lead`."""
     rng = np.random.default_rng(0)
     for lead, settings in itertools.product((0, 1, 2), (2, 5, 20)):
-        cells = []
+        cells, limit = [], significance.threshold(settings)
+        trials = _TRIALS if lead else 10 * _TRIALS  # Small rates need more.
         for seeds in (3, 5, 10, 20):
             named = 0
-            for scores in rng.normal(size=(_TRIALS, settings, seeds)):
+            for scores in rng.normal(size=(trials, settings, seeds)):
                 scores[0] += lead
                 leader, *rivals = scores[np.argsort(-bootstrap.iqm([scores]))]
-                limit = significance.threshold(settings)
                 named += all(significance.p_value([leader], [rival]) <= limit for rival in rivals)
-            cells.append(f"{seeds} seeds {named / _TRIALS:.1%}")
+            cells.append(f"{seeds} seeds {named / trials:.1%}")
         yield f"a lead of {lead} SD among {settings} settings: {', '.join(cells)}"
 
 

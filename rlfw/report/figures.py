@@ -7,7 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rlfw.core.objectives import EVAL_RETURN, Objective
-from rlfw.report.bands import Axis, band, course
+from rlfw.report.bands import Band, band, course
 from rlfw.report.comparison import Report
 from rlfw.report.groups import TRAIN_RETURN
 from rlfw.report.intervals import Estimate
@@ -27,11 +27,11 @@ from rlfw.tracking.table import one_line
 # Okabe and Ito's colours, less the faint yellow and black. Markers tell the lines apart in grey.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MARKERS = "os^Dv*"
-MOST_SETTINGS = len(_COLOURS)
-# A figure takes most of a tenth of a second, so beyond this many a task gets only one.
+_MOST_SETTINGS = len(_COLOURS)
+# A figure takes a tenth of a second, so among more rankings than this a task gets only one.
 _MOST_IN_FULL = 6
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 5.0, 0.75, 0.2, 0.35, 0.16  # Inches.
-_LABEL_WIDTH, _LABEL_LINES = 62, 3
+_LABEL_WIDTH, _LABEL_LINES = 56, 3
 _STYLE = {
     "text.parse_math": False,
     "font.size": 9,
@@ -58,6 +58,9 @@ _STYLE = {
 }
 
 
+_Axis = Literal["steps", "seconds"]
+
+
 @dataclass(frozen=True)
 class _Look:
     standing: Standing
@@ -66,7 +69,9 @@ class _Look:
     @property
     def label(self) -> str:
         name = one_line(self.standing.name) + " (provisional)" * self.standing.provisional
-        return textwrap.fill(name, _LABEL_WIDTH, max_lines=_LABEL_LINES, placeholder=" ...")
+        return textwrap.fill(
+            name, _LABEL_WIDTH, max_lines=_LABEL_LINES, break_on_hyphens=False, placeholder=" ..."
+        )
 
 
 @contextlib.contextmanager
@@ -87,17 +92,17 @@ def svg(figure: Figure) -> str:
 
 
 def figures(report: Report, ranking: Ranking) -> Iterator[Figure]:
-    if not (looks := _looks(report, ranking)):
-        return
-    if not ranking.normalized and len(report.rankings) > _MOST_IN_FULL:
-        yield from _curves(ranking, looks, ranking.objective, "steps")
-        return
+    looks = _looks(report, ranking)
+    brief = not ranking.normalized and len(report.rankings) > _MOST_IN_FULL
     objectives = [ranking.objective]
-    if ranking.objective is EVAL_RETURN and not ranking.normalized:
+    if ranking.objective is EVAL_RETURN and not (brief or ranking.normalized):
         objectives.append(TRAIN_RETURN)  # Evaluations may be few and far between.
     for objective in objectives:
-        yield from _curves(ranking, looks, objective, "steps")
-        yield from _curves(ranking, looks, objective, "seconds")
+        bands = [band(look.standing, objective) for look in looks]
+        yield from _curves(ranking, looks, bands, objective, "steps")
+        if brief:
+            return
+        yield from _curves(ranking, looks, bands, objective, "seconds")
     if scores := [(k, k.standing.estimates["iqm"]) for k in looks if k.standing.seeds]:
         yield _intervals(ranking, scores, f"IQM of {ranking.measure}").figure  # type: ignore[misc]
     if chances := [(k, chance) for k in looks if (chance := k.standing.improvement)]:
@@ -109,9 +114,9 @@ def figures(report: Report, ranking: Ranking) -> Iterator[Figure]:
 
 def _looks(report: Report, ranking: Ranking) -> list[_Look]:
     """The best few. A setting has one colour in all rankings, if there are colours enough."""
-    shown = ranking.standings[:MOST_SETTINGS]
-    names = dict.fromkeys(s.name for r in report.rankings for s in r.standings[:MOST_SETTINGS])
-    order = list(names) if len(names) <= MOST_SETTINGS else [standing.name for standing in shown]
+    shown = ranking.standings[:_MOST_SETTINGS]
+    names = dict.fromkeys(s.name for r in report.rankings for s in r.standings[:_MOST_SETTINGS])
+    order = list(names) if len(names) <= _MOST_SETTINGS else [standing.name for standing in shown]
     styles = dict(zip(order, zip(_COLOURS, _MARKERS, strict=True), strict=False))
     return [_Look(s, dict(zip(("color", "marker"), styles[s.name], strict=True))) for s in shown]
 
@@ -124,7 +129,7 @@ def _axes(ranking: Ranking, height: float, below: float, left: float = _LEFT) ->
         (left / _WIDTH, below / total, 1 - (left + _RIGHT) / _WIDTH, height / total)
     )
     count = len(ranking.standings)
-    best = f", the best {MOST_SETTINGS} of {count:,} settings" if count > MOST_SETTINGS else ""
+    best = f", the best {_MOST_SETTINGS} of {count:,} settings" if count > _MOST_SETTINGS else ""
     axes.set_title(
         textwrap.shorten(one_line(ranking.title), 50 - len(best), placeholder="...") + best
     )
@@ -132,23 +137,28 @@ def _axes(ranking: Ranking, height: float, below: float, left: float = _LEFT) ->
 
 
 def _curves(
-    ranking: Ranking, looks: Sequence[_Look], objective: Objective, axis: Axis
+    ranking: Ranking,
+    looks: Sequence[_Look],
+    bands: Sequence[Band | None],
+    objective: Objective,
+    axis: _Axis,
 ) -> Iterator[Figure]:
     """One figure, or none if there is nothing to draw."""
     lines = sum(look.label.count("\n") + 1 for look in looks)
-    axes = _axes(ranking, 2.3, 0.6 + _LINE * lines + 0.03 * len(looks))
-    for look in looks:
+    axes = _axes(ranking, 2.3, 0.55 + _LINE * lines + 0.03 * len(looks))
+    for look, joined in zip(looks, bands, strict=True):
         colour = look.style["color"]
-        if joined := band(look.standing, objective, axis):
-            every = max(1, len(joined.x) // 6)
-            axes.plot(joined.x, joined.iqm, markevery=every, linewidth=1.6, **look.style)
-            if joined.bounds is not None and len(joined.x) > 1:
-                axes.fill_between(joined.x, *joined.bounds, color=colour, alpha=0.18, linewidth=0)
+        if joined:
+            x = getattr(joined.curve, axis)
+            axes.plot(x, joined.curve.values, markevery=max(1, len(x) // 6), **look.style)
+            if joined.bounds is not None and len(x) > 1:
+                axes.fill_between(x, *joined.bounds, color=colour, alpha=0.18, linewidth=0)
             elif joined.bounds is not None:
-                axes.vlines(joined.x, *joined.bounds, color=colour, alpha=0.4, linewidth=3)
+                axes.vlines(x, *joined.bounds, color=colour, alpha=0.4, linewidth=3)
         for run in [] if ranking.normalized else look.standing.runs:
-            if not run.finished and len((line := course(run, objective, axis))[0]):
-                axes.plot(*line, ":.", color=colour, linewidth=1, markevery=[-1])
+            if not run.finished and len((own := course(run, objective)).steps):
+                x = getattr(own, axis)
+                axes.plot(x, own.values, ":.", color=colour, linewidth=1, markevery=[-1])
     if not axes.lines:
         return
     axes.set_xlim(left=0)
@@ -157,14 +167,16 @@ def _curves(
     label = "human-normalised IQM (%)" if ranking.normalized else objective.title
     axes.set_ylabel(label[0].upper() + label[1:])
     handles = [Line2D([], [], **look.style) for look in looks]
-    legend = axes.figure.legend(handles, [" "] * len(looks), loc="lower left")
+    legend = axes.figure.legend(
+        handles, [" "] * len(looks), loc="lower left", bbox_to_anchor=(0.11, 0)
+    )
     # Set afterwards, since older matplotlibs drop a label that starts with an underscore.
     for entry, look in zip(legend.get_texts(), looks, strict=True):
         entry.set_text(look.label)
     yield axes.figure  # type: ignore[misc]
 
 
-def _label_time(axes: Axes, axis: Axis) -> None:
+def _label_time(axes: Axes, axis: _Axis) -> None:
     if axis == "steps":
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -174,7 +186,7 @@ def _label_time(axes: Axes, axis: Axis) -> None:
     unit, size = ("Hours", 3600) if end > 7200 else ("Minutes", 60) if end > 300 else ("Seconds", 1)
     ticks = [tick for tick in MaxNLocator(5).tick_values(0, end / size) if tick * size <= end]
     axes.set_xticks([tick * size for tick in ticks], [f"{tick:g}" for tick in ticks])
-    axes.set_xlabel(f"{unit} of training and evaluation")
+    axes.set_xlabel(f"{unit} of training and evaluation (median run)")
 
 
 def _intervals(ranking: Ranking, rows: Sequence[tuple[_Look, Estimate]], label: str) -> Axes:
@@ -183,6 +195,7 @@ def _intervals(ranking: Ranking, rows: Sequence[tuple[_Look, Estimate]], label: 
     axes = _axes(ranking, sum(heights) + 0.1, 0.55, left=0.3)
     for (look, (value, low, high)), bottom in zip(rows, itertools.accumulate(heights), strict=True):
         y = bottom - 0.1
+        axes.axhline(y, color=look.style["color"], linewidth=0.5, alpha=0.35)
         if low is not None and high is not None:
             axes.hlines(y, low, high, color=look.style["color"], linewidth=7, alpha=0.35)
         axes.plot(value, y, markersize=7, **look.style)

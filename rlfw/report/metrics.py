@@ -1,5 +1,6 @@
 """Reads the course of one metric from a `metrics.jsonl` that may still be growing."""
 
+import itertools
 import json
 import logging
 from pathlib import Path
@@ -39,9 +40,13 @@ def read_curve(file: Path, metric: str) -> Curve:
             _log.warning(f"Cannot read {file}: {error.strerror}.")
         content = b""
     name = json.dumps(metric).encode()
-    lines = [line for line in content.splitlines() if name in line] if name in content else []
+    # Most lines are of other metrics, and are never looked at one by one.
+    lines = [
+        before.rpartition(b"\n")[2] + name + after.partition(b"\n")[0]
+        for before, after in itertools.pairwise(content.split(name))
+    ]
     try:
-        # One parse of all lines is three times as fast as one of each.
+        # One parse of all lines is much quicker than one of each.
         points = _points(json.loads(b"[%b]" % b",".join(lines)), metric)
     except _DAMAGE:
         points = _salvage(lines, metric, file, growing=not content.endswith(b"\n"))

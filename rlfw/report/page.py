@@ -11,6 +11,8 @@ from rlfw.report.rankings import Ranking, listed
 from rlfw.report.tables import Table, ranking_table, subtitle, trouble_table
 from rlfw.tracking.table import one_line
 
+_MOST_DRAWN = 12
+_UNDRAWN = f"The page draws the first {_MOST_DRAWN} rankings. -o FILE.pdf draws all."
 _HEAD = """\
 <!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -25,8 +27,8 @@ _METHOD = (
     "setting does better than a run of this one.",
     "A winner beats every other setting in a one-sided rank test, at 5% divided by the number of "
     "settings.",
-    "A solid line is the IQM of a setting's scored runs. A dotted line is one run that is "
-    "unfinished or failed.",
+    "A solid line is the IQM of a setting's scored runs; against time, each step is placed where "
+    "the median run reached it. A dotted line is one run that is unfinished or failed.",
     "A human-normalised score is 0 for random play and 100 for a human. The optimality gap is the "
     "mean shortfall from 100.",
 )
@@ -55,7 +57,7 @@ def _body(report: Report) -> Iterator[str]:
     if (trouble := trouble_table(report)).rows:
         yield _tag("h2", "Jobs that have not finished")
         yield _table(trouble)
-    for ranking, leads in zip(report.rankings, leading, strict=True):
+    for place, (ranking, leads) in enumerate(zip(report.rankings, leading, strict=True)):
         yield _tag("h2", ranking.title)
         yield _tag("p", f"Ranked by {subtitle(ranking)}.", "soft")
         if ranking.normalized:
@@ -63,7 +65,10 @@ def _body(report: Report) -> Iterator[str]:
         if not leads:
             yield _verdict(ranking)
         yield _table(ranking_table(ranking))
-        yield f'<div class="figures">{"".join(map(svg, figures(report, ranking)))}</div>'
+        if place < _MOST_DRAWN:
+            yield f'<div class="figures">{"".join(map(svg, figures(report, ranking)))}</div>'
+        else:
+            yield _tag("p", _UNDRAWN, "soft")
         if len((differences := _differences(ranking)).header) > 1:
             yield _folded("All that differs between these settings", differences)
     yield _tag("h2", "Runs")
@@ -92,7 +97,10 @@ def _list(items: Iterable[str]) -> str:
 
 def _table(table: Table) -> str:
     def row(name: str, cells: Iterable[str]) -> str:
-        tags = (_tag(name, cell, "number" * (i in table.numeric)) for i, cell in enumerate(cells))
+        tags = (
+            _tag(name, cell, "number" if column in table.numeric else "long" * (len(cell) > 32))
+            for column, cell in enumerate(cells)
+        )
         return f"<tr>{''.join(tags)}</tr>\n"
 
     head, body = row("th", table.header), "".join(row("td", cells) for cells in table.rows)

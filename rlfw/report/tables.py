@@ -83,7 +83,8 @@ def _value(estimate: Estimate | None, digits: int) -> str:
 
 
 def _interval(estimate: Estimate | None, digits: int) -> str:
-    if not estimate or estimate.low is None:
+    """Empty if every resample agreed, which shows few seeds and not certainty."""
+    if not estimate or estimate.low == estimate.high:
         return ""
     return f"[{estimate.low:z,.{digits}f}, {estimate.high:z,.{digits}f}]"
 
