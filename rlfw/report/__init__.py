@@ -1,1 +1,1 @@
-"""Statistics over results."""
+"""Compares runs: `comparison.compare` makes a report, for `text.text` and `output.save`."""
