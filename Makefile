@@ -4,7 +4,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 PEERS := .venv-peers
 
-.PHONY: setup run test test-gpu lint bench lock
+.PHONY: setup run test test-gpu test-slurm lint bench lock
 
 setup: .venv/installed
 ifdef CUDA
@@ -30,6 +30,10 @@ test: setup
 
 test-gpu: setup
 	$(BIN)/python -m pytest -q -m gpu
+
+# As root, with Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+test-slurm: setup
+	unshare --net $(BIN)/python -m pytest -q -m slurm
 
 lint: setup
 	$(BIN)/ruff check .

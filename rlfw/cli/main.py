@@ -1,6 +1,7 @@
 """Picks a command, and turns errors into exit statuses."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -42,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # As under `python -m rlfw`, so that env.id=module:Id-v0 finds a module in the working folder.
     if "" not in sys.path:
         sys.path.append("")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale.
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

@@ -76,7 +76,9 @@ class Manifest:
             jobs = [Entry(**job) for job in values.pop("jobs")]
             search = values.pop("search", None)
             manifest = cls(**values, jobs=jobs, search=search and Search(**search))
-        except (KeyError, TypeError) as error:
+        except KeyError:
+            raise StorageError(f"{file} lists no jobs. Resume each run by its folder.") from None
+        except TypeError as error:
             raise StorageError(f"{file} is damaged: {error}") from error
         for number, job in enumerate(jobs):
             if job.id != number or not isinstance(job.varied, dict):

@@ -6,6 +6,7 @@ per seed. The seed is never searched: a trial's value is the mean over its seeds
 
 import dataclasses
 import logging
+import re
 import statistics
 import urllib.parse
 import warnings
@@ -30,6 +31,7 @@ from rlfw.sweeps.plugins import plugin_arguments
 from rlfw.sweeps.states import job_state
 
 _STUDY = "study.db"
+_DRAWN = re.compile(r"^-?\d+\.\d{9,}(e-?\d+)?$")  # Too long for a name.
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +41,8 @@ def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
     sweeper = first.outline.sweeper or {}
     if plugin_name(sweeper) != "OptunaSweeper":
         raise UsageError(f"rlfw cannot use the sweeper {plugin_name(sweeper)}. Use search=optuna.")
+    if plugin_name(sweeper["sampler"]) == "GridSampler":
+        raise UsageError("To try every combination, leave out the search: -m alone does that.")
     typed = composer.parse([*manifest.overrides, *first.outline.axes])
     seeds = next((alternatives(one) for one in reversed(typed) if one.key_or_group == "seed"), [])
     space = [one for one in typed if one.is_sweep_override() and one.key_or_group != "seed"]
@@ -138,10 +142,11 @@ class _Trials:
         for number, lines in zip(numbers, overrides, strict=True):
             self._add(number, lines)
         self.manifest.write(self.folder)
-        return [
-            JobReturn(status=JobStatus.COMPLETED, _return_value=value)
-            for value in self._values(numbers)
-        ]
+        values = self._values(numbers)
+        for number, value in zip(numbers, values, strict=True):
+            result = "no result" if value is None else f"{self.search.objective} {value:,.2f}"
+            _log.info(f"Trial {number + 1} of {self.search.sweeper['n_trials']}: {result}")
+        return [JobReturn(status=JobStatus.COMPLETED, _return_value=value) for value in values]
 
     def end_open(self) -> None:
         from optuna.trial import TrialState
@@ -169,7 +174,8 @@ class _Trials:
 
     def _add(self, trial: int, lines: Sequence[str]) -> None:
         jobs, composer = self.manifest.jobs, self.composer
-        labels = varied(lines, {line.lstrip("+").partition("=")[0] for line in lines})
+        drawn = varied(lines, {line.lstrip("+").partition("=")[0] for line in lines})
+        labels = {key: _DRAWN.sub(lambda x: f"{float(x[0]):.4g}", v) for key, v in drawn.items()}
         for seed in [[line] for line in self.search.seeds] or [[]]:
             job = Entry(len(jobs), labels)
             try:

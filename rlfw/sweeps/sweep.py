@@ -119,4 +119,12 @@ def _show_jobs(folder: Path, manifest: Manifest) -> collections.Counter[str]:
 
 
 def _report(folder: Path) -> None:
-    pass
+    # Here, so that a mistake in a sweep is named quickly.
+    from rlfw.report.comparison import compare
+    from rlfw.report.output import PAGE, save
+    from rlfw.report.text import text
+
+    report = compare([folder])
+    _log.info(f"\n{text(report)}\n")
+    save(report, folder / PAGE)
+    _log.info(f"Its curves are in {folder / PAGE}")

@@ -38,6 +38,7 @@ def test_the_run_folder_holds_what_the_docs_say(train):
         "summary.json",
         "run.log",
         "checkpoints",
+        "tensorboard",
         ".lock",
     }
     assert "env=breakout buffer=uniform agent=dqn" in run.out

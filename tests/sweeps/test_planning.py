@@ -1,0 +1,112 @@
+from pathlib import Path
+
+import pytest
+
+from rlfw import UsageError
+from rlfw.config.composition import Composer
+from rlfw.config.overrides import extremes
+from rlfw.storage.manifest import Manifest
+from rlfw.sweeps.checks import check_jobs
+from rlfw.sweeps.planning import plan_grid
+from tests.runs import COMPOSER
+
+
+def plan(*overrides, composer=COMPOSER):
+    first = composer.draft([extremes(one)[0] for one in composer.parse(overrides)])
+    return plan_grid(composer, overrides, first)
+
+
+def own_experiment(text):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/study.yaml").write_text(text)
+    return Composer(COMPOSER.registry, extra_folder=Path("mine").resolve())
+
+
+def test_a_name_is_what_differs_and_the_seed():
+    names = [job.name for job in plan("seed=3", "run.steps=5", "agent.hidden_units=[8],[8,8]")]
+    assert names == ["agent.hidden_units=[8] seed=3", "agent.hidden_units=[8,8] seed=3"]
+
+
+def test_each_arm_of_the_dqn_ablation_changes_one_setting_and_wins_over_the_command_line():
+    jobs = plan("experiment=dqn_ablation", "seed=2", "agent.n_step=3")
+    default, *others = (job.config["agent"] for job in jobs)
+    changes = {
+        job.name: {key: value for key, value in agent.items() if value != default[key]}
+        for job, agent in zip(jobs[1:], others, strict=True)
+    }
+    assert default["n_step"] == 3
+    assert changes["no double seed=2"] == {"double": False}
+    assert changes["no n-step seed=2"] == {"n_step": 1}
+    assert {len(change) for change in changes.values()} == {1}
+
+
+def test_the_replay_ablation_covers_kinds_and_capacities_and_all_its_jobs_fit():
+    jobs = plan("experiment=replay_ablation", "seed=0")
+    check_jobs(jobs, COMPOSER.registry, runs_here=True)
+    buffers = {(job.config["buffer"]["name"], job.config["buffer"]["capacity"]) for job in jobs}
+    assert buffers == {(kind, n) for kind in ("uniform", "fifo") for n in (1000, 5000, 30000)}
+
+
+def test_each_experiment_of_a_sweep_keeps_its_own_values():
+    jobs = plan("experiment=daily_bandit,replay_ablation", "buffer=fifo", "buffer.capacity=2000")
+    assert [job.name for job in jobs] == [
+        "experiment=daily_bandit seed=0",
+        *(f"experiment=replay_ablation seed={seed}" for seed in range(5)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "is_sweep"),
+    [
+        (["experiment=dqn_ablation"], True),
+        (["experiment=dqn_ablation", "seed=0"], True),
+        (["experiment=dqn_ablation", "seed=0", "sweep.arm=no double"], False),
+        (["launcher=slurm"], True),
+        (["hydra.mode=MULTIRUN"], True),
+        ([], False),
+    ],
+)
+def test_a_named_sweep_needs_no_flag_until_one_job_is_left(overrides, is_sweep):
+    assert COMPOSER.draft(overrides).outline.is_sweep == is_sweep
+
+
+def test_an_arm_can_swap_a_part_and_its_label_can_be_any_text():
+    label = "<b>, 'x' \"y\" = (z) \\"
+    text = "sweep:\n  arms:\n    base:\n    '" + label.replace("'", "''") + "': [agent=random]\n"
+    jobs = plan("experiment=study", composer=own_experiment(text))
+    assert [(job.config["sweep"]["arm"], job.config["agent"]["name"]) for job in jobs] == [
+        ("base", "dqn"),
+        (label, "random"),
+    ]
+
+
+@pytest.mark.parametrize("arms", ["{a: {agent: {double: false}}}", "[a]", "{1: []}"])
+def test_arms_in_another_form_are_refused(arms):
+    with pytest.raises(UsageError, match=r"sweep\.arms"):
+        plan("experiment=study", composer=own_experiment(f"sweep:\n  arms: {arms}\n"))
+
+
+def test_slurm_jobs_may_time_out_unless_the_user_says_otherwise():
+    def allowed(*overrides):
+        return COMPOSER.draft(overrides).outline.launcher["max_num_timeout"]
+
+    assert allowed("launcher=slurm") == allowed("hydra/launcher=submitit_slurm") == 1000
+    assert allowed("launcher=slurm", "hydra.launcher.max_num_timeout=0") == 0
+
+
+def test_a_cluster_is_not_judged_by_this_machines_memory_or_gpus():
+    jobs = plan("buffer.capacity=1e12", "device=gpu:7")
+    check_jobs(jobs, COMPOSER.registry, runs_here=False)
+    assert jobs[0].skipped is None
+
+
+def test_a_manifest_comes_back_as_it_was_written(tmp_path):
+    manifest = Manifest(
+        overrides=["x"], jobs=plan("agent=dqn,random", "agent.n_step=2", "seed=1,2")
+    )
+    manifest.write(tmp_path)
+    again = Manifest.read(tmp_path)
+    assert [(job.name, job.skipped) for job in again.jobs] == [
+        (job.name, job.skipped) for job in manifest.jobs
+    ]
+    assert [job.config and job.config["seed"] for job in again.jobs] == [1, 2, None, None]

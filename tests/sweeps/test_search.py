@@ -1,0 +1,75 @@
+import signal
+import statistics
+from pathlib import Path
+
+import optuna
+import pytest
+import yaml
+
+from rlfw.config.overrides import extremes
+from rlfw.storage.manifest import Manifest
+from rlfw.sweeps.search import plan_search
+from tests.runs import COMPOSER
+from tests.sweeps.folders import BANDIT, UNRULY, begin, config, is_dawdling, summary, wait_for
+
+RATES = "agent.learning_rate=tag(log,interval(1e-4,1e-1))"
+
+
+def trials(sweep):
+    (found,) = optuna.get_all_study_summaries(storage := f"sqlite:///{sweep}/study.db")
+    return optuna.load_study(found.study_name, storage).trials
+
+
+def test_a_bandits_search_minimises_the_mean_regret_over_its_seeds(train):
+    sweep = train("-m", *BANDIT, "search=optuna", RATES, "seed=0,1", "hydra.sweeper.n_trials=2")
+    regrets = [summary(sweep.folder / str(job))["normalized_regret"] for job in range(4)]
+    means = [statistics.fmean(regrets[:2]), statistics.fmean(regrets[2:])]
+    assert (sweep.status, [trial.value for trial in trials(sweep.folder)]) == (0, means)
+    best = yaml.safe_load((sweep.folder / "optimization_results.yaml").read_text())
+    rate = config(sweep.folder / str(2 * means.index(min(means))))["agent"]["learning_rate"]
+    assert best["best_params"] == {"agent.learning_rate": rate}
+    assert f"agent.learning_rate={rate}" in sweep.out
+
+
+def test_a_study_goes_on_after_a_kill_with_its_open_trial_and_new_values(cli):
+    Path("dawdle").touch()
+    search = ["search=optuna", RATES, "hydra.sweeper.n_trials=2", "eval.episodes=1"]
+    process = begin("run", "-m", *UNRULY, *search, "run.dir=sweep")
+    wait_for(lambda: is_dawdling("sweep/0"), process)
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    Path("dawdle").unlink()
+
+    assert cli("resume", "sweep").status == 0
+    assert len(trials("sweep")) == 2
+    assert cli("resume", "sweep", "hydra.sweeper.n_trials=3").status == 0
+    rates = [config(f"sweep/{job}")["agent"]["learning_rate"] for job in range(3)]
+    assert [(*trial.params.values(), trial.value) for trial in trials("sweep")] == [
+        (rate, summary(f"sweep/{job}")["eval_return"]) for job, rate in enumerate(rates)
+    ]
+    assert len(set(rates)) == 3
+    assert summary("sweep/0")["resumed_from"]
+    assert "could not be compared" in cli("resume", "sweep", "seed=1").err
+
+
+@pytest.mark.parametrize(("other", "outcome"), [("null", "The best of"), ("exit", "No trial has")])
+def test_a_failed_trial_does_not_end_the_search(train, other, outcome):
+    search = ["search=optuna", "hydra.sweeper.n_trials=3", "agent=random", "env=gym"]
+    env = ["env.id=tests.unruly_env:Unruly-v0", "env.num_envs=1", "run.steps=40"]
+    sweep = train("-m", *search, *env, f"env.kwargs.fault=raise,{other}")
+    done = trials(sweep.folder)
+    assert (sweep.status, len(done), outcome in sweep.out) == (1, 3, True)
+    for trial in done:
+        assert (trial.value is None) == (trial.params["env.kwargs.fault"] != "null")
+
+
+def test_the_shipped_search_is_sound():
+    overrides = ["experiment=dqn_search"]
+    first = COMPOSER.draft([extremes(one)[0] for one in COMPOSER.parse(overrides)])
+    manifest = Manifest(overrides=overrides, launcher=first.outline.launcher)
+    search = plan_search(COMPOSER, manifest, first)
+    assert (search.objective, len(search.space), search.seeds) == (
+        "eval_return",
+        3,
+        ["seed=0", "seed=1"],
+    )
