@@ -1,9 +1,10 @@
 """Runs the benchmarks that are named, or all. Leave the machine otherwise idle."""
 
 import argparse
+import os
 from collections.abc import Callable, Iterator
 
-from benchmarks import buffers, checkpoints, kills, learning, speed
+from benchmarks import buffers, checkpoints, kills, learning, reports, speed, sweeps
 
 _BENCHMARKS: dict[str, Callable[[str], Iterator[str]]] = {
     "breakout-speed": speed.breakout,
@@ -12,6 +13,13 @@ _BENCHMARKS: dict[str, Callable[[str], Iterator[str]]] = {
     "buffer-scale": lambda _: buffers.scale(),
     "checkpoint-cost": lambda _: checkpoints.cost(),
     "kills": lambda _: kills.kills(),
+    "parallel-speed": lambda _: sweeps.parallel(),
+    "sweep-memory": lambda _: sweeps.memory(),
+    "tracking-cost": lambda _: speed.tracking(),
+    "dead-server": lambda _: sweeps.dead_server(),
+    "report-speed": lambda _: reports.speed(),
+    "report-coverage": lambda _: reports.coverage(),
+    "report-winners": lambda _: reports.winners(),
     "cartpole-score": lambda _: learning.cartpole(),
     "breakout-score": lambda _: learning.breakout(),
     "bandit-regret": lambda _: learning.bandit(),
@@ -23,6 +31,7 @@ parser.add_argument("--peer-python", required=True, help="an interpreter that ha
 flags = parser.parse_args()
 if unknown := set(flags.names) - set(_BENCHMARKS):
     parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(_BENCHMARKS)}")
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 for name in flags.names or _BENCHMARKS:
     print(name, flush=True)
     for line in _BENCHMARKS[name](flags.peer_python):

@@ -49,3 +49,18 @@ def cartpole(peer_python: str) -> Iterator[str]:
             "SB3, 16 envs, 1 thread": _peer(peer_python, f"{peer} --envs 16", OMP_NUM_THREADS="1"),
         },
     )
+
+
+def tracking() -> Iterator[str]:
+    """Three runs with W&B and TensorBoard against three without, on short and on long episodes."""
+    off = "wandb.mode=disabled tensorboard.enabled=false"
+    for task in ("env=cartpole", "env=gym env.id=FrozenLake-v1 run.steps=50000"):
+        sides = {
+            f"{name} {copy}": _ours(2000, f"{task} {overrides}")
+            for copy in range(3)
+            for name, overrides in (("on", "wandb.mode=offline"), ("off", off))
+        }
+        timings = race(sides)
+        on, without = ([timings[f"{name} {n}"].rate for n in range(3)] for name in ("on", "off"))
+        rates = " against ".join(", ".join(f"{x:,.0f}" for x in side) for side in (on, without))
+        yield f"{task}: {rates} steps/s, a cost of {1 - sum(on) / sum(without):.1%}"

@@ -41,18 +41,26 @@ def with_wandb_home(config: Config) -> Config:
     return dataclasses.replace(config, wandb=settings)
 
 
-def dashboards(config: Config, folder: RunFolder, loop: Loop, wandb_id: str) -> TrackerMakers:
+def dashboards(
+    config: Config, folder: RunFolder, loop: Loop, client: wandb.Client | None, wandb_id: str
+) -> TrackerMakers:
     steps = config.run.steps
     stretch = max(1, min(config.run.log_every, steps // _FEWEST_POINTS))
 
     def to_wandb() -> Tracker:
+        assert client
         settings = dataclasses.replace(
             config.wandb,
             project=config.wandb.project or "rlfw",
             name=config.wandb.name or folder.path.resolve().name,
         )
         tracker = wandb.Wandb(
-            settings, folder.path, wandb_id, config.to_dict(), lambda: _outcome(config, folder)
+            client,
+            settings,
+            folder.path,
+            wandb_id,
+            config.to_dict(),
+            lambda: _outcome(config, folder),
         )
         return Thinned(tracker, stretch)
 
@@ -65,7 +73,7 @@ def dashboards(config: Config, folder: RunFolder, loop: Loop, wandb_id: str) -> 
             TensorBoard(folder.path / "tensorboard", loop.steps, loop.agent.weights, every), stretch
         )
 
-    makers = {"W&B": to_wandb} if wandb.is_wanted(config.wandb) else {}
+    makers = {"W&B": to_wandb} if client else {}
     return makers | ({"TensorBoard": to_tensorboard} if config.tensorboard.enabled else {})
 
 

@@ -20,7 +20,7 @@ from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.console import Console
 from rlfw.tracking.json_lines import JsonLines
 from rlfw.tracking.tracker import TrackerMakers
-from rlfw.tracking.wandb import sync_command
+from rlfw.tracking.wandb import Client, sync_command
 from rlfw.tracking.wrappers import Guarded
 
 _log = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ class Job:
     folder: RunFolder
     loop: Loop
     provenance: dict[str, Any]
+    wandb_client: Client | None
     history: History = field(default_factory=History)
     progress: State = field(default_factory=dict)
     """The state of `Training`, if the loop was restored."""
@@ -56,7 +57,7 @@ class Job:
             metrics = JsonLines(folder.metrics_file, keep=self.progress.get("metrics_rows", 0))
             stack.enter_context(closing(metrics))
             makers = {
-                **dashboards(self.config, folder, loop, self.history.wandb_id),
+                **dashboards(self.config, folder, loop, self.wandb_client, self.history.wandb_id),
                 "The progress bar": lambda: Console(self.config.run.steps, loop.steps),
                 **(extra_trackers or {}),
             }

@@ -22,6 +22,7 @@ from rlfw.storage.files import write_text, writing
 from rlfw.storage.lock import locked
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
+from rlfw.tracking.wandb import client_process
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ def resume_job(
         if checkpoint and not before:
             _log.warning(f"The summary of {path} is lost. The checkpoint's copy is used.")
             before = checkpoint.value("summary", {})
+        client = stack.enter_context(client_process(config.wandb))
         assembly = stack.enter_context(assemble(config, folder.gin_file))
         origin, history = provenance(assembly.device), History.of(before)
         progress: State = {}
@@ -66,7 +68,7 @@ def resume_job(
         journal.keep_in(folder.log_file)
         start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
         _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
-        job = Job(config, folder, assembly.loop, origin, history, progress)
+        job = Job(config, folder, assembly.loop, origin, client, history, progress)
         return job.run(poll)
 
 

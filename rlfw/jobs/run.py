@@ -15,6 +15,7 @@ from rlfw.storage.files import write_text
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.tracker import TrackerMakers
+from rlfw.tracking.wandb import client_process
 
 _log = logging.getLogger(__name__)
 
@@ -31,9 +32,10 @@ def run_job(composed: Composed, extra_trackers: TrackerMakers | None = None) -> 
             folder.write_summary({"status": "running", "steps": 0})
             parts = " ".join(f"{group}={name}" for group, name in choices.items())
             _log.info(f"{parts} seed={config.seed}")
+            client = stack.enter_context(client_process(config.wandb))
             assembly = stack.enter_context(assemble(config))
             write_text(folder.gin_file, assembly.operative_gin)
             journal.keep_in(folder.log_file)
         _log.info(f"Training for {config.run.steps:,} steps in {folder.path}")
-        job = Job(config, folder, assembly.loop, provenance(assembly.device))
+        job = Job(config, folder, assembly.loop, provenance(assembly.device), client)
         return job.run(poll, extra_trackers)

@@ -9,16 +9,17 @@ import logging
 import os
 import queue
 import shlex
-import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rlfw.tracking.settings import WandbSettings
 from rlfw.tracking.tracker import Row
+
+Client = subprocess.Popen[str]
 
 # For starting the client and writing its files, besides the time that the server gets.
 _OWN_SECONDS = 5.0
@@ -26,10 +27,31 @@ _OWN_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
-def is_wanted(settings: WandbSettings) -> bool:
-    return (
-        os.environ.get("WANDB_MODE") if settings.mode == "auto" else settings.mode
-    ) != "disabled"
+@contextlib.contextmanager
+def client_process(settings: WandbSettings) -> Iterator[Client | None]:
+    """None if W&B is off. Enter this early: its import then runs beside TensorFlow's."""
+    client = None
+    mode = os.environ.get("WANDB_MODE") if settings.mode == "auto" else settings.mode
+    if mode != "disabled":
+        try:
+            client = subprocess.Popen(
+                # Without -P, this file would stand in for the package wandb.
+                [sys.executable, "-P", str(Path(__file__).with_name("wandb_sender.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,  # Out of Ctrl-C's reach, and with no terminal to prompt on.
+            )
+        except OSError as error:
+            _log.warning(f"W&B's client cannot start, and the run goes on without it. {error}")
+    try:
+        yield client
+    finally:
+        if client and client.poll() is None:
+            client.kill()
+            client.wait()
 
 
 def sync_command(folder: Path, runs: str = "") -> str | None:
@@ -43,6 +65,7 @@ def sync_command(folder: Path, runs: str = "") -> str | None:
 class Wandb:
     def __init__(
         self,
+        client: Client,
         settings: WandbSettings,
         folder: Path,
         run_id: str,
@@ -51,16 +74,7 @@ class Wandb:
     ) -> None:
         """`outcome` gives the run's `summary`, and the paths of any `video` and `policy`."""
         self._patience, self._outcome = 2 * settings.timeout + _OWN_SECONDS, outcome
-        self._process = subprocess.Popen(
-            # Without -P, this file would stand in for the package wandb.
-            [sys.executable, "-P", str(Path(__file__).with_name("wandb_sender.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,  # Out of reach of Ctrl-C, and with no terminal to prompt on.
-        )
+        self._process = client
         self._outbox: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
         self._outbox.put(
             vars(settings) | {"folder": str(folder), "id": run_id, "config": dict(config)}
@@ -86,8 +100,6 @@ class Wandb:
         try:
             status = self._process.wait(self._patience)
         except subprocess.TimeoutExpired:
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
             raise TimeoutError(f"Its client did not end in {self._patience:g} s.") from None
         self._reader.join(1)
         if status:

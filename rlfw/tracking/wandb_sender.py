@@ -4,6 +4,7 @@ It reads the settings, then rows, then the outcome. If its input just ends, the 
 """
 
 import contextlib
+import importlib
 import json
 import logging
 import os
@@ -18,8 +19,10 @@ def main() -> None:
     # A scheduler signals every process of a job, and the run still has its last rows to send.
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
+    importlib.import_module("wandb")  # While the run is still starting.
     messages = (json.loads(line) for line in sys.stdin if line.endswith("\n"))
-    settings = next(messages)
+    if not (settings := next(messages, None)):
+        return
     run = _start(settings)
     # Never `log(step=)`: it drops the steps that a resume takes again.
     run.define_metric("step", hidden=True)
