@@ -70,4 +70,4 @@ def dead_server() -> Iterator[str]:
             slow = _seconds(
                 f"{_TINY} wandb.mode=online", WANDB_BASE_URL=url, WANDB_API_KEY="0" * 40
             )
-        yield f"{name}: {slow:.1f} s against {plain:.1f} s without W&B, so {slow - plain:.1f} s lost"
+        yield f"{name}: {slow:.1f} s, or {slow - plain:.1f} s more than without W&B"
