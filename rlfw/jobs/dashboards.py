@@ -52,7 +52,7 @@ def dashboards(
         settings = dataclasses.replace(
             config.wandb,
             project=config.wandb.project or "rlfw",
-            name=config.wandb.name or folder.path.resolve().name,
+            name=config.wandb.name or os.environ.get("WANDB_NAME") or folder.path.resolve().name,
         )
         tracker = wandb.Wandb(
             client,

@@ -47,8 +47,7 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
             if all(job.skipped for job in manifest.jobs):
                 raise UsageError(f"No job of this sweep can run. {manifest.jobs[0].skipped}")
         if requested := RunSettings(dir=first.values["run"].get("dir")).dir:
-            for name in ("", *(str(job.id) for job in manifest.jobs)):
-                check_unused(Path(requested).expanduser() / name)
+            _check_unused(Path(requested).expanduser())
         poll = stack.enter_context(deferred_signals())
         claim = stack.enter_context(claimed(requested, first.choices.get("experiment", "sweep")))
         with claim.given_up_on_failure():
@@ -74,6 +73,14 @@ def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> 
         composer = composer_of(manifest, registry) if manifest.search else Composer(registry)
         manifest.write(folder)
         _carry_out(folder, manifest, composer, stack.enter_context(deferred_signals()))
+
+
+def _check_unused(folder: Path) -> None:
+    """Any number may become a job's folder, as seeds or trials are added."""
+    check_unused(folder)
+    for inside in folder.glob("[0-9]*"):
+        if inside.name.isdigit():
+            check_unused(inside)
 
 
 def _unfinished(folder: Path, manifest: Manifest) -> list[Entry]:

@@ -196,3 +196,9 @@ def test_a_damaged_manifest_is_named(cli, text):
 def test_a_sweeps_folder_is_not_used_twice(cli):
     arguments = ["run", *RANDOM, "run.dir=sweep"]
     assert [cli(*arguments, *more).status for more in (["-m"], ["-m"], [])] == [0, 2, 2]
+
+
+def test_a_sweep_does_not_adopt_a_run_that_has_a_jobs_number(cli):
+    cli("run", *RANDOM, "run.dir=sweep/7")
+    refused = cli("run", "-m", *RANDOM, "run.dir=sweep")
+    assert (refused.status, "sweep/7 already holds a run" in refused.err) == (2, True)
