@@ -9,9 +9,10 @@ from benchmarks.turns import Side, race
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
 
 
-def _ours(warm_up: int, overrides: str) -> Side:
+def _ours(warm_up: int, overrides: str, **environment: str) -> Side:
     module = "benchmarks.play_rlfw"
-    return Side([sys.executable, "-m", module, str(warm_up), "device=cpu", *overrides.split()])
+    command = [sys.executable, "-m", module, str(warm_up), "device=cpu", *overrides.split()]
+    return Side(command, environment)
 
 
 def _peer(python: str, arguments: str, **environment: str) -> Side:
@@ -56,7 +57,7 @@ def tracking() -> Iterator[str]:
     off = "wandb.mode=disabled tensorboard.enabled=false"
     for task in ("env=cartpole", "env=gym env.id=FrozenLake-v1 run.steps=50000"):
         sides = {
-            f"{name} {copy}": _ours(2000, f"{task} {overrides}")
+            f"{name} {copy}": _ours(2000, f"{task} {overrides}", TURN_SECONDS="0.1")
             for copy in range(3)
             for name, overrides in (("on", "wandb.mode=offline"), ("off", off))
         }

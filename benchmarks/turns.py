@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-_TURN_SECONDS = 1.0
+_TURN_SECONDS = float(os.environ.get("TURN_SECONDS", 1))
 _MARK = "turn "
 
 

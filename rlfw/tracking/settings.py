@@ -48,4 +48,4 @@ class TensorBoardSettings(Settings):
     adjustable = ("enabled", "histograms")
 
     enabled: bool = setting(True, "Write TensorBoard's files to the run's folder.")
-    histograms: int = setting(20, "How often in a run the weights get histograms.", low=0)
+    histograms: int = setting(10, "How often in a run the weights get histograms.", low=0)

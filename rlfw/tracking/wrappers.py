@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from rlfw.tracking.tracker import Row, Tracker
 
@@ -17,39 +17,35 @@ class Guarded:
     def __init__(self, name: str, make: Callable[[], Tracker]) -> None:
         self._name = name
         self._tracker: Tracker | None = None
-        with self._guard():
+        try:
             self._tracker = make()
+        except Exception as error:
+            self._give_up(error)
 
     def log(self, row: Row) -> None:
-        if self._tracker:
-            with self._guard():
-                self._tracker.log(row)
+        self._call("log", row)
 
     def advance(self, step: int) -> None:
-        if self._tracker:
-            with self._guard():
-                self._tracker.advance(step)
+        self._call("advance", step)
 
     def close(self) -> None:
-        tracker, self._tracker = self._tracker, None
-        if tracker:
-            with self._guard():
-                tracker.close()
+        self._call("close")
 
-    @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _call(self, method: str, *arguments: object) -> None:
         try:
-            yield
+            if self._tracker:
+                getattr(self._tracker, method)(*arguments)
         except Exception as error:
-            _log.debug(f"{self._name} failed.", exc_info=True)
-            _log.warning(
-                f"{self._name} failed, and the run goes on without it. "
-                f"{type(error).__name__}: {error}"
-            )
-            tracker, self._tracker = self._tracker, None
-            if tracker:
-                with contextlib.suppress(Exception):
-                    tracker.close()
+            self._give_up(error)
+            with contextlib.suppress(Exception):
+                if self._tracker and method != "close":
+                    self._tracker.close()
+            self._tracker = None
+
+    def _give_up(self, error: Exception) -> None:
+        _log.debug(f"{self._name} failed.", exc_info=True)
+        cause = f"{type(error).__name__}: {error}"
+        _log.warning(f"{self._name} failed, and the run goes on without it. {cause}")
 
 
 class Thinned:
