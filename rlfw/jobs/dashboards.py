@@ -17,7 +17,7 @@ from rlfw.tracking import wandb
 from rlfw.tracking.tracker import Tracker, TrackerMakers
 from rlfw.tracking.wrappers import Thinned
 
-_FEWEST_POINTS = 200
+_FEWEST_POINTS = 100
 
 _log = logging.getLogger(__name__)
 

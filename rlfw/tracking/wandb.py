@@ -23,6 +23,8 @@ Client = subprocess.Popen[str]
 
 # For starting the client and writing its files, besides the time that the server gets.
 _OWN_SECONDS = 5.0
+# Waking the client for each row would cost the run more than the rows do.
+_SECONDS_PER_BATCH = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -75,6 +77,7 @@ class Wandb:
         """`outcome` gives the run's `summary`, and the paths of any `video` and `policy`."""
         self._patience, self._outcome = 2 * settings.timeout + _OWN_SECONDS, outcome
         self._process = client
+        self._closing = threading.Event()
         self._outbox: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
         self._outbox.put(
             vars(settings) | {"folder": str(folder), "id": run_id, "config": dict(config)}
@@ -97,6 +100,7 @@ class Wandb:
             outcome = self._outcome()
         finally:
             self._outbox.put({"outcome": outcome})
+            self._closing.set()
         try:
             status = self._process.wait(self._patience)
         except subprocess.TimeoutExpired:
@@ -111,7 +115,10 @@ class Wandb:
             message: Mapping[str, Any] = {}
             while "outcome" not in message:
                 message = self._outbox.get()
-                print(json.dumps(message, default=str), file=stream, flush=True)
+                print(json.dumps(message, default=str), file=stream)
+                if self._outbox.empty():
+                    stream.flush()
+                    self._closing.wait(_SECONDS_PER_BATCH)
 
     def _read(self) -> None:
         assert self._process.stdout

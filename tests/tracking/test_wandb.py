@@ -84,7 +84,7 @@ def test_a_sweeps_offline_runs_have_its_group_config_and_history_also_after_a_re
         assert [one.step_metric for one in last.of_kind("metric") if one.glob_name] == ["step"]
         history = [row for part in parts for row in part.history]
         assert points(history, "learn/loss") == logged(folder, "learn/loss")
-        # Episodes that end within five steps of each other may share a point.
+        # Episodes that end within eight steps of each other may share a point.
         assert set(points(history)) & set(logged(folder))
         assert points(history)[-1][0] == logged(folder)[-1][0]
 
