@@ -54,6 +54,8 @@ class Draft:
     typed: set[str]
     """The keys that overrides set."""
     outline: Outline
+    interpolates: bool
+    """Whether any value is made from others."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Composer:
             outline = take_outline(composed.hydra, values, typed)
         taken = composed.hydra.runtime.choices
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
-        return Draft(values, choices, typed, outline)
+        return Draft(values, choices, typed, outline, interpolates="${" in str(job))
 
     def options(self, group: str) -> list[str]:
         with self._hydra():

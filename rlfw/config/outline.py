@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from rlfw.config.overrides import quoted
+from rlfw.config.overrides import parse, quoted
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.storage.manifest import ARM
 
@@ -85,6 +85,9 @@ def _take_arms(values: dict[str, Any]) -> tuple[dict[str, list[str]], str | None
         )
     if not all(isinstance(label, str) for label in arms):
         raise UsageError("Each label of sweep.arms must be text. Put it in quotes.")
+    for label, lines in arms.items():
+        if any(override.is_sweep_override() for override in parse(lines or ())):
+            raise UsageError(f"In sweep.arms, {label} lists several values. Make an arm of each.")
     arm = section.get("arm")
     return {label: lines or [] for label, lines in arms.items()}, None if arm is None else str(arm)
 

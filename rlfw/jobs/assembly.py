@@ -31,8 +31,8 @@ class Needs(NamedTuple):
     buffer_bytes: int
 
 
-def check_parts(config: Config, env: Env, *, runs_here: bool) -> Needs:
-    """Raises `MisfitError` unless the parts fit one another and, if it `runs_here`, the memory."""
+def check_parts(config: Config, env: Env, free: int | None) -> Needs:
+    """Raises `MisfitError` unless the parts fit one another, and the buffer any `free` bytes."""
     buffer = config.buffer.settings
     try:
         demand = config.agent.settings.demand(env.spec)
@@ -40,7 +40,7 @@ def check_parts(config: Config, env: Env, *, runs_here: bool) -> Needs:
     except UsageError as error:
         raise MisfitError(str(error)) from None
     size = buffer.bytes_when_full(env, demand)
-    if runs_here and size > (free := memory.free_bytes()):
+    if free is not None and size > free:
         raise MisfitError(
             f"buffer.capacity={buffer.capacity} needs {size / 1e9:,.1f} GB "
             f"and {free / 1e9:,.1f} GB is free. {buffer.ways_to_shrink(env.spec)}"
@@ -54,7 +54,7 @@ def assemble(
 ) -> Iterator[Assembly]:
     """Raises `UsageError` for whatever would stop the run. It writes no file."""
     with contextlib.closing(make_env(config)) as env:
-        demand = check_parts(config, env, runs_here=runs_here).demand
+        demand = check_parts(config, env, memory.free_bytes() if runs_here else None).demand
         device = start_tensorflow(config.device, config.run)
         make_buffer, make_agent = config.buffer.part.load(), config.agent.part.load()
         with gin_bridge.bound(_gin_settings(config, saved_gin)):

@@ -1,5 +1,6 @@
 """Applies the overrides of `rlfw resume SWEEP_DIR` to the sweep's manifest."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from rlfw.config.composition import CONF, Composer
 from rlfw.config.overrides import alternatives, parse
 from rlfw.config.registry import Registry
 from rlfw.config.saved import amend
-from rlfw.config.schema import resolve
+from rlfw.config.schema import Config, SweepSettings, resolve
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.runner.settings import TopSettings
 from rlfw.storage.manifest import Entry, Manifest
@@ -104,17 +105,20 @@ def _add_seeds(manifest: Manifest, override: Override) -> None:
 
 
 def _amend_jobs(manifest: Manifest, override: Override, registry: Registry) -> None:
-    line = str(override.input_line)
-    section, _, name = override.key_or_group.partition(".")
+    key, line = override.key_or_group, str(override.input_line)
     configs = [job.config for job in manifest.jobs if job.config]
-    amended = [amend(resolve(config, registry), [line], registry).config for config in configs]
-    if any(override.key_or_group in job.varied for job in manifest.jobs) or (
-        section == "agent" and len({repr(config["agent"].get(name)) for config in configs}) > 1
-    ):
+    old = [resolve(config, registry) for config in configs]
+    new = [amend(config, [line], registry).config for config in old]
+    named = key == "wandb.name" or any(key in job.varied for job in manifest.jobs)
+    if named or _count_settings(new) < _count_settings(old):
         raise UsageError(
             f"{line} would make jobs alike that differ in that key. "
             "Resume one job by its folder, or start a new sweep."
         )
-    for config, new in zip(configs, amended, strict=True):
-        config.update(new.to_dict())
+    for config, amended in zip(configs, new, strict=True):
+        config.update(amended.to_dict())
     manifest.amendments.append(line)
+
+
+def _count_settings(configs: Sequence[Config]) -> int:
+    return len({repr(dataclasses.replace(one, seed=0, sweep=SweepSettings())) for one in configs})

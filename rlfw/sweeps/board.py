@@ -60,9 +60,9 @@ class Board:
         running: dict[int, _Watch] = {}
         for watch in list(self._open.values()):
             state = watch.state()
+            self._repeat_warnings(watch)
             if state is None:
                 continue
-            self._repeat_warnings(watch)
             if state.status == "running":
                 running[watch.job.id] = watch
             elif state.status in ("finished", "failed"):

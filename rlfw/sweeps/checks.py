@@ -6,6 +6,9 @@ import functools
 import logging
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
 
 from rlfw.config.registry import Registry
 from rlfw.config.schema import Config, resolve
@@ -14,6 +17,7 @@ from rlfw.jobs.assembly import assemble, check_parts, make_env
 from rlfw.runner.devices import choose_gpu, count_gpus
 from rlfw.storage.manifest import Entry
 from rlfw.sweeps.processes import call_apart
+from rlfw.sweeps.states import job_state
 
 _log = logging.getLogger(__name__)
 
@@ -42,12 +46,32 @@ def check_jobs(jobs: Sequence[Entry], registry: Registry, *, runs_here: bool) ->
             job.buffer_bytes = size
 
 
+def check_resumable(
+    sweep: Path, jobs: Sequence[Entry], *, runs_here: bool, new_steps: bool
+) -> None:
+    """Refuses what would fail each job as it resumed."""
+    for job in jobs:
+        assert job.config
+        _check_device(job.config["device"], runs_here=runs_here)
+        state, steps = job_state(sweep, job), job.config["run"]["steps"]
+        if new_steps and (reached := state.summary.get("checkpoint_step") or 0) > steps:
+            raise UsageError(
+                f"run.steps={steps} is below step {reached:,}, which job {job.id} has reached."
+            )
+
+
+def _check_device(device: str, *, runs_here: bool) -> None:
+    if runs_here and device.startswith("gpu"):
+        choose_gpu(device, local_gpus())
+
+
 def _check(config: Config, *, runs_here: bool) -> int:
-    if runs_here and config.device.startswith("gpu"):
-        choose_gpu(config.device, local_gpus())
+    _check_device(config.device, runs_here=runs_here)
+    # Not the free memory: a skip is for good, and a job that fails can be resumed.
+    memory = psutil.virtual_memory().total if runs_here else None
     try:
         with contextlib.closing(make_env(config)) as env:
-            size = check_parts(config, env, runs_here=runs_here).buffer_bytes
+            size = check_parts(config, env, memory).buffer_bytes
         if config.gin.files or config.gin.bindings:
             call_apart(_build, dataclasses.replace(config, device="cpu"))
     except UsageError:

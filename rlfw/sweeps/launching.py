@@ -83,7 +83,7 @@ class Launcher:
             with self._stoppable(board, scratch, thread):
                 self._watch(board, self._while_busy(thread))
             thread.join(3)  # submitit may still be reading the files that go next.
-        if not (self._queue and self._queue.holds_jobs(now=True)):
+        if self._kind == _SUBMITIT_LOCAL or (self._queue and not self._queue.holds_jobs(now=True)):
             for pickle in self._sweep.glob(".submitit/*/*.pkl"):
                 pickle.unlink(missing_ok=True)
 

@@ -2,7 +2,9 @@
 
 import dataclasses
 import itertools
+import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,24 +14,55 @@ from rlfw.config.composition import Composer, Draft
 from rlfw.config.overrides import MOST_JOBS, alternatives
 from rlfw.config.schema import Config
 from rlfw.core.errors import MisfitError, UsageError
+from rlfw.jobs.dashboards import with_wandb_home
 from rlfw.storage.manifest import ARM, Entry
+
+_JOBS_PER_LINE = 200
+
+_log = logging.getLogger(__name__)
 
 
 def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> list[Entry]:
     """A job for each combination of the values on the command line and in the files."""
-    jobs: list[Entry] = []
-    typed = composer.parse(overrides)
+    jobs: dict[str, Entry] = {}
+    typed, drafts = composer.parse(overrides), _Drafts(composer)
     for lines in _combinations(typed):
-        draft = composer.draft(lines)
+        draft = drafts.of(lines)
         # Each experiment brings its own values.
         axes = composer.parse(draft.outline.axes) if draft.outline.axes else []
         swept = {axis.key_or_group for axis in (*typed, *axes) if axis.is_sweep_override()}
         for more in _combinations(axes):
-            own = composer.draft([*lines, *more]) if more else draft
+            own = drafts.of([*lines, *more]) if more else draft
             _check_shared(own, first)
-            jobs.append(plan_job(composer, own, len(jobs), varied([*lines, *more], swept)))
+            differing = varied([*lines, *more, *(own.outline.arm_overrides or ())], swept)
+            job = plan_job(composer, own, len(jobs), differing)
+            # A value can be listed twice, or be overruled by an arm.
+            if jobs.setdefault(job.name, job) is job and len(jobs) % _JOBS_PER_LINE == 0:
+                _log.info(f"{len(jobs):,} jobs are composed.")
             check_size(len(jobs))
-    return jobs
+    return list(jobs.values())
+
+
+class _Drafts:
+    """Hydra takes a third of a second for a job, so a setting's seeds share one composition."""
+
+    def __init__(self, composer: Composer) -> None:
+        self._composer = composer
+        self._known: dict[tuple[str, ...], Draft] = {}
+
+    def of(self, lines: Sequence[str]) -> Draft:
+        seeds = [line for line in lines if re.fullmatch("seed=(0|[1-9][0-9]*)", line)]
+        setting = tuple("seed" if line in seeds else line for line in lines)
+        if known := self._known.get(setting):
+            seed = {"seed": int(seeds[-1].removeprefix("seed="))} if seeds else {}
+            return dataclasses.replace(known, values=known.values | seed)
+        draft = self._composer.draft(lines)
+        others = [
+            line for line in (*lines, *(draft.outline.arm_overrides or ())) if "seed=" in line
+        ]
+        if not draft.interpolates and others == seeds:
+            self._known[setting] = draft
+        return draft
 
 
 def plan_job(composer: Composer, draft: Draft, number: int, differing: dict[str, str]) -> Entry:
@@ -71,13 +104,13 @@ def _check_shared(draft: Draft, first: Draft) -> None:
 
 
 def _for_a_sweep(config: Config) -> Config:
-    """A job may start much later, from another working folder."""
+    """A job may start much later, from another working folder and another shell."""
     replace, checkpoint = dataclasses.replace, config.checkpoint
     if checkpoint.buffer == "auto":
         checkpoint = replace(checkpoint, buffer="until_finished")
     files = tuple(str(Path(file).expanduser().absolute()) for file in config.gin.files)
     return replace(
-        config,
+        with_wandb_home(config),
         run=replace(config.run, dir=None),
         checkpoint=checkpoint,
         gin=replace(config.gin, files=files),

@@ -19,9 +19,9 @@ from hydra.core.utils import JobReturn, JobStatus
 
 from rlfw.config.composition import Composer, Draft
 from rlfw.config.outline import plugin_name
-from rlfw.config.overrides import MOST_JOBS, alternatives, extremes
+from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, quoted
 from rlfw.config.schema import resolve
-from rlfw.core.errors import TrainingError, UsageError, counted
+from rlfw.core.errors import StorageError, TrainingError, UsageError, counted
 from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
 from rlfw.storage.manifest import Entry, Manifest, Search
 from rlfw.sweeps.checks import check_jobs
@@ -58,9 +58,14 @@ def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
         for line in [*(line for one in space for line in extremes(one)), *seeds[1:]]
     ]
     check_jobs(tried, composer.registry, runs_here=runs_here(manifest.launcher))
+    objective = _objective(tried, composer)
+    # A resume may come from another working folder.
+    (files, *others) = {job.config["gin"]["files"] for job in tried if job.config}
+    if files and not others:
+        fixed.append(f"gin.files=[{','.join(map(quoted, files))}]")
     search = Search(
         sweeper=sweeper,
-        objective=_objective(tried, composer).key,
+        objective=objective.key,
         space=[str(one.input_line) for one in space],
         fixed=fixed,
         seeds=seeds,
@@ -75,6 +80,8 @@ def check_search(search: Search) -> None:
         raise UsageError(
             f"hydra.sweeper.n_trials={sweeper['n_trials']} must be from 1 to {most:,}."
         )
+    if "://" not in str(sweeper["storage"] or "://"):
+        raise UsageError("hydra.sweeper.storage must be a URL, such as sqlite:////data/study.db.")
     if sweeper["direction"] not in (None, direction := _direction(search)):
         raise UsageError(
             f"The search must {direction} {search.objective}. Leave out hydra.sweeper.direction."
@@ -108,7 +115,11 @@ def run_search(folder: Path, manifest: Manifest, composer: Composer, launcher: L
     }
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="optuna|sqlalchemy|alembic")
-        study = optuna.create_study(**home, load_if_exists=True)
+        try:
+            study = optuna.create_study(**home, load_if_exists=True)
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            raise StorageError(f"Cannot open the study of {folder}: {cause}") from error
         trials = _Trials(folder, manifest, search, composer, launcher, study)
         trials.end_open()
         settings = trials.remaining() | home
@@ -123,7 +134,7 @@ def run_search(folder: Path, manifest: Manifest, composer: Composer, launcher: L
             return "No trial has a result."
         best = study.best_trial
     values = " ".join(f"{key}={value}" for key, value in best.params.items())
-    among = counted(len(study.trials), "trial")
+    among = counted(sum(trial.value is not None for trial in study.trials), "trial")
     return f"The best of {among} is {values}, with {search.objective} {best.value:,.2f}."
 
 
@@ -177,15 +188,9 @@ class _Trials:
         drawn = varied(lines, {line.lstrip("+").partition("=")[0] for line in lines})
         labels = {key: _DRAWN.sub(lambda x: f"{float(x[0]):.4g}", v) for key, v in drawn.items()}
         for seed in [[line] for line in self.search.seeds] or [[]]:
-            job = Entry(len(jobs), labels)
-            try:
-                draft = composer.draft(
-                    [*self.search.fixed, *seed, *lines, *self.manifest.amendments]
-                )
-                job = plan_job(composer, draft, len(jobs), labels)
-                check_jobs([job], composer.registry, runs_here=runs_here(self.manifest.launcher))
-            except UsageError as error:
-                job.config, job.skipped = None, str(error)
+            overrides = [*self.search.fixed, *seed, *lines, *self.manifest.amendments]
+            job = plan_job(composer, composer.draft(overrides), len(jobs), labels)
+            check_jobs([job], composer.registry, runs_here=runs_here(self.manifest.launcher))
             job.trial = trial
             jobs.append(job)
 

@@ -18,7 +18,7 @@ from rlfw.storage.files import writing
 from rlfw.storage.lock import locked
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.amending import amend_sweep, composer_of, sources_of
-from rlfw.sweeps.checks import check_jobs
+from rlfw.sweeps.checks import check_jobs, check_resumable
 from rlfw.sweeps.launching import Launcher, check_launcher, runs_here
 from rlfw.sweeps.planning import plan_grid
 from rlfw.sweeps.search import check_search, plan_search, run_search
@@ -68,8 +68,10 @@ def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> 
         amend_sweep(manifest, overrides, registry)
         if manifest.search:
             check_search(manifest.search)
-        if manifest.search or _unfinished(folder, manifest):
+        if (left := _unfinished(folder, manifest)) or manifest.search:
             check_launcher(manifest.launcher)
+        new_steps = any(line.lstrip("+").startswith("run.steps=") for line in overrides)
+        check_resumable(folder, left, runs_here=runs_here(manifest.launcher), new_steps=new_steps)
         composer = composer_of(manifest, registry) if manifest.search else Composer(registry)
         manifest.write(folder)
         _carry_out(folder, manifest, composer, stack.enter_context(deferred_signals()))

@@ -6,6 +6,7 @@ from rlfw import UsageError
 from rlfw.config.composition import Composer
 from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
+from rlfw.sweeps.amending import amend_sweep
 from rlfw.sweeps.checks import check_jobs
 from rlfw.sweeps.planning import plan_grid
 from tests.runs import COMPOSER
@@ -80,7 +81,9 @@ def test_an_arm_can_swap_a_part_and_its_label_can_be_any_text():
     ]
 
 
-@pytest.mark.parametrize("arms", ["{a: {agent: {double: false}}}", "[a]", "{1: []}"])
+@pytest.mark.parametrize(
+    "arms", ["{a: {agent: {double: false}}}", "[a]", "{1: []}", "{a: ['seed=1,2']}"]
+)
 def test_arms_in_another_form_are_refused(arms):
     with pytest.raises(UsageError, match=r"sweep\.arms"):
         plan("experiment=study", composer=own_experiment(f"sweep:\n  arms: {arms}\n"))
@@ -110,3 +113,30 @@ def test_a_manifest_comes_back_as_it_was_written(tmp_path):
         (job.name, job.skipped) for job in manifest.jobs
     ]
     assert [job.config and job.config["seed"] for job in again.jobs] == [1, 2, None, None]
+
+
+def test_a_value_that_is_made_from_the_seed_follows_it():
+    jobs = plan("seed=3,4", "env.kwargs.level=${seed}")
+    assert [job.config["env"]["kwargs"] for job in jobs] == [{"level": 3}, {"level": 4}]
+
+
+def test_a_job_is_planned_once_and_named_for_the_values_that_it_gets():
+    arms = 'sweep.arm=default,"no n-step"'
+    jobs = plan("experiment=dqn_ablation", arms, "agent.n_step=2,3", "seed=0,0")
+    assert [(job.id, job.name) for job in jobs] == [
+        (0, "default agent.n_step=2 seed=0"),
+        (1, "default agent.n_step=3 seed=0"),
+        (2, "no n-step agent.n_step=1 seed=0"),
+    ]
+
+
+def test_a_resume_does_not_merge_arms():
+    text = "sweep:\n  arms: {short: [run.steps=500], long: [run.steps=1000]}\n"
+    manifest = Manifest(overrides=[], jobs=plan("experiment=study", composer=own_experiment(text)))
+    with pytest.raises(UsageError, match="would make jobs alike"):
+        amend_sweep(manifest, ["run.steps=1500"], COMPOSER.registry)
+
+
+def test_jobs_keep_the_wandb_project_of_the_shell_that_planned_them(monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "ours")
+    assert plan()[0].config["wandb"]["project"] == "ours"

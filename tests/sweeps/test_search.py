@@ -10,7 +10,17 @@ from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
 from rlfw.sweeps.search import plan_search
 from tests.runs import COMPOSER
-from tests.sweeps.folders import BANDIT, UNRULY, begin, config, is_dawdling, summary, wait_for
+from tests.sweeps.folders import (
+    BANDIT,
+    RANDOM,
+    UNRULY,
+    begin,
+    config,
+    is_dawdling,
+    statuses,
+    summary,
+    wait_for,
+)
 
 RATES = "agent.learning_rate=tag(log,interval(1e-4,1e-1))"
 
@@ -73,3 +83,16 @@ def test_the_shipped_search_is_sound():
         3,
         ["seed=0", "seed=1"],
     )
+
+
+def test_a_resume_finds_the_gin_files_and_a_missing_one_uses_up_no_trial(cli, monkeypatch):
+    gin = Path("my.gin").resolve()
+    gin.write_text("")
+    search = ["search=optuna", "env.noise=interval(0,1)", "hydra.sweeper.n_trials=1"]
+    cli("run", "-m", *RANDOM, *search, "gin.files=[my.gin]", "run.dir=sweep")
+    monkeypatch.chdir("sweep")
+    gin.unlink()
+    refused = cli("resume", ".", "hydra.sweeper.n_trials=2")
+    assert (refused.status, str(gin) in refused.err) == (2, True)
+    gin.write_text("")
+    assert (cli("resume", ".").status, statuses(".")) == (0, ["finished"] * 2)

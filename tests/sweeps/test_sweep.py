@@ -81,6 +81,7 @@ def test_parts_that_do_not_fit_are_skipped_with_the_reason(train, overrides, rea
         ("launcher=paralel", "Did you mean launcher=parallel?"),
         ("hydra/launcher=submitit_local hydra.launcher.tasks_per_node=2", "one process"),
         ("experiment=dqn_ablation sweep.arm=no_double", "Did you mean no double?"),
+        ("search=optuna agent.n_step=1,2 hydra.sweeper.storage=s.db", "must be a URL"),
         ("search=optuna seed=0,1", "needs values to choose from"),
         ("search=optuna agent.discount=interval(0.5,1.5)", "must be at most 1"),
         ("search=optuna agent.discount=tag(log,interval(0,1))", "Optuna cannot search"),
@@ -131,6 +132,8 @@ def test_a_stopped_sweep_resumes_from_another_place_to_the_same_weights(cli, tra
     if number == signal.SIGTERM:
         assert (process.returncode, "rlfw resume sweep" in out) == (143, True)
 
+    assert "which job 0 has reached" in cli("resume", "sweep", "run.steps=10").err
+
     Path("dawdle").unlink()
     shutil.move("sweep", "moved")
     assert cli("resume", "moved").status == 0
@@ -159,12 +162,21 @@ def test_a_resume_extends_every_job_and_those_that_it_adds(cli, train):
     assert [summary(sweep / job)["steps"] for job in "01"] == [750, 750]
 
 
+def test_a_job_that_cannot_be_extended_stays_finished_and_says_why(cli, train):
+    sweep = train("-m", *RANDOM).folder
+    shutil.rmtree(sweep / "0/checkpoints")
+    resumed = cli("resume", str(sweep), "run.steps=20")
+    assert (resumed.status, statuses(sweep)) == (1, ["finished"])
+    assert "could not be extended" in resumed.err
+
+
 def test_a_resume_refuses_what_cannot_apply_and_changes_nothing(cli, train):
     sweep = train("-m", *BANDIT, "agent.greed=1,2").folder
     before = contents(sweep)
     for override, message in {
         "env.noise=1": "cannot apply",
         "agent.greed=3": "would make jobs alike",
+        "device=gpu:99": "device=gpu:99",
         "seed=-1": "at least 0",
         "run.steps=600,700": "one value",
         "hydra.launcher.n_jobs=2": "Add launcher=NAME",
