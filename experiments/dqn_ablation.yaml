@@ -1,7 +1,7 @@
 # @package _global_
 # What each component of DQN adds on CartPole: each arm takes one away, or adds one.
-# The runs are short, since most arms reach the top score in the end.
-# Cost: 35 jobs, about six minutes on two CPU cores with launcher=parallel.
+# The runs are short, so it shows how soon an arm learns, not how well in the end.
+# Cost: 30 jobs, roughly ten minutes on two CPU cores with launcher=parallel.
 defaults:
   - override /env: cartpole
   - override /agent: dqn
@@ -18,7 +18,6 @@ sweep:
     no double: [agent.double=false]
     no n-step: [agent.n_step=1]
     no layer norm: [agent.layer_norm=false]
-    no target network: [agent.target_every=1]
     huber loss: [agent.loss=huber]
     with dueling: [agent.dueling=true]
 hydra:

@@ -1,6 +1,6 @@
 # @package _global_
 # An Optuna search for DQN's settings on CartPole. A trial's value is the mean over two seeds.
-# Cost: 40 jobs, about six minutes on two CPU cores with launcher=parallel.
+# Cost: 40 jobs, roughly ten minutes on two CPU cores with launcher=parallel.
 defaults:
   - override /env: cartpole
   - override /agent: dqn

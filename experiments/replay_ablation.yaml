@@ -1,7 +1,7 @@
 # @package _global_
 # What replay adds on CartPole: a queue that gives each transition once, against uniform sampling,
 # at three capacities. deque is left out, since it draws the same batches as uniform.
-# Cost: 30 jobs, about four minutes on two CPU cores with launcher=parallel.
+# Cost: 30 jobs, under ten minutes on two CPU cores with launcher=parallel.
 defaults:
   - override /env: cartpole
   - override /agent: dqn
