@@ -38,7 +38,7 @@ def parallel() -> Iterator[str]:
 
 
 def memory() -> Iterator[str]:
-    """The peak of all of a sweep's processes during each job, with shared pages counted once."""
+    """The peak, during each job, of the resident memory of all of a sweep's processes added up."""
     peaks: dict[int, int] = {}
     with tempfile.TemporaryDirectory() as folder:
         command = _command(f"-m {_TINY} seed=range(50)", folder)
@@ -48,7 +48,7 @@ def memory() -> Iterator[str]:
                 begun = len(list(Path(folder).glob("[0-9]*")))
                 with contextlib.suppress(psutil.Error):
                     everyone = (root, *root.children(recursive=True))
-                    size = sum(one.memory_full_info().pss for one in everyone)
+                    size = sum(one.memory_info().rss for one in everyone)
                     peaks[begun] = max(size, peaks.get(begun, 0))
                 time.sleep(0.1)
         own = [json.loads(Path(folder, f"{n}/summary.json").read_text()) for n in range(50)]
