@@ -50,6 +50,9 @@ class Order:
 
 def carry_out(order: Order, environment: Mapping[str, str]) -> None:
     """`environment` stands in for the server's, which may be older."""
+    for name in os.environ.keys() - environment.keys():
+        if not name.startswith(("TF_", "KERAS_")):  # The server set those for its import.
+            del os.environ[name]
     os.environ.update(environment)
     order.folder.mkdir(exist_ok=True)
     with RunFolder(order.folder).output_file.open("ab") as output:

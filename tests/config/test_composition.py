@@ -129,16 +129,6 @@ def test_a_key_that_a_saved_config_lacks_takes_its_default():
     assert resolve(saved, COMPOSER.registry) == config("env=cartpole")
 
 
-def test_a_sweep_is_every_combination():
-    assert COMPOSER.expand(["env=pong", "buffer=glob(*f*)", "seed=range(2)"]) == [
-        ["env=pong", f"buffer={buffer}", f"seed={seed}"]
-        for buffer in ("fifo", "uniform")
-        for seed in (0, 1)
-    ]
-    with pytest.raises(UsageError, match="from 1 to 10,000 jobs"):
-        COMPOSER.expand(["seed=range(1000000000)"])
-
-
 def test_a_broken_yaml_file_is_the_users_mistake(tmp_path):
     with pytest.raises(UsageError, match=r"mine\.yaml"):
         config("agent=mine", composer=with_files(tmp_path, {"agent/mine.yaml": "a: [1"}))
@@ -189,7 +179,7 @@ def test_a_folders_name_is_kept_as_it_was_typed(typed, folder):
     ("text", "message"),
     [
         ("# @package experiment\nseed: 1", "must start with the line"),
-        ("# @package _global_\nhydra: {sweeper: {params: {seed: '0,1'}}}", "after -m"),
+        ("# @package _global_\nhydra: {sweep: {dir: out}}", "Set run.dir"),
     ],
 )
 def test_an_experiment_that_would_not_do_what_it_says_is_refused(tmp_path, text, message):

@@ -37,7 +37,7 @@ def test_checkpoints_also_fall_due_by_time(train):
 
 def test_a_sweep_drops_each_buffer_when_its_job_finishes(train):
     with at_step(120, interrupt):
-        stopped = train("-m", *BREAKOUT)
+        stopped = train(*BREAKOUT, "checkpoint.buffer=until_finished")
     finished = train("-m", *BREAKOUT)
     assert list(stopped.folder.rglob("*.zst"))
     assert not [*finished.folder.rglob("*.zst"), *finished.folder.rglob("buffer.npz")]

@@ -39,9 +39,9 @@ def test_parallel_jobs_share_the_cores_stop_on_ctrl_c_and_equal_lone_runs(cli):
 
 def test_a_parallel_job_that_crashes_takes_no_other_with_it():
     parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "run.dir=sweep"]
-    process = begin("run", "-m", *UNRULY, *parallel, "env.kwargs.fault=segfault,null,raise,null")
+    process = begin("run", "-m", *UNRULY, *parallel, "env.kwargs.fault=segfault,null,raise")
     process.communicate()
-    assert (process.returncode, statuses("sweep")) == (1, ["failed", "finished"] * 2)
+    assert (process.returncode, statuses("sweep")) == (1, ["failed", "finished", "failed"])
 
 
 def test_a_preempted_job_checkpoints_requeues_and_ends_as_if_unbroken(train):

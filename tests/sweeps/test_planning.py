@@ -140,3 +140,11 @@ def test_a_resume_does_not_merge_arms():
 def test_jobs_keep_the_wandb_project_of_the_shell_that_planned_them(monkeypatch):
     monkeypatch.setenv("WANDB_PROJECT", "ours")
     assert plan()[0].config["wandb"]["project"] == "ours"
+
+
+def test_a_sweep_is_every_combination():
+    assert [job.name for job in plan("env=pong", "buffer=glob(*f*)", "seed=range(2)")] == [
+        f"buffer={buffer} seed={seed}" for buffer in ("fifo", "uniform") for seed in (0, 1)
+    ]
+    with pytest.raises(UsageError, match="from 1 to 10,000 values"):
+        plan("seed=range(1000000000)")
