@@ -1,6 +1,7 @@
 # A sweep that W&B's server steers. It is a file for W&B, not for Hydra:
 #   wandb sweep conf/wandb_sweep.yaml --project rlfw
 #   wandb agent ENTITY/rlfw/SWEEP_ID
+# The agent starts the `python` on its PATH, so activate rlfw's environment first.
 # A parameter is any key of `rlfw list`. Write null as "null", since W&B would pass on None.
 # env, buffer and agent go in the command: as parameters they would hide those config sections.
 program: rlfw

@@ -160,7 +160,8 @@ def test_disabled_writes_nothing(train, monkeypatch, how):
     assert not (train(*DAYS, how).folder / "wandb").exists()
 
 
-def test_wandb_agent_runs_the_shipped_sweep_file(server):
+def test_wandb_agent_runs_the_shipped_sweep_file(server, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     sweep = yaml.safe_load((CONF / "wandb_sweep.yaml").read_text())
     sweep["command"] += ["run.steps=64", "run.xla=false", "eval.episodes=1", "run.dir=run"]
     values = {"agent.learning_rate": 1e-05, "agent.n_step": 3, "agent.double": False}
