@@ -3,14 +3,17 @@
 from rlfw.agents.settings import DQNSettings, NeuralBanditSettings, RandomSettings
 from rlfw.buffers.settings import DequeSettings, FifoSettings, UniformSettings
 from rlfw.config.registry import Registry
-from rlfw.envs.settings import AtariSettings, GymSettings, SyntheticBanditSettings
+from rlfw.envs.bandit.settings import NewsSettings, SyntheticBanditSettings, WheelSettings
+from rlfw.envs.settings import AtariSettings, GymSettings
 
 
 def register(registry: Registry) -> None:
     add = registry.add
     add("env", "atari", "rlfw.envs.atari:AtariEnv", AtariSettings)
     add("env", "gym", "rlfw.envs.gym:GymEnv", GymSettings)
-    add("env", "bandit", "rlfw.envs.bandit:SyntheticBandit", SyntheticBanditSettings)
+    add("env", "bandit", "rlfw.envs.bandit.synthetic:SyntheticBandit", SyntheticBanditSettings)
+    add("env", "news", "rlfw.envs.bandit.news:News", NewsSettings)
+    add("env", "wheel", "rlfw.envs.bandit.wheel:Wheel", WheelSettings)
 
     add("buffer", "uniform", "rlfw.buffers.uniform:UniformBuffer", UniformSettings)
     add("buffer", "fifo", "rlfw.buffers.fifo:FifoBuffer", FifoSettings)

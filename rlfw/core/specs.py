@@ -37,6 +37,8 @@ class EnvSpec:
     changing_arms: bool = False
     """Whether observations come with `Arms`. `num_actions` is then the number at the start."""
     arm_features: int = 0
+    length: int | None = None
+    """The steps after which its data ends, if it does."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,14 @@ class Arms:
     features: Array | None = None
     """`[arms, features]`."""
 
+    def checked_columns(self, action: Array) -> Array:
+        """Where each row's action is in `ids`, once it is known to be available for that row."""
+        column: Array = np.searchsorted(self.ids, action).clip(max=len(self.ids) - 1)
+        offered = (self.ids[column] == action) & self.available[np.arange(len(action)), column]
+        if not offered.all():
+            raise ValueError(f"Arm {action[~offered][0]} was chosen, but is not available.")
+        return column
+
     def features_of(self, action: Array) -> Array | None:
         return None if self.features is None else self.features[np.searchsorted(self.ids, action)]
 

@@ -1,10 +1,9 @@
-"""The settings of the built-in envs, apart from them so that reading these is quick."""
+"""The settings of the sequential envs, apart from them so that reading these is quick."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from rlfw.core.objectives import REGRET
 from rlfw.core.protocols import EnvSettings
 from rlfw.core.settings import setting
 
@@ -67,20 +66,3 @@ class GymSettings(EnvSettings):
     kwargs: dict[str, Any] = setting(
         {}, "Arguments for the env, as in env.kwargs.is_slippery=false."
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class SyntheticBanditSettings(EnvSettings):
-    """A synthetic contextual bandit whose best arms are known."""
-
-    objective = REGRET
-
-    num_arms: int = setting(5, "Arms to choose from.", low=2, high=10_000)
-    context_size: int = setting(8, "Standard normal features in a context.", low=1, high=10_000)
-    rewards: Literal["linear", "nonlinear"] = setting("linear", "How rewards follow the context.")
-    noise: float = setting(
-        0.1, "Standard deviation of reward noise; the signal's is about 1.", low=0
-    )
-    drift: float = setting(0.0, "Radians by which the arms' weights turn per 1,000 rows.", low=0)
-    day_size: int = setting(250, "Rows in a day.", low=1)
-    num_envs: int = setting(1024, "The most rows that are offered at once.", low=1, high=65_536)

@@ -5,8 +5,9 @@ from rlfw.agents.q.dqn import dqn
 from rlfw.core.specs import Demand, Device, Draining, Sampling
 from rlfw.core.types import Arms, Observation, Step
 from rlfw.envs.atari import AtariEnv
-from rlfw.envs.bandit import SyntheticBandit
-from rlfw.envs.settings import AtariSettings, SyntheticBanditSettings
+from rlfw.envs.bandit.settings import SyntheticBanditSettings
+from rlfw.envs.bandit.synthetic import SyntheticBandit
+from rlfw.envs.settings import AtariSettings
 from rlfw.runner import loop as loop_module
 from rlfw.runner.loop import Loop
 from tests.fakes import BUFFERS, CounterEnv, Listener, make_buffer, tiny_dqn_settings, vector_spec

@@ -7,8 +7,8 @@ from rlfw.agents.bandit.neural import NeuralBandit
 from rlfw.agents.settings import NeuralBanditSettings
 from rlfw.core.specs import Device
 from rlfw.core.types import Observation
-from rlfw.envs.bandit import SyntheticBandit
-from rlfw.envs.settings import SyntheticBanditSettings
+from rlfw.envs.bandit.settings import SyntheticBanditSettings
+from rlfw.envs.bandit.synthetic import SyntheticBandit
 from rlfw.runner.loop import Loop
 from tests.fakes import BUFFERS, batch, make_buffer, vector_spec
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rlfw.envs.bandit import SyntheticBandit
-from rlfw.envs.settings import SyntheticBanditSettings
+from rlfw.envs.bandit.settings import SyntheticBanditSettings
+from rlfw.envs.bandit.synthetic import SyntheticBandit
 from tests.fakes import act, assert_same, stored
 
 

@@ -1,0 +1,9 @@
+# @package _global_
+# Simulated news: clicks on articles that have features, and last two days.
+defaults:
+  - /schema/env/news
+  - /kind: bandit
+  - _self_
+
+run:
+  steps: 25_000

@@ -1,0 +1,1 @@
+"""Contextual bandit envs, whose expected rewards, and so whose regret, are known exactly."""
