@@ -1,0 +1,71 @@
+"""Infers what a table's columns are, and fits an encoder to them."""
+
+import logging
+from collections.abc import Collection, Iterable, Sequence
+
+from rlfw.core.errors import UsageError, counted
+from rlfw.offline.encoder import Column, Encoder
+from rlfw.offline.profile import Profile, typed_name
+from rlfw.offline.settings import MOST_FEATURES, FeatureSettings
+from rlfw.offline.table import Chunk, Table, listed
+
+_log = logging.getLogger(__name__)
+
+
+def fit_encoder(
+    table: Table,
+    settings: FeatureSettings | None = None,
+    *,
+    without: Collection[str] = (),
+    chunks: Iterable[Chunk] | None = None,
+    complete: bool = False,
+) -> Encoder:
+    """Fits to the columns other than `without`, in one pass over `chunks` or the whole table.
+
+    If `complete`, no other rows will ever come, so there are no features for gaps and categories
+    that these rows lack. The columns are sorted by name, so their order in a file has no effect.
+    """
+    settings = settings or FeatureSettings()
+    prefix = settings.prefix
+    ignored = {table.find(name, f"{prefix}ignore") for name in settings.ignore}
+    categorical = {table.find(name, f"{prefix}categorical") for name in settings.categorical}
+    profiles = [
+        Profile(name, prefix, categorical=name in categorical)
+        for name in sorted(set(table.names) - ignored - set(without))
+    ]
+    rows = 0
+    for chunk in table.chunks() if chunks is None else chunks:
+        rows += len(chunk)
+        for profile in profiles:
+            profile.add(chunk)
+    if not rows:
+        raise UsageError(f"{table.path} has no rows below its header.")
+    table.log_reading(rows)
+    columns = [column for one in profiles if (column := one.column(complete=complete))]
+    if not columns:
+        raise UsageError(
+            f"{table.path} has no column to learn from. Check {prefix}ignore and {prefix}separator."
+        )
+    encoder = Encoder(columns)
+    if len(encoder.features) > MOST_FEATURES:
+        widest = max(columns, key=lambda column: len(column.categories))
+        raise UsageError(
+            f"{table.path} gives {len(encoder.features):,} features, and the limit is "
+            f"{MOST_FEATURES:,}. Column {widest.name} alone has {len(widest.categories):,} "
+            f"categories. Group its values, or set {prefix}ignore=[{typed_name(widest.name)}]."
+        )
+    _log.info(f"{counted(len(encoder.features), 'feature')}, from {_kinds(columns)}.")
+    return encoder
+
+
+def _kinds(columns: Sequence[Column]) -> str:
+    parts = []
+    for kind, adjective in (("number", "numeric"), ("boolean",) * 2, ("category", "categorical")):
+        names = [
+            f"{column.name}: {len(column.categories):,}" if column.categories else column.name
+            for column in columns
+            if column.kind == kind
+        ]
+        if names:
+            parts.append(f"{counted(len(names), f'{adjective} column')} ({listed(names, 12)})")
+    return "; ".join(parts)

@@ -1,0 +1,68 @@
+"""How to read a table where its file leaves that open, and the limits on a table."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Literal
+
+from rlfw.core.errors import UsageError
+from rlfw.core.settings import Settings, setting
+
+MOST_COLUMNS = 5_000
+MOST_CATEGORIES = 10_000
+"""In one column."""
+MOST_FEATURES = 20_000
+"""In an encoded row."""
+MOST_LABELS = 1_000
+
+SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings(Settings):
+    """A base for a section's settings. Messages name these keys with that section's prefix."""
+
+    separator: str | None = setting(
+        None, "comma, semicolon, tab, pipe, space, or one character (null: from the file)."
+    )
+    decimal: Literal["auto", "point", "comma"] = setting("auto", "The decimal mark.")
+    encoding: str | None = setting(None, "Such as cp1251 (null: UTF-8, UTF-16 or Windows-1252).")
+    header: int | None = setting(
+        None, "The line of the column names; 0 if there are none (null: from the file).", low=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        separator = SEPARATORS.get(self.separator or "", self.separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise UsageError(
+                f"{self.prefix}separator={self.separator} is not a choice. "
+                f"Use {', '.join(SEPARATORS)}, or one character."
+            )
+        try:
+            if self.encoding is not None:
+                "".encode(codecs.lookup(self.encoding).name)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"{self.prefix}encoding={self.encoding} is not an encoding. "
+                "Use one of Python's names, such as utf-8, cp1251 or shift_jis."
+            ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSettings(Settings):
+    """A base for a section's settings: which columns become features, and of what kind."""
+
+    ignore: tuple[str, ...] = setting((), "Columns to leave out.")
+    categorical: tuple[str, ...] = setting((), "Columns to take as categories, even of numbers.")
+
+    def __post_init__(self) -> None:
+        for key in ("ignore", "categorical"):
+            given = getattr(self, key)
+            names = given if isinstance(given, list | tuple) else [given]
+            object.__setattr__(self, key, [as_name(name) for name in names])
+        super().__post_init__()
+
+
+def as_name(value: object) -> object:
+    """A column may be named 10, which arrives from the command line as a number."""
+    return str(value) if type(value) is int else value

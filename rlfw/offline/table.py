@@ -1,0 +1,204 @@
+"""A user's table in any format, read in chunks of bounded size."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.errors import UsageError, counted, suggestion
+from rlfw.core.types import Array
+from rlfw.offline.delimited import Delimited
+from rlfw.offline.files import WINDOWS, File
+from rlfw.offline.json_lines import JsonLines
+from rlfw.offline.numbers import AmbiguousNumberError, is_missing
+from rlfw.offline.parquet import Parquet
+from rlfw.offline.settings import MOST_COLUMNS, ReadSettings
+from rlfw.offline.source import Source
+
+BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+LARGEST = 1e100
+"""Its square is still finite."""
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+_log = logging.getLogger(__name__)
+
+
+class Table:
+    """Opening it reads the header. A column is known by its name, in any case and spacing."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        settings: ReadSettings | None = None,
+        *,
+        names: Sequence[str] = (),
+        member: str | None = None,
+    ) -> None:
+        """`names` serve if the file has no header. `member` starts its name within a zip."""
+        self.path, self.settings = Path(path), settings or ReadSettings()
+        self._encoding: str | None = None
+        self.source = self._open(File(self.path, self.settings.prefix, member), names)
+        if len(self.source.header) > MOST_COLUMNS:
+            raise UsageError(
+                f"{self.path} has {len(self.source.header):,} columns, and the limit is "
+                f"{MOST_COLUMNS:,}. Save it with fewer."
+            )
+        self._places = self._named_places()
+        self.names = list(self._places)
+        """In lower case and in the file's order, without unnamed columns such as an index."""
+
+    def _open(self, file: File, names: Sequence[str]) -> Source:
+        with file.binary() as stream:
+            if stream.read(4) == b"PAR1":
+                return Parquet(file, self.settings)
+        self._encoding = encoding = file.encoding(self.settings.encoding)
+        with file.text(encoding) as text:
+            is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(4096))
+        if is_json or {".jsonl", ".ndjson"} & {suffix.lower() for suffix in self.path.suffixes}:
+            return JsonLines(file, encoding, self.settings)
+        return Delimited(file, encoding, self.settings, names)
+
+    def _named_places(self) -> dict[str, int]:
+        header = list(map(_tidy, self.source.header))
+        named = {place: name for place, name in enumerate(header) if not _UNNAMED.fullmatch(name)}
+        if not named:
+            raise UsageError(f"{self.path} is empty, or has no named column.")
+        for name, count in Counter(named.values()).items():
+            if count > 1:
+                raise UsageError(
+                    f"{self.path} has {count} columns named {name}. Rename them.{self._hint()}"
+                )
+        folded = Counter(name.casefold() for name in named.values())
+        # Columns x and X keep their case.
+        return {
+            name.casefold() if folded[name.casefold()] == 1 else name: place
+            for place, name in named.items()
+        }
+
+    def _hint(self) -> str:
+        if not self.source.header_line:
+            return ""
+        prefix = self.settings.prefix
+        return (
+            f"\nThe names were taken from line {self.source.header_line}. If that is wrong, set "
+            f"{prefix}header=LINE, {prefix}header=0 for none, or {prefix}separator."
+        )
+
+    def find(self, name: str, key: str = "") -> str:
+        """The entry of `names` that `name` means. `key` is the setting that gave it."""
+        for spelling in (_tidy(name), _tidy(name).casefold()):
+            if spelling in self._places:
+                return spelling
+        advice = suggestion(name, self.names, otherwise=f"It has {listed(self.names, 30)}.")
+        raise UsageError(
+            f"{f'{key}: ' if key else ''}{self.path} has no column {name}. {advice}{self._hint()}"
+        )
+
+    def written_name(self, name: str) -> str:
+        return self.source.header[self._places[name]]
+
+    def chunks(self) -> Iterator["Chunk"]:
+        """Every row in order, on each call. No chunk is empty."""
+        for block in self.source.blocks():
+            if len(block.lines):
+                cells = {name: block.columns[place] for name, place in self._places.items()}
+                yield Chunk(self, block.lines, cells)
+
+    def log_reading(self, rows: int) -> None:
+        """Says how the file was understood."""
+        unnamed = len(self.source.header) - len(self.names)
+        rest = f" Left out: {counted(unnamed, 'unnamed column')}." if unnamed else ""
+        _log.info(f"Read {counted(rows, 'row')} of {self.path}, as {self.source.format}.{rest}")
+        if self._encoding == WINDOWS and not self.settings.encoding:
+            _log.warning(
+                f"{self.path} is not in UTF-8, and was read as Windows-1252. If its letters look "
+                f"wrong, name its encoding, as in {self.settings.prefix}encoding=cp1250."
+            )
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of a table. Its methods take an entry of `Table.names`."""
+
+    table: Table
+    lines: Array
+    """`[rows]`: the line of the file on which each starts; in Parquet, the row's number."""
+    cells: Mapping[str, pa.Array]
+    """Text as it was written, without the spaces around it. A missing cell is empty."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def take(self, rows: Array) -> "Chunk":
+        """The rows with these indices."""
+        cells = {name: column.take(rows) for name, column in self.cells.items()}
+        return Chunk(self.table, self.lines[rows], cells)
+
+    def fault(self, row: int, name: str, problem: str) -> UsageError:
+        """An error that names the file, the line, the column and the cell, and then `problem`."""
+        cell = self.cells[name][int(row)].as_py()
+        shown = f'"{cell[:60]}"' if cell else "the empty cell"
+        place = f"{self.table.source.unit} {self.lines[row]:,}"
+        column = _tidy(self.table.written_name(name))
+        return UsageError(f"{self.table.path}, {place}, column {column}: {shown} {problem}")
+
+    def categories(self, name: str) -> tuple[list[str], Array]:
+        """The distinct values, and each row's index among them.
+
+        Spellings that no reader would tell apart are one value, and so are 12 and 12.0.
+        """
+        coded = self.cells[name].dictionary_encode()
+        values = pc.replace_substring_regex(coded.dictionary, r"^(-?\d+)\.0+$", r"\1")
+        if pc.string_is_ascii(values).false_count:
+            composed = (unicodedata.normalize("NFC", value) for value in values.to_pylist())
+            values = pa.array(value.replace("\N{NO-BREAK SPACE}", " ") for value in composed)
+        merged = values.dictionary_encode()
+        return merged.dictionary.to_pylist(), merged.indices.take(coded.indices).to_numpy()
+
+    def try_numbers(self, name: str) -> tuple[Array, Array]:
+        """Float64 values, NaN where there is none, and which cells are neither number nor gap."""
+        try:
+            values, unread = self.table.source.notation.read(self.cells[name])
+        except AmbiguousNumberError as error:
+            key = f"{self.table.settings.prefix}decimal"
+            raise self.fault(
+                error.row,
+                name,
+                f"may have a decimal mark or a thousands mark. Set {key}=point or {key}=comma.",
+            ) from None
+        if (huge := np.abs(values) > LARGEST).any():
+            return np.where(huge, np.nan, values), unread | huge
+        return values, unread
+
+    def numbers(self, name: str) -> Array:
+        """Float64, NaN where one is missing. Any other cell is refused."""
+        values, unread = self.try_numbers(name)
+        if unread.any():
+            raise self.fault(int(unread.argmax()), name, "is not a finite number. Correct it.")
+        return values
+
+    def booleans(self, name: str) -> Array:
+        """0, 1, or NaN where one is missing. Any other cell is refused."""
+        values, codes = self.categories(name)
+        known = BOOLEANS | {"0": 0.0, "1": 1.0}
+        truth: Array = np.array([known.get(value.lower(), np.nan) for value in values])[codes]
+        unread = np.isnan(truth) & ~is_missing(self.cells[name]).to_numpy(zero_copy_only=False)
+        if unread.any():
+            raise self.fault(int(unread.argmax()), name, "is neither true nor false. Correct it.")
+        return truth
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())
