@@ -56,7 +56,9 @@ def _one_run(composer: Composer, overrides: Sequence[str]) -> Iterator[str]:
     for group in GROUPS:
         yield from _table(f"{group}={composed.choices[group]}", getattr(config, group).settings)
     top = TopSettings(seed=config.seed, device=config.device)
-    yield from _table("The run", top, *(getattr(config, name) for name in SECTIONS))
+    unknown = "run.steps" if config.steps_unknown else ""
+    sections = (getattr(config, name) for name in SECTIONS)
+    yield from _table("The run", top, *sections, unknown=unknown)
 
 
 def _options(composer: Composer, group: str) -> Iterator[str]:
@@ -76,7 +78,7 @@ def _first_comment(file: Path) -> str:
     )
 
 
-def _table(title: str, *sections: Settings | type[Settings]) -> Iterator[str]:
+def _table(title: str, *sections: Settings | type[Settings], unknown: str = "") -> Iterator[str]:
     yield f"\n{title}"
     for settings in sections:
         schema = settings if isinstance(settings, type) else type(settings)
@@ -86,6 +88,7 @@ def _table(title: str, *sections: Settings | type[Settings]) -> Iterator[str]:
             doc, hint = field.metadata.get("doc", ""), hints[field.name]
             if typing.get_origin(hint) is typing.Literal:
                 doc += f" One of {', '.join(typing.get_args(hint))}."
-            yield f"  {f'{schema.prefix}{field.name}={spell(values[field.name])}':34} {doc}"
+            key = schema.prefix + field.name
+            yield f"  {f'{key}={spell(None if key == unknown else values[field.name])}':34} {doc}"
     if not any(dataclasses.fields(settings) for settings in sections):
         yield "  (no settings)"

@@ -4,6 +4,11 @@ from rlfw.agents.settings import DQNSettings, NeuralBanditSettings, RandomSettin
 from rlfw.buffers.settings import DequeSettings, FifoSettings, UniformSettings
 from rlfw.config.registry import Registry
 from rlfw.envs.bandit.settings import NewsSettings, SyntheticBanditSettings, WheelSettings
+from rlfw.envs.bandit.table_settings import (
+    ClassificationSettings,
+    MushroomSettings,
+    StatlogSettings,
+)
 from rlfw.envs.settings import AtariSettings, GymSettings
 
 
@@ -14,6 +19,9 @@ def register(registry: Registry) -> None:
     add("env", "bandit", "rlfw.envs.bandit.synthetic:SyntheticBandit", SyntheticBanditSettings)
     add("env", "news", "rlfw.envs.bandit.news:News", NewsSettings)
     add("env", "wheel", "rlfw.envs.bandit.wheel:Wheel", WheelSettings)
+    add("env", "classification", "rlfw.envs.bandit.tables:Classification", ClassificationSettings)
+    add("env", "statlog", "rlfw.envs.bandit.tables:Statlog", StatlogSettings)
+    add("env", "mushroom", "rlfw.envs.bandit.tables:Mushroom", MushroomSettings)
 
     add("buffer", "uniform", "rlfw.buffers.uniform:UniformBuffer", UniformSettings)
     add("buffer", "fifo", "rlfw.buffers.fifo:FifoBuffer", FifoSettings)

@@ -23,6 +23,7 @@ from rlfw.config.overrides import drop_superseded, forced, parse
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
 from rlfw.core.errors import UsageError, suggestion
+from rlfw.runner.fit import check_length
 from rlfw.runner.settings import TopSettings
 
 # The options that exist only once an extra is installed.
@@ -81,6 +82,7 @@ class Composer:
     def finish(self, draft: Draft) -> Composed:
         drop_superseded(draft.values, draft.typed, self.registry)
         config = resolve(draft.values, self.registry)
+        check_length(config.run.steps, config.env.settings.steps_in_data())
         names = {group: draft.values[group]["name"] for group in GROUPS}
         return Composed(config, names | draft.choices)
 

@@ -14,6 +14,7 @@ from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import Settings, spell
+from rlfw.runner.fit import check_length
 from rlfw.runner.settings import TopSettings
 
 
@@ -81,6 +82,8 @@ def amend(
                 f"{key}={spell(was)}. Leave it out, or start a new run."
                 + (f"\nThese can change: {others}." if others else "")
             )
+    if "run.steps" in typed:
+        check_length(config.run.steps, config.env.settings.steps_in_data())
     return Amended(config, changes)
 
 

@@ -63,6 +63,8 @@ class Config:
     env: Choice[EnvSettings]
     buffer: Choice[BufferSettings]
     agent: Choice[AgentSettings]
+    steps_unknown: bool = False
+    """The run is to last as long as data that is not there. It can be shown, but not started."""
 
     def to_dict(self) -> dict[str, Any]:
         """Every resolved setting, as `resolve` takes them."""
@@ -70,7 +72,10 @@ class Config:
         for group in GROUPS:
             choice = getattr(self, group)
             values[group] = {"name": choice.part.name, **dataclasses.asdict(choice.settings)}
-        return values | {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS}
+        values |= {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS}
+        if self.steps_unknown:
+            values["run"]["steps"] = None
+        return values
 
 
 def resolve(values: Mapping[str, Any], registry: Registry) -> Config:
@@ -83,12 +88,27 @@ def resolve(values: Mapping[str, Any], registry: Registry) -> Config:
     _refuse_unknown_sections(top, schemas)
 
     fields: dict[str, Any] = dataclasses.asdict(TopSettings(**top))
+    sections = {name: dict(_section(values, name)) for name in SECTIONS}
+    if to_the_end := sections["run"].get("steps", 0) is None:
+        del sections["run"]["steps"]
     for name, schema in SECTIONS.items():
-        fields[name] = schema.from_mapping(_section(values, name))
+        fields[name] = schema.from_mapping(sections[name])
     for group, part in parts.items():
         own = {key: value for key, value in _section(values, group).items() if key != "name"}
         fields[group] = Choice(part, _settings(part, own, registry))
-    return Config(**fields)
+    return _to_the_end(Config(**fields)) if to_the_end else Config(**fields)
+
+
+def _to_the_end(config: Config) -> Config:
+    """Fills in `run.steps=null`."""
+    if not config.env.settings.ends:
+        raise MisfitError(
+            f"run.steps=null means the end of the env's data, and env={config.env.part.name} "
+            "has no end. Give run.steps a number."
+        )
+    if (steps := config.env.settings.steps_in_data()) is None:
+        return dataclasses.replace(config, steps_unknown=True)
+    return dataclasses.replace(config, run=dataclasses.replace(config.run, steps=steps))
 
 
 def _settings(part: Part, values: Mapping[str, Any], registry: Registry) -> Settings:

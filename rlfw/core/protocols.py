@@ -106,8 +106,14 @@ class Agent(Stateful, Protocol):
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings(Settings):
     prefix: ClassVar[str] = "env."
+    ends: ClassVar[bool] = False
+    """Whether its data has an end."""
     objective: ClassVar[Objective] = EVAL_RETURN
     """What a search in this env optimises."""
+
+    def steps_in_data(self) -> int | None:
+        """If it `ends`, its `EnvSpec.length`; None as long as it has no data to be made from."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device
 from rlfw.runner import memory
 from rlfw.runner.devices import start_tensorflow
-from rlfw.runner.fit import check_fit
+from rlfw.runner.fit import check_fit, check_length
 from rlfw.runner.loop import Loop
 from rlfw.storage.checkpoint import Checkpoint
 
@@ -34,6 +34,7 @@ class Needs(NamedTuple):
 def check_parts(config: Config, env: Env, free: int | None) -> Needs:
     """Raises `MisfitError` unless the parts fit one another, and the buffer any `free` bytes."""
     buffer = config.buffer.settings
+    check_length(config.run.steps, env.spec.length)
     try:
         demand = config.agent.settings.demand(env.spec)
         check_fit(env.spec, buffer.capacity, demand)
@@ -84,6 +85,8 @@ def fitting(checkpoint: Checkpoint) -> Iterator[None]:
     """For handing a verified state to parts, which fails only if they were built otherwise."""
     try:
         yield
+    except UsageError:
+        raise
     except (KeyError, ValueError) as error:
         raise UsageError(
             f"{checkpoint.folder} does not fit the run's settings: {error}\n"

@@ -103,6 +103,9 @@ def _restore(loop: Loop, checkpoint: Checkpoint, *, buffer: bool) -> tuple[State
     """Returns the state of `Training`, and what could not be restored."""
     state = checkpoint.state()
     with fitting(checkpoint):
+        if loop.env.spec.length:
+            # Changed data can change the agent's shapes too, and only the env knows the cause.
+            loop.env.set_state(section("env", state))
         losses = loop.restore(
             state, checkpoint.buffer() if buffer and checkpoint.has_buffer else None
         )

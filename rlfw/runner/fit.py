@@ -1,12 +1,21 @@
 """Checks, from what they declare, that an env, a buffer and an agent can work together."""
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.specs import Demand, Draining, EnvSpec, Sampling
 
 
 def most_added_at_once(env: EnvSpec, demand: Demand) -> int:
     """The room that one step may need. A bandit's rows can be taken one at a time."""
     return env.num_envs * demand.n_step if env.sequential else 1
+
+
+def check_length(steps: int, length: int | None) -> None:
+    """Raises `MisfitError` if the env's data ends before `steps`."""
+    if length is not None and steps > length:
+        raise MisfitError(
+            f"run.steps={steps} is beyond the env's data, which ends after {length:,} rows. "
+            "Lower it, or set run.steps=null for all of them."
+        )
 
 
 def check_fit(env: EnvSpec, capacity: int, demand: Demand) -> None:

@@ -29,7 +29,7 @@ class RunSettings(Settings):
     adjustable = ("steps", "log_every", "threads", "xla", "deterministic")
 
     steps: int = setting(
-        100_000, "Agent steps to train for, summed over envs; for bandits, rows.", low=1
+        100_000, "Agent steps, summed over envs; for bandits, rows (null: all of a table).", low=1
     )
     dir: str | None = setting(None, "The folder for the results (null: a new one under runs/).")
     log_every: int = setting(1000, "Steps between lines of learning metrics.", low=1)
