@@ -5,7 +5,12 @@ import numpy as np
 from rlfw.core.types import Array, Decision
 
 
-def draw(probabilities: Array, rng: np.random.Generator, ids: Array | None = None) -> Decision:
+def draw(
+    probabilities: Array,
+    rng: np.random.Generator,
+    ids: Array | None = None,
+    scores: Array | None = None,
+) -> Decision:
     """One action per row of `[rows, actions]`: a column, or that column's entry in `ids`."""
     cumulative = probabilities.cumsum(axis=1)
     point = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
@@ -14,4 +19,5 @@ def draw(probabilities: Array, rng: np.random.Generator, ids: Array | None = Non
         action=column if ids is None else ids[column],
         propensity=probabilities[np.arange(len(column)), column],
         probabilities=probabilities,
+        scores=scores,
     )

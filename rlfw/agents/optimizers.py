@@ -42,7 +42,7 @@ class Optimizer(ABC):
         update = tf.cast(self.variables["updates"].assign_add(1), tf.float32)
         # One call per weight lets the last layers move while the first ones' gradients are found.
         for name, gradient in zip(self._weights, gradients, strict=True):
-            self._steps[name](gradient, learning_rate, update)
+            self._steps[name](tf.convert_to_tensor(gradient), learning_rate, update)
 
     def _move(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
         mean, square = self.variables[f"{name}/mean"], self.variables[f"{name}/square"]

@@ -1,4 +1,4 @@
-"""The settings of the built-in agents, apart from them so that reading these is quick."""
+"""The settings of the agents for any env, apart from them so that reading these is quick."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,10 +6,10 @@ from typing import Literal
 from rlfw.core.errors import UsageError
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import setting
-from rlfw.core.specs import Demand, Draining, EnvSpec, Sampling
+from rlfw.core.specs import Demand, EnvSpec, Sampling
 
-_MOST_UNITS = 16_384
-_LARGEST_BATCH = 65_536
+MOST_UNITS = 16_384
+LARGEST_BATCH = 65_536
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class DQNSettings(AgentSettings):
         "auto", "Convolutions before the dense layers (auto: nature for frames, else mlp)."
     )
     hidden_units: tuple[int, ...] = setting(
-        (128, 128), "Widths of the dense layers.", low=1, high=_MOST_UNITS
+        (128, 128), "Widths of the dense layers.", low=1, high=MOST_UNITS
     )
     layer_norm: bool = setting(True, "Normalise each dense layer before its activation.")
     dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
@@ -50,7 +50,7 @@ class DQNSettings(AgentSettings):
     optimizer_epsilon: float = setting(1e-8, "Keeps the optimizer's divisor above 0.", above=0)
     max_gradient_norm: float | None = setting(10.0, "Clips the gradient (null: never).", above=0)
 
-    batch_size: int = setting(64, "Transitions in an update.", low=1, high=_LARGEST_BATCH)
+    batch_size: int = setting(64, "Transitions in an update.", low=1, high=LARGEST_BATCH)
     learning_starts: int = setting(1000, "Steps before the first update.", low=0)
     train_every: int = setting(64, "Steps between rounds of updates.", low=1)
     updates_per_round: int = setting(32, "Updates in a round.", low=1)
@@ -62,7 +62,7 @@ class DQNSettings(AgentSettings):
     eval_epsilon: float = setting(0.0, "That chance in evaluation.", low=0, high=1)
 
     def demand(self, env: EnvSpec) -> Demand:
-        _refuse_changing_arms("dqn", env)
+        refuse_changing_arms("dqn", env)
         if self.network in ("nature", "small") and not env.frames:
             raise UsageError(
                 f"agent.network={self.network} needs frames, but this env gives vectors. "
@@ -77,36 +77,9 @@ class DQNSettings(AgentSettings):
         return Demand(schedule=schedule, n_step=self.n_step, discount=self.discount)
 
 
-@dataclass(frozen=True, kw_only=True)
-class NeuralBanditSettings(AgentSettings):
-    """Predicts each arm's reward with a network that is retrained at the end of each day."""
-
-    adjustable = ("memory", "learning_rate", "batch_size", "updates_per_day", "greed")
-    evaluation = ("greed",)
-
-    memory: int = setting(
-        1000, "Earlier rows kept per arm, to train on again (0: today only).", low=0
-    )
-    hidden_units: tuple[int, ...] = setting(
-        (64, 64), "Widths of the dense layers.", low=1, high=_MOST_UNITS
-    )
-    learning_rate: float = setting(2e-3, "Adam's step size.", above=0)
-    batch_size: int = setting(64, "Rows in an update.", low=1, high=_LARGEST_BATCH)
-    updates_per_day: int = setting(
-        100, "Updates a day; a long day gets a multiple.", low=1, high=10_000
-    )
-    greed: float = setting(5.0, "How soon it stops trying arms that look worse (0: never).", low=0)
-
-    def demand(self, env: EnvSpec) -> Demand:
-        if env.sequential:
-            raise UsageError(
-                "agent=neural_bandit ignores where an action leads, and this env is sequential. "
-                "Use agent=dqn here, or env=bandit."
-            )
-        _refuse_changing_arms("neural_bandit", env)
-        return Demand(schedule=Draining())
-
-
-def _refuse_changing_arms(agent: str, env: EnvSpec) -> None:
+def refuse_changing_arms(agent: str, env: EnvSpec) -> None:
     if env.changing_arms:
-        raise UsageError(f"agent={agent} needs fixed actions, and this env's arms come and go.")
+        raise UsageError(
+            f"agent={agent} needs fixed actions, and this env's arms come and go. "
+            "Use agent=neural_bandit, linucb or linear_ts."
+        )

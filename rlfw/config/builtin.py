@@ -1,6 +1,12 @@
 """The parts that come with rlfw: each a class, its settings, and a line that names them."""
 
-from rlfw.agents.settings import DQNSettings, NeuralBanditSettings, RandomSettings
+from rlfw.agents.bandit.settings import (
+    LinearTSSettings,
+    LinUCBSettings,
+    NeuralBanditSettings,
+    TFAgentsSettings,
+)
+from rlfw.agents.settings import DQNSettings, RandomSettings
 from rlfw.buffers.settings import DequeSettings, FifoSettings, UniformSettings
 from rlfw.config.registry import Registry
 from rlfw.envs.bandit.settings import NewsSettings, SyntheticBanditSettings, WheelSettings
@@ -29,6 +35,9 @@ def register(registry: Registry) -> None:
 
     add("agent", "dqn", "rlfw.agents.q.dqn:dqn", DQNSettings)
     add("agent", "neural_bandit", "rlfw.agents.bandit.neural:NeuralBandit", NeuralBanditSettings)
+    add("agent", "linucb", "rlfw.agents.bandit.linear:LinUCB", LinUCBSettings)
+    add("agent", "linear_ts", "rlfw.agents.bandit.linear:LinearTS", LinearTSSettings)
+    add("agent", "tf_agents", "rlfw.agents.bandit.adapter:TFAgentsBandit", TFAgentsSettings)
     add("agent", "random", "rlfw.agents.random:RandomAgent", RandomSettings)
 
 

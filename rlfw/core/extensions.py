@@ -1,4 +1,4 @@
-"""What a part may offer beyond its protocol, for `rlfw eval` and `rlfw export`."""
+"""What a part may offer beyond its protocol, for the loop, `rlfw eval` and `rlfw export`."""
 
 from __future__ import annotations
 
@@ -52,8 +52,19 @@ class Filmable(Protocol):
 
 
 @runtime_checkable
+class CountsDays(Protocol):
+    """An agent that needs to know when a day ends: a full buffer can split one into batches."""
+
+    def end_day(self) -> None:
+        """Called once the day's last rows are learned."""
+
+
+@runtime_checkable
 class Exportable(Protocol):
     """An agent whose policy TensorFlow can run by itself."""
 
     def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        """`action` `[batch]`, the policy's `probabilities` `[batch, actions]`, and any more."""
+        """`action` `[batch]`, the policy's `probabilities` `[batch, actions]`, and any more.
+
+        Where arms change, it is also given `arm_ids`, `available` and any `arm_features`.
+        """

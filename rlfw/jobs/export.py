@@ -9,7 +9,7 @@ from typing import Any
 import rlfw
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.extensions import Exportable
-from rlfw.core.specs import ArraySpec
+from rlfw.core.specs import EnvSpec
 from rlfw.core.state import weights_sha256
 from rlfw.jobs.saved_policy import SavedPolicy
 from rlfw.storage.files import write_text, writing
@@ -33,8 +33,8 @@ def export(saved: SavedPolicy, out: Path) -> None:
             model = Path(scratch, "model")
             description = {
                 "format_version": FORMAT_VERSION,
-                **_save_model(agent, env.spec.observation, model),
-                "actions": task.actions or list(range(env.spec.num_actions)),
+                **_save_model(agent, env.spec, model),
+                "actions": task.actions or _numbers_of_actions(env.spec),
                 "preprocessing": task.preprocessing,
                 "protocol": task.protocol,
                 "policy": saved.kind,
@@ -51,13 +51,22 @@ def export(saved: SavedPolicy, out: Path) -> None:
                 model.rename(target)
 
 
-def _save_model(agent: Exportable, observation: ArraySpec, folder: Path) -> dict[str, Any]:
+def _numbers_of_actions(env: EnvSpec) -> list[int] | None:
+    return None if env.changing_arms else list(range(env.num_actions))
+
+
+def _save_model(agent: Exportable, env: EnvSpec, folder: Path) -> dict[str, Any]:
     """Returns the description of its inputs and outputs."""
     import tensorflow as tf  # Only once the run's settings for it are in place.
 
-    given = tf.TensorSpec((None, *observation.shape), observation.dtype, "observation")
+    given = [tf.TensorSpec((None, *env.observation.shape), env.observation.dtype, "observation")]
+    if env.changing_arms:
+        given.append(tf.TensorSpec([None], tf.int64, "arm_ids"))
+        given.append(tf.TensorSpec([None, None], tf.bool, "available"))
+    if env.arm_features:
+        given.append(tf.TensorSpec([None, env.arm_features], tf.float32, "arm_features"))
     module = tf.Module()
-    module.__call__ = tf.function(agent.serve, input_signature=[given], autograph=False)
+    module.__call__ = tf.function(agent.serve, input_signature=given, autograph=False)
     traced = module.__call__.get_concrete_function()
     # Those that acting reads: not the target network's, nor the optimizer's.
     module.weights = list(traced.variables)
@@ -73,6 +82,6 @@ def _save_model(agent: Exportable, observation: ArraySpec, folder: Path) -> dict
         }
 
     return {
-        "inputs": described({"observation": given}),
+        "inputs": described({tensor.name: tensor for tensor in given}),
         "outputs": described(traced.structured_outputs),
     }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlfw.core.errors import NotRestoredError
+from rlfw.core.extensions import CountsDays
 from rlfw.core.protocols import Agent, Buffer, Env
 from rlfw.core.specs import Demand, Draining, Sampling
 from rlfw.core.state import State, prefixed, section
@@ -63,6 +64,8 @@ class Loop:
                 learned += self._sample_and_learn(self._bursts_due(reached))
                 if self._drain_is_due(step):
                     learned.append(self.agent.learn(self.buffer.drain(), np.array([self.steps])))
+                if step.day_ended and isinstance(self.agent, CountsDays):
+                    self.agent.end_day()
 
                 self.updates += sum(result.updates for result in learned)
                 if step.regret:

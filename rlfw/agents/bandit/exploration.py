@@ -1,21 +1,107 @@
-"""Exploration rules: from predicted rewards to action probabilities."""
+"""Exploration rules: from what is believed of the arms to action probabilities.
 
+Arrays are float64 `[rows, arms]`. `xp` is NumPy, or TensorFlow's NumPy inside an exported graph.
+"""
+
+import functools
+from dataclasses import dataclass
 from types import ModuleType
 
 import numpy as np
 
+from rlfw.core.seeding import generator
 from rlfw.core.types import Array
 
+# Relative. Rounding in a float32 network can part two equal arms by nearly this much.
+_TIE = 1e-6
+# An arm's own draws follow its id modulo this prime, so no other arm's coming changes them.
+_ARM_STREAMS = 509
+_ONE = np.float64(1)
 
-def inverse_gap_weighting(scores: Array, gamma: float, xp: ModuleType = np) -> Array:
-    """SquareCB (Foster and Rakhlin 2020), from and to `[rows, arms]`.
 
-    An arm that trails the best by `gap` gets `1 / (arms + gamma * gap)`. The best share the rest.
-    With TensorFlow's NumPy as `xp`, it runs inside a graph.
-    """
-    gaps = xp.max(scores, axis=1, keepdims=True) - scores
-    base = 1 / (scores.shape[1] + gamma * gaps)
-    best = 1 - xp.sign(gaps)
-    rest = (1 - xp.sum(base, axis=1, keepdims=True)) / xp.sum(best, axis=1, keepdims=True)
-    probabilities: Array = base + best * rest
-    return probabilities
+@dataclass(frozen=True)
+class Spread:
+    """A Gaussian error in an estimate: `own * an arm's normal + shared @ normals of all arms`."""
+
+    own: Array
+    shared: Array | None = None
+    """`[rows, arms, factors]`."""
+    noise: Array | np.float64 = _ONE
+    """A factor on both, for each arm."""
+
+    def deviation(self, xp: ModuleType = np) -> Array:
+        shared = 0 if self.shared is None else xp.einsum("raf,raf->ra", self.shared, self.shared)
+        deviation: Array = self.noise * xp.asarray(xp.sqrt(self.own**2 + shared), np.float64)
+        return deviation
+
+    def draws(self, ids: Array, samples: int, seed: int, xp: ModuleType = np) -> Array:
+        """`[rows, arms, samples]`, which `seed` fixes."""
+        factors = 0 if self.shared is None else self.shared.shape[2]
+        own, shared = (xp.asarray(one, self.own.dtype) for one in _normals(seed, factors, samples))
+        errors = self.own[:, :, None] * xp.take(own, ids % _ARM_STREAMS, axis=0)
+        if self.shared is not None:
+            errors = errors + xp.tensordot(self.shared, shared, 1)
+        draws: Array = xp.asarray(errors, np.float64) * xp.reshape(self.noise, (-1, 1))
+        return draws
+
+
+@dataclass(frozen=True)
+class Menu:
+    """The arms among which probability is shared out."""
+
+    ids: Array
+    available: Array
+    xp: ModuleType = np
+
+    def uniform(self) -> Array:
+        return self._shares(self.available)
+
+    def greedy(self, values: Array) -> Array:
+        """Ties share equally."""
+        return self._best(values, self.available)
+
+    def mixed(self, probabilities: Array, share: float) -> Array:
+        """With `share` of the probability spread evenly: epsilon-greedy, and the floor."""
+        return (1 - share) * probabilities + share * self.uniform()
+
+    def inverse_gap(self, values: Array, gamma: float) -> Array:
+        """SquareCB (Foster and Rakhlin 2020).
+
+        An arm that trails the best by `gap` gets `1 / (arms + gamma * gap)`, and the best the rest.
+        """
+        xp, offered = self.xp, self.xp.where(self.available, np.float64(1), np.float64(0))
+        gaps = xp.abs(self._top(values, self.available) - values)
+        base = offered / (xp.sum(offered, axis=1, keepdims=True) + gamma * gaps)
+        rest: Array = 1 - xp.sum(base, axis=1, keepdims=True)
+        probabilities: Array = base + rest * self.greedy(values)
+        return probabilities
+
+    def upper_bound(self, mean: Array, spread: Spread, alpha: float) -> Array:
+        return self.greedy(mean + alpha * spread.deviation(self.xp))
+
+    def thompson(self, mean: Array, spread: Spread, alpha: float, samples: int, seed: int) -> Array:
+        """Each arm's share of wins among `samples` posterior draws, which `seed` fixes."""
+        errors = spread.draws(self.ids, samples, seed, self.xp)
+        wins = self._best(mean[:, :, None] + alpha * errors, self.available[:, :, None])
+        shares: Array = self.xp.mean(wins, axis=2)
+        return shares
+
+    def _top(self, values: Array, available: Array) -> Array:
+        offered = self.xp.where(available, values, np.float64(-np.inf))
+        top: Array = self.xp.max(offered, axis=1, keepdims=True)
+        return top
+
+    def _best(self, values: Array, available: Array) -> Array:
+        top = self._top(values, available)
+        return self._shares((values >= top - _TIE * self.xp.abs(top)) & available)
+
+    def _shares(self, chosen: Array) -> Array:
+        ones = self.xp.asarray(chosen, np.float64)
+        shares: Array = ones / self.xp.sum(ones, axis=1, keepdims=True)
+        return shares
+
+
+@functools.lru_cache(1)
+def _normals(seed: int, factors: int, samples: int) -> tuple[Array, Array]:
+    normals = generator(seed, "thompson").standard_normal((_ARM_STREAMS + factors, samples))
+    return normals[:_ARM_STREAMS], normals[_ARM_STREAMS:]

@@ -1,28 +1,104 @@
-"""The earlier rows that a bandit trains on again, so that a day does not erase the ones before."""
-
-from typing import NamedTuple
+"""The earlier rows that a network trains on again, so that a day does not erase the ones before."""
 
 import numpy as np
 
+from rlfw.agents.bandit.base import Rows
+from rlfw.core.state import State
 from rlfw.core.types import Array
 
+# A row that is predicted perfectly still counts as if it had this share of the mean error.
+_LEAST_ERROR = 0.5
 
-class Rows(NamedTuple):
-    """Logged decisions, oldest first."""
 
-    context: Array
-    action: Array
-    reward: Array
+class Memory:
+    """A weighted sample that stands for all rows so far, and favours those with large errors.
 
-    def followed_by(self, later: "Rows") -> "Rows":
-        return Rows(*map(np.concatenate, zip(self, later, strict=True)))
+    Whatever favours a row is undone by its weight, so a weighted sum over the memory is an
+    unbiased estimate of the sum over the whole discounted history.
+    """
 
-    def take(self, index: Array) -> "Rows":
-        return Rows(*(column[index] for column in self))
+    def __init__(self, context_size: int, arm_features: int) -> None:
+        self._size = 0
+        self._columns: dict[str, Array] = {
+            "context": np.empty((0, context_size), np.float32),
+            "action": np.empty(0, np.int64),
+            "arm_features": np.empty((0, arm_features), np.float32),
+            "reward": np.empty(0, np.float32),
+            "weight": np.empty(0),
+            "error": np.empty(0),
+        }
 
-    def latest_per_arm(self, limit: int) -> "Rows":
-        """Limiting each arm, not the total, keeps what is known of arms that are rarely tried."""
-        by_arm = np.argsort(self.action, kind="stable")
-        actions = self.action[by_arm]
-        rows_from_end = np.searchsorted(actions, actions, side="right") - np.arange(len(actions))
-        return self.take(np.sort(by_arm[rows_from_end <= limit]))
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(*(self._columns[name][: self._size] for name in Rows._fields))
+
+    @property
+    def weight(self) -> Array:
+        """How many rows each stands for."""
+        return self._columns["weight"][: self._size]
+
+    @property
+    def error(self) -> Array:
+        """The size of each row's error when it was last predicted."""
+        return self._columns["error"][: self._size]
+
+    def fade(self, factor: float) -> None:
+        self.weight[:] *= factor
+
+    def append(self, rows: Rows) -> None:
+        end = self._size + len(rows.action)
+        for name, values in (rows._asdict() | {"weight": 1, "error": 0}).items():
+            column = self._columns[name]
+            if end > len(column):
+                self._columns[name] = np.empty((end + end // 4, *column.shape[1:]), column.dtype)
+                self._columns[name][: self._size] = column[: self._size]
+            self._columns[name][self._size : end] = values
+        self._size = end
+
+    def importance(self) -> Array:
+        """Sums to 1."""
+        typical = self.weight @ self.error / self.weight.sum()
+        importance: Array = self.weight * (self.error + _LEAST_ERROR * typical + 1e-12)
+        importance /= importance.sum()
+        return importance
+
+    def thin(self, limit: int, rng: np.random.Generator) -> None:
+        """Keeps `limit` rows, each with a chance in proportion to its importance, or 1."""
+        if self._size > limit > 0:
+            chance = _capped(self.importance(), limit)
+            surplus = self._size - limit
+            dropped = np.zeros(self._size, bool)
+            dropped[systematic(1 - chance, surplus, rng)] = True
+            np.divide(self.weight, chance, out=self.weight, where=chance > 0)
+            holes = np.flatnonzero(dropped[:limit])
+            movers = limit + np.flatnonzero(~dropped[limit:])[: len(holes)]
+            for column in self._columns.values():
+                column[holes] = column[movers]
+        self._size = min(self._size, limit)
+
+    def get_state(self) -> State:
+        return {name: column[: self._size].copy() for name, column in self._columns.items()}
+
+    def set_state(self, state: State) -> None:
+        self._columns = {name: state[name].copy() for name in self._columns}
+        self._size = len(state["action"])
+
+
+def systematic(mass: Array, count: int, rng: np.random.Generator) -> Array:
+    """`count` ascending indices, at even steps through `mass`: each within 1 of its due share."""
+    cumulative = np.cumsum(mass)
+    points = (np.arange(count) + rng.random()) / count * cumulative[-1]
+    return np.searchsorted(cumulative, points, side="right").clip(max=len(mass) - 1)
+
+
+def _capped(importance: Array, total: int) -> Array:
+    """Chances that sum to `total`: in proportion to `importance`, but none above 1."""
+    ascending = np.sort(np.maximum(importance, np.finfo(float).tiny))
+    surplus = len(importance) - total
+    # If the smallest `surplus + k` rows share `k` places, an importance of this is worth one.
+    thresholds = np.cumsum(ascending)[surplus:] / np.arange(1, total + 1)
+    chance: Array = np.minimum(1, np.maximum(importance, ascending[0]) / thresholds.min())
+    return chance

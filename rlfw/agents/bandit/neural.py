@@ -1,147 +1,210 @@
-"""A bandit that predicts each arm's reward with a network, and retrains it day by day."""
+"""A bandit that predicts rewards with a network, and retrains it day by day."""
 
-import functools
+import dataclasses
 import math
 from collections.abc import Mapping
+from types import ModuleType
 
 import numpy as np
-import tensorflow as tf
 
-from rlfw.agents.bandit.exploration import inverse_gap_weighting
-from rlfw.agents.bandit.memory import Rows
-from rlfw.agents.drawing import draw
-from rlfw.agents.graphs import Graph, read_variables, repeat, value_of, write_variables
-from rlfw.agents.networks import Network
-from rlfw.agents.optimizers import Adam
-from rlfw.agents.settings import NeuralBanditSettings
-from rlfw.core.protocols import Policy
+from rlfw.agents.bandit.base import BanditAgent, Question, Rows
+from rlfw.agents.bandit.decay import AdaptiveDecay
+from rlfw.agents.bandit.fitting import Fitting
+from rlfw.agents.bandit.last_layer import LastLayer, Predictions
+from rlfw.agents.bandit.memory import Memory, systematic
+from rlfw.agents.bandit.rewards import RewardScale
+from rlfw.agents.bandit.settings import NeuralBanditSettings
+from rlfw.agents.graphs import read_variables, write_variables
+from rlfw.core.errors import TrainingError
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Array, Batch, Decision, Learned, Observation
+from rlfw.core.types import Array, Learned
+
+# However long a day is, its updates take at least this many rows for each of its own.
+_LEAST_REPLAY = 4
+# The error on unlearned rows, in deviations of the reward, from which a day gets all its updates.
+_FULL_SURPRISE = 0.3
+# The features under the posterior move, so it is fitted anew, on a sample of the memory, whenever
+# the rows that were merely added to it reach this share of the memory.
+_REFIT_SHARE = 0.1
+_POSTERIOR_ROWS, _POSTERIOR_ROWS_PER_ARM = 1024, 16
+_CHUNK_ROWS = 8192
+_SOFT_LIMIT = 3.0
 
 
-class NeuralBandit:
-    """Regresses on the rewards of the arms taken, and explores by inverse-gap weighting."""
-
+class NeuralBandit(BanditAgent):
     def __init__(
         self, settings: NeuralBanditSettings, env: EnvSpec, seed: int, device: Device
     ) -> None:
+        width = settings.features(env)
+        super().__init__(settings, env, seed, max(width, settings.samples))
         self._settings = settings
-        self._num_arms = env.num_actions
-        self._acting_rng = generator(seed, "acting")
-        self._learning_rng = generator(seed, "learning")
-        self.rows_learned = 0
-        shape, dtype = env.observation.shape, env.observation.dtype
-        self.memory = Rows(
-            np.empty((0, *shape), dtype), np.empty(0, np.int32), np.empty(0, np.float32)
-        )
+        self._rng = generator(seed, "learning")
+        self._fitting = Fitting(settings, env, seed, device)
+        self.variables, self.graphs = self._fitting.variables, self._fitting.graphs
+        self.memory = Memory(self._context_size, env.arm_features)
+        self._scale = RewardScale(log=settings.loss != "squared")
+        self._decay = AdaptiveDecay()
+        self._evidence = 0.0
+        """The discounted number of rows."""
+        self._rows_since_refit = 0
+        self._last_layer = None
+        if settings.has_posterior:
+            self._last_layer = LastLayer(width, self._slots.capacity, shared=env.arm_features > 0)
 
-        with tf.device(device.name):
-            self._network = Network(
-                env,
-                device,
-                kind="auto",
-                hidden_units=settings.hidden_units,
-                head=lambda layers, features: layers.dense("arms", features, env.num_actions),
-                seed=seed,
+    def _answer(self, question: Question) -> tuple[Array, Array]:
+        settings, menu, xp = self._settings, question.menu, question.menu.xp
+        contexts, arms = _tamed(question.contexts, xp), _tamed(question.arm_features, xp)
+        features, arm_weights = self._fitting.embed(contexts, question.slots, arms, xp)
+        output = xp.asarray(xp.matmul(features, xp.transpose(arm_weights)), np.float64)
+        rewards = self._scale.reward(output, xp)
+        if self._last_layer:
+            spread = self._last_layer.spread(features, arm_weights, question.slots, xp)
+            if settings.exploration == "ucb":
+                return rewards, menu.upper_bound(output, spread, settings.alpha)
+            seed = self._posterior_seed
+            return rewards, menu.thompson(output, spread, settings.alpha, settings.samples, seed)
+        if settings.exploration == "squarecb":
+            # The rate of SquareCB's regret bound.
+            gamma = settings.greed * math.sqrt(self._env.num_actions * self._evidence)
+            return rewards, menu.inverse_gap((rewards - self._scale.mean) / self._scale.unit, gamma)
+        return rewards, menu.mixed(menu.greedy(output), settings.epsilon)
+
+    def _check_rewards(self, reward: Array) -> None:
+        if self._settings.loss == "log" and (outside := (reward < 0) | (reward > 1)).any():
+            raise TrainingError(
+                f"agent.loss=log needs rewards from 0 to 1, but one is {reward[outside][0]:g}. "
+                "Use agent.loss=squared."
             )
-        self._optimizer = Adam(self._network.variables, device, epsilon=1e-8)
-        self.variables = {
-            **prefixed("network", self._network.variables),
-            **prefixed("optimizer", self._optimizer.variables),
-        }
 
-        self._burst_shape = burst = (settings.updates_per_day, settings.batch_size)
-        rows = Rows(
-            tf.TensorSpec((*burst, *shape), dtype),
-            tf.TensorSpec(burst, tf.int32),
-            tf.TensorSpec(burst),
-        )
-        self.graphs = {
-            # XLA would compile again for each number of rows.
-            "act": Graph(
-                self._network.__call__, tf.TensorSpec((None, *shape), dtype), device=device
-            ),
-            "learn": Graph(
-                self._burst, rows, device=device, xla_wins=not self._network.has_convolutions
-            ),
-        }
+    def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
+        memory, today, fade = self.memory, len(rows.action), self._settings.discount**days
+        rows = rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
+        self._fitting.forget(reused)
+        self._evidence = fade * self._evidence + today
+        memory.fade(fade)
+        memory.append(rows)
+        if self._settings.loss == "auto" and self._scale.log and not _is_binary(rows.reward):
+            self._scale = RewardScale(log=False)
+        self._scale = self._scale.following(memory.rows.reward, memory.weight, fade)
 
-    def act(self, observation: Observation, step: int) -> Decision:
-        return self._decide(self._acting_rng, observation)
+        self._rows_since_refit += today
+        refit = self._rows_since_refit >= _REFIT_SHARE * len(memory)
+        if self._last_layer:
+            self._last_layer.age(0 if refit else fade, reused)
+        memory.error[-today:] = unseen_error = self._meet(rows, None if refit else self._last_layer)
+        decay = self._settings.weight_decay
+        decay = self._decay.strength if decay is None else decay
+        updates, loss = self._train(today, self._updates_due(unseen_error), decay)
+        if self._last_layer:
+            if refit:
+                self._refit(self._last_layer)
+            self._last_layer.solve(log=self._scale.log)
+        memory.thin(self._settings.memory, self._rng)
+        metrics = {"loss": loss, "unseen_error": float(unseen_error.mean()), "weight_decay": decay}
+        return Learned(updates, metrics | {"memory_rows": float(len(memory))})
 
-    def policy(self, seed: int) -> Policy:
-        """It explores as it does in training: that is the policy which would be served."""
-        return functools.partial(self._decide, generator(seed, "acting"))
+    def _meet(self, rows: Rows, last_layer: LastLayer | None) -> Array:
+        """Predicts rows before they are learned, and returns the size of each error."""
+        errors, units = [], self._settings.hidden_units[-1]
+        for start in range(0, len(rows.action), _CHUNK_ROWS):
+            seen = self._predict(rows.take(slice(start, start + _CHUNK_ROWS)))
+            errors.append(np.abs(seen.error))
+            hidden = np.vecdot(seen.features[:, :units], seen.arm_weights[:, :units])
+            if self.rows_learned:
+                self._decay.observe(seen.error, hidden)
+            if last_layer:
+                last_layer.add(seen, np.ones(len(hidden)))
+        return np.concatenate(errors)
 
-    def scores(self, observation: Observation) -> Array:
-        """The predicted rewards, `[rows, arms]`."""
-        contexts = np.asarray(observation.values, self.memory.context.dtype)
-        return np.asarray(self.graphs["act"](contexts).numpy(), np.float64)
+    def _updates_due(self, error: Array) -> int:
+        """A day that the network foresaw has less to teach, and gets fewer."""
+        settings = self._settings
+        relative = float(np.sqrt(np.mean(error**2))) / (self._scale.unit if self._scale.log else 1)
+        earned = settings.updates_per_day * min(1, relative / _FULL_SURPRISE)
+        return math.ceil(max(earned, _LEAST_REPLAY * len(error) / settings.batch_size))
 
-    def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        scores = self._network(observation)
-        exact = tf.cast(scores, tf.float64)
-        probabilities = inverse_gap_weighting(exact, self._gamma(), tf.experimental.numpy)
-        best = tf.argmax(scores, axis=1)
-        return {"action": best, "probabilities": probabilities, "scores": scores}
+    def _train(self, today: int, updates: int, decay: float) -> tuple[int, float]:
+        """Trains on each of today's rows, and on rows drawn by importance from all.
 
-    def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
-        return draw(inverse_gap_weighting(self.scores(observation), self._gamma()), rng)
-
-    def _gamma(self) -> float:
-        """The rate of SquareCB's regret bound. It is 0 on the first day, which is thus uniform."""
-        return self._settings.greed * math.sqrt(self._num_arms * self.rows_learned)
-
-    def learn(self, batch: Batch, steps: Array) -> Learned:
-        today = Rows(batch.observation, batch.action, batch.reward)
-        known = self.memory.followed_by(today)
-        bursts = self._bursts(len(self.memory.action), len(batch))
-        losses = [self.graphs["learn"](*known.take(burst)).numpy() for burst in bursts]
-        self.memory = known.latest_per_arm(self._settings.memory)
-        self.rows_learned += len(batch)
-        metrics = {"loss": float(np.mean(losses)), "memory_rows": float(len(self.memory.action))}
-        return Learned(np.size(losses), metrics)
-
-    def _bursts(self, remembered: int, today: int) -> Array:
-        """Row numbers, `[bursts, updates, batch]`, with today's after the remembered ones.
-
-        Each of today's rows is among them. At least as many again are drawn from all rows.
+        Returns the number of updates and the mean loss.
         """
-        size = math.prod(self._burst_shape)
-        total = math.ceil(2 * today / size) * size
-        drawn = self._learning_rng.integers(remembered + today, size=total - today)
-        rows = np.concatenate([remembered + np.arange(today), drawn])
-        return self._learning_rng.permutation(rows).reshape(-1, *self._burst_shape)
+        memory, shape, scale = self.memory, self._fitting.burst_shape, self._scale
+        size = math.ceil(updates / shape[0]) * math.prod(shape)
+        expected = (size - today) * memory.importance()
+        drawn = systematic(expected, size - today, self._rng)
+        expected[-today:] += 1
+        order = self._rng.permutation(np.append(drawn, np.arange(-today, 0)))
+        total, loss = memory.weight.sum(), 0.0
+        for burst in order.reshape(-1, *shape):
+            rows, share = memory.rows.take(burst), memory.weight[burst] / total / expected[burst]
+            by_slot = rows._replace(action=self._slots.find(rows.action))
+            output = self._fitting.train(by_slot, size * share, scale, decay / total)
+            memory.error[burst] = np.abs(scale.error(output, rows.reward))
+            loss += float(np.sum(share * scale.loss(output, rows.reward)))
+        if not math.isfinite(loss):
+            raise TrainingError(f"The loss is {loss}. Lower agent.learning_rate.")
+        return size // self._settings.batch_size, loss
 
-    def _burst(self, rows: Rows) -> tf.Tensor:
-        """Returns each update's loss."""
+    def _refit(self, last_layer: LastLayer) -> None:
+        memory = self.memory
+        count = _POSTERIOR_ROWS + _POSTERIOR_ROWS_PER_ARM * self._env.num_actions
+        sample, weight = np.arange(len(memory)), memory.weight
+        if len(memory) > count:
+            mass = memory.importance()
+            if not self._env.arm_features:  # A rare arm's posterior needs its few rows.
+                slot = self._slots.find(memory.rows.action)
+                rarity = 1 / np.bincount(slot)[slot]
+                mass = 2 * mass + rarity / rarity.sum()
+            sample, times = np.unique(systematic(mass, count, self._rng), return_counts=True)
+            weight = weight[sample] * times / (count * mass[sample] / mass.sum())
+        seen = self._predict(memory.rows.take(sample))
+        memory.error[sample] = np.abs(seen.error)
+        last_layer.add(seen, weight)
+        self._rows_since_refit = 0
 
-        def update(index: tf.Tensor) -> tf.Tensor:
-            context, action, reward = (column[index] for column in rows)
-            with tf.GradientTape() as tape:
-                predicted = value_of(self._network(context, training=True), action)
-                loss = tf.reduce_mean(tf.square(predicted - reward))
-            self._optimizer.minimize(tape, loss, tf.constant(self._settings.learning_rate))
-            return loss
-
-        return repeat(update, self._settings.updates_per_day)
+    def _predict(self, rows: Rows) -> Predictions:
+        slot, scale = self._slots.find(rows.action), self._scale
+        features, arm_weights = self._fitting.embed(rows.context, slot, rows.arm_features)
+        output = np.vecdot(features, arm_weights).astype(np.float64)
+        chance = scale.predicted(output) if scale.log else None
+        return Predictions(features, arm_weights, slot, scale.error(output, rows.reward), chance)
 
     def weights(self) -> Mapping[str, Array]:
-        return read_variables(self._network.variables)
+        posterior = self._last_layer.get_state() if self._last_layer else {}
+        scale = np.array(dataclasses.astuple(self._scale))
+        network = read_variables(self._fitting.averaged.variables)
+        return network | prefixed("last_layer", posterior) | {"reward_scale": scale}
 
-    def get_state(self) -> State:
+    def _model_state(self) -> State:
         return read_variables(self.variables) | {
-            **prefixed("memory", self.memory._asdict()),
-            "rows_learned": self.rows_learned,
-            "acting_rng": self._acting_rng.bit_generator.state,
-            "learning_rng": self._learning_rng.bit_generator.state,
+            **prefixed("memory", self.memory.get_state()),
+            **prefixed("last_layer", self._last_layer.get_state() if self._last_layer else {}),
+            "reward_scale": dataclasses.asdict(self._scale),
+            "weight_decay": dataclasses.asdict(self._decay),
+            "evidence": self._evidence,
+            "rows_since_refit": self._rows_since_refit,
+            "learning_rng": self._rng.bit_generator.state,
         }
 
-    def set_state(self, state: State) -> None:
+    def _set_model_state(self, state: State) -> None:
         write_variables(self.variables, state)
-        self.memory = Rows(**section("memory", state))
-        self.rows_learned = state["rows_learned"]
-        self._acting_rng.bit_generator.state = state["acting_rng"]
-        self._learning_rng.bit_generator.state = state["learning_rng"]
+        self.memory.set_state(section("memory", state))
+        if self._last_layer:
+            self._last_layer.set_state(section("last_layer", state))
+        self._scale = RewardScale(**state["reward_scale"])
+        self._decay = AdaptiveDecay(**state["weight_decay"])
+        self._evidence, self._rows_since_refit = state["evidence"], state["rows_since_refit"]
+        self._rng.bit_generator.state = state["learning_rng"]
+
+
+def _is_binary(reward: Array) -> bool:
+    return bool(np.all((reward == 0) | (reward == 1)))
+
+
+def _tamed(inputs: Array, xp: ModuleType = np) -> Array:
+    """Unchanged up to a limit and logarithmic beyond it, so that no outlier swamps the rest."""
+    x, limit = xp.asarray(inputs, np.float32), np.float32(_SOFT_LIMIT)
+    tamed: Array = xp.clip(x, -limit, limit) * (1 + xp.log(xp.maximum(xp.abs(x), limit) / limit))
+    return tamed

@@ -56,7 +56,7 @@ class DailyBandit(ABC):
 
     def _start(self, seed: int, row: int) -> None:
         self._rows_seed, self._row, self._day_score = seed, row, 0.0
-        self._upcoming: Offer | None = None
+        self._offered: Offer | None = None
         self._block: tuple[int, tuple[Array, ...]] | None = None
 
     @abstractmethod
@@ -79,18 +79,19 @@ class DailyBandit(ABC):
         left = self._day_size - self._row % self._day_size
         return left if self.spec.length is None else min(left, self.spec.length - self._row)
 
-    def _next_offer(self) -> Offer:
-        if self._upcoming is None:
+    def upcoming(self) -> Offer:
+        """What `observe` shows, with the answers."""
+        if self._offered is None:
             if not self._left_today():
                 raise IndexError(f"All {self.spec.length:,} rows have been played.")
-            self._upcoming = self._offer(min(self.spec.num_envs, self._left_today()))
-        return self._upcoming
+            self._offered = self._offer(min(self.spec.num_envs, self._left_today()))
+        return self._offered
 
     def observe(self) -> Observation:
-        return self._next_offer().observation
+        return self.upcoming().observation
 
     def step(self, decision: Decision) -> Step:
-        offer, rows = self._next_offer(), len(decision.action)
+        offer, rows = self.upcoming(), len(decision.action)
         if not 0 < rows <= len(offer.observation):
             raise ValueError(f"{rows} actions came for {len(offer.observation)} rows.")
         observation = offer.observation.head(rows)
@@ -118,7 +119,7 @@ class DailyBandit(ABC):
         ends = len(reward) == self._left_today()
         self._row += len(reward)
         self._day_score += float(reward.sum(dtype=np.float64))
-        self._upcoming = None
+        self._offered = None
         if not ends:
             return None
         day = Episode(self._day_score, (self._row - 1) % self._day_size + 1)

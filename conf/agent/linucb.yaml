@@ -1,0 +1,5 @@
+# @package _global_
+# Exact ridge regression that takes the arm with the highest upper confidence bound.
+defaults:
+  - /schema/agent/linucb
+  - override /buffer: uniform

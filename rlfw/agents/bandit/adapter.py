@@ -1,0 +1,156 @@
+"""Trains TF-Agents' own bandit agents. rlfw turns their estimates into probabilities, and draws."""
+
+import contextlib
+import io
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+from rlfw.agents.bandit.base import BanditAgent, Question, Rows
+from rlfw.agents.bandit.settings import TFAgentsSettings
+from rlfw.agents.graphs import Graph, read_variables, write_variables
+from rlfw.core.errors import UsageError
+from rlfw.core.seeding import derive_seed, generator
+from rlfw.core.specs import Device, EnvSpec
+from rlfw.core.state import State
+from rlfw.core.types import Array, Learned
+
+# TF-Agents needs `tf.keras` to be Keras 2. Its import prints a notice about gym.
+os.environ["TF_USE_LEGACY_KERAS"] = "1"
+with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+    import tf_keras
+    from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
+    from tf_agents.bandits.agents.neural_epsilon_greedy_agent import NeuralEpsilonGreedyAgent
+    from tf_agents.networks.q_network import QNetwork
+    from tf_agents.specs import BoundedTensorSpec
+    from tf_agents.trajectories import time_step, trajectory
+
+_ESTIMATES = ("predicted_rewards_mean", "predicted_rewards_optimistic")
+_EPSILON = 0.05
+
+
+@gin.configurable(module="rlfw")
+def tf_agents_optimizer(learning_rate: float = 0.005) -> Any:
+    return tf_keras.optimizers.Adam(learning_rate)
+
+
+def _unbound(configurable: Any, **defaults: Any) -> dict[str, Any]:
+    """Those of rlfw's `defaults` that gin leaves open: an argument would beat a binding."""
+    return {k: v for k, v in defaults.items() if k not in gin.get_bindings(configurable)}
+
+
+class _LinUCB:
+    """`estimate` gives `[2, rows, arms]`: the predicted rewards, and what the policy maximises."""
+
+    epsilon = 0.0
+
+    def __init__(self, specs: tuple[Any, Any], seed: int) -> None:
+        self.agent = LinearUCBAgent(
+            *specs,
+            emit_policy_info=_ESTIMATES,
+            accepts_per_arm_features=False,
+            dtype=tf.float64,
+            **_unbound(LinearUCBAgent, add_bias=True),
+        )
+        self.weights = self.variables = list(self.agent.variables)
+
+    def estimate(self, contexts: tf.Tensor) -> tf.Tensor:
+        step = time_step.restart(contexts, tf.shape(contexts)[0])
+        info = self.agent.policy.distribution(step).info
+        return tf.stack([getattr(info, name) for name in _ESTIMATES])
+
+
+class _EpsilonGreedy:
+    def __init__(self, specs: tuple[Any, Any], seed: int) -> None:
+        # Its network takes no seed, and draws its first weights from the global generators.
+        tf_keras.utils.set_random_seed(derive_seed(seed, "network") % 2**31)
+        self._network = QNetwork(specs[0].observation, specs[1])
+        self.epsilon = gin.get_bindings(NeuralEpsilonGreedyAgent).get("epsilon", _EPSILON)
+        if not isinstance(self.epsilon, int | float) or not 0 <= self.epsilon <= 1:
+            raise UsageError("NeuralEpsilonGreedyAgent.epsilon must be a number from 0 to 1.")
+        optimizer = tf_agents_optimizer()
+        self.agent = NeuralEpsilonGreedyAgent(
+            *specs,
+            self._network,
+            optimizer,
+            accepts_per_arm_features=False,
+            **_unbound(NeuralEpsilonGreedyAgent, epsilon=_EPSILON),
+        )
+        self.weights = list(self._network.variables)
+        optimizer.build(self._network.trainable_variables)
+        self.variables = [*self.weights, *optimizer.variables]
+
+    def estimate(self, contexts: tf.Tensor) -> tf.Tensor:
+        return tf.stack([self._network(contexts)[0]] * 2)
+
+
+class TFAgentsBandit(BanditAgent):
+    """As under TF-Agents' own trainer, each day is trained on by itself, with no memory."""
+
+    def __init__(self, settings: TFAgentsSettings, env: EnvSpec, seed: int, device: Device) -> None:
+        super().__init__(settings, env, seed, width=math.prod(env.observation.shape))
+        self._settings = settings
+        self._rng = generator(seed, "learning")
+        specs = (
+            time_step.time_step_spec(tf.TensorSpec([self._context_size])),
+            BoundedTensorSpec((), tf.int32, 0, env.num_actions - 1),
+        )
+        kinds: dict[str, type[_LinUCB | _EpsilonGreedy]]
+        kinds = {"linucb": _LinUCB, "neural_epsilon_greedy": _EpsilonGreedy}
+        with tf.device(device.name):
+            self._inner = kinds[settings.algorithm](specs, seed)
+        # By position: TensorFlow's names count the agents that the process has made.
+        self.variables = {f"variable/{n}": one for n, one in enumerate(self._inner.variables)}
+        contexts = tf.TensorSpec((None, self._context_size))
+        rows = (contexts, tf.TensorSpec([None], tf.int32), tf.TensorSpec([None]))
+        plain = Device(device.name, xla=False)  # Their shapes depend on the data.
+        self.graphs = {
+            "act": Graph(self._inner.estimate, contexts, device=plain),
+            "learn": Graph(self._train, *rows, device=plain),
+        }
+
+    def _answer(self, question: Question) -> tuple[Array, Array]:
+        menu, xp = question.menu, question.menu.xp
+        estimate = self.graphs["act"] if xp is np else self._inner.estimate
+        both = xp.asarray(estimate(xp.asarray(question.contexts, np.float32)), np.float64)
+        return both[0], menu.mixed(menu.greedy(both[1]), self._inner.epsilon)
+
+    def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
+        columns = rows.context.astype("f4"), rows.action.astype("i4"), rows.reward.astype("f4")
+        losses = [
+            self.graphs["learn"](*(column[batch] for column in columns)).numpy()
+            for batch in self._batches(len(rows.action))
+        ]
+        return Learned(len(losses), {"loss": float(np.mean(losses))})
+
+    def _batches(self, rows: int) -> Array:
+        """Row numbers, `[updates, batch]`, with every row among them."""
+        if self._settings.algorithm == "linucb":
+            return np.arange(rows)[None]
+        size = self._settings.updates_per_day * self._settings.batch_size
+        order = self._rng.permutation(math.ceil(rows / size) * size) % rows
+        return order.reshape(-1, self._settings.batch_size)
+
+    def _train(self, context: tf.Tensor, action: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        agent, rows = self._inner.agent, tf.size(action)
+        unread = tf.nest.map_structure(
+            lambda spec: tf.zeros((rows, *spec.shape), spec.dtype), agent.policy.info_spec
+        )
+        steps = trajectory.single_step(context, action, unread, reward, tf.ones_like(reward))
+        return agent.train(tf.nest.map_structure(lambda column: column[:, None], steps)).loss
+
+    def weights(self) -> Mapping[str, Array]:
+        return read_variables(dict(list(self.variables.items())[: len(self._inner.weights)]))
+
+    def _model_state(self) -> State:
+        return read_variables(self.variables) | {"learning_rng": self._rng.bit_generator.state}
+
+    def _set_model_state(self, state: State) -> None:
+        write_variables(self.variables, state)
+        self._rng.bit_generator.state = state["learning_rng"]

@@ -1,0 +1,195 @@
+"""What the bandit agents share: from arms to probabilities to a draw, and the count of days."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import scipy.linalg  # noqa: F401  It has a BLAS of its own, which `_BLAS` must find.
+from threadpoolctl import ThreadpoolController
+
+from rlfw.agents.bandit.exploration import Menu
+from rlfw.agents.bandit.settings import BanditAgentSettings
+from rlfw.agents.bandit.slots import ArmSlots
+from rlfw.agents.drawing import draw
+from rlfw.core.errors import TrainingError
+from rlfw.core.protocols import Policy
+from rlfw.core.seeding import derive_seed, generator
+from rlfw.core.specs import EnvSpec
+from rlfw.core.state import State, prefixed, section
+from rlfw.core.types import Arms, Array, Batch, Decision, Learned, Observation
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+# On matrices this small more threads only spin, and would make the result follow the core count.
+_BLAS = ThreadpoolController().select(user_api="blas")
+# Bounds the numbers in the largest array that scoring makes.
+_CHUNK_ENTRIES = 2**20
+
+
+class Rows(NamedTuple):
+    """Logged decisions."""
+
+    context: Array
+    action: Array
+    arm_features: Array
+    reward: Array
+
+    def take(self, index: Array | slice) -> Rows:
+        return Rows(*(column[index] for column in self))
+
+
+class Question(NamedTuple):
+    """Contexts `[rows, size]` to score against arms, given by slot and as `[arms, features]`."""
+
+    contexts: Array
+    slots: Array
+    arm_features: Array
+    menu: Menu
+
+
+class BanditAgent(ABC):
+    """Computes probabilities, floors them, and then draws, so each propensity is exact."""
+
+    def __init__(self, settings: BanditAgentSettings, env: EnvSpec, seed: int, width: int) -> None:
+        """`width` is how many numbers scoring makes for one row and one arm."""
+        self._floor, self._env, self._width = settings.floor, env, width
+        self._context_size = math.prod(env.observation.shape)
+        self._slots = ArmSlots(settings.slots(env), fixed=not env.changing_arms)
+        self._acting_rng = generator(seed, "acting")
+        self._days_ended = 0
+        self.rows_learned = 0
+        self._posterior_seed = derive_seed(seed, "posterior")
+
+    @abstractmethod
+    def _answer(self, question: Question) -> tuple[Array, Array]:
+        """The predicted rewards and the probabilities, computed with `question.menu.xp`."""
+
+    @abstractmethod
+    def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
+        """Learns `rows`, `days` after the last ones. The slots `reused` have new arms."""
+
+    @abstractmethod
+    def _model_state(self) -> State: ...
+
+    @abstractmethod
+    def _set_model_state(self, state: State) -> None: ...
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        return self._decide(self._acting_rng, observation)
+
+    def policy(self, seed: int) -> Policy:
+        """It explores as it does in training: that is the policy which would be served."""
+        return functools.partial(self._decide, generator(seed, "acting"))
+
+    def scores(self, observation: Observation) -> Array:
+        """The predicted rewards, `[rows, arms]`."""
+        return self._score(observation)[0]
+
+    def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
+        scores, probabilities = self._score(observation)
+        return draw(probabilities, rng, observation.arms and observation.arms.ids, scores)
+
+    def _score(self, observation: Observation) -> list[Array]:
+        contexts = self._flat(observation.values)
+        arms = observation.arms or Arms(
+            ids=np.arange(self._env.num_actions),
+            available=np.ones((len(contexts), self._env.num_actions), bool),
+        )
+        features = arms.features if self._env.arm_features else np.empty((len(arms.ids), 0))
+        if features is None or features.shape != (len(arms.ids), self._env.arm_features):
+            raise ValueError(f"Each arm must come with {self._env.arm_features} features.")
+        if not arms.available.any(axis=1).all():
+            raise ValueError("Each row must have an available arm.")
+        _check_finite(context=contexts, arm_features=features)
+        slots, step = self._slots.find(arms.ids), _CHUNK_ENTRIES // len(arms.ids) // self._width + 1
+        with _BLAS.limit(limits=1):
+            answers = [
+                self._floored(
+                    Question(contexts[rows], slots, features, Menu(arms.ids, arms.available[rows]))
+                )
+                for start in range(0, max(1, len(contexts)), step)
+                for rows in [slice(start, start + step)]
+            ]
+        return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
+
+    def _floored(self, question: Question) -> tuple[Array, Array]:
+        scores, probabilities = self._answer(question)
+        return scores, question.menu.mixed(probabilities, self._floor if self.rows_learned else 1.0)
+
+    def serve(
+        self,
+        observation: tf.Tensor,
+        arm_ids: tf.Tensor | None = None,
+        available: tf.Tensor | None = None,
+        arm_features: tf.Tensor | None = None,
+    ) -> Mapping[str, tf.Tensor]:
+        import tensorflow as tf  # The linear agents work without it.
+
+        xp = tf.experimental.numpy
+        contexts = tf.reshape(observation, (-1, self._context_size))
+        ids = tf.range(self._env.num_actions, dtype=tf.int64) if arm_ids is None else arm_ids
+        if available is None:
+            available = tf.ones((tf.shape(contexts)[0], self._env.num_actions), bool)
+        if arm_features is None:
+            arm_features = tf.zeros((tf.size(ids), 0))
+        slots = self._slots.find(ids, xp, tf.searchsorted)
+        menu = Menu(ids, available, xp)
+        scores, probabilities = self._floored(Question(contexts, slots, arm_features, menu))
+        best = tf.gather(ids, tf.argmax(menu.greedy(scores), axis=1))
+        return {"action": best, "probabilities": probabilities, "scores": scores}
+
+    def learn(self, batch: Batch, steps: Array) -> Learned:
+        features = batch.arm_features if self._env.arm_features else np.empty((len(batch), 0))
+        if features is None:
+            raise ValueError("The batch lacks the features of the arms that were taken.")
+        rows = Rows(self._flat(batch.observation), batch.action, features, batch.reward)
+        _check_finite(context=rows.context, arm_features=features, reward=rows.reward)
+        if not len(batch):
+            return Learned(updates=0)
+        self._check_rewards(rows.reward)
+        reused = self._slots.admit(rows.action, self.rows_learned)
+        with _BLAS.limit(limits=1):
+            learned = self._update(rows, reused, self._days_ended)
+        self._days_ended = 0
+        self.rows_learned += len(batch)
+        self._posterior_seed = derive_seed(self._posterior_seed, "next")
+        return learned
+
+    def _check_rewards(self, reward: Array) -> None:  # noqa: B027
+        """Raises `TrainingError` for rewards that it cannot learn, before anything changes."""
+
+    def end_day(self) -> None:
+        self._days_ended += 1
+
+    def _flat(self, values: Array) -> Array:
+        return np.reshape(values, (len(values), self._context_size))
+
+    def get_state(self) -> State:
+        return {
+            **self._model_state(),
+            **prefixed("slots", self._slots.get_state()),
+            "rows_learned": self.rows_learned,
+            "days_ended": self._days_ended,
+            "posterior_seed": self._posterior_seed,
+            "acting_rng": self._acting_rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        with _BLAS.limit(limits=1):
+            self._set_model_state(state)
+        self._slots.set_state(section("slots", state))
+        self.rows_learned, self._days_ended = state["rows_learned"], state["days_ended"]
+        self._posterior_seed = state["posterior_seed"]
+        self._acting_rng.bit_generator.state = state["acting_rng"]
+
+
+def _check_finite(**columns: Any) -> None:
+    for name, values in columns.items():
+        if not (finite := np.isfinite(values)).all():
+            raise TrainingError(f"The env gave {values[~finite][0]} in a row's {name}.")

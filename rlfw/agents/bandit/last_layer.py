@@ -1,0 +1,77 @@
+"""How unsure a network is of its scores: a Gaussian posterior over its last layer."""
+
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from rlfw.agents.bandit.exploration import Spread
+from rlfw.agents.bandit.regression import ByArm, Shared
+from rlfw.core.state import State
+from rlfw.core.types import Array
+
+_RIDGE = 1.0
+# Laplace's approximation overstates the spread of log odds wherever predictions near 0 or 1.
+_LOG_ODDS_SPREAD = 0.5
+
+
+class Predictions(NamedTuple):
+    """What the network makes of logged rows."""
+
+    features: Array
+    arm_weights: Array
+    slot: Array
+    error: Array
+    chance: Array | None
+    """The predicted reward, under a log loss."""
+
+
+class LastLayer:
+    """As in the neural-linear method of Riquelme et al. 2018, but the mean stays the network's.
+
+    Without arm features each arm has a posterior and a noise level of its own. With them, there is
+    one over a factor on each term of a pair's score.
+    """
+
+    def __init__(self, width: int, slots: int, *, shared: bool) -> None:
+        self._shared = shared
+        self._regression = (Shared if shared else ByArm)(width, slots, _RIDGE, "float32")
+        self._errors = np.zeros((slots + 1, 2))
+        """The weight of each arm's rows, and that of their squared errors."""
+        self._noise = np.ones(slots + 1)
+
+    def age(self, fade: float, reused: Array) -> None:
+        """Fades all rows, and forgets those of the slots `reused`."""
+        self._regression.fade(fade)
+        self._regression.forget(reused)
+        self._errors *= fade
+        if not self._shared:
+            self._errors[reused] = 0
+
+    def add(self, rows: Predictions, weight: Array) -> None:
+        errors = np.column_stack([weight, weight * rows.error**2])
+        np.add.at(self._errors, np.zeros_like(rows.slot) if self._shared else rows.slot, errors)
+        if rows.chance is not None:
+            weight = weight * rows.chance * (1 - rows.chance)
+        terms = rows.features * rows.arm_weights if self._shared else rows.features
+        self._regression.add(terms, rows.slot, np.zeros(len(weight)), weight)
+
+    def solve(self, *, log: bool) -> None:
+        self._regression.solve()
+        # The prior is worth one row, with the variance of all rewards.
+        noise = np.sqrt((1 + self._errors[:, 1]) / (1 + self._errors[:, 0]))
+        self._noise[:] = _LOG_ODDS_SPREAD if log else noise[0] if self._shared else [*noise[:-1], 1]
+
+    def spread(self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType) -> Spread:
+        """For each row of `features` and each arm."""
+        terms = features[:, None] * arm_weights if self._shared else features
+        _, spread = self._regression.predict(terms, slots, xp)
+        return Spread(spread.own, spread.shared, xp.take(self._noise, slots))
+
+    def get_state(self) -> State:
+        own = {"errors": self._errors.copy(), "noise": self._noise.copy()}
+        return self._regression.get_state() | own
+
+    def set_state(self, state: State) -> None:
+        self._regression.set_state(state)
+        self._errors[:], self._noise[:] = state["errors"], state["noise"]

@@ -1,0 +1,182 @@
+"""The settings of the bandit agents, apart from them so that reading these is quick."""
+
+import importlib.util
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
+from rlfw.core.errors import UsageError
+from rlfw.core.protocols import AgentSettings
+from rlfw.core.settings import setting
+from rlfw.core.specs import Demand, Draining, EnvSpec
+
+WIDEST_SHORTCUT = 128
+"""The most inputs that reach a network's last layer directly. More are projected to so many."""
+
+_MOST_MATRIX_ENTRIES = 100_000_000
+_SAMPLES = "Posterior draws, whose shares of wins are Thompson's probabilities."
+
+
+@dataclass(frozen=True, kw_only=True)
+class BanditAgentSettings(AgentSettings):
+    """What all agents that are built on `BanditAgent` take."""
+
+    evaluation: ClassVar[tuple[str, ...]] = ("floor",)
+
+    floor: float = setting(
+        1e-4, "The share of the probability that is spread over all arms.", above=0, high=1
+    )
+
+    def demand(self, env: EnvSpec) -> Demand:
+        if env.sequential:
+            raise UsageError(
+                "A bandit agent ignores where an action leads, and this env is sequential. "
+                "Use agent=dqn here, or env=bandit."
+            )
+        if env.frames:
+            raise UsageError("A bandit agent takes vectors, and this env gives frames.")
+        return Demand(schedule=Draining())
+
+    def slots(self, env: EnvSpec) -> int:
+        """For how many arms the agent keeps something of their own."""
+        return env.num_actions
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnoverSettings(BanditAgentSettings):
+    """What the agents take that keep up with new arms and changing rewards."""
+
+    discount: float = setting(1.0, "Weight of a day's rows one day later.", above=0, high=1)
+    max_arms: int | None = setting(
+        None,
+        "Arms remembered where they change (null: 4 times those at the start, or 256).",
+        low=1,
+        high=100_000,
+    )
+
+    def slots(self, env: EnvSpec) -> int:
+        if not env.changing_arms:
+            return env.num_actions
+        return self.max_arms or max(256, 4 * env.num_actions)
+
+    def _check_posterior(self, env: EnvSpec, size: int, advice: str) -> None:
+        """Refuses a regression on `size` features that would outgrow about 2 GB."""
+        entries = size * (size + self.slots(env) if env.arm_features else size * self.slots(env))
+        if entries > _MOST_MATRIX_ENTRIES:
+            raise UsageError(
+                f"A posterior over {size:,} features and {self.slots(env):,} arms has "
+                f"{entries:,} entries, and the limit is {_MOST_MATRIX_ENTRIES:,}. {advice}"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearSettings(TurnoverSettings):
+    """What the two linear agents share."""
+
+    adjustable = ("alpha", "ridge", "discount", "floor")
+    evaluation = ("alpha", "floor")
+
+    alpha: float = setting(1.0, "How far it explores, in the reward's units.", low=0)
+    ridge: float = setting(1.0, "Precision of the prior on each weight.", above=0)
+
+    def demand(self, env: EnvSpec) -> Demand:
+        demand = super().demand(env)
+        advice = "Use fewer features, or agent=neural_bandit."
+        self._check_posterior(env, self.features(env), advice)
+        return demand
+
+    def features(self, env: EnvSpec) -> int:
+        return (math.prod(env.observation.shape) + 1) * (env.arm_features + 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinUCBSettings(LinearSettings):
+    """Ridge regression that takes the arm with the highest upper confidence bound."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearTSSettings(LinearSettings):
+    """Ridge regression that takes each arm with its posterior chance of being the best."""
+
+    samples: int = setting(128, _SAMPLES, low=1, high=10_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralBanditSettings(TurnoverSettings):
+    """Predicts rewards with a network that is retrained at the end of each day."""
+
+    adjustable = (
+        *("alpha", "samples", "greed", "epsilon", "floor", "discount", "memory"),
+        *("learning_rate", "batch_size", "updates_per_day"),
+    )
+    evaluation = ("exploration", "floor")
+
+    exploration: Literal["ucb", "thompson", "squarecb", "epsilon_greedy"] = setting(
+        "ucb", "How predictions become probabilities."
+    )
+    alpha: float = setting(1.0, "ucb, thompson: the factor on the posterior's spread.", low=0)
+    samples: int = setting(128, _SAMPLES, low=1, high=10_000)
+    greed: float = setting(5.0, "squarecb: how soon it stops trying arms that look worse.", low=0)
+    epsilon: float = setting(0.02, "epsilon_greedy: the chance of a random arm.", low=0, high=1)
+
+    loss: Literal["auto", "squared", "log"] = setting(
+        "auto", "The penalty on an error (auto: log as long as every reward is 0 or 1)."
+    )
+    memory: int = setting(50_000, "Earlier rows kept to train on again (0: today only).", low=0)
+    hidden_units: tuple[int, ...] = setting(
+        (64,), "Widths of the dense layers.", low=1, high=MOST_UNITS
+    )
+    weight_decay: float | None = setting(
+        None, "Precision of the prior on each weight (null: follows the noise).", low=0
+    )
+    learning_rate: float = setting(1e-2, "Adam's step size.", above=0)
+    batch_size: int = setting(64, "Rows in an update.", low=1, high=LARGEST_BATCH)
+    updates_per_day: int = setting(
+        48, "Updates a day: fewer if it held no surprise, more if it was long.", low=1, high=10_000
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hidden_units:
+            raise UsageError("agent.hidden_units is empty. For no hidden layer, use agent=linucb.")
+
+    @property
+    def has_posterior(self) -> bool:
+        return self.exploration in ("ucb", "thompson")
+
+    def demand(self, env: EnvSpec) -> Demand:
+        demand = super().demand(env)
+        if self.has_posterior:
+            advice = "Use agent.exploration=squarecb, or a narrower last hidden layer."
+            self._check_posterior(env, self.features(env), advice)
+        return demand
+
+    def features(self, env: EnvSpec) -> int:
+        """The width of the last layer: the hidden units, the context itself, and a constant."""
+        return self.hidden_units[-1] + min(math.prod(env.observation.shape), WIDEST_SHORTCUT) + 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class TFAgentsSettings(BanditAgentSettings):
+    """One of TF-Agents' own bandit agents, which gin configures."""
+
+    adjustable = ("floor", "batch_size", "updates_per_day")
+
+    algorithm: Literal["linucb", "neural_epsilon_greedy"] = setting(
+        "linucb", "LinearUCBAgent or NeuralEpsilonGreedyAgent."
+    )
+    batch_size: int = setting(64, "Rows in an update of a network.", low=1, high=LARGEST_BATCH)
+    updates_per_day: int = setting(
+        48, "A network's updates a day; a long day gets a multiple.", low=1, high=10_000
+    )
+
+    def demand(self, env: EnvSpec) -> Demand:
+        demand = super().demand(env)
+        refuse_changing_arms("tf_agents", env)
+        if not importlib.util.find_spec("tf_agents"):
+            raise UsageError(
+                "agent=tf_agents needs TF-Agents, which installs on Python 3.11 only. "
+                "Use agent=linucb or agent=neural_bandit."
+            )
+        return demand
