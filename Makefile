@@ -3,6 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 UV := $(BIN)/uv
 PEERS := .venv-peers
+DATA ?= data
 
 .PHONY: setup run test test-gpu test-slurm lint bench lock
 
@@ -46,9 +47,9 @@ $(PEERS)/installed: benchmarks/peers.txt
 	$(PEERS)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
-# `make bench ONLY="breakout-speed buffer-memory"` runs some of them.
+# `make bench ONLY="breakout-speed buffer-memory"` runs some of them. DATA holds the bandits' tables.
 bench: setup $(PEERS)/installed
-	$(BIN)/python -m benchmarks --peer-python $(PEERS)/bin/python $(ONLY)
+	$(BIN)/python -m benchmarks --peer-python $(PEERS)/bin/python --data '$(DATA)' $(ONLY)
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --extra optuna --extra slurm \

@@ -3,12 +3,13 @@
 import argparse
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from benchmarks import buffers, checkpoints, kills, learning, reports, speed, sweeps
+from benchmarks import bandits, buffers, checkpoints, kills, learning, reports, speed, sweeps
 
-_BENCHMARKS: dict[str, Callable[[str], Iterator[str]]] = {
-    "breakout-speed": speed.breakout,
-    "cartpole-speed": speed.cartpole,
+_BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
+    "breakout-speed": lambda flags: speed.breakout(flags.peer_python),
+    "cartpole-speed": lambda flags: speed.cartpole(flags.peer_python),
     "buffer-memory": lambda _: buffers.memory(),
     "buffer-scale": lambda _: buffers.scale(),
     "checkpoint-cost": lambda _: checkpoints.cost(),
@@ -22,17 +23,22 @@ _BENCHMARKS: dict[str, Callable[[str], Iterator[str]]] = {
     "report-winners": lambda _: reports.winners(),
     "cartpole-score": lambda _: learning.cartpole(),
     "breakout-score": lambda _: learning.breakout(),
-    "bandit-regret": lambda _: learning.bandit(),
+    "bandit-regret": lambda flags: bandits.regret(flags.peer_python, flags.data),
+    "bandit-tables": lambda flags: bandits.tables(flags.peer_python, flags.data),
+    "bandit-speed": lambda flags: bandits.speed(flags.peer_python, flags.data),
+    "bandit-drift": lambda _: bandits.drift(),
+    "bandit-long-run": lambda _: bandits.long_run(),
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(_BENCHMARKS)}")
 parser.add_argument("--peer-python", required=True, help="an interpreter that has peers.txt")
+parser.add_argument("--data", type=Path, default="data", help="the folder of the bandits' tables")
 flags = parser.parse_args()
 if unknown := set(flags.names) - set(_BENCHMARKS):
     parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(_BENCHMARKS)}")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 for name in flags.names or _BENCHMARKS:
     print(name, flush=True)
-    for line in _BENCHMARKS[name](flags.peer_python):
+    for line in _BENCHMARKS[name](flags):
         print(f"  {line}", flush=True)

@@ -19,9 +19,10 @@ from rlfw.config.composition import Composer
 from rlfw.core.types import Arms, Decision
 from rlfw.envs.bandit.base import DailyBandit
 from rlfw.jobs.assembly import make_env
-from rlfw.offline import Table
+from rlfw.offline.table import Table
 
 _SEEDS = range(5)
+_FILES = {"statlog": ["shuttle.trn"], "mushroom": ["agaricus-lepiota.data", "mushroom.csv"]}
 _SQUARECB = "--squarecb --gamma_scale"
 _TABLE_SETTINGS = (
     f"-q ca {_SQUARECB} 1000",
@@ -42,11 +43,13 @@ _NEWS_SETTINGS = (
 
 
 def _tasks(data: Path) -> dict[str, str]:
-    return {
-        "statlog": f"env=statlog {_path(data / 'shuttle.trn')}",
-        "mushroom": f"env=mushroom {_path(data / 'mushroom.csv')}",
-        "news": "env=news",
-    }
+    tasks = {}
+    for env, names in _FILES.items():
+        if found := [data / name for name in names if (data / name).is_file()]:
+            tasks[env] = f"env={env} {_path(found[0])}"
+        else:
+            print(f"  {env} is left out: {data} has no {' or '.join(names)}. Set DATA=FOLDER.")
+    return tasks | {"news": "env=news"}
 
 
 def _path(file: Path) -> str:
@@ -101,6 +104,21 @@ def _compare(python: str, name: str, task: str) -> Iterator[str]:
     peer = _peer_regrets(python, task, _NEWS_SETTINGS if name == "news" else _TABLE_SETTINGS)
     for options in sorted(peer, key=lambda options: sum(peer[options])):
         yield f"{name}, VW {options}: {_summed_up(peer[options])}"
+
+
+def long_run() -> Iterator[str]:
+    """A thousand days of news, with ten new articles on each."""
+    for agent in ("neural_bandit", "linucb", "linear_ts"):
+        command = [sys.executable, "-m", "benchmarks.play_days", "env=news", f"agent={agent}"]
+        done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+        yield from (f"{agent}, {line}" for line in done.stdout.splitlines())
+
+
+def drift() -> Iterator[str]:
+    for agent in ("neural_bandit", "linucb", "linear_ts"):
+        for discount in (1, 0.95):
+            task = f"env=news env.drift=0.1 agent={agent} agent.discount={discount}"
+            yield f"{task}: {_summed_up(regrets(task))}"
 
 
 def regret(python: str, data: Path) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Whether the agents learn. Each figure is read from the folders of an ordinary sweep."""
 
 import json
+import shlex
 import statistics
 import subprocess
 import sys
@@ -23,7 +24,7 @@ class _Run(NamedTuple):
 def _sweep(overrides: str) -> list[_Run]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rlfw", "run", "-m", f"run.dir='{folder}'"]
-        subprocess.run([*command, *overrides.split()], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*command, *shlex.split(overrides)], check=True, stdout=subprocess.DEVNULL)
         jobs = sorted(Path(folder).glob("[0-9]*"), key=lambda job: int(job.name))
         return [
             _Run(
@@ -50,11 +51,6 @@ def breakout() -> Iterator[str]:
     yield f"final evaluation, 30 games: {run.summary['eval_return']:.1f}"
 
 
-def bandit() -> Iterator[str]:
-    for memory in (1000, 0):
-        runs = _sweep(f"experiment=daily_bandit agent.memory={memory} {_SEEDS}")
-        regrets = [run.summary["normalized_regret"] for run in runs]
-        days = zip(*(run.column("train/day_normalized_regret") for run in runs), strict=True)
-        yield f"agent.memory={memory}, regret by seed: {_listed(regrets)}"
-        by_day = [statistics.fmean(day) for day in days]
-        yield f"agent.memory={memory}, mean regret by day: {_listed(by_day)}"
+def regrets(overrides: str) -> list[float]:
+    runs = _sweep(f"{overrides} {_SEEDS} eval.episodes=0 launcher=parallel")
+    return [run.summary["normalized_regret"] for run in runs]

@@ -40,27 +40,30 @@ class LastLayer:
         """The weight of each arm's rows, and that of their squared errors."""
         self._noise = np.ones(slots + 1)
 
-    def age(self, fade: float, reused: Array) -> None:
-        """Fades all rows, and forgets those of the slots `reused`."""
-        self._regression.fade(fade)
-        self._regression.forget(reused)
-        self._errors *= fade
-        if not self._shared:
-            self._errors[reused] = 0
-
-    def add(self, rows: Predictions, weight: Array) -> None:
-        errors = np.column_stack([weight, weight * rows.error**2])
-        np.add.at(self._errors, np.zeros_like(rows.slot) if self._shared else rows.slot, errors)
+    def update(self, rows: Predictions, weight: Array | float, fade: float, reused: Array) -> None:
+        """Fades all earlier rows, forgets those of the slots `reused`, and adds `rows`."""
+        weight = np.broadcast_to(weight, len(rows.slot))
+        self._update_noise(rows, weight, fade, reused)
         if rows.chance is not None:
             weight = weight * rows.chance * (1 - rows.chance)
         terms = rows.features * rows.arm_weights if self._shared else rows.features
+        self._regression.fade(fade)
+        self._regression.forget(reused)
         self._regression.add(terms, rows.slot, np.zeros(len(weight)), weight)
-
-    def solve(self, *, log: bool) -> None:
         self._regression.solve()
+
+    def _update_noise(self, rows: Predictions, weight: Array, fade: float, reused: Array) -> None:
+        errors = np.column_stack([weight, weight * rows.error**2])
+        self._errors *= fade
+        if self._shared:
+            self._errors += errors.sum(axis=0)
+        else:
+            self._errors[reused] = 0
+            np.add.at(self._errors, rows.slot, errors)
+            self._errors[-1] = 0
         # The prior is worth one row, with the variance of all rewards.
         noise = np.sqrt((1 + self._errors[:, 1]) / (1 + self._errors[:, 0]))
-        self._noise[:] = _LOG_ODDS_SPREAD if log else noise[0] if self._shared else [*noise[:-1], 1]
+        self._noise[:] = noise if rows.chance is None else _LOG_ODDS_SPREAD
 
     def spread(self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType) -> Spread:
         """For each row of `features` and each arm."""

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
 import numpy as np
@@ -90,46 +91,47 @@ class NeuralBandit(BanditAgent):
         self._scale = self._scale.following(memory.rows.reward, memory.weight, fade)
 
         self._rows_since_refit += today
-        refit = self._rows_since_refit >= _REFIT_SHARE * len(memory)
-        if self._last_layer:
-            self._last_layer.age(0 if refit else fade, reused)
-        memory.error[-today:] = unseen_error = self._meet(rows, None if refit else self._last_layer)
-        decay = self._settings.weight_decay
-        decay = self._decay.strength if decay is None else decay
-        updates, loss = self._train(today, self._updates_due(unseen_error), decay)
-        if self._last_layer:
-            if refit:
-                self._refit(self._last_layer)
-            self._last_layer.solve(log=self._scale.log)
+        refit = self._rows_since_refit >= _REFIT_SHARE * len(memory) or today > _CHUNK_ROWS
+        for start in range(0, today, _CHUNK_ROWS):
+            unlearned = self._meet(rows.take(slice(start, start + _CHUNK_ROWS)), today - start)
+        unseen_error = math.sqrt(np.mean(memory.error[-today:] ** 2))
+        updates = self._updates_due(today, unseen_error)
+        # The posterior and the training share nothing, so a second core can take the one.
+        with ThreadPoolExecutor(1) as second:
+            adding = None
+            if self._last_layer and not refit:
+                adding = second.submit(self._last_layer.update, unlearned, 1.0, fade, reused)
+            learned = self._train(today, updates)
+        if adding:
+            adding.result()
+        elif self._last_layer:
+            self._last_layer.update(*self._posterior_sample(), 0.0, reused)
+        if refit:
+            self._rows_since_refit = 0
         memory.thin(self._settings.memory, self._rng)
-        metrics = {"loss": loss, "unseen_error": float(unseen_error.mean()), "weight_decay": decay}
-        return Learned(updates, metrics | {"memory_rows": float(len(memory))})
+        more = {"unseen_error": unseen_error, "memory_rows": float(len(memory))}
+        return Learned(learned.updates, {**learned.metrics, **more})
 
-    def _meet(self, rows: Rows, last_layer: LastLayer | None) -> Array:
-        """Predicts rows before they are learned, and returns the size of each error."""
-        errors, units = [], self._settings.hidden_units[-1]
-        for start in range(0, len(rows.action), _CHUNK_ROWS):
-            seen = self._predict(rows.take(slice(start, start + _CHUNK_ROWS)))
-            errors.append(np.abs(seen.error))
+    def _meet(self, rows: Rows, from_end: int) -> Predictions:
+        """Predicts rows of the memory before they are learned, which tests the weight decay."""
+        seen, units = self._predict(rows), self._settings.hidden_units[-1]
+        self.memory.error[-from_end:][: len(seen.error)] = np.abs(seen.error)
+        if self.rows_learned:
             hidden = np.vecdot(seen.features[:, :units], seen.arm_weights[:, :units])
-            if self.rows_learned:
-                self._decay.observe(seen.error, hidden)
-            if last_layer:
-                last_layer.add(seen, np.ones(len(hidden)))
-        return np.concatenate(errors)
+            self._decay.observe(seen.error, hidden)
+        return seen
 
-    def _updates_due(self, error: Array) -> int:
+    def _updates_due(self, today: int, error: float) -> int:
         """A day that the network foresaw has less to teach, and gets fewer."""
         settings = self._settings
-        relative = float(np.sqrt(np.mean(error**2))) / (self._scale.unit if self._scale.log else 1)
+        relative = error / (self._scale.unit if self._scale.log else 1)
         earned = settings.updates_per_day * min(1, relative / _FULL_SURPRISE)
-        return math.ceil(max(earned, _LEAST_REPLAY * len(error) / settings.batch_size))
+        return math.ceil(max(earned, _LEAST_REPLAY * today / settings.batch_size))
 
-    def _train(self, today: int, updates: int, decay: float) -> tuple[int, float]:
-        """Trains on each of today's rows, and on rows drawn by importance from all.
-
-        Returns the number of updates and the mean loss.
-        """
+    def _train(self, today: int, updates: int) -> Learned:
+        """Trains on each of today's rows, and on rows drawn by importance from all."""
+        decay = self._settings.weight_decay
+        decay = self._decay.strength if decay is None else decay
         memory, shape, scale = self.memory, self._fitting.burst_shape, self._scale
         size = math.ceil(updates / shape[0]) * math.prod(shape)
         expected = (size - today) * memory.importance()
@@ -145,9 +147,10 @@ class NeuralBandit(BanditAgent):
             loss += float(np.sum(share * scale.loss(output, rows.reward)))
         if not math.isfinite(loss):
             raise TrainingError(f"The loss is {loss}. Lower agent.learning_rate.")
-        return size // self._settings.batch_size, loss
+        return Learned(size // self._settings.batch_size, {"loss": loss, "weight_decay": decay})
 
-    def _refit(self, last_layer: LastLayer) -> None:
+    def _posterior_sample(self) -> tuple[Predictions, Array]:
+        """Rows that stand for the whole memory, and their weights."""
         memory = self.memory
         count = _POSTERIOR_ROWS + _POSTERIOR_ROWS_PER_ARM * self._env.num_actions
         sample, weight = np.arange(len(memory)), memory.weight
@@ -161,8 +164,7 @@ class NeuralBandit(BanditAgent):
             weight = weight[sample] * times / (count * mass[sample] / mass.sum())
         seen = self._predict(memory.rows.take(sample))
         memory.error[sample] = np.abs(seen.error)
-        last_layer.add(seen, weight)
-        self._rows_since_refit = 0
+        return seen, weight
 
     def _predict(self, rows: Rows) -> Predictions:
         slot, scale = self._slots.find(rows.action), self._scale
