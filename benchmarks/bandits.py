@@ -115,7 +115,7 @@ def long_run() -> Iterator[str]:
 
 
 def drift() -> Iterator[str]:
-    for agent in ("neural_bandit", "linucb", "linear_ts"):
+    for agent in ("neural_bandit", "linucb agent.alpha=0.1", "linear_ts agent.alpha=0.1"):
         for discount in (1, 0.95):
             task = f"env=news env.drift=0.1 agent={agent} agent.discount={discount}"
             yield f"{task}: {_summed_up(regrets(task))}"

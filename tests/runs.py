@@ -10,22 +10,33 @@ from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
 from rlfw.jobs.recorder import Recorder
 from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN
+from tests.tables import WRITERS
 
 COMPOSER = Composer(default_registry())
+BANDITS = ("bandit", "news", "wheel", *WRITERS)
 ENVS = {
     "atari": ["env.game=seaquest", *TINY_ATARI],
     "breakout": TINY_ATARI,
     "pong": TINY_ATARI,
     "cartpole": ["env.num_envs=2"],
     "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
-    "bandit": ["env.day_size=16"],
-}
-AGENTS = {"dqn": TINY_DQN, "neural_bandit": TINY_BANDIT, "random": []}
+} | {env: ["env.day_size=16"] for env in BANDITS}
+AGENTS = {"dqn": TINY_DQN, "neural_bandit": TINY_BANDIT}
 
 
 def tiny(env, agent, *more):
+    """For an env that reads a table, it writes one into the working folder."""
+    table = [f"env.path={WRITERS[env]('.', rows=200)}"] if env in WRITERS else []
     quick = ["run.steps=64", "eval.episodes=1", "run.xla=false"]
-    return [f"env={env}", f"agent={agent}", *ENVS[env], *AGENTS[agent], *quick, *more]
+    return [
+        f"env={env}",
+        f"agent={agent}",
+        *ENVS[env],
+        *table,
+        *AGENTS.get(agent, []),
+        *quick,
+        *more,
+    ]
 
 
 class Killed(BaseException):

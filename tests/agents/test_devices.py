@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from rlfw.agents.bandit.neural import NeuralBandit
+from rlfw.agents.bandit.settings import NeuralBanditSettings
 from rlfw.agents.q.dqn import dqn
-from rlfw.agents.settings import NeuralBanditSettings
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.types import Observation
 from tests.fakes import batch, tiny_dqn_settings, vector_spec
@@ -28,6 +28,9 @@ AGENTS = {
     ),
     "neural_bandit": functools.partial(
         NeuralBandit, NeuralBanditSettings(updates_per_day=2), vector_spec(2)
+    ),
+    "neural_bandit with many arms": functools.partial(
+        NeuralBandit, NeuralBanditSettings(), vector_spec(200, changing_arms=True, arm_features=2)
     ),
 }
 

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from rlfw.config.builtin import default_registry
 from rlfw.core.types import Observation
@@ -42,20 +43,38 @@ def test_it_picks_the_agents_actions_in_a_process_without_rlfw(train, cli, tmp_p
         )
         saved = SavedPolicy.read(run.folder, [], default_registry(), best=False)
         with saved.built() as (_, agent):
-            expected[name] = agent.policy(0)(Observation(rows)).probabilities
+            expected[name] = agent.policy(0)(Observation(rows))
 
     loaded = subprocess.run([sys.executable, "-c", WITHOUT_RLFW, *RUNS], capture_output=True)
     assert (loaded.returncode, b"WARNING:absl" in loaded.stderr) == (0, False), loaded.stderr
-    for name, probabilities in expected.items():
+    for name, decision in expected.items():
+        best = (decision.probabilities if decision.scores is None else decision.scores).argmax(1)
+        assert name == "breakout" or len(set(best)) > 1
         with np.load(f"{name}.npz") as served:
-            assert served["action"].tolist() == probabilities.argmax(axis=1).tolist()
-            np.testing.assert_allclose(served["probabilities"], probabilities, atol=1e-4)
-    assert all(len(set(expected[name].argmax(axis=1))) > 1 for name in ("cartpole", "bandit"))
+            assert served["action"].tolist() == best.tolist()
+            np.testing.assert_allclose(served["probabilities"], decision.probabilities, atol=1e-4)
 
     description = json.loads((tmp_path / "breakout/policy.json").read_text())
     assert description["inputs"] == {"observation": {"shape": [None, 4, 36, 36], "dtype": "uint8"}}
     assert description["actions"] == ["NOOP", "FIRE", "RIGHT", "LEFT"]
     assert "Resize it to 36x36 with OpenCV's INTER_AREA." in description["preprocessing"]["steps"]
+
+
+@pytest.mark.parametrize("agent", ["neural_bandit", "linear_ts"])
+def test_where_arms_change_it_takes_them_as_inputs(train, cli, agent):
+    run = train(*tiny("news", agent))
+    assert cli("export", str(run.folder), "-o", "out").status == 0
+    with SavedPolicy.read(run.folder, [], default_registry(), best=False).built() as (env, built):
+        observation = env.observe()
+        expected, arms = built.policy(0)(observation), observation.arms
+    served = tf.saved_model.load("out").signatures["serving_default"](
+        observation=observation.values,
+        arm_ids=arms.ids.astype(np.int64),
+        available=arms.available,
+        arm_features=arms.features,
+    )
+    np.testing.assert_allclose(served["scores"], expected.scores, atol=1e-5)
+    np.testing.assert_allclose(served["probabilities"], expected.probabilities, atol=1e-5)
 
 
 @pytest.mark.parametrize(

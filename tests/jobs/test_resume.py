@@ -12,26 +12,42 @@ import yaml
 import tests.envs.test_gym  # noqa: F401  It registers Unrepeatable-v0.
 from rlfw.jobs import provenance, training
 from rlfw.storage.run_folder import RunFolder
-from tests.runs import COMPOSER, Killed, at_step, contents, ending, interrupt, kill, tiny
+from tests.runs import BANDITS, COMPOSER, Killed, at_step, contents, ending, interrupt, kill, tiny
 
 LONGER = ["run.steps=200", "run.log_every=48", "eval.every=60", "env.num_envs=2"]
 CARTPOLE = tiny("cartpole", "dqn", *LONGER)
+RESUMED = [
+    *(
+        (env, agent, f"buffer={buffer}")
+        for buffer in COMPOSER.options("buffer")
+        for env, agent in [("breakout", "dqn"), ("cartpole", "dqn"), ("news", "linear_ts")]
+    ),
+    ("breakout", "random"),
+    ("cartpole", "random"),
+    ("bandit", "dqn"),
+    ("bandit", "neural_bandit", "buffer=fifo"),
+    ("bandit", "tf_agents"),
+    ("news", "random"),
+    ("news", "linucb", "env.show_features=false", "agent.max_arms=15", "agent.discount=0.9"),
+    ("news", "neural_bandit", "agent.exploration=thompson", "agent.memory=40", "agent.max_arms=15"),
+    ("wheel", "neural_bandit", "agent.exploration=squarecb", "agent.discount=0.9", "buffer=deque"),
+    ("classification", "neural_bandit", "agent.exploration=epsilon_greedy"),
+    ("statlog", "tf_agents", "agent.algorithm=neural_epsilon_greedy", "agent.updates_per_day=2"),
+    ("mushroom", "linucb"),
+]
 
 
-def test_every_agent_and_buffer_resumes_exactly_in_a_new_process(train):
+def test_every_env_agent_and_buffer_resumes_exactly_in_a_new_process(train):
     # Step 90 is inside an episode, a day, a period of the metrics and the fall of epsilon.
     expected = {}
-    for env in ("breakout", "cartpole", "bandit"):
-        for agent in COMPOSER.options("agent"):
-            for buffer in COMPOSER.options("buffer"):
-                overrides = tiny(env, agent, f"buffer={buffer}", *LONGER)
-                if (whole := train(*overrides)).status == 2:
-                    continue
-                with at_step(90, interrupt):
-                    stopped = train(*overrides)
-                assert (stopped.status, stopped.summary["steps"]) == (128 + signal.SIGTERM, 90)
-                expected[stopped] = ending(whole.folder)
-    assert len(expected) >= 21
+    for env, agent, *more in RESUMED:
+        overrides = tiny(env, agent, *more, *LONGER)
+        with at_step(90, interrupt):
+            stopped = train(*overrides)
+        assert (stopped.status, stopped.summary["steps"]) == (128 + signal.SIGTERM, 90)
+        expected[stopped] = ending(train(*overrides).folder)
+    assert {agent for _, agent, *_ in RESUMED} == set(COMPOSER.options("agent"))
+    assert {env for env, *_ in RESUMED} > set(BANDITS)
 
     script = "import sys, rlfw.cli.main as cli; sys.exit(any(cli.main(['resume', folder]) for folder in sys.argv[1:]))"  # noqa: E501
     subprocess.run([sys.executable, "-c", script, *(run.folder for run in expected)], check=True)

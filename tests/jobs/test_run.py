@@ -10,7 +10,13 @@ from tensorflow.python.framework import func_graph
 from rlfw.envs.lockstep import Lockstep
 from rlfw.jobs.assembly import assemble
 from tests.fakes import BUFFERS
-from tests.runs import COMPOSER, tiny
+from tests.runs import BANDITS, COMPOSER, tiny
+
+
+def refusal(env, agent):
+    if agent not in ("dqn", "random") and env not in BANDITS:
+        return "this env is sequential"
+    return "arms come and go" if env == "news" and agent in ("dqn", "tf_agents") else None
 
 
 @pytest.mark.parametrize("agent", COMPOSER.options("agent"))
@@ -18,15 +24,16 @@ from tests.runs import COMPOSER, tiny
 @pytest.mark.parametrize("env", COMPOSER.options("env"))
 def test_every_combination_runs_or_is_refused_with_the_reason(train, env, buffer, agent):
     run = train(*tiny(env, agent, f"buffer={buffer}"))
-    if agent == "neural_bandit" and env != "bandit":
+    if reason := refusal(env, agent):
         assert (run.status, run.folder.exists()) == (2, False)
-        assert "this env is sequential" in run.err
+        assert reason in run.err
         return
     summary = run.summary
     assert (run.status, summary["status"], summary["steps"]) == (0, "finished", 64)
-    assert summary["updates"] == {"dqn": (64 - 16) // 8, "neural_bandit": 4 * 4, "random": 0}[agent]
+    updates = {"dqn": (64 - 16) // 8, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
+    assert summary["updates"] == updates.get(agent, 4)
     assert math.isfinite(summary["eval_return"])
-    assert ("normalized_regret" in summary) == (env == "bandit")
+    assert ("normalized_regret" in summary) == (env in BANDITS)
 
 
 def test_the_run_folder_holds_what_the_docs_say(train):

@@ -1,11 +1,12 @@
 """Trains TF-Agents' own bandit agents. rlfw turns their estimates into probabilities, and draws."""
 
 import contextlib
+import dataclasses
 import io
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
@@ -15,9 +16,10 @@ import tensorflow as tf
 from rlfw.agents.bandit.base import BanditAgent, Question, Rows
 from rlfw.agents.bandit.settings import TFAgentsSettings
 from rlfw.agents.graphs import Graph, read_variables, write_variables
+from rlfw.agents.networks import Network
 from rlfw.core.errors import UsageError
-from rlfw.core.seeding import derive_seed, generator
-from rlfw.core.specs import Device, EnvSpec
+from rlfw.core.seeding import generator
+from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Learned
 
@@ -27,7 +29,6 @@ with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="
     import tf_keras
     from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
     from tf_agents.bandits.agents.neural_epsilon_greedy_agent import NeuralEpsilonGreedyAgent
-    from tf_agents.networks.q_network import QNetwork
     from tf_agents.specs import BoundedTensorSpec
     from tf_agents.trajectories import time_step, trajectory
 
@@ -40,9 +41,45 @@ def tf_agents_optimizer(learning_rate: float = 0.005) -> Any:
     return tf_keras.optimizers.Adam(learning_rate)
 
 
+@gin.configurable("tf_agents_network", module="rlfw", allowlist=["hidden_units"])
+class _RewardNetwork:
+    """A network of rlfw's, with what TF-Agents asks of one.
+
+    Its own networks take no seed, and find no weights if TensorFlow was imported with Keras 3.
+    """
+
+    state_spec = losses = ()
+
+    def __init__(
+        self, env: EnvSpec, device: Device, seed: int, hidden_units: Sequence[int] = (64, 64)
+    ) -> None:
+        self._network = Network(
+            env,
+            device,
+            kind="mlp",
+            hidden_units=hidden_units,
+            head=lambda layers, features: layers.dense("arms", features, env.num_actions),
+            seed=seed,
+        )
+        self.variables = self.trainable_variables = list(self._network.variables.values())
+
+    def create_variables(self) -> None:
+        """They exist from the start."""
+
+    def __call__(
+        self, contexts: tf.Tensor, *_: object, **__: object
+    ) -> tuple[tf.Tensor, tuple[()]]:
+        return self._network(contexts), ()
+
+
 def _unbound(configurable: Any, **defaults: Any) -> dict[str, Any]:
     """Those of rlfw's `defaults` that gin leaves open: an argument would beat a binding."""
     return {k: v for k, v in defaults.items() if k not in gin.get_bindings(configurable)}
+
+
+def _specs(env: EnvSpec) -> tuple[Any, Any]:
+    steps = time_step.time_step_spec(tf.TensorSpec(env.observation.shape))
+    return steps, BoundedTensorSpec((), tf.int32, 0, env.num_actions - 1)
 
 
 class _LinUCB:
@@ -50,33 +87,34 @@ class _LinUCB:
 
     epsilon = 0.0
 
-    def __init__(self, specs: tuple[Any, Any], seed: int) -> None:
+    def __init__(self, env: EnvSpec, device: Device, seed: int) -> None:
         self.agent = LinearUCBAgent(
-            *specs,
+            *_specs(env),
             emit_policy_info=_ESTIMATES,
             accepts_per_arm_features=False,
             dtype=tf.float64,
             **_unbound(LinearUCBAgent, add_bias=True),
         )
-        self.weights = self.variables = list(self.agent.variables)
+        # Its step counter is the process's global one.
+        own = [one for one in self.agent.variables if one is not self.agent.train_step_counter]
+        self.weights = self.variables = own
 
     def estimate(self, contexts: tf.Tensor) -> tf.Tensor:
-        step = time_step.restart(contexts, tf.shape(contexts)[0])
+        unread = tf.zeros_like(contexts[:, 0])
+        step = time_step.TimeStep(tf.cast(unread, tf.int32), unread, unread, contexts)
         info = self.agent.policy.distribution(step).info
         return tf.stack([getattr(info, name) for name in _ESTIMATES])
 
 
 class _EpsilonGreedy:
-    def __init__(self, specs: tuple[Any, Any], seed: int) -> None:
-        # Its network takes no seed, and draws its first weights from the global generators.
-        tf_keras.utils.set_random_seed(derive_seed(seed, "network") % 2**31)
-        self._network = QNetwork(specs[0].observation, specs[1])
+    def __init__(self, env: EnvSpec, device: Device, seed: int) -> None:
+        self._network = _RewardNetwork(env, device, seed)
         self.epsilon = gin.get_bindings(NeuralEpsilonGreedyAgent).get("epsilon", _EPSILON)
         if not isinstance(self.epsilon, int | float) or not 0 <= self.epsilon <= 1:
             raise UsageError("NeuralEpsilonGreedyAgent.epsilon must be a number from 0 to 1.")
         optimizer = tf_agents_optimizer()
         self.agent = NeuralEpsilonGreedyAgent(
-            *specs,
+            *_specs(env),
             self._network,
             optimizer,
             accepts_per_arm_features=False,
@@ -97,14 +135,11 @@ class TFAgentsBandit(BanditAgent):
         super().__init__(settings, env, seed, width=math.prod(env.observation.shape))
         self._settings = settings
         self._rng = generator(seed, "learning")
-        specs = (
-            time_step.time_step_spec(tf.TensorSpec([self._context_size])),
-            BoundedTensorSpec((), tf.int32, 0, env.num_actions - 1),
-        )
+        flat = dataclasses.replace(env, observation=ArraySpec((self._context_size,)))
         kinds: dict[str, type[_LinUCB | _EpsilonGreedy]]
         kinds = {"linucb": _LinUCB, "neural_epsilon_greedy": _EpsilonGreedy}
         with tf.device(device.name):
-            self._inner = kinds[settings.algorithm](specs, seed)
+            self._inner = kinds[settings.algorithm](flat, device, seed)
         # By position: TensorFlow's names count the agents that the process has made.
         self.variables = {f"variable/{n}": one for n, one in enumerate(self._inner.variables)}
         contexts = tf.TensorSpec((None, self._context_size))

@@ -6,7 +6,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.linalg  # noqa: F401  It has a BLAS of its own, which `_BLAS` must find.
@@ -56,6 +56,9 @@ class Question(NamedTuple):
 class BanditAgent(ABC):
     """Computes probabilities, floors them, and then draws, so each propensity is exact."""
 
+    _rounding: ClassVar[float] = 1e-6
+    """The share of a score by which rounding may part two arms that are equal."""
+
     def __init__(self, settings: BanditAgentSettings, env: EnvSpec, seed: int, width: int) -> None:
         """`width` is how many numbers scoring makes for one row and one arm."""
         self._floor, self._env, self._width = settings.floor, env, width
@@ -93,7 +96,7 @@ class BanditAgent(ABC):
 
     def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
         scores, probabilities = self._score(observation)
-        return draw(probabilities, rng, observation.arms and observation.arms.ids, scores)
+        return draw(probabilities, rng, observation.arms.ids if observation.arms else None, scores)
 
     def _score(self, observation: Observation) -> list[Array]:
         contexts = self._flat(observation.values)
@@ -108,14 +111,12 @@ class BanditAgent(ABC):
             raise ValueError("Each row must have an available arm.")
         _check_finite(context=contexts, arm_features=features)
         slots, step = self._slots.find(arms.ids), _CHUNK_ENTRIES // len(arms.ids) // self._width + 1
+        answers = []
         with _BLAS.limit(limits=1):
-            answers = [
-                self._floored(
-                    Question(contexts[rows], slots, features, Menu(arms.ids, arms.available[rows]))
-                )
-                for start in range(0, max(1, len(contexts)), step)
-                for rows in [slice(start, start + step)]
-            ]
+            for start in range(0, max(1, len(contexts)), step):
+                rows = slice(start, start + step)
+                menu = Menu(arms.ids, arms.available[rows], np, self._rounding)
+                answers.append(self._floored(Question(contexts[rows], slots, features, menu)))
         return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
 
     def _floored(self, question: Question) -> tuple[Array, Array]:
@@ -139,7 +140,7 @@ class BanditAgent(ABC):
         if arm_features is None:
             arm_features = tf.zeros((tf.size(ids), 0))
         slots = self._slots.find(ids, xp, tf.searchsorted)
-        menu = Menu(ids, available, xp)
+        menu = Menu(ids, available, xp, self._rounding)
         scores, probabilities = self._floored(Question(contexts, slots, arm_features, menu))
         best = tf.gather(ids, tf.argmax(menu.greedy(scores), axis=1))
         return {"action": best, "probabilities": probabilities, "scores": scores}
@@ -152,6 +153,8 @@ class BanditAgent(ABC):
         _check_finite(context=rows.context, arm_features=features, reward=rows.reward)
         if not len(batch):
             return Learned(updates=0)
+        if not self._env.changing_arms:
+            Decision(np.unique(rows.action)).checked_action(self._env.num_actions)
         self._check_rewards(rows.reward)
         reused = self._slots.admit(rows.action, self.rows_learned)
         with _BLAS.limit(limits=1):

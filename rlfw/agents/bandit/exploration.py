@@ -12,8 +12,6 @@ import numpy as np
 from rlfw.core.seeding import generator
 from rlfw.core.types import Array
 
-# Relative. Rounding in a float32 network can part two equal arms by nearly this much.
-_TIE = 1e-6
 # An arm's own draws follow its id modulo this prime, so no other arm's coming changes them.
 _ARM_STREAMS = 509
 _ONE = np.float64(1)
@@ -52,6 +50,8 @@ class Menu:
     ids: Array
     available: Array
     xp: ModuleType = np
+    rounding: float = 0.0
+    """Values that trail the best by at most this share of it are tied with it."""
 
     def uniform(self) -> Array:
         return self._shares(self.available)
@@ -93,7 +93,7 @@ class Menu:
 
     def _best(self, values: Array, available: Array) -> Array:
         top = self._top(values, available)
-        return self._shares((values >= top - _TIE * self.xp.abs(top)) & available)
+        return self._shares((values >= top - self.rounding * self.xp.abs(top)) & available)
 
     def _shares(self, chosen: Array) -> Array:
         ones = self.xp.asarray(chosen, np.float64)

@@ -79,16 +79,16 @@ class Fitting:
     def embed(
         self, contexts: Array, slots: Array, arms: Array, xp: ModuleType = np
     ) -> tuple[Array, Array]:
-        """The features of each context and the weights of each arm."""
-        embed = self.graphs["embed"] if xp is np else self._embed
-        both = embed(xp.asarray(contexts, np.float32), slots, xp.asarray(arms, np.float32))
-        both, rows = xp.asarray(both), xp.shape(contexts)[0]
-        return both[:rows], both[rows:]
+        """The features of each context and the weights of each arm. All are float32."""
+        if xp is not np:
+            return self.averaged.features(contexts), self.averaged.arm_weights(slots, arms)
+        both = self.graphs["embed"](contexts, slots, arms).numpy()
+        return both[: len(contexts)], both[len(contexts) :]
 
     def train(self, rows: Rows, weight: Array, scale: RewardScale, decay: float) -> Array:
         """One burst, on arrays `[updates, batch, ...]` with slots as actions. Returns outputs."""
         target = scale.target(rows.reward).astype(np.float32)
-        constants = np.float32([scale.log, scale.offset, decay])
+        constants = np.array([scale.log, scale.offset, decay], np.float32)
         outputs = self.graphs["learn"](*rows[:3], target, weight.astype(np.float32), constants)
         return np.asarray(outputs.numpy(), np.float64)
 

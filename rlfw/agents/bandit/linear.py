@@ -20,6 +20,8 @@ _CHUNK_ROWS = 4096
 class _LinearBandit(BanditAgent):
     """Regresses on `[context, 1]` by arm, or else on its products with `[arm features, 1]`."""
 
+    _rounding = 1e-12
+
     def __init__(
         self, settings: LinearSettings, env: EnvSpec, seed: int, device: Device, width: int = 0
     ) -> None:
@@ -34,11 +36,9 @@ class _LinearBandit(BanditAgent):
 
     def _answer(self, question: Question) -> tuple[Array, Array]:
         xp = question.menu.xp
-        features = _with_one(question.contexts, xp)
+        features, arms = _factors(question.contexts, question.arm_features, xp)
         if self._env.arm_features:
-            arms = _with_one(question.arm_features, xp)
-            products = features[:, None, :, None] * arms[None, :, None, :]
-            features = xp.reshape(products, (-1, xp.shape(arms)[0], self._size))
+            features = features[:, None] * arms
         mean, spread = self._regression.predict(features, question.slots, xp)
         return mean, self._explore(question.menu, mean, spread)
 
@@ -47,8 +47,7 @@ class _LinearBandit(BanditAgent):
         self._regression.forget(reused)
         for start in range(0, len(rows.action), _CHUNK_ROWS):
             context, action, arm, reward = rows.take(slice(start, start + _CHUNK_ROWS))
-            products = _with_one(context)[:, :, None] * _with_one(arm)[:, None, :]
-            features, slot = products.reshape(-1, self._size), self._slots.find(action)
+            features, slot = np.multiply(*_factors(context, arm)), self._slots.find(action)
             self._regression.add(features, slot, reward, np.ones(len(action)))
         self._regression.solve()
         return Learned(updates=1)
@@ -78,7 +77,11 @@ class LinearTS(_LinearBandit):
         return menu.thompson(mean, spread, alpha, self._samples, self._posterior_seed)
 
 
-def _with_one(rows: Array, xp: ModuleType = np) -> Array:
-    one = xp.ones((xp.shape(rows)[0], 1), np.float64)
-    extended: Array = xp.concatenate([xp.asarray(rows, np.float64), one], axis=1)
-    return extended
+def _factors(contexts: Array, arms: Array, xp: ModuleType = np) -> tuple[Array, Array]:
+    """A row of the one times a row of the other is `[context, 1]` times `[arm, 1]`, flattened."""
+    contexts, arms = (
+        xp.pad(xp.asarray(rows, np.float64), [(0, 0), (0, 1)], "constant", constant_values=1)
+        for rows in (contexts, arms)
+    )
+    left, right = np.divmod(np.arange(contexts.shape[1] * arms.shape[1]), arms.shape[1])
+    return xp.take(contexts, left, axis=1), xp.take(arms, right, axis=1)

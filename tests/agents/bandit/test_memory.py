@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from rlfw.agents.bandit.base import Rows
+from rlfw.agents.bandit.memory import Memory
+
+
+def thinned(seed, limit=50, fade=1.0):
+    """Ten days of 40 rows, of which each twentieth is badly predicted."""
+    memory, rng = Memory(1, 0), np.random.default_rng(seed)
+    for number in np.arange(400).reshape(10, 40):
+        memory.fade(fade)
+        memory.append(Rows(number[:, None], number, np.empty((40, 0)), number))
+        memory.error[-40:] = np.where(number % 20, 0.01, 1)
+        memory.thin(limit, rng)
+    return memory
+
+
+def test_it_keeps_whole_rows_up_to_its_limit_and_the_surprising_ones_first():
+    rows = thinned(0, limit=80).rows
+    assert rows.action.tolist() == rows.context[:, 0].tolist() == rows.reward.tolist()
+    assert len(set(rows.action)) == 80
+    assert set(range(0, 400, 20)) < set(rows.action)
+
+
+@pytest.mark.parametrize("fade", [1.0, 0.7])
+def test_its_weighted_sums_are_those_of_the_whole_discounted_history(fade):
+    number = np.arange(400)
+    weight = fade ** (9 - number // 40)
+    memories = [thinned(seed, fade=fade) for seed in range(200)]
+    sums = np.mean([[one.weight.sum(), one.weight @ one.rows.reward] for one in memories], axis=0)
+    np.testing.assert_allclose(sums, [weight.sum(), weight @ number], rtol=0.02)
+
+
+def test_rows_that_have_faded_to_nothing_go_first():
+    assert set(range(360, 400)) < set(thinned(0, fade=1e-200).rows.action)
