@@ -91,7 +91,8 @@ def systematic(mass: Array, count: int, rng: np.random.Generator) -> Array:
     """`count` ascending indices, at even steps through `mass`: each within 1 of its due share."""
     cumulative = np.cumsum(mass)
     points = (np.arange(count) + rng.random()) / count * cumulative[-1]
-    return np.searchsorted(cumulative[:-1], points, side="right")
+    indices: Array = np.searchsorted(cumulative[:-1], points, side="right")
+    return indices
 
 
 def _capped(importance: Array, total: int) -> Array:
