@@ -21,7 +21,6 @@ from rlfw.envs.bandit.base import DailyBandit
 from rlfw.jobs.assembly import make_env
 from rlfw.offline.table import Table
 
-_SEEDS = range(5)
 _FILES = {"statlog": ["shuttle.trn"], "mushroom": ["agaricus-lepiota.data", "mushroom.csv"]}
 _SQUARECB = "--squarecb --gamma_scale"
 _TABLE_SETTINGS = (
@@ -84,24 +83,27 @@ def _peer(python: str, days: str, options: str, *more: str) -> list[str]:
     return [python, "-m", "benchmarks.play_vw", days, f"--options={options}", *more]
 
 
-def _peer_regrets(python: str, task: str, settings: Sequence[str]) -> Mapping[str, list[float]]:
+def _peer_regrets(
+    python: str, task: str, settings: Sequence[str], seeds: int
+) -> Mapping[str, list[float]]:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
-        files = [_record(task, seed, folder) for seed in _SEEDS]
+        files = [_record(task, seed, folder) for seed in range(seeds)]
 
         def play(options: str, seed: int) -> float:
             command = _peer(python, files[seed], options, f"--seed={seed}")
             return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
-        return {one: list(pool.map(play, [one] * len(_SEEDS), _SEEDS)) for one in settings}
+        return {one: list(pool.map(play, [one] * seeds, range(seeds))) for one in settings}
 
 
 def _summed_up(values: Sequence[float]) -> str:
     return f"{statistics.fmean(values):.2f} ({', '.join(f'{value:.2f}' for value in values)})"
 
 
-def _compare(python: str, name: str, task: str) -> Iterator[str]:
-    yield f"{name}, neural_bandit: {_summed_up(regrets(task))}"
-    peer = _peer_regrets(python, task, _NEWS_SETTINGS if name == "news" else _TABLE_SETTINGS)
+def _compare(python: str, name: str, task: str, seeds: int = 5) -> Iterator[str]:
+    yield f"{name}, neural_bandit: {_summed_up(regrets(task, seeds))}"
+    settings = _NEWS_SETTINGS if name == "news" else _TABLE_SETTINGS
+    peer = _peer_regrets(python, task, settings, seeds)
     for options in sorted(peer, key=lambda options: sum(peer[options])):
         yield f"{name}, VW {options}: {_summed_up(peer[options])}"
 
@@ -118,7 +120,7 @@ def drift() -> Iterator[str]:
     for agent in ("neural_bandit", "linucb agent.alpha=0.1", "linear_ts agent.alpha=0.1"):
         for discount in (1, 0.95):
             task = f"env=news env.drift=0.1 agent={agent} agent.discount={discount}"
-            yield f"{task}: {_summed_up(regrets(task))}"
+            yield f"{task}: {_summed_up(regrets(task, seeds=3))}"
 
 
 def regret(python: str, data: Path) -> Iterator[str]:
@@ -131,7 +133,8 @@ def tables(python: str, data: Path) -> Iterator[str]:
     """Each CSV file in the folder `tables`, with its last column as the label."""
     for file in sorted(data.glob("tables/*.csv")):
         label = shlex.quote(f'env.label="{Table(file).names[-1]}"')
-        yield from _compare(python, file.stem, f"env=classification {_path(file)} {label}")
+        task = f"env=classification {_path(file)} {label}"
+        yield from _compare(python, file.stem, task, seeds=3)
 
 
 def speed(python: str, data: Path) -> Iterator[str]:

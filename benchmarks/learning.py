@@ -51,6 +51,6 @@ def breakout() -> Iterator[str]:
     yield f"final evaluation, 30 games: {run.summary['eval_return']:.1f}"
 
 
-def regrets(overrides: str) -> list[float]:
-    runs = _sweep(f"{overrides} {_SEEDS} eval.episodes=0 launcher=parallel")
+def regrets(overrides: str, seeds: int = 5) -> list[float]:
+    runs = _sweep(f"{overrides} seed=range({seeds}) eval.episodes=0 launcher=parallel")
     return [run.summary["normalized_regret"] for run in runs]

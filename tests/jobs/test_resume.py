@@ -16,6 +16,7 @@ from tests.runs import BANDITS, COMPOSER, Killed, at_step, contents, ending, int
 
 LONGER = ["run.steps=200", "run.log_every=48", "eval.every=60", "env.num_envs=2"]
 CARTPOLE = tiny("cartpole", "dqn", *LONGER)
+UPDATES_OF_FIXTURES = {"breakout": 23, "cartpole": 23, "bandit": 96, "news": 96, "linear": 12}
 RESUMED = [
     *(
         (env, agent, f"buffer={buffer}")
@@ -28,8 +29,8 @@ RESUMED = [
     ("bandit", "neural_bandit", "buffer=fifo"),
     ("bandit", "tf_agents"),
     ("news", "random"),
-    ("news", "linucb", "env.show_features=false", "agent.max_arms=15", "agent.discount=0.9"),
-    ("news", "neural_bandit", "agent.exploration=thompson", "agent.memory=40", "agent.max_arms=15"),
+    ("news", "linucb", "env.show_features=false", "agent.max_arms=20", "agent.discount=0.9"),
+    ("news", "neural_bandit", "agent.exploration=thompson", "agent.memory=40", "agent.max_arms=20"),
     ("wheel", "neural_bandit", "agent.exploration=squarecb", "agent.discount=0.9", "buffer=deque"),
     ("classification", "neural_bandit", "agent.exploration=epsilon_greedy"),
     ("statlog", "tf_agents", "agent.algorithm=neural_epsilon_greedy", "agent.updates_per_day=2"),
@@ -208,7 +209,7 @@ def test_a_kill_just_before_the_last_summary_loses_nothing(train, cli, tmp_path,
     assert (resumed.err, ending(resumed.folder)) == ("", ending(train(*overrides).folder))
 
 
-@pytest.mark.parametrize("name", ["breakout", "cartpole", "bandit"])
+@pytest.mark.parametrize("name", UPDATES_OF_FIXTURES)
 def test_a_run_folder_of_format_1_resumes(cli, tmp_path, name):
     """The fixtures were interrupted at step 90 of 200. Never write them again."""
     shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1" / name, tmp_path / "run")
@@ -221,6 +222,6 @@ def test_a_run_folder_of_format_1_resumes(cli, tmp_path, name):
     assert "buffer starts empty" not in resumed.err
     assert "new episode" not in resumed.err
     after = ending(resumed.folder)
-    assert (after["steps"], after["updates"]) == (200, 12 * 4 if name == "bandit" else 23)
+    assert (after["steps"], after["updates"]) == (200, UPDATES_OF_FIXTURES[name])
     # The last row is the part of a period that the interruption cut short.
     assert after["rows"][: len(stopped["rows"]) - 1] == stopped["rows"][:-1]

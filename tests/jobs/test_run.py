@@ -94,7 +94,7 @@ def test_the_daily_bandits_regret_falls_to_under_15(train):
     run = train("experiment=daily_bandit", "eval.episodes=0")
     days = [row["train/day_normalized_regret"] for row in run.rows("train/return")]
     assert days[0] == pytest.approx(100, abs=10)
-    assert sum(days[1:10]) / 9 > sum(days[10:20]) / 10 > sum(days[20:]) / 10
+    assert days[1] > days[3] > 2 > max(days[10:])
     assert (
         run.summary["normalized_regret"]
         == run.rows("train/return")[-1]["train/normalized_regret"]

@@ -138,6 +138,7 @@ def test_the_folders_of_format_1_are_read():
     assert {r.title: r.objective.key for r in result.rankings} == {
         "breakout": "eval_return",
         "bandit": "normalized_regret",
+        "news": "normalized_regret",
         "CartPole-v1": "eval_return",
     }
 

@@ -17,7 +17,7 @@ from rlfw.agents.bandit.base import BanditAgent, Question, Rows
 from rlfw.agents.bandit.settings import TFAgentsSettings
 from rlfw.agents.graphs import Graph, read_variables, write_variables
 from rlfw.agents.networks import Network
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import TrainingError, UsageError
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.state import State
@@ -88,6 +88,9 @@ class _LinUCB:
     epsilon = 0.0
 
     def __init__(self, env: EnvSpec, device: Device, seed: int) -> None:
+        bound = gin.get_bindings(LinearUCBAgent)
+        if bound.get("tikhonov_weight", 1) <= 0 or bound.get("alpha", 1) < 0:
+            raise UsageError("LinearUCBAgent needs tikhonov_weight > 0 and alpha >= 0.")
         self.agent = LinearUCBAgent(
             *_specs(env),
             emit_policy_info=_ESTIMATES,
@@ -162,6 +165,8 @@ class TFAgentsBandit(BanditAgent):
             self.graphs["learn"](*(column[batch] for column in columns)).numpy()
             for batch in self._batches(len(rows.action))
         ]
+        if not np.isfinite(losses).all():
+            raise TrainingError("The loss is not finite. Lower tf_agents_optimizer.learning_rate.")
         return Learned(len(losses), {"loss": float(np.mean(losses))})
 
     def _batches(self, rows: int) -> Array:

@@ -98,7 +98,7 @@ class BanditAgent(ABC):
         scores, probabilities = self._score(observation)
         return draw(probabilities, rng, observation.arms.ids if observation.arms else None, scores)
 
-    def _score(self, observation: Observation) -> list[Array]:
+    def _score(self, observation: Observation) -> tuple[Array, Array]:
         contexts = self._flat(observation.values)
         arms = observation.arms or Arms(
             ids=np.arange(self._env.num_actions),
@@ -117,7 +117,10 @@ class BanditAgent(ABC):
                 rows = slice(start, start + step)
                 menu = Menu(arms.ids, arms.available[rows], np, self._rounding)
                 answers.append(self._floored(Question(contexts[rows], slots, features, menu)))
-        return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
+        scores, probabilities = (np.concatenate(parts) for parts in zip(*answers, strict=True))
+        if not (np.isfinite(scores).all() and np.isfinite(probabilities).all()):
+            raise TrainingError("The agent's scores are not finite. Lower its learning rate.")
+        return scores, probabilities
 
     def _floored(self, question: Question) -> tuple[Array, Array]:
         scores, probabilities = self._answer(question)
@@ -142,7 +145,7 @@ class BanditAgent(ABC):
         slots = self._slots.find(ids, xp, tf.searchsorted)
         menu = Menu(ids, available, xp, self._rounding)
         scores, probabilities = self._floored(Question(contexts, slots, arm_features, menu))
-        best = tf.gather(ids, tf.argmax(menu.greedy(scores), axis=1))
+        best = tf.gather(ids, tf.argmax(tf.where(available, scores, -np.inf), axis=1))
         return {"action": best, "probabilities": probabilities, "scores": scores}
 
     def learn(self, batch: Batch, steps: Array) -> Learned:

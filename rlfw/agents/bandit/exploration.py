@@ -12,8 +12,8 @@ import numpy as np
 from rlfw.core.seeding import generator
 from rlfw.core.types import Array
 
-# An arm's own draws follow its id modulo this prime, so no other arm's coming changes them.
-_ARM_STREAMS = 509
+# An arm's own draws follow its id modulo two primes, so no other arm's coming changes them.
+_PRIMES = (503, 509)
 _ONE = np.float64(1)
 
 
@@ -36,7 +36,8 @@ class Spread:
         """`[rows, arms, samples]`, which `seed` fixes."""
         factors = 0 if self.shared is None else self.shared.shape[2]
         own, shared = (xp.asarray(one, self.own.dtype) for one in _normals(seed, factors, samples))
-        errors = self.own[:, :, None] * xp.take(own, ids % _ARM_STREAMS, axis=0)
+        first, second = ids % _PRIMES[0], _PRIMES[0] + ids % _PRIMES[1]
+        errors = self.own[:, :, None] * (xp.take(own, first, axis=0) + xp.take(own, second, axis=0))
         if self.shared is not None:
             errors = errors + xp.tensordot(self.shared, shared, 1)
         draws: Array = xp.asarray(errors, np.float64) * xp.reshape(self.noise, (-1, 1))
@@ -103,5 +104,6 @@ class Menu:
 
 @functools.lru_cache(1)
 def _normals(seed: int, factors: int, samples: int) -> tuple[Array, Array]:
-    normals = generator(seed, "thompson").standard_normal((_ARM_STREAMS + factors, samples))
-    return normals[:_ARM_STREAMS], normals[_ARM_STREAMS:]
+    """Those for the arms, of which two add up to a standard normal, and those for the factors."""
+    rng = generator(seed, "thompson")
+    return rng.normal(0, 0.5**0.5, (sum(_PRIMES), samples)), rng.normal(0, 1, (factors, samples))

@@ -10,7 +10,11 @@ from rlfw.agents.bandit.regression import ByArm, Shared
 from rlfw.core.state import State
 from rlfw.core.types import Array
 
-_RIDGE = 1.0
+# With a shared model, the prior is over what it leaves unexplained of an arm, which is far less.
+_RIDGE, _SHARED_RIDGE = 1.0, 120.0
+# Under the squared loss the prior is in units of the noise, which falls as the policy settles.
+# It is this much wider there, so that a new kind of row is still tried.
+_SQUARED_PRIOR = 2.0
 # Laplace's approximation overstates the spread of log odds wherever predictions near 0 or 1.
 _LOG_ODDS_SPREAD = 0.5
 
@@ -35,7 +39,8 @@ class LastLayer:
 
     def __init__(self, width: int, slots: int, *, shared: bool) -> None:
         self._shared = shared
-        self._regression = (Shared if shared else ByArm)(width, slots, _RIDGE, "float32")
+        kind, ridge = (Shared, _SHARED_RIDGE) if shared else (ByArm, _RIDGE)
+        self._regression = kind(width, slots, ridge, "float32")
         self._errors = np.zeros((slots + 1, 2))
         """The weight of each arm's rows, and that of their squared errors."""
         self._noise = np.ones(slots + 1)
@@ -44,13 +49,16 @@ class LastLayer:
         """Fades all earlier rows, forgets those of the slots `reused`, and adds `rows`."""
         weight = np.broadcast_to(weight, len(rows.slot))
         self._update_noise(rows, weight, fade, reused)
-        if rows.chance is not None:
-            weight = weight * rows.chance * (1 - rows.chance)
+        curvature = _SQUARED_PRIOR**2 if rows.chance is None else rows.chance * (1 - rows.chance)
         terms = rows.features * rows.arm_weights if self._shared else rows.features
         self._regression.fade(fade)
         self._regression.forget(reused)
-        self._regression.add(terms, rows.slot, np.zeros(len(weight)), weight)
+        self._regression.add(terms, rows.slot, np.zeros(len(weight)), weight * curvature)
         self._regression.solve()
+
+    def refit(self, rows: Predictions, weight: Array) -> None:
+        """Replaces all earlier rows."""
+        self.update(rows, weight, fade=0.0, reused=np.empty(0, int))
 
     def _update_noise(self, rows: Predictions, weight: Array, fade: float, reused: Array) -> None:
         errors = np.column_stack([weight, weight * rows.error**2])
@@ -63,7 +71,7 @@ class LastLayer:
             self._errors[-1] = 0
         # The prior is worth one row, with the variance of all rewards.
         noise = np.sqrt((1 + self._errors[:, 1]) / (1 + self._errors[:, 0]))
-        self._noise[:] = noise if rows.chance is None else _LOG_ODDS_SPREAD
+        self._noise[:] = _SQUARED_PRIOR * noise if rows.chance is None else _LOG_ODDS_SPREAD
 
     def spread(self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType) -> Spread:
         """For each row of `features` and each arm."""

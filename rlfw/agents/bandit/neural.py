@@ -47,8 +47,6 @@ class NeuralBandit(BanditAgent):
         self.memory = Memory(self._context_size, env.arm_features)
         self._scale = RewardScale(log=settings.loss != "squared")
         self._decay = AdaptiveDecay()
-        self._evidence = 0.0
-        """The discounted number of rows."""
         self._rows_since_refit = 0
         self._last_layer = None
         if settings.has_posterior:
@@ -68,7 +66,7 @@ class NeuralBandit(BanditAgent):
             return rewards, menu.thompson(output, spread, settings.alpha, settings.samples, seed)
         if settings.exploration == "squarecb":
             # The rate of SquareCB's regret bound.
-            gamma = settings.greed * math.sqrt(self._env.num_actions * self._evidence)
+            gamma = settings.greed * math.sqrt(self._env.num_actions * self._scale.rows)
             return rewards, menu.inverse_gap((rewards - self._scale.mean) / self._scale.unit, gamma)
         return rewards, menu.mixed(menu.greedy(output), settings.epsilon)
 
@@ -81,44 +79,50 @@ class NeuralBandit(BanditAgent):
 
     def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
         memory, today, fade = self.memory, len(rows.action), self._settings.discount**days
-        rows = rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
         self._fitting.forget(reused)
-        self._evidence = fade * self._evidence + today
-        memory.fade(fade)
-        memory.append(rows)
-        if self._settings.loss == "auto" and self._scale.log and not _is_binary(rows.reward):
-            self._scale = RewardScale(log=False)
-        self._scale = self._scale.following(memory.rows.reward, memory.weight, fade)
+        self._remember(rows, fade)
+        latest = self._meet(today)
+        unseen_error = math.sqrt(np.mean(memory.error[-today:] ** 2))
 
         self._rows_since_refit += today
-        refit = self._rows_since_refit >= _REFIT_SHARE * len(memory) or today > _CHUNK_ROWS
-        for start in range(0, today, _CHUNK_ROWS):
-            unlearned = self._meet(rows.take(slice(start, start + _CHUNK_ROWS)), today - start)
-        unseen_error = math.sqrt(np.mean(memory.error[-today:] ** 2))
-        updates = self._updates_due(today, unseen_error)
-        # The posterior and the training share nothing, so a second core can take the one.
-        with ThreadPoolExecutor(1) as second:
-            adding = None
-            if self._last_layer and not refit:
-                adding = second.submit(self._last_layer.update, unlearned, 1.0, fade, reused)
-            learned = self._train(today, updates)
-        if adding:
-            adding.result()
-        elif self._last_layer:
-            self._last_layer.update(*self._posterior_sample(), 0.0, reused)
-        if refit:
+        if self._rows_since_refit >= _REFIT_SHARE * len(memory) or len(latest.error) < today:
             self._rows_since_refit = 0
+            learned = self._train(today, unseen_error)
+            if self._last_layer:
+                self._last_layer.refit(*self._posterior_sample())
+        elif self._last_layer:
+            # Here the posterior and the training share nothing, so a second core can take the one.
+            with ThreadPoolExecutor(1) as second:
+                adding = second.submit(self._last_layer.update, latest, 1.0, fade, reused)
+                learned = self._train(today, unseen_error)
+                adding.result()
+        else:
+            learned = self._train(today, unseen_error)
+
         memory.thin(self._settings.memory, self._rng)
         more = {"unseen_error": unseen_error, "memory_rows": float(len(memory))}
         return Learned(learned.updates, {**learned.metrics, **more})
 
-    def _meet(self, rows: Rows, from_end: int) -> Predictions:
-        """Predicts rows of the memory before they are learned, which tests the weight decay."""
-        seen, units = self._predict(rows), self._settings.hidden_units[-1]
-        self.memory.error[-from_end:][: len(seen.error)] = np.abs(seen.error)
-        if self.rows_learned:
-            hidden = np.vecdot(seen.features[:, :units], seen.arm_weights[:, :units])
-            self._decay.observe(seen.error, hidden)
+    def _remember(self, rows: Rows, fade: float) -> None:
+        memory = self.memory
+        memory.fade(fade)
+        memory.append(
+            rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
+        )
+        if self._settings.loss == "auto" and self._scale.log and not _is_binary(rows.reward):
+            self._scale = dataclasses.replace(self._scale, log=False, deviation=0.0)
+        self._scale = self._scale.following(rows.reward, fade)
+
+    def _meet(self, today: int) -> Predictions:
+        """Predicts the memory's new rows before they are learned, and returns the last chunk."""
+        memory, units = self.memory, self._settings.hidden_units[-1]
+        for start in range(len(memory) - today, len(memory), _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            seen = self._predict(memory.rows.take(chunk))
+            memory.error[chunk] = np.abs(seen.error)
+            if self.rows_learned:
+                hidden = np.vecdot(seen.features[:, :units], seen.arm_weights[:, :units])
+                self._decay.observe(seen.error, hidden)
         return seen
 
     def _updates_due(self, today: int, error: float) -> int:
@@ -128,12 +132,12 @@ class NeuralBandit(BanditAgent):
         earned = settings.updates_per_day * min(1, relative / _FULL_SURPRISE)
         return math.ceil(max(earned, _LEAST_REPLAY * today / settings.batch_size))
 
-    def _train(self, today: int, updates: int) -> Learned:
+    def _train(self, today: int, unseen_error: float) -> Learned:
         """Trains on each of today's rows, and on rows drawn by importance from all."""
         decay = self._settings.weight_decay
         decay = self._decay.strength if decay is None else decay
         memory, shape, scale = self.memory, self._fitting.burst_shape, self._scale
-        size = math.ceil(updates / shape[0]) * math.prod(shape)
+        size = math.ceil(self._updates_due(today, unseen_error) / shape[0]) * math.prod(shape)
         expected = (size - today) * memory.importance()
         drawn = systematic(expected, size - today, self._rng)
         expected[-today:] += 1
@@ -185,7 +189,6 @@ class NeuralBandit(BanditAgent):
             **prefixed("last_layer", self._last_layer.get_state() if self._last_layer else {}),
             "reward_scale": dataclasses.asdict(self._scale),
             "weight_decay": dataclasses.asdict(self._decay),
-            "evidence": self._evidence,
             "rows_since_refit": self._rows_since_refit,
             "learning_rng": self._rng.bit_generator.state,
         }
@@ -197,7 +200,7 @@ class NeuralBandit(BanditAgent):
             self._last_layer.set_state(section("last_layer", state))
         self._scale = RewardScale(**state["reward_scale"])
         self._decay = AdaptiveDecay(**state["weight_decay"])
-        self._evidence, self._rows_since_refit = state["evidence"], state["rows_since_refit"]
+        self._rows_since_refit = state["rows_since_refit"]
         self._rng.bit_generator.state = state["learning_rng"]
 
 

@@ -1,6 +1,5 @@
 """How a network's output stands for a reward, whatever the reward's scale."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from types import ModuleType
@@ -18,18 +17,26 @@ class RewardScale:
     log: bool
     mean: float = 0.5
     deviation: float = 0.0
+    rows: float = 0.0
+    """This and the next two are the discounted count, mean and scatter of all rewards so far."""
+    level: float = 0.0
+    scatter: float = 0.0
 
-    def following(self, reward: Array, weight: Array, fade: float) -> Self:
+    def following(self, reward: Array, fade: float) -> Self:
         """It shrinks only as rows fade: a good policy's even rewards must not blow up the rest."""
-        total = float(weight.sum())
-        mean = float(weight @ reward) / total
-        deviation = math.sqrt(weight @ (reward - np.float64(mean)) ** 2 / total)
+        reward, earlier = reward.astype(np.float64), fade * self.rows
+        rows = earlier + len(reward)
+        level = self.level + float(np.sum(reward - self.level)) / rows
+        scatter = fade * self.scatter + earlier * (level - self.level) ** 2
+        scatter += float(np.sum((reward - level) ** 2))
+
+        mean, deviation = level, math.sqrt(scatter / rows)
         if deviation < self.deviation * fade:
-            return dataclasses.replace(self, deviation=self.deviation * fade)
-        if self.log:
+            mean, deviation = self.mean, self.deviation * fade
+        elif self.log:
             # A moving centre would shift every prediction, which the network would have to undo.
-            mean = self.mean if self.deviation else (mean * total + 1) / (total + 2)
-        return dataclasses.replace(self, mean=mean, deviation=deviation)
+            mean = self.mean if self.deviation else (level * rows + 1) / (rows + 2)
+        return type(self)(self.log, mean, deviation, rows, level, scatter)
 
     @property
     def unit(self) -> float:

@@ -55,6 +55,14 @@ class TurnoverSettings(BanditAgentSettings):
         high=100_000,
     )
 
+    def demand(self, env: EnvSpec) -> Demand:
+        if self.max_arms is not None and self.max_arms < env.num_actions:
+            raise UsageError(
+                f"agent.max_arms={self.max_arms} is below the {env.num_actions:,} arms that are "
+                "live at once, so it would forget arms in use. Raise it, or leave it out."
+            )
+        return super().demand(env)
+
     def slots(self, env: EnvSpec) -> int:
         if not env.changing_arms:
             return env.num_actions
@@ -74,10 +82,10 @@ class TurnoverSettings(BanditAgentSettings):
 class LinearSettings(TurnoverSettings):
     """What the two linear agents share."""
 
-    adjustable = ("alpha", "ridge", "discount", "floor")
+    adjustable: ClassVar[tuple[str, ...]] = ("alpha", "ridge", "discount", "floor")
     evaluation = ("alpha", "floor")
 
-    alpha: float = setting(1.0, "How far it explores, in the reward's units.", low=0)
+    alpha: float = setting(1.0, "How far it explores, in reward units (clicks: try 0.1).", low=0)
     ridge: float = setting(1.0, "Precision of the prior on each weight.", above=0)
 
     def demand(self, env: EnvSpec) -> Demand:
@@ -99,6 +107,8 @@ class LinUCBSettings(LinearSettings):
 class LinearTSSettings(LinearSettings):
     """Ridge regression that takes each arm with its posterior chance of being the best."""
 
+    adjustable = (*LinearSettings.adjustable, "samples")
+
     samples: int = setting(128, _SAMPLES, low=1, high=10_000)
 
 
@@ -108,9 +118,9 @@ class NeuralBanditSettings(TurnoverSettings):
 
     adjustable = (
         *("alpha", "samples", "greed", "epsilon", "floor", "discount", "memory"),
-        *("learning_rate", "batch_size", "updates_per_day"),
+        *("weight_decay", "learning_rate", "batch_size", "updates_per_day"),
     )
-    evaluation = ("exploration", "floor")
+    evaluation = ("exploration", "alpha", "greed", "epsilon", "floor")
 
     exploration: Literal["ucb", "thompson", "squarecb", "epsilon_greedy"] = setting(
         "ucb", "How predictions become probabilities."

@@ -39,6 +39,11 @@ def test_gin_sets_epsilon_and_the_network_whose_weights_follow_the_seed():
     np.testing.assert_allclose(probabilities, [[0.15, 0.85]], atol=1e-6)
 
 
+def test_a_ridge_of_zero_is_refused(train):
+    run = train(*tiny("wheel", "tf_agents", 'gin.bindings=["LinearUCBAgent.tikhonov_weight=0"]'))
+    assert (run.status, "tikhonov_weight > 0" in run.err) == (2, True)
+
+
 @pytest.mark.parametrize(
     "more",
     [

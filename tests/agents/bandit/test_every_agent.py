@@ -172,6 +172,7 @@ def test_a_value_that_is_not_finite_is_refused_and_changes_nothing(kind):
         ("linucb", spec(10_000), {}, "the limit is 100,000,000"),
         ("ucb", spec(1000, arms=10_000), {}, "agent.exploration=squarecb"),
         ("ucb", spec(), {"hidden_units": ()}, "agent.hidden_units is empty"),
+        ("linucb", spec(arms=5, changing_arms=True), {"max_arms": 4}, "below the 5 arms"),
         ("tf_linucb", spec(changing_arms=True), {}, "arms come and go"),
     ],
 )

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,6 +42,14 @@ def test_a_large_reward_that_all_arms_share_makes_no_tie():
     agent = make("linucb")
     teach(agent, np.zeros((2, 1)), [0, 1], [4e6, 4e6 + 1])
     assert agent.act(Observation(np.zeros((1, 1))), 0).probabilities[0, 1] > 0.999
+    assert agent.serve(tf.zeros((1, 1)))["action"] == [1]
+
+
+def test_thompson_tells_apart_new_arms_whose_ids_share_a_remainder():
+    agent = make("linear_ts", spec(changing_arms=True), samples=4000)
+    teach(agent, [[0]], 0, 0)
+    decision = agent.act(offer([[0]], [1000, 1002, 1509]), 0)
+    np.testing.assert_allclose(decision.probabilities, 1 / 3, atol=0.07)
 
 
 def test_thompson_takes_an_arm_with_its_posterior_chance_of_being_best():

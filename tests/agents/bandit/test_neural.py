@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.core.errors import TrainingError
 from rlfw.core.types import Observation
-from rlfw.envs.bandit.settings import SyntheticBanditSettings, WheelSettings
+from rlfw.envs.bandit.news import News
+from rlfw.envs.bandit.settings import NewsSettings, SyntheticBanditSettings, WheelSettings
 from rlfw.envs.bandit.synthetic import SyntheticBandit
 from rlfw.envs.bandit.wheel import Wheel
 from tests.agents.bandit.agents import loop_of, make, regret, spec, teach
@@ -42,13 +44,37 @@ def test_every_row_of_a_day_is_trained_on_by_the_days_end(buffer, day_size, capa
     assert (len(seen), agent.rows_learned, loop.buffer.dropped) == (2 * day_size, 2 * day_size, 0)
 
 
-@pytest.mark.parametrize(("memory", "remembered"), [(100, True), (0, False)])
+@pytest.mark.parametrize(("memory", "remembered"), [(400, True), (0, False)])
 def test_only_its_memory_keeps_an_earlier_lesson(memory, remembered):
     agent = make("ucb", memory=memory, updates_per_day=96)
     teach(agent, np.full((100, 1), 1.0), 0, np.tile([0.5, 1.5], 50))
     for _ in range(3):
         teach(agent, np.full((100, 1), 2.0), 0, np.tile([-0.5, -1.5], 50))
     assert (abs(agent.scores(ONE)[0, 0] - 1) < 0.3) == remembered
+
+
+def test_days_of_one_row_are_learned_without_a_memory():
+    agent = make("ucb", memory=0)
+    for day in range(20):
+        teach(agent, [[1]], day % 2, 3 + day % 2)
+    assert np.diff(agent.scores(ONE)) > 0.5
+
+
+def test_the_reward_scale_follows_the_discounted_history():
+    rewards, scale = normals(0, 3, 50) * [[1], [2], [9]] + 1e4, RewardScale(log=False)
+    for day in rewards:
+        scale = scale.following(day, fade=0.5)
+    weights = np.repeat([0.25, 0.5, 1], 50)
+    assert scale.mean == pytest.approx(np.average(rewards.flat, weights=weights))
+    assert scale.deviation**2 == pytest.approx(np.cov(rewards.flat, aweights=weights, ddof=0))
+
+
+def test_on_news_the_squared_loss_does_not_explore_every_new_article():
+    def lost(loss):
+        env = News(NewsSettings(context_size=3, article_size=3), seed=0)
+        return regret(make("ucb", env.spec, loss=loss), env, 5000)
+
+    assert lost("squared") < 1.5 * lost("log")
 
 
 @pytest.mark.parametrize("rule", ["ucb", "squarecb"])
