@@ -56,7 +56,7 @@ class Question(NamedTuple):
 class BanditAgent(ABC):
     """Computes probabilities, floors them, and then draws, so each propensity is exact."""
 
-    _rounding: ClassVar[float] = 1e-6
+    _rounding: ClassVar[float] = 1e-13
     """The share of a score by which rounding may part two arms that are equal."""
 
     def __init__(self, settings: BanditAgentSettings, env: EnvSpec, seed: int, width: int) -> None:

@@ -52,7 +52,7 @@ class Menu:
     available: Array
     xp: ModuleType = np
     rounding: float = 0.0
-    """Values that trail the best by at most this share of it are tied with it."""
+    """Values that trail the best by at most this share of 1 plus its size are tied with it."""
 
     def uniform(self) -> Array:
         return self._shares(self.available)
@@ -94,7 +94,7 @@ class Menu:
 
     def _best(self, values: Array, available: Array) -> Array:
         top = self._top(values, available)
-        return self._shares((values >= top - self.rounding * self.xp.abs(top)) & available)
+        return self._shares((values >= top - self.rounding * (1 + self.xp.abs(top))) & available)
 
     def _shares(self, chosen: Array) -> Array:
         ones = self.xp.asarray(chosen, np.float64)

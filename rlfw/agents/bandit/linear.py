@@ -20,8 +20,6 @@ _CHUNK_ROWS = 4096
 class _LinearBandit(BanditAgent):
     """Regresses on `[context, 1]` by arm, or else on its products with `[arm features, 1]`."""
 
-    _rounding = 1e-12
-
     def __init__(
         self, settings: LinearSettings, env: EnvSpec, seed: int, device: Device, width: int = 0
     ) -> None:

@@ -35,6 +35,8 @@ _SOFT_LIMIT = 3.0
 
 
 class NeuralBandit(BanditAgent):
+    _rounding = 1e-6  # Its network is float32.
+
     def __init__(
         self, settings: NeuralBanditSettings, env: EnvSpec, seed: int, device: Device
     ) -> None:
@@ -60,10 +62,11 @@ class NeuralBandit(BanditAgent):
         rewards = self._scale.reward(output, xp)
         if self._last_layer:
             spread = self._last_layer.spread(features, arm_weights, question.slots, xp)
+            alpha = settings.alpha * (self._decay.log_odds_spread if self._scale.log else 1)
             if settings.exploration == "ucb":
-                return rewards, menu.upper_bound(output, spread, settings.alpha)
+                return rewards, menu.upper_bound(output, spread, alpha)
             seed = self._posterior_seed
-            return rewards, menu.thompson(output, spread, settings.alpha, settings.samples, seed)
+            return rewards, menu.thompson(output, spread, alpha, settings.samples, seed)
         if settings.exploration == "squarecb":
             # The rate of SquareCB's regret bound.
             gamma = settings.greed * math.sqrt(self._env.num_actions * self._scale.rows)

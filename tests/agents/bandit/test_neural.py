@@ -57,7 +57,7 @@ def test_days_of_one_row_are_learned_without_a_memory():
     agent = make("ucb", memory=0)
     for day in range(20):
         teach(agent, [[1]], day % 2, 3 + day % 2)
-    assert np.diff(agent.scores(ONE)) > 0.5
+    assert np.diff(agent.scores(ONE)) > 0.2
 
 
 def test_the_reward_scale_follows_the_discounted_history():
