@@ -25,15 +25,6 @@ class AdaptiveDecay:
     slope: float = 0.0
     slope_squares: float = 0.0
 
-    @property
-    def log_odds_spread(self) -> float:
-        """A factor on the posterior under the log loss, from 1 down to a half.
-
-        On clean labels the log odds grow large, and a confident mistake needs a wide posterior to
-        be tried again. On noisy ones, that width would explore for little gain.
-        """
-        return (1 + _WEAKEST / self.strength) / 2
-
     def observe(self, error: Array, hidden_output: Array) -> None:
         slopes = error * hidden_output
         self.rows += len(slopes)

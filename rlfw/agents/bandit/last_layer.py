@@ -15,6 +15,9 @@ _RIDGE, _SHARED_RIDGE = 1.0, 120.0
 # Under the squared loss the prior is in units of the noise, which falls as the policy settles.
 # It is this much wider there, so that a new kind of row is still tried.
 _SQUARED_PRIOR = 2.0
+# Laplace's approximation overstates the spread of log odds wherever predictions near 0 or 1.
+# More finds a rare kind of row sooner, but costs more than that gains on Statlog.
+_LOG_ODDS_SPREAD = 0.5
 
 
 class Predictions(NamedTuple):
@@ -69,7 +72,7 @@ class LastLayer:
             self._errors[-1] = 0
         # The prior is worth one row, with the variance of all rewards.
         noise = np.sqrt((1 + self._errors[:, 1]) / (1 + self._errors[:, 0]))
-        self._noise[:] = _SQUARED_PRIOR * noise if rows.chance is None else 1
+        self._noise[:] = _SQUARED_PRIOR * noise if rows.chance is None else _LOG_ODDS_SPREAD
 
     def spread(self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType) -> Spread:
         """For each row of `features` and each arm."""

@@ -62,11 +62,10 @@ class NeuralBandit(BanditAgent):
         rewards = self._scale.reward(output, xp)
         if self._last_layer:
             spread = self._last_layer.spread(features, arm_weights, question.slots, xp)
-            alpha = settings.alpha * (self._decay.log_odds_spread if self._scale.log else 1)
             if settings.exploration == "ucb":
-                return rewards, menu.upper_bound(output, spread, alpha)
+                return rewards, menu.upper_bound(output, spread, settings.alpha)
             seed = self._posterior_seed
-            return rewards, menu.thompson(output, spread, alpha, settings.samples, seed)
+            return rewards, menu.thompson(output, spread, settings.alpha, settings.samples, seed)
         if settings.exploration == "squarecb":
             # The rate of SquareCB's regret bound.
             gamma = settings.greed * math.sqrt(self._env.num_actions * self._scale.rows)
