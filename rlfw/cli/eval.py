@@ -16,8 +16,8 @@ from rlfw.storage.run_folder import to_json
 from rlfw.tracking.journal import Journal
 
 if TYPE_CHECKING:
+    from rlfw.core.estimate import Estimate
     from rlfw.jobs.scoring import Score
-    from rlfw.report.intervals import Estimate
 
 
 def main(arguments: list[str]) -> None:

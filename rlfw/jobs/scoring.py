@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlfw.core.errors import UsageError
+from rlfw.core.estimate import Estimate
 from rlfw.core.extensions import Description, Filmable
 from rlfw.core.seeding import derive_seed
 from rlfw.core.types import Episode
 from rlfw.jobs.saved_policy import SavedPolicy
-from rlfw.report.intervals import Estimate, mean_with_interval
+from rlfw.report.intervals import mean_with_interval
 from rlfw.runner.evaluation import evaluate, evaluation_seed
 from rlfw.runner.settings import EvalSettings
 from rlfw.tracking.video import recording

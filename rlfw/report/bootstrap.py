@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from rlfw.core.estimate import Estimate
 from rlfw.core.types import Array
-from rlfw.report.intervals import Estimate
 
 Strata = Sequence[Array]
 Statistic = Callable[[Strata], Array]

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from rlfw.core.estimate import Estimate
 from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.report.bands import Band, band, course
 from rlfw.report.comparison import Report
 from rlfw.report.groups import TRAIN_RETURN
-from rlfw.report.intervals import Estimate
 from rlfw.report.rankings import Ranking
 from rlfw.report.standings import Standing
 from rlfw.tracking.table import one_line

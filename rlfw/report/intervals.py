@@ -1,19 +1,12 @@
-"""Estimates with their 95% intervals."""
+"""The 95% interval of a mean."""
 
 import math
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-
-class Estimate(NamedTuple):
-    """`low` and `high` are None where the data cannot give them."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
+from rlfw.core.estimate import Estimate
 
 
 def mean_with_interval(values: Sequence[float]) -> Estimate:

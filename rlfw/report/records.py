@@ -5,9 +5,9 @@ import dataclasses
 import io
 from typing import Any
 
+from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import Group
-from rlfw.report.intervals import Estimate
 from rlfw.report.naming import differing
 from rlfw.report.rankings import Ranking
 from rlfw.report.runs import Run

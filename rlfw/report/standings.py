@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from rlfw.core.estimate import Estimate
 from rlfw.core.types import Array
 from rlfw.report import bootstrap
 from rlfw.report.configs import Task
 from rlfw.report.groups import Group
-from rlfw.report.intervals import Estimate
 from rlfw.report.runs import Run
 
 STATISTICS: Mapping[str, bootstrap.Statistic] = {

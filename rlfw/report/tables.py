@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import Group
-from rlfw.report.intervals import Estimate
 from rlfw.report.rankings import Ranking
 from rlfw.report.runs import Run
 from rlfw.report.standings import Standing

@@ -1,0 +1,1 @@
+"""Estimates what a policy would have earned, from the log of another."""
