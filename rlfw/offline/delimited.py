@@ -16,9 +16,9 @@ from rlfw.offline.files import File
 from rlfw.offline.layout import find_layout, split
 from rlfw.offline.numbers import Notation, decimal_mark
 from rlfw.offline.settings import SEPARATORS, ReadSettings
-from rlfw.offline.source import BLOCK_CHARACTERS, Block, given_mark, trimmed
+from rlfw.offline.source import BLOCK_CHARACTERS, Block, given_mark, is_formula, trimmed
 
-_SAMPLE_LINES = 1000
+SAMPLE_LINES = 1000
 
 
 class Delimited:
@@ -30,9 +30,10 @@ class Delimited:
         self._file, self._encoding = file, encoding
         with file.text(encoding) as stream:
             lines = list(itertools.islice(stream, min(settings.header or 0, 10**6)))
-            lines += stream.readlines(2**20)[:_SAMPLE_LINES]
+            lines += stream.readlines(2**20)[:SAMPLE_LINES]
         self._layout = layout = find_layout(file.path, lines, settings, names)
-        self.header, self.header_line = layout.header, layout.header_line
+        self.header: Sequence[str] = _unescaped(pa.array(layout.header, pa.string())).to_pylist()
+        self.header_line = layout.header_line
         cells = pa.array([cell for row in layout.sample for cell in row.cells], pa.string())
         mark = given_mark(settings) or decimal_mark(cells)
         # Semicolons come from countries where 1.234 is above a thousand.
@@ -53,7 +54,7 @@ class Delimited:
                     read += len(lines)
                 else:
                     block, read = self._row_by_row(lines, stream, read)
-                yield _without_blank_rows(block)
+                yield _without_blank_rows(Block(block.lines, [*map(_unescaped, block.columns)]))
 
     def _line_by_row(self, lines: list[str], read: int) -> Block | None:
         """Arrow's reader, which is quick but counts no lines: None unless each is one whole row."""
@@ -113,6 +114,15 @@ def _unclosed_quote() -> Iterator[str]:
     """The csv module asks for a line beyond the last only from within a quote."""
     yield from ()
     raise csv.Error
+
+
+def _unescaped(cells: pa.Array) -> pa.Array:
+    """Takes away the apostrophe that keeps a spreadsheet from running a cell."""
+    marked = pc.starts_with(cells, "'")
+    if not marked.true_count:
+        return cells
+    rest = trimmed(pc.utf8_slice_codeunits(cells, 1))
+    return pc.if_else(pc.and_(marked, is_formula(cells)), rest, cells)
 
 
 def _without_blank_rows(block: Block) -> Block:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from rlfw.core.errors import UsageError
@@ -18,6 +19,7 @@ from rlfw.offline.settings import ReadSettings
 from rlfw.offline.source import BLOCK_CHARACTERS, Block, cast_to_text, given_mark
 
 _SAMPLE_LINES = 10_000
+_JSON = json.JSONEncoder(ensure_ascii=False, default=str)
 
 _log = logging.getLogger(__name__)
 
@@ -31,13 +33,16 @@ class JsonLines:
         self._file, self._encoding = file, encoding
         self.notation = Notation(given_mark(settings))
         kinds: dict[str, set[type]] = {}
+        items: dict[str, set[type]] = {}
         with file.text(encoding) as stream:
             for _, record in self._records(itertools.islice(stream, _SAMPLE_LINES), 0):
                 for key, value in record.items():
                     kinds.setdefault(key, set()).add(type(value))
+                    if isinstance(value, list):
+                        items.setdefault(key, set()).update(map(type, value))
         self.header: Sequence[str] = list(kinds)
         self._met = set(kinds)
-        self._types = [_arrow_type(kind - {type(None)}) for kind in kinds.values()]
+        self._types = [_arrow_type(kinds[key], items.get(key, set())) for key in kinds]
 
     def blocks(self) -> Iterator[Block]:
         read = 0
@@ -57,7 +62,7 @@ class JsonLines:
                 pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
             )
             if len(table) == len(lines):
-                columns = [cast_to_text(one.combine_chunks()) for one in table.columns]
+                columns = [column_text(one.combine_chunks()) for one in table.columns]
                 return Block(read + 1 + np.arange(len(lines)), columns)
         return None
 
@@ -100,10 +105,32 @@ class JsonLines:
         )
 
 
-def _arrow_type(kinds: set[type]) -> pa.DataType:
+def _arrow_type(kinds: set[type], items: set[type]) -> pa.DataType:
+    kinds = kinds - {type(None)}
+    if kinds == {list} and items in ({str}, {int}):
+        return pa.list_(pa.string() if str in items else pa.int64())
     if kinds in ({bool}, {int}):
         return pa.bool_() if bool in kinds else pa.int64()
     return pa.float64() if kinds in ({float}, {int, float}) else pa.string()
+
+
+def column_text(values: pa.Array) -> pa.Array:
+    """Of any type. One that Arrow cannot spell is spelled as in JSON."""
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+            return _list_text(values)
+        return cast_to_text(values)
+    return as_text(values.to_pylist())
+
+
+def _list_text(lists: pa.Array) -> pa.Array:
+    """Spells each distinct item once, which is quick for lists of labels."""
+    coded = lists.flatten().dictionary_encode(null_encoding="encode")
+    items = pa.array(map(_JSON.encode, coded.dictionary.to_pylist()), pa.string())
+    ends = np.cumsum(lists.value_lengths().fill_null(0).to_numpy())
+    spelled = pa.ListArray.from_arrays(np.append(0, ends), items.take(coded.indices))
+    text = pc.binary_join_element_wise("[", pc.binary_join(spelled, ", "), "]", "")
+    return pc.if_else(lists.is_valid(), text, "")
 
 
 def as_text(values: Sequence[Any]) -> pa.Array:
@@ -121,7 +148,7 @@ def _spelled(value: Any) -> str | None:
         return str(value).lower()
     if isinstance(value, bytes):
         return value.hex()
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    text = value if isinstance(value, str) else _JSON.encode(value)
     return text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair.
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _MOST_TITLE_ROWS = 50
+_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*(?:"|\Z)')
 
 
 class Row(NamedTuple):
@@ -62,7 +63,8 @@ def find_layout(
     else:
         rows = rows[_first_of_table(rows) :]
     first, below = rows[0], rows[1:]
-    if settings.header or (settings.header is None and not _is_data(first, below)):
+    is_header = not _is_data(first, below) or _only_names_are_quoted(first, lines, separator)
+    if settings.header or (settings.header is None and is_header):
         return Layout(separator, _header(first, below), first.first_line, first.last_line, below)
     if settings.header is None and not names:
         raise UsageError(
@@ -93,9 +95,11 @@ def _separator(path: Path, lines: Sequence[str], settings: ReadSettings) -> str:
         return SEPARATORS.get(settings.separator, settings.separator)
     if lines and (told := re.fullmatch('sep=([^"])\n?', lines[0])):
         return told[1]
-    support = {}
+    support, sample = {}, lines[max(0, (settings.header or 0) - 1) :][:200]
+    if shown := _shown_by_quotes("".join(sample)):
+        return shown
     for name, separator in SEPARATORS.items():
-        rows = _rows(lines[max(0, (settings.header or 0) - 1) :][:200], separator)
+        rows = _rows(sample, separator)
         width, count = _usual_width(rows)
         if width > 1 and not (name == "space" and _is_prose(rows, count)):
             support[name] = count
@@ -106,6 +110,26 @@ def _separator(path: Path, lines: Sequence[str], settings: ReadSettings) -> str:
             f"Set {' or '.join(f'{settings.prefix}separator={name}' for name in rivals)}."
         )
     return SEPARATORS[best[0] if best else "comma"]
+
+
+def _shown_by_quotes(text: str) -> str | None:
+    """The only separator outside quotes, if it gives whole quoted cells and rows of one width."""
+    bare = _QUOTED.sub('"', text)
+    signs = [sign for sign in SEPARATORS.values() if sign != " " and sign in bare]
+    if len(signs) != 1 or '"' not in bare or re.search(f'[^{signs[0]}\n]"|"[^{signs[0]}\n]', bare):
+        return None
+    rows = bare.removesuffix("\n").split("\n")
+    whole_rows = rows[:-1] if text.count('"') % 2 else rows
+    return signs[0] if len({row.count(signs[0]) for row in whole_rows}) == 1 else None
+
+
+def _only_names_are_quoted(first: Row, lines: Sequence[str], separator: str) -> bool:
+    """Quotes without need, in the first row alone, mark names that would pass for data."""
+    head, rest = "".join(lines[: first.last_line]), "".join(lines[first.last_line :])
+    if _QUOTED.sub('"', head).strip() != separator.join('"' * len(first.cells)):
+        return False
+    needless = re.compile(r'"[^",;|\t\n ]+"').fullmatch
+    return [any(map(needless, _QUOTED.findall(text))) for text in (head, rest)] == [True, False]
 
 
 def _is_prose(rows: Sequence[Row], agreeing: int) -> bool:

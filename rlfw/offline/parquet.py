@@ -12,12 +12,13 @@ import pyarrow.parquet
 
 from rlfw.core.errors import UsageError
 from rlfw.offline.files import File
-from rlfw.offline.json_lines import as_text
+from rlfw.offline.json_lines import column_text
 from rlfw.offline.numbers import Notation
 from rlfw.offline.settings import ReadSettings
-from rlfw.offline.source import Block, cast_to_text, given_mark
+from rlfw.offline.source import Block, given_mark
 
 _BLOCK_CELLS = 2**20
+_CELLS_OF_A_LIST = 32
 
 
 class Parquet:
@@ -29,15 +30,15 @@ class Parquet:
         self._file = file
         self.notation = Notation(given_mark(settings))
         with self._opened() as parquet:
-            self.header: Sequence[str] = _flattened(parquet.schema_arrow.empty_table()).column_names
+            empty = flattened(parquet.schema_arrow.empty_table())
+        self.header: Sequence[str] = empty.column_names
+        self._rows = block_rows(empty.schema)
 
     def blocks(self) -> Iterator[Block]:
         read = 0
         with self._opened() as parquet:
-            for batch in parquet.iter_batches(_BLOCK_CELLS // len(self.header), use_threads=False):
-                table = _flattened(pa.Table.from_batches([batch]))
-                columns = [_text(column.combine_chunks()) for column in table.columns]
-                yield Block(read + 1 + np.arange(len(batch)), columns)
+            for batch in parquet.iter_batches(self._rows, use_threads=False):
+                yield as_block(flattened(pa.Table.from_batches([batch])), read)
                 read += len(batch)
 
     @contextlib.contextmanager
@@ -54,14 +55,18 @@ class Parquet:
                 raise UsageError(f"Cannot read {self._file.path} as Parquet: {error}") from error
 
 
-def _flattened(table: pa.Table) -> pa.Table:
+def flattened(table: pa.Table) -> pa.Table:
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
 
 
-def _text(values: pa.Array) -> pa.Array:
-    try:
-        return cast_to_text(values)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return as_text(values.to_pylist())
+def block_rows(schema: pa.Schema) -> int:
+    cells = sum(_CELLS_OF_A_LIST if pa.types.is_nested(kind) else 1 for kind in schema.types)
+    return max(1, _BLOCK_CELLS // max(1, cells))
+
+
+def as_block(table: pa.Table, read: int) -> Block:
+    """`read` counts the rows before these."""
+    columns = [column_text(column.combine_chunks()) for column in table.columns]
+    return Block(read + 1 + np.arange(len(table)), columns)

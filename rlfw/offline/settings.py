@@ -1,10 +1,13 @@
 """How to read a table where its file leaves that open, and the limits on a table."""
 
 import codecs
+import datetime
+import re
+import zoneinfo
 from dataclasses import dataclass
 from typing import Literal
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.settings import Settings, setting
 
 MOST_COLUMNS = 5_000
@@ -45,6 +48,42 @@ class ReadSettings(Settings):
             raise UsageError(
                 f"{self.prefix}encoding={self.encoding} is not an encoding. "
                 "Use one of Python's names, such as utf-8, cp1251 or shift_jis."
+            ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeSettings(Settings):
+    """A base for a section's settings: what a column of times leaves open."""
+
+    timezone: str = setting(
+        "UTC", "Where days begin, and the zone of times that name none: Europe/Paris, or +02:00."
+    )
+    dates: Literal["auto", "day_first", "month_first"] = setting(
+        "auto", "How to read 01/02/2026 (auto: as the column's other dates show)."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.zone()
+
+    def zone(self) -> datetime.tzinfo:
+        if self.timezone.upper() in ("UTC", "GMT", "Z"):
+            return datetime.UTC
+        if offset := re.fullmatch(
+            r"(?:UTC|GMT)?([-+])(0?\d|1[0-4])(?::?([0-5]\d))?", self.timezone
+        ):
+            size = datetime.timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+            return datetime.timezone(-size if offset[1] == "-" else size)
+        try:
+            return zoneinfo.ZoneInfo(self.timezone)
+        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+            advice = suggestion(
+                self.timezone,
+                zoneinfo.available_timezones(),
+                otherwise="Use a name such as Europe/Paris, or an offset such as +02:00.",
+            )
+            raise UsageError(
+                f"{self.prefix}timezone={self.timezone} is not a time zone. {advice}"
             ) from None
 
 

@@ -2,30 +2,27 @@
 
 import logging
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rlfw.core.errors import UsageError, counted, suggestion
 from rlfw.core.types import Array
 from rlfw.offline.delimited import Delimited
 from rlfw.offline.files import WINDOWS, File
+from rlfw.offline.in_memory import InMemory
 from rlfw.offline.json_lines import JsonLines
 from rlfw.offline.numbers import AmbiguousNumberError, is_missing
 from rlfw.offline.parquet import Parquet
 from rlfw.offline.settings import MOST_COLUMNS, ReadSettings
-from rlfw.offline.source import Source
+from rlfw.offline.source import Source, named_places, normalised, tidy
 
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 LARGEST = 1e100
 """Its square is still finite."""
-_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
 _log = logging.getLogger(__name__)
 
@@ -44,13 +41,24 @@ class Table:
         """`names` serve if the file has no header. `member` starts its name within a zip."""
         self.path, self.settings = Path(path), settings or ReadSettings()
         self._encoding: str | None = None
-        self.source = self._open(File(self.path, self.settings.prefix, member), names)
+        self._adopt(self._open(File(self.path, self.settings.prefix, member), names))
+
+    @classmethod
+    def of(cls, data: object, title: str) -> "Table":
+        """Of a data frame, columns by name, or rows. `title` stands for the path in messages."""
+        table = cls.__new__(cls)
+        table.path, table.settings, table._encoding = Path(title), ReadSettings(), None
+        table._adopt(InMemory(data, title))
+        return table
+
+    def _adopt(self, source: Source) -> None:
+        self.source = source
         if len(self.source.header) > MOST_COLUMNS:
             raise UsageError(
                 f"{self.path} has {len(self.source.header):,} columns, and the limit is "
                 f"{MOST_COLUMNS:,}. Save it with fewer."
             )
-        self._places = self._named_places()
+        self._places = named_places(source.header, str(self.path), self._hint())
         self.names = list(self._places)
         """In lower case and in the file's order, without unnamed columns such as an index."""
 
@@ -65,23 +73,6 @@ class Table:
             return JsonLines(file, encoding, self.settings)
         return Delimited(file, encoding, self.settings, names)
 
-    def _named_places(self) -> dict[str, int]:
-        header = list(map(_tidy, self.source.header))
-        named = {place: name for place, name in enumerate(header) if not _UNNAMED.fullmatch(name)}
-        if not named:
-            raise UsageError(f"{self.path} is empty, or has no named column.")
-        for name, count in Counter(named.values()).items():
-            if count > 1:
-                raise UsageError(
-                    f"{self.path} has {count} columns named {name}. Rename them.{self._hint()}"
-                )
-        folded = Counter(name.casefold() for name in named.values())
-        # Columns x and X keep their case.
-        return {
-            name.casefold() if folded[name.casefold()] == 1 else name: place
-            for place, name in named.items()
-        }
-
     def _hint(self) -> str:
         if not self.source.header_line:
             return ""
@@ -91,9 +82,12 @@ class Table:
             f"{prefix}header=LINE, {prefix}header=0 for none, or {prefix}separator."
         )
 
+    def has(self, name: str) -> bool:
+        return tidy(name) in self._places or tidy(name).casefold() in self._places
+
     def find(self, name: str, key: str = "") -> str:
         """The entry of `names` that `name` means. `key` is the setting that gave it."""
-        for spelling in (_tidy(name), _tidy(name).casefold()):
+        for spelling in (tidy(name), tidy(name).casefold()):
             if spelling in self._places:
                 return spelling
         advice = suggestion(name, self.names, otherwise=f"It has {listed(self.names, 30)}.")
@@ -146,20 +140,13 @@ class Chunk:
         cell = self.cells[name][int(row)].as_py()
         shown = f'"{cell[:60]}"' if cell else "the empty cell"
         place = f"{self.table.source.unit} {self.lines[row]:,}"
-        column = _tidy(self.table.written_name(name))
+        column = tidy(self.table.written_name(name))
         return UsageError(f"{self.table.path}, {place}, column {column}: {shown} {problem}")
 
     def categories(self, name: str) -> tuple[list[str], Array]:
-        """The distinct values, and each row's index among them.
-
-        Spellings that no reader would tell apart are one value, and so are 12 and 12.0.
-        """
+        """The distinct values, once `normalised`, and each row's index among them."""
         coded = self.cells[name].dictionary_encode()
-        values = pc.replace_substring_regex(coded.dictionary, r"^(-?\d+)\.0+$", r"\1")
-        if pc.string_is_ascii(values).false_count:
-            composed = (unicodedata.normalize("NFC", value) for value in values.to_pylist())
-            values = pa.array(value.replace("\N{NO-BREAK SPACE}", " ") for value in composed)
-        merged = values.dictionary_encode()
+        merged = normalised(coded.dictionary).dictionary_encode()
         return merged.dictionary.to_pylist(), merged.indices.take(coded.indices).to_numpy()
 
     def try_numbers(self, name: str) -> tuple[Array, Array]:
@@ -198,7 +185,3 @@ class Chunk:
 def listed(names: Sequence[str], most: int = 6) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
-
-
-def _tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split())
