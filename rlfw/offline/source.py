@@ -86,7 +86,9 @@ def cast_to_text(values: pa.Array) -> pa.Array:
         with contextlib.suppress(pa.ArrowInvalid):
             values[:16].cast(pa.int64())  # A cast that fails is slow.
             values = values.cast(pa.int64())
-    text = values.cast(pa.string()).fill_null("")
+    # For a table of one row, calls that change nothing would take most of the time.
+    text = values if pa.types.is_string(values.type) else values.cast(pa.string())
+    text = text.fill_null("") if text.null_count else text
     return text if pa.types.is_primitive(values.type) else trimmed(text)
 
 

@@ -98,8 +98,9 @@ def spelled(cells: pa.Array) -> Spelled:
         return value, width
 
     def word(field: str, meanings: dict[str, int]) -> Array:
-        values: Array = np.array([meanings.get(group.get(field) or "", 0) for group in groups], int)
-        return values.take(codes)
+        of_shapes = [meanings.get(group.get(field) or "", 0) for group in groups]
+        values: Array = np.array(of_shapes, int)[codes]
+        return values
 
     (year, year_digits), (fraction, decimals) = number("year"), number("fraction")
     hour, minute, second = (number(field)[0] for field in ("hour", "minute", "second"))

@@ -90,7 +90,7 @@ class _JsonLines:
         keys = [f"{_json_string(name)}:" for name in table.column_names]
         keys = [("," if place else "{") + key for place, key in enumerate(keys)]
         for columns in _slices(table):
-            pairs = zip(keys, map(_json_cells, columns), strict=True)
+            pairs = zip(keys, (_spelled(one, _json_cells) for one in columns), strict=True)
             parts = [part for pair in pairs for part in pair]
             self._stream.write(_lines([*parts, "}"], ""))
 
@@ -109,7 +109,7 @@ class _Delimited:
     def write(self, table: pa.Table) -> None:
         self._names = table.column_names
         for columns in _slices(table):
-            lines = _lines([self._cells(column) for column in columns], self._separator)
+            lines = _lines([_spelled(one, self._cells) for one in columns], self._separator)
             if self._held is None:
                 self._stream.write(lines)
                 continue
@@ -151,6 +151,13 @@ def _slices(table: pa.Table) -> Iterator[list[pa.Array]]:
     rows = block_rows(table.schema)
     for start in range(0, len(table), rows):
         yield [column.combine_chunks() for column in table.slice(start, rows).columns]
+
+
+def _spelled(values: pa.Array, spell: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    if pa.types.is_primitive(values.type):
+        return spell(values)
+    coded = values.dictionary_encode(null_encoding="encode")  # Labels come again and again.
+    return spell(coded.dictionary).take(coded.indices)
 
 
 def _joined(*parts: pa.Array | str) -> pa.Array:
