@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import bandits, buffers, checkpoints, kills, learning, reports, speed, sweeps
+from benchmarks import bandits, buffers, checkpoints, daily, kills, learning, reports, speed, sweeps
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "breakout-speed": lambda flags: speed.breakout(flags.peer_python),
@@ -28,6 +28,9 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "bandit-speed": lambda flags: bandits.speed(flags.peer_python, flags.data),
     "bandit-drift": lambda _: bandits.drift(),
     "bandit-long-run": lambda _: bandits.long_run(),
+    "daily-scale": lambda _: daily.scale(),
+    "daily-latency": lambda _: daily.latency(),
+    "daily-news": lambda _: daily.news(),
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

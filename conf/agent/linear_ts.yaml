@@ -2,4 +2,5 @@
 # Exact ridge regression with Thompson sampling.
 defaults:
   - /schema/agent/linear_ts
+  - optional /tuned/linear: ${kind}
   - override /buffer: uniform

@@ -2,4 +2,5 @@
 # Exact ridge regression that takes the arm with the highest upper confidence bound.
 defaults:
   - /schema/agent/linucb
+  - optional /tuned/linear: ${kind}
   - override /buffer: uniform

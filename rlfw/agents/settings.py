@@ -16,6 +16,8 @@ LARGEST_BATCH = 65_536
 class RandomSettings(AgentSettings):
     """Picks each available action with equal chance: the baseline for any env."""
 
+    uses_tensorflow = False
+
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(AgentSettings):

@@ -1,23 +1,49 @@
-"""`rlfw export`: writes a run's policy as a SavedModel."""
+"""`rlfw export`: writes a run's policy, or a daily model, as a SavedModel."""
+
+import argparse
 
 from rlfw.cli.arguments import path, saved_run_parser
 from rlfw.config.builtin import default_registry
-from rlfw.jobs.export import DESCRIPTION, export
+from rlfw.core.errors import UsageError
+from rlfw.daily import export as daily
+from rlfw.daily.chooser import Chooser
+from rlfw.daily.config import assignments
+from rlfw.daily.store import Store
+from rlfw.jobs.export import export
 from rlfw.jobs.saved_policy import SavedPolicy
+from rlfw.runner.saved_model import DESCRIPTION
 from rlfw.tracking.journal import Journal
 
 
 def main(arguments: list[str]) -> None:
     parser = saved_run_parser(
         "export",
-        "Write a run's final policy as a SavedModel, which loads with TensorFlow alone.",
+        "Write a run's final policy, or the daily model in DIR, as a SavedModel, "
+        "which loads with TensorFlow alone.",
         overrides="such as agent.eval_epsilon=0",
     )
     parser.add_argument("-o", "--out", type=path, required=True, help="a new folder to write")
-    parser.add_argument("--best", action="store_true", help="take the best-evaluated policy")
+    parser.add_argument("--best", action="store_true", help="take a run's best-evaluated policy")
+    parser.add_argument("--version", type=int, metavar="N", help="take this one of a daily model")
     flags = parser.parse_intermixed_args(arguments)
     with Journal(quiet=True):
-        saved = SavedPolicy.read(flags.folder, flags.overrides, default_registry(), best=flags.best)
-        export(saved, flags.out)
-    print(f"Wrote the {saved.kind} policy, of step {saved.checkpoint.step:,}, to {flags.out}")
+        what = _daily_model(flags) if Store(flags.folder).numbers() else _run(flags)
+    print(f"Wrote {what} to {flags.out}")
     print(f"Its inputs, outputs and preprocessing are in {flags.out / DESCRIPTION}")
+
+
+def _run(flags: argparse.Namespace) -> str:
+    if flags.version is not None:
+        raise UsageError(f"--version is for a daily model, and {flags.folder} holds none.")
+    saved = SavedPolicy.read(flags.folder, flags.overrides, default_registry(), best=flags.best)
+    export(saved, flags.out)
+    return f"the {saved.kind} policy, of step {saved.checkpoint.step:,},"
+
+
+def _daily_model(flags: argparse.Namespace) -> str:
+    if flags.best:
+        raise UsageError("--best is for a run. To choose among a daily model's, use --version N.")
+    typed = assignments(flags.overrides)
+    chooser = Chooser.open(flags.folder, flags.version, typed, default_registry())
+    daily.export(chooser, flags.out)
+    return f"version {chooser.version}"

@@ -1,7 +1,6 @@
 """`rlfw list`: what is installed, with its settings."""
 
 import argparse
-import dataclasses
 import re
 import typing
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from rlfw.config.overrides import CHOICES
 from rlfw.config.registry import GROUPS
 from rlfw.config.schema import SECTIONS
 from rlfw.core.settings import Settings, spell
+from rlfw.daily.config import DailyConfig
 from rlfw.runner.settings import TopSettings
 
 
@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         "overrides",
         nargs="*",
-        help="such as env=pong or agent=dqn: show only the settings of that run, with its values",
+        help="such as env=pong or agent=dqn: only that run's settings; or daily, for rlfw daily's",
     )
     parser.add_argument(
         "-cd", "--config-dir", type=existing_folder, help="a folder with more config files"
@@ -36,6 +36,10 @@ def main(arguments: list[str]) -> None:
     composer = Composer(default_registry(), extra_folder=flags.config_dir)
     if len(overrides) == 1 and (group := re.sub("(?<=ch)es$|s$", "", overrides[0])) in CHOICES:
         lines = _options(composer, group)
+    elif overrides[:1] == ["daily"]:
+        daily = DailyConfig.compose(overrides[1:], composer)
+        title = f"rlfw daily, with agent={daily.options['agent']} buffer={daily.options['buffer']}"
+        lines = _table(title, daily.top, *daily.sections.values())
     else:
         lines = _one_run(composer, overrides) if overrides else _everything(composer)
     print("\n".join(lines).strip())
@@ -46,7 +50,8 @@ def _everything(composer: Composer) -> Iterator[str]:
         yield from _options(composer, group)
     yield "\nThe values below are defaults. `rlfw list env=breakout` shows those of one run, tuned."
     for part in composer.registry:
-        yield from _table(f"{part.group}={part.name}", part.settings)
+        sections = part.settings.sections.values()
+        yield from _table(f"{part.group}={part.name}", part.settings, *sections)
     yield from _table("Any run", TopSettings, *SECTIONS.values())
 
 
@@ -54,7 +59,9 @@ def _one_run(composer: Composer, overrides: Sequence[str]) -> Iterator[str]:
     composed = composer.compose(overrides)
     config = composed.config
     for group in GROUPS:
-        yield from _table(f"{group}={composed.choices[group]}", getattr(config, group).settings)
+        settings = getattr(config, group).settings
+        more = (getattr(settings, name) for name in settings.sections)
+        yield from _table(f"{group}={composed.choices[group]}", settings, *more)
     top = TopSettings(seed=config.seed, device=config.device)
     unknown = "run.steps" if config.steps_unknown else ""
     sections = (getattr(config, name) for name in SECTIONS)
@@ -84,11 +91,11 @@ def _table(title: str, *sections: Settings | type[Settings], unknown: str = "") 
         schema = settings if isinstance(settings, type) else type(settings)
         values = schema.defaults() if settings is schema else vars(settings)
         hints = typing.get_type_hints(schema)
-        for field in dataclasses.fields(schema):
+        for field in schema.own_fields():
             doc, hint = field.metadata.get("doc", ""), hints[field.name]
             if typing.get_origin(hint) is typing.Literal:
                 doc += f" One of {', '.join(typing.get_args(hint))}."
             key = schema.prefix + field.name
             yield f"  {f'{key}={spell(None if key == unknown else values[field.name])}':34} {doc}"
-    if not any(dataclasses.fields(settings) for settings in sections):
+    if not any(settings.own_fields() for settings in sections):
         yield "  (no settings)"

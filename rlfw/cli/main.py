@@ -16,7 +16,8 @@ _COMMANDS = {
     "resume": "Go on with a run or a sweep that was stopped, or extend one that finished.",
     "report": "Compare runs and sweeps, and say which setting won.",
     "eval": "Score a run's policy; with --video, record it.",
-    "export": "Write a run's policy as a SavedModel.",
+    "export": "Write a run's policy, or a daily model, as a SavedModel.",
+    "daily": "Train a bandit on each day's logs, act with it, and estimate its value.",
     "list": "Show the envs, buffers, agents and experiments, with their settings.",
 }
 
@@ -32,6 +33,7 @@ examples:
   rlfw run env=breakout buffer=uniform
   rlfw run experiment=daily_bandit
   rlfw resume RUN_FOLDER run.steps=2e7
+  rlfw daily train MODEL logs/ columns.time=timestamp
   rlfw list agent=dqn
 
 `rlfw COMMAND --help` says more.\

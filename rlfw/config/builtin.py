@@ -9,6 +9,7 @@ from rlfw.agents.bandit.settings import (
 from rlfw.agents.settings import DQNSettings, RandomSettings
 from rlfw.buffers.settings import DequeSettings, FifoSettings, UniformSettings
 from rlfw.config.registry import Registry
+from rlfw.envs.bandit.log_settings import LogsSettings
 from rlfw.envs.bandit.settings import NewsSettings, SyntheticBanditSettings, WheelSettings
 from rlfw.envs.bandit.table_settings import (
     ClassificationSettings,
@@ -28,6 +29,7 @@ def register(registry: Registry) -> None:
     add("env", "classification", "rlfw.envs.bandit.tables:Classification", ClassificationSettings)
     add("env", "statlog", "rlfw.envs.bandit.tables:Statlog", StatlogSettings)
     add("env", "mushroom", "rlfw.envs.bandit.tables:Mushroom", MushroomSettings)
+    add("env", "logs", "rlfw.envs.bandit.logs:Logs", LogsSettings)
 
     add("buffer", "uniform", "rlfw.buffers.uniform:UniformBuffer", UniformSettings)
     add("buffer", "fifo", "rlfw.buffers.fifo:FifoBuffer", FifoSettings)

@@ -120,6 +120,7 @@ class Composer:
         store.store("run", TopSettings.defaults() | sections, "schema", "_global_")
         for part in self.registry:
             defaults = {part.group: {"name": part.name, **part.settings.defaults()}}
+            defaults |= {name: one.defaults() for name, one in part.settings.sections.items()}
             store.store(part.name, defaults, f"schema/{part.group}", "_global_")
         for file in EXPERIMENTS.glob("*.yaml"):
             # A user's file of the same name stands in for it.

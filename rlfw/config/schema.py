@@ -72,6 +72,7 @@ class Config:
         for group in GROUPS:
             choice = getattr(self, group)
             values[group] = {"name": choice.part.name, **dataclasses.asdict(choice.settings)}
+            values |= {name: values[group].pop(name) for name in choice.settings.sections}
         values |= {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS}
         if self.steps_unknown:
             values["run"]["steps"] = None
@@ -80,11 +81,10 @@ class Config:
 
 def resolve(values: Mapping[str, Any], registry: Registry) -> Config:
     """Checks every key and value. A key that is missing takes its default."""
-    parts = {
-        group: registry.get(group, str(_section(values, group).get("name"))) for group in GROUPS
-    }
-    schemas = SECTIONS | {group: part.settings for group, part in parts.items()}
+    schemas = SECTIONS | {group: _part(group, values, registry).settings for group in GROUPS}
+    schemas |= {name: one for group in GROUPS for name, one in schemas[group].sections.items()}
     top = {key: value for key, value in values.items() if key not in schemas}
+    _refuse_others_sections(top, registry)
     _refuse_unknown_sections(top, schemas)
 
     fields: dict[str, Any] = dataclasses.asdict(TopSettings(**top))
@@ -93,9 +93,7 @@ def resolve(values: Mapping[str, Any], registry: Registry) -> Config:
         del sections["run"]["steps"]
     for name, schema in SECTIONS.items():
         fields[name] = schema.from_mapping(sections[name])
-    for group, part in parts.items():
-        own = {key: value for key, value in _section(values, group).items() if key != "name"}
-        fields[group] = Choice(part, _settings(part, own, registry))
+    fields |= {group: choose(group, values, registry) for group in GROUPS}
     return _to_the_end(Config(**fields)) if to_the_end else Config(**fields)
 
 
@@ -111,11 +109,23 @@ def _to_the_end(config: Config) -> Config:
     return dataclasses.replace(config, run=dataclasses.replace(config.run, steps=steps))
 
 
-def _settings(part: Part, values: Mapping[str, Any], registry: Registry) -> Settings:
+def _part(group: str, values: Mapping[str, Any], registry: Registry) -> Part:
+    return registry.get(group, str(_section(values, group).get("name")))
+
+
+def choose(group: str, values: Mapping[str, Any], registry: Registry) -> Choice[Any]:
+    """The part that a whole config names in `group`."""
+    part = _part(group, values, registry)
+    own = {key: value for key, value in _section(values, group).items() if key != "name"}
+    owner = f"{group}={part.name}"
+    sections = {
+        name: schema.from_mapping(_section(values, name), owner=owner)
+        for name, schema in part.settings.sections.items()
+    }
     try:
-        return part.settings.from_mapping(values, owner=f"{part.group}={part.name}")
+        return Choice(part, part.settings.from_mapping(own, owner=owner, **sections))
     except UsageError as error:
-        unknown = values.keys() - part.settings.defaults().keys()
+        unknown = own.keys() - part.settings.defaults().keys()
         peers = (other.settings for other in registry if other.group == part.group)
         if unknown and unknown <= {name for peer in peers for name in peer.defaults()}:
             raise MisfitError(str(error)) from None
@@ -129,6 +139,12 @@ def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
             f"{name}={spell(section)} names a section. Set a key in it: {name}.KEY=VALUE."
         )
     return section
+
+
+def _refuse_others_sections(top: Mapping[str, Any], registry: Registry) -> None:
+    for part in registry:
+        for name in sorted(top.keys() & part.settings.sections.keys()):
+            raise MisfitError(f"{name}.* are settings of {part.group}={part.name} alone.")
 
 
 def _refuse_unknown_sections(top: Mapping[str, Any], schemas: Mapping[str, type[Settings]]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from rlfw.core.protocols import Env
+from rlfw.core.state import State
 from rlfw.core.types import Array
 
 if TYPE_CHECKING:
@@ -57,6 +58,25 @@ class CountsDays(Protocol):
 
     def end_day(self) -> None:
         """Called once the day's last rows are learned."""
+
+
+@runtime_checkable
+class KeepsRows(Protocol):
+    """An agent whose state holds some of the rows that it has learned."""
+
+    def date_rows(self, day: int) -> None:
+        """The rows that it learns next are of `day`."""
+
+    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
+        """The entries to replace in a state, which `load` reads, so that it has no earlier rows."""
+
+
+@runtime_checkable
+class Estimating(Protocol):
+    """An env that knows no true rewards for the agent's actions, and estimates them."""
+
+    def estimates(self) -> Mapping[str, Any]:
+        """For the summary, over all steps so far."""
 
 
 @runtime_checkable

@@ -14,6 +14,7 @@ class Objective(NamedTuple):
 
 EVAL_RETURN = Objective("eval_return", "eval/mean_return", "evaluation return", True)
 REGRET = Objective("normalized_regret", "train/normalized_regret", "normalised regret", False)
+DR_REWARD = Objective("dr_reward", "train/dr_reward", "doubly robust reward", True)
 
-OBJECTIVES = (REGRET, EVAL_RETURN)
+OBJECTIVES = (REGRET, DR_REWARD, EVAL_RETURN)
 """A run is judged by the first of these that it has."""

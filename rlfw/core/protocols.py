@@ -135,6 +135,8 @@ class AgentSettings(Settings):
     prefix: ClassVar[str] = "agent."
     evaluation: ClassVar[tuple[str, ...]] = ()
     """The fields that belong beside a score, because they set how the policy plays."""
+    uses_tensorflow: ClassVar[bool] = True
+    """False spares a daily model's callers its import."""
 
     def demand(self, env: EnvSpec) -> Demand:
         """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""

@@ -54,6 +54,8 @@ class Settings:
     """For a field that fills in others where they are None, those others."""
     adjustable: ClassVar[tuple[str, ...]] = ()
     """The fields that a resume may change, because a saved state fits any value of them."""
+    sections: ClassVar[Mapping[str, type["Settings"]]] = {}
+    """For a part, the top-level sections that it takes, each as a field of the same name."""
 
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))
@@ -66,9 +68,13 @@ class Settings:
             object.__setattr__(self, field.name, checked)
 
     @classmethod
+    def own_fields(cls) -> list[dataclasses.Field[Any]]:
+        return [field for field in dataclasses.fields(cls) if field.name not in cls.sections]
+
+    @classmethod
     def dotted_keys(cls) -> list[str]:
         """Every field, as it is typed on the command line."""
-        return [cls.prefix + field.name for field in dataclasses.fields(cls)]
+        return [cls.prefix + field.name for field in cls.own_fields()]
 
     @classmethod
     def adjustable_keys(cls) -> list[str]:
@@ -81,11 +87,13 @@ class Settings:
             field.name: field.default_factory()
             if callable(field.default_factory)
             else field.default
-            for field in dataclasses.fields(cls)
+            for field in cls.own_fields()
         }
 
     @classmethod
-    def from_mapping(cls, values: Mapping[str, Any], *, owner: str = "rlfw") -> Self:
+    def from_mapping(
+        cls, values: Mapping[str, Any], *, owner: str = "rlfw", **sections: Any
+    ) -> Self:
         """Makes the settings from a config section; `owner` names it if a key is unknown."""
         known = cls.defaults()
         for name in map(str, values):
@@ -94,7 +102,7 @@ class Settings:
                 initials = {"".join(word[0] for word in key.split("_")): key for key in known}
                 advice = suggestion(initials.get(name, name), known, prefix=cls.prefix)
                 raise UsageError(f"{cls.prefix}{name} is not a setting of {owner}. {advice}")
-        return cls(**values)
+        return cls(**values, **sections)
 
 
 def spell(value: object) -> str:

@@ -2,13 +2,19 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from rlfw.core.types import Array
 
 State = dict[str, Any]
+
+
+class Block(Protocol):
+    """Stands for an array that stays on a disk until it is needed."""
+
+    def load(self) -> Array: ...
 
 
 def prefixed(prefix: str, state: State) -> State:

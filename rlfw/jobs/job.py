@@ -113,4 +113,9 @@ def _outcome(summary: dict[str, Any]) -> str:
     text = "Finished {steps:,} steps and {updates:,} updates at {steps_per_second:,.0f} steps/s."
     if summary.get("normalized_regret") is not None:
         text += " Normalised regret: {normalized_regret:.1f} (uniform: 100)."
+    if summary.get("dr_reward") is not None:
+        text += (
+            " Doubly robust reward: {dr_reward:.4g} (logged: {estimates[logged][value]:.4g});"
+            " verdict: {estimates[verdict]}."
+        )
     return text.format(**summary)

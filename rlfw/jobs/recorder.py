@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+from rlfw.core.extensions import Estimating
+from rlfw.core.objectives import DR_REWARD
 from rlfw.core.state import State
 from rlfw.core.types import Episode, Regret
 from rlfw.runner.loop import Loop, Tick
@@ -26,17 +28,19 @@ class Recorder:
 
     def tick(self, tick: Tick) -> None:
         loop, step = self._loop, tick.step
-        regret: Row = {}
+        day: Row = {}
         if step.regret and loop.regret:
             self._day_regret += step.regret
             if step.day_ended:
-                regret = {
+                day = {
                     "train/day_normalized_regret": self._day_regret.normalized,
                     "train/normalized_regret": loop.regret.normalized,
                 }
                 self._day_regret = Regret()
+        if step.day_ended and isinstance(loop.env, Estimating):
+            day = {DR_REWARD.metric: loop.env.estimates()[DR_REWARD.key]}
         for episode in step.episodes:
-            self._log({"train/return": episode.score, "train/length": episode.length, **regret})
+            self._log({"train/return": episode.score, "train/length": episode.length, **day})
 
         for learned in tick.learned:
             for name, value in learned.metrics.items():

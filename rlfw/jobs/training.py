@@ -8,6 +8,7 @@ from typing import Any
 
 from rlfw.config.schema import Config
 from rlfw.core.errors import TrainingError, counted
+from rlfw.core.extensions import Estimating
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.jobs.checkpointing import Checkpointer
@@ -158,6 +159,7 @@ class Training:
             "best_eval_return": saved.best_return,
             "best_step": saved.best_step,
             **regret,
+            **(loop.env.estimates() if isinstance(loop.env, Estimating) else {}),
             "weights_sha256": weights_sha256(loop.agent.weights()),
             "checkpoint_step": saved.saved_step,
             "checkpoint_seconds": round(saved.seconds, 3),

@@ -2,22 +2,25 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
+import pyarrow as pa
 
 from rlfw.core.state import State
 from rlfw.core.types import Array
 from rlfw.offline.table import Chunk
 
-_FURTHEST = 1e6
+FURTHEST = 1e6
+"""In deviations, so that a wild value of a later day stays finite in float32."""
+_FEWEST_FOR_A_PLACE = 3
 
 
 @dataclass(frozen=True)
 class Column:
-    """Its features are its value or its categories, then `missing`, then `unseen`."""
+    """Its features are its value, or its categories and `spare`; then `missing`, then `unseen`."""
 
     name: str
     kind: Literal["number", "boolean", "category"]
@@ -28,10 +31,27 @@ class Column:
     """Whether it has a feature that marks a missing cell."""
     unseen: bool = False
     """Whether it has a feature for all the categories that fitting did not meet."""
+    spare: int = 0
+    """Features that stay 0 until a later category takes them."""
+
+    @property
+    def bucket(self) -> int:
+        """The place of `unseen` among its features."""
+        return len(self.categories) + self.spare + self.missing
+
+    def with_categories(self, counts: Mapping[str, int]) -> Self:
+        """The commonest new values take the spare places. A rare one may be a slip."""
+        known = {"", *self.categories}
+        new = [v for v, count in counts.items() if count >= _FEWEST_FOR_A_PLACE and v not in known]
+        new = sorted(new, key=lambda value: (-counts[value], value))[: self.spare]
+        return dataclasses.replace(
+            self, categories=(*self.categories, *new), spare=self.spare - len(new)
+        )
 
     @property
     def features(self) -> list[str]:
         own = [f"{self.name}={category}" for category in self.categories]
+        own += [f"{self.name} is spare"] * self.spare
         marks = [f"{self.name} is {mark}" for mark in ("missing", "unseen") if getattr(self, mark)]
         return (own if self.kind == "category" else [self.name]) + marks
 
@@ -40,8 +60,11 @@ def scaled(values: Array, column: Column) -> Array:
     """Standardised. A constant column gives 0, and NaN stays."""
     if not column.deviation:
         return values * 0.0 + 0.0  # The sum turns -0 into 0.
-    # So that a wild value of a later day stays finite in float32.
-    return np.clip((values - column.mean) / column.deviation, -_FURTHEST, _FURTHEST)
+    return np.clip((values - column.mean) / column.deviation, -FURTHEST, FURTHEST)
+
+
+def coded(values: Sequence[str], rows: Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(rows, pa.array(values, pa.string()))
 
 
 class Encoder:
@@ -53,15 +76,16 @@ class Encoder:
         """The name of each entry of an encoded row."""
         self.unseen: Counter[str] = Counter()
         """By column, the cells so far whose category fitting did not meet."""
-        self._codes = {
+        self.codes = {
             column.name: {category: code for code, category in enumerate(column.categories)}
             for column in columns
         }
         widths = np.array([len(column.features) for column in columns], int)
-        self._starts = np.cumsum(widths) - widths
+        self.starts = np.cumsum(widths) - widths
+        """Where each column's features start."""
         self._is_category = np.array([column.kind == "category" for column in columns], bool)
         self._marks_missing = np.array([column.missing for column in columns], bool)
-        self._gaps = np.cumsum(widths) - 1 - [column.unseen for column in columns]
+        self._gaps = np.cumsum(widths) - 1 - np.array([one.unseen for one in columns], int)
 
     def encode(self, chunk: Chunk) -> Array:
         """`[rows, features]`. The chunk's table may have other columns too, in any order."""
@@ -69,19 +93,35 @@ class Encoder:
 
     def compact(self, chunk: Chunk) -> Array:
         """`[rows, columns]`: scaled numbers, booleans and category codes, with NaN for a gap."""
-        compact = np.empty((len(self.columns), len(chunk)), np.float32)
-        for values, column in zip(compact, self.columns, strict=True):
-            name = chunk.table.find(column.name)
-            if column.kind == "number":
-                values[:] = scaled(chunk.numbers(name), column)
+        return self.compact_prepared(self.prepare(chunk), len(chunk))
+
+    def prepare(self, chunk: Chunk) -> list[pa.Array]:
+        """The checked columns, as float32 or as text. Later categories do not change these."""
+        prepared = []
+        for column in self.columns:
+            name = chunk.table.find(column.name, "A feature is missing")
+            if column.kind == "category":
+                prepared.append(coded(*chunk.categories(name)))
             elif column.kind == "boolean":
-                values[:] = chunk.booleans(name)
+                prepared.append(pa.array(chunk.booleans(name).astype(np.float32)))
             else:
-                values[:] = self._coded(column, *chunk.categories(name))
+                prepared.append(pa.array(scaled(chunk.numbers(name), column).astype(np.float32)))
+        return prepared
+
+    def compact_prepared(self, prepared: Sequence[pa.Array], rows: int) -> Array:
+        compact = np.empty((len(self.columns), rows), np.float32)
+        for values, column, cells in zip(compact, self.columns, prepared, strict=True):
+            if column.kind == "category":
+                text = cells.dictionary_encode()
+                values[:] = self._coded(
+                    column, text.dictionary.to_pylist(), text.indices.to_numpy()
+                )
+            else:
+                values[:] = cells.to_numpy()
         return np.ascontiguousarray(compact.T)
 
     def _coded(self, column: Column, values: Sequence[str], rows: Array) -> Array:
-        known, bucket = self._codes[column.name], len(column.categories) + column.missing
+        known, bucket = self.codes[column.name], column.bucket
         codes: Array = np.array([known.get(v, bucket) if v else np.nan for v in values])[rows]
         if (unseen := codes == bucket).any():
             self.unseen[column.name] += int(unseen.sum())
@@ -91,10 +131,10 @@ class Encoder:
         """`[rows, features]`. A missing number is 0, which is its column's mean."""
         encoded = np.zeros((len(compact), len(self.features)), np.float32)
         gaps, plain = np.isnan(compact), ~self._is_category
-        encoded[:, self._starts[plain]] = np.where(gaps, 0, compact)[:, plain]
+        encoded[:, self.starts[plain]] = np.where(gaps, 0, compact)[:, plain]
         encoded[:, self._gaps[self._marks_missing]] = gaps[:, self._marks_missing]
         rows, columns = np.nonzero(self._is_category & ~gaps)
-        encoded[rows, self._starts[columns] + compact[rows, columns].astype(int)] = 1
+        encoded[rows, self.starts[columns] + compact[rows, columns].astype(int)] = 1
         return encoded
 
     def get_state(self) -> State:

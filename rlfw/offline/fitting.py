@@ -27,6 +27,27 @@ def fit_encoder(
     """
     settings = settings or FeatureSettings()
     prefix = settings.prefix
+    columns, rows = fit_columns(table, settings, without, chunks, complete=complete)
+    table.log_reading(rows)
+    if not columns:
+        raise UsageError(
+            f"{table.path} has no column to learn from. Check {prefix}ignore and {prefix}separator."
+        )
+    encoder = checked_encoder(table, columns, prefix)
+    _log.info(f"{counted(len(encoder.features), 'feature')}, from {_kinds(columns)}.")
+    return encoder
+
+
+def fit_columns(
+    table: Table,
+    settings: FeatureSettings,
+    without: Collection[str],
+    chunks: Iterable[Chunk] | None,
+    *,
+    complete: bool,
+) -> tuple[list[Column], int]:
+    """Also returns the number of rows."""
+    prefix = settings.prefix
     ignored = {table.find(name, f"{prefix}ignore") for name in settings.ignore}
     categorical = {table.find(name, f"{prefix}categorical") for name in settings.categorical}
     profiles = [
@@ -40,12 +61,10 @@ def fit_encoder(
             profile.add(chunk)
     if not rows:
         raise UsageError(f"{table.path} has no rows below its header.")
-    table.log_reading(rows)
-    columns = [column for one in profiles if (column := one.column(complete=complete))]
-    if not columns:
-        raise UsageError(
-            f"{table.path} has no column to learn from. Check {prefix}ignore and {prefix}separator."
-        )
+    return [column for one in profiles if (column := one.column(complete=complete))], rows
+
+
+def checked_encoder(table: Table, columns: Sequence[Column], prefix: str) -> Encoder:
     encoder = Encoder(columns)
     if len(encoder.features) > MOST_FEATURES:
         widest = max(columns, key=lambda column: len(column.categories))
@@ -54,7 +73,6 @@ def fit_encoder(
             f"{MOST_FEATURES:,}. Column {widest.name} alone has {len(widest.categories):,} "
             f"categories. Group its values, or set {prefix}ignore=[{typed_name(widest.name)}]."
         )
-    _log.info(f"{counted(len(encoder.features), 'feature')}, from {_kinds(columns)}.")
     return encoder
 
 

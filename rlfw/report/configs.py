@@ -52,6 +52,8 @@ class Setup:
         flat = dict(_flattened(config)) if isinstance(config, Mapping) else {}
         if type(flat.get("seed")) is not int or not {"env.name", "agent.name"} <= flat.keys():
             raise ValueError("it lacks seed, env.name or agent.name")
+        if isinstance(paths := flat.get("env.path"), list) and len(paths) == 1:
+            flat["env.path"] = paths[0]
         values = {key: spell(value) for key, value in flat.items() if _matters(key)}
         # A run that changed course is no seed of the setting with which it ended.
         for change in reversed(changes):

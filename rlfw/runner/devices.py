@@ -29,7 +29,7 @@ def import_tensorflow() -> Any:
     return tf
 
 
-def start_tensorflow(requested: str, run: RunSettings) -> Device:
+def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -> Device:
     tf = import_tensorflow()
     with _stderr_to_log():
         gpus = tf.config.list_physical_devices("GPU")
@@ -38,7 +38,7 @@ def start_tensorflow(requested: str, run: RunSettings) -> Device:
         visible = tf.config.list_logical_devices("CPU" if index is None else "GPU")
     if index is not None:
         _log.info("Training on GPU %d.", index)
-    elif requested == "auto":
+    elif requested == "auto" and not quiet:
         _log.info("No GPU was found, so this run uses the CPU.")
     return Device(visible[0].name, run.xla)
 

@@ -28,9 +28,7 @@ class SharedArrays:
 
     def put(self, array: Array) -> tuple[str, str]:
         """Returns its file's name and checksum."""
-        digest = xxhash.xxh3_128(f"{array.dtype.descr}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        name = f"{digest.hexdigest()}.npy.zst"
+        name = content_name(array)
         if name not in self._sound or self._sound[name][1:] != self._stamp(name):
             self._folder.mkdir(exist_ok=True)
             with (
@@ -58,6 +56,12 @@ class SharedArrays:
         except FileNotFoundError:
             return -1, -1
         return status.st_size, status.st_mtime_ns
+
+
+def content_name(array: Array) -> str:
+    digest = xxhash.xxh3_128(f"{array.dtype.descr}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return f"{digest.hexdigest()}.npy.zst"
 
 
 def read_shared(file: Path) -> Array:

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from rlfw.agents.bandit.exploration import Menu
 from rlfw.agents.bandit.settings import BanditAgentSettings
-from rlfw.agents.bandit.slots import ArmSlots
+from rlfw.agents.bandit.slots import ArmSlots, widened
 from rlfw.agents.drawing import draw
 from rlfw.core.errors import TrainingError
 from rlfw.core.protocols import Policy
@@ -187,6 +187,9 @@ class BanditAgent(ABC):
         }
 
     def set_state(self, state: State) -> None:
+        """A new agent also takes the state of one that had fewer slots."""
+        if (had := len(state["slots/ids"])) < self._slots.capacity and self._env.changing_arms:
+            state = widened(state, self.get_state(), had, self._slots.capacity)
         with _BLAS.limit(limits=1):
             self._set_model_state(state)
         self._slots.set_state(section("slots", state))

@@ -1,5 +1,7 @@
 """The earlier rows that a network trains on again, so that a day does not erase the ones before."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rlfw.agents.bandit.base import Rows
@@ -26,6 +28,7 @@ class Memory:
             "reward": np.empty(0, np.float32),
             "weight": np.empty(0),
             "error": np.empty(0),
+            "day": np.empty(0, np.int32),
         }
 
     def __len__(self) -> int:
@@ -48,9 +51,9 @@ class Memory:
     def fade(self, factor: float) -> None:
         self.weight[:] *= factor
 
-    def append(self, rows: Rows) -> None:
+    def append(self, rows: Rows, day: int = 0) -> None:
         end = self._size + len(rows.action)
-        for name, values in (rows._asdict() | {"weight": 1, "error": 0}).items():
+        for name, values in (rows._asdict() | {"weight": 1, "error": 0, "day": day}).items():
             column = self._columns[name]
             if end > len(column):
                 self._columns[name] = np.empty((end + end // 4, *column.shape[1:]), column.dtype)
@@ -83,8 +86,14 @@ class Memory:
         return {name: column[: self._size].copy() for name, column in self._columns.items()}
 
     def set_state(self, state: State) -> None:
-        self._columns = {name: state[name].copy() for name in self._columns}
         self._size = len(state["action"])
+        dated = {"day": np.zeros(self._size, np.int32)} | state
+        self._columns = {name: dated[name].copy() for name in self._columns}
+
+    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
+        """A saved state without the rows of earlier days. Empty if it has none."""
+        kept = load("day") >= first_day
+        return {} if kept.all() else {name: load(name)[kept] for name in self._columns}
 
 
 def systematic(mass: Array, count: int, rng: np.random.Generator) -> Array:

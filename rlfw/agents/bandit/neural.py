@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
@@ -49,7 +49,7 @@ class NeuralBandit(BanditAgent):
         self.memory = Memory(self._context_size, env.arm_features)
         self._scale = RewardScale(log=settings.loss != "squared")
         self._decay = AdaptiveDecay()
-        self._rows_since_refit = 0
+        self._rows_since_refit = self._day = 0
         self._last_layer = None
         if settings.has_posterior:
             self._last_layer = LastLayer(width, self._slots.capacity, shared=env.arm_features > 0)
@@ -108,9 +108,8 @@ class NeuralBandit(BanditAgent):
     def _remember(self, rows: Rows, fade: float) -> None:
         memory = self.memory
         memory.fade(fade)
-        memory.append(
-            rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
-        )
+        tamed = rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
+        memory.append(tamed, self._day)
         if self._settings.loss == "auto" and self._scale.log and not _is_binary(rows.reward):
             self._scale = dataclasses.replace(self._scale, log=False, deviation=0.0)
         self._scale = self._scale.following(rows.reward, fade)
@@ -178,6 +177,13 @@ class NeuralBandit(BanditAgent):
         output = np.vecdot(features, arm_weights).astype(np.float64)
         chance = scale.predicted(output) if scale.log else None
         return Predictions(features, arm_weights, slot, scale.error(output, rows.reward), chance)
+
+    def date_rows(self, day: int) -> None:
+        self._day = day
+
+    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
+        kept = self.memory.expired(lambda name: load(f"memory/{name}"), first_day)
+        return prefixed("memory", kept)
 
     def weights(self) -> Mapping[str, Array]:
         posterior = self._last_layer.get_state() if self._last_layer else {}

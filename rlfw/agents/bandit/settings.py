@@ -84,6 +84,7 @@ class LinearSettings(TurnoverSettings):
 
     adjustable: ClassVar[tuple[str, ...]] = ("alpha", "ridge", "discount", "floor")
     evaluation = ("alpha", "floor")
+    uses_tensorflow = False
 
     alpha: float = setting(1.0, "How far it explores, in reward units (clicks: try 0.1).", low=0)
     ridge: float = setting(1.0, "Precision of the prior on each weight.", above=0)

@@ -50,3 +50,15 @@ class ArmSlots:
 
     def set_state(self, state: State) -> None:
         self._ids[:], self._last_row[:] = state["ids"], state["last_row"]
+
+
+def widened(state: State, blank: State, slots: int, more_slots: int) -> State:
+    """`state`, with each array by slot as long as in `blank`, the state of a new agent."""
+    state = dict(state)
+    for name, array in blank.items():
+        if np.ndim(array) and len(array) - len(old := state[name]) == more_slots - slots:
+            array[:slots] = old[:slots]
+            if len(old) > slots:  # Its last entry stands for the arms that have no slot.
+                array[slots:] = old[slots]
+            state[name] = array
+    return state

@@ -1,0 +1,100 @@
+"""`rlfw daily`: a long day, one decision, and thirty days of news."""
+
+import contextlib
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import rlfw
+from benchmarks.news_site import Site
+from rlfw.cli.main import main
+from rlfw.core.types import Regret
+from rlfw.daily.store import Store
+from rlfw.offline.writing import table_writer
+
+_COLUMNS = ("columns.id=id", "columns.time=time")
+_BLOCK_ROWS = 100_000
+
+
+def _daily(*arguments: str) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        if main(["daily", *arguments]):
+            raise RuntimeError(f"rlfw daily {' '.join(arguments)} failed.")
+
+
+def _rows(first: int, count: int, total: int, arms: int) -> pa.Table:
+    """50 columns: five of the log's own, 35 numbers, and ten with 12 categories each."""
+    rng, number = np.random.default_rng(first), first + np.arange(count)
+    numbers, action = rng.standard_normal((35, count)).round(4), rng.integers(arms, size=count)
+    chance = 1 / (1 + np.exp(2.5 - numbers[action % 35, np.arange(count)]))
+    seconds = np.datetime64("2026-01-01") + (number * 86_400 // total).astype("m8[s]")
+    columns = {
+        "id": np.char.add("request-", number.astype(str)),
+        "time": seconds.astype(str),
+        "action": np.char.add("story-", action.astype(str)),
+        "propensity": np.full(count, 1 / arms),
+        "reward": (rng.random(count) < chance).astype(int),
+    }
+    words = np.array([f"kind {letter}" for letter in "abcdefghijkl"])
+    columns |= {f"number_{n}": values for n, values in enumerate(numbers)}
+    return pa.table(columns | {f"word_{n}": rng.choice(words, count) for n in range(10)})
+
+
+def write_day(file: Path, rows: int, arms: int) -> None:
+    with file.open("wb") as stream, table_writer(stream, file.name) as write:
+        for first in range(0, rows, _BLOCK_ROWS):
+            write(_rows(first, min(_BLOCK_ROWS, rows - first), rows, arms))
+
+
+def scale() -> Iterator[str]:
+    """The whole command, on a new model, in a process of its own."""
+    for rows in (1_000_000, 10_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            write_day(log := Path(folder, "day.csv"), rows, arms=100)
+            command = [sys.executable, "-m", "rlfw", "daily", "train", f"{folder}/model", str(log)]
+            started = time.perf_counter()
+            with subprocess.Popen([*command, *_COLUMNS], stdout=subprocess.DEVNULL) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+            if status:
+                raise RuntimeError(f"Training on {rows:,} rows failed.")
+            seconds, peak = time.perf_counter() - started, usage.ru_maxrss * 1024
+            yield f"{rows:,} rows: {seconds:.0f} s, {peak / 1e9:.2f} GB at the peak"
+
+
+def latency() -> Iterator[str]:
+    agents = ("agent=neural_bandit", "agent.exploration=thompson", "agent=linear_ts")
+    with tempfile.TemporaryDirectory() as folder:
+        write_day(log := Path(folder, "day.csv"), 20_000, arms=100)
+        rows = _rows(10**6, 2000, 10**7, 100).to_pylist()
+        for number, agent in enumerate(agents):
+            _daily("train", f"{folder}/{number}", str(log), *_COLUMNS, agent)
+            model, times = rlfw.load_model(f"{folder}/{number}"), []
+            for row in rows:
+                started = time.perf_counter()
+                model.act(row)
+                times.append(1000 * (time.perf_counter() - started))
+            median, tail = np.percentile(times, [50, 99])
+            yield f"{agent}: median {median:.2f} ms, 99th percentile {tail:.2f} ms"
+
+
+def news() -> Iterator[str]:
+    regrets = []
+    for seed in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            site, models = Site(Path(folder), 1000, seed), (f"{folder}/each", f"{folder}/once")
+            site.run(_daily, models[0], 30)
+            site.train_at_once(_daily, models[1])
+            weights = {Store(Path(one)).read().state["learner/weights_sha256"] for one in models}
+        regrets.append(sum(site.regrets, Regret()).normalized or 0.0)
+        same = "the same weights" if len(weights) == 1 else "OTHER weights"
+        yield f"seed {seed}: normalised regret {regrets[-1]:.1f}; one call gives {same}"
+    yield f"mean: {statistics.fmean(regrets):.1f} (uniform: 100)"

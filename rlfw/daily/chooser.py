@@ -1,0 +1,135 @@
+"""Draws an arm for each row of a table, with one version of a model."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from rlfw.config.registry import Registry
+from rlfw.core.protocols import Policy
+from rlfw.core.state import section
+from rlfw.core.types import Array, Decision, Observation
+from rlfw.daily.config import DailyConfig
+from rlfw.daily.draft import amended
+from rlfw.daily.learner import Learner
+from rlfw.daily.store import Store
+from rlfw.offline.lists import read_lists
+from rlfw.offline.logs.arms_files import read_listing, warn_of_idle_columns
+from rlfw.offline.logs.catalogue import Shortlist
+from rlfw.offline.logs.decisions import check_arms
+from rlfw.offline.logs.roles import PROBABILITY, SCORE
+from rlfw.offline.logs.schema import Schema, warn_of_undescribed
+from rlfw.offline.source import normalised_text
+from rlfw.offline.table import Chunk, Table
+from rlfw.offline.times import Times
+
+
+@dataclass(frozen=True)
+class Chooser:
+    version: int
+    config: DailyConfig
+    schema: Schema
+    learner: Learner
+    live: list[str]
+    closed: bool = False
+    """Whether `live` was given, so that an arm which only a row lists is not on offer."""
+
+    @classmethod
+    def open(
+        cls, folder: Path, version: int | None, typed: Mapping[str, Any], registry: Registry
+    ) -> Self:
+        saved = Store(folder).read(version)
+        config = amended(saved, typed, registry)
+        schema = Schema.from_state(section("schema", saved.state))
+        learner = Learner(config, schema, section("learner", saved.state), trains=False)
+        live = schema.catalogue.live(config.form.arms.idle_days)
+        return cls(saved.number, config, schema, learner, live)
+
+    def among(self, arms: Table | list[str]) -> Self:
+        """This one stays as it is."""
+        schema, form = self.schema, self.config.form
+        if isinstance(arms, Table):
+            listing = read_listing(arms, form, schema.catalogue.encoder, Times(form.columns))
+            warn_of_idle_columns(arms, form, schema.catalogue.encoder)
+            schema = Schema(schema.encoder, schema.tags, schema.catalogue.updated(listing))
+            arms = listing.on_day()
+        return type(self)(self.version, self.config, schema, self.learner, arms, closed=True)
+
+    def policy(self, seed: int | None) -> Policy:
+        return self.learner.agent.policy(secrets.randbits(63) if seed is None else seed)
+
+    def shortlist(self, table: Table | None = None) -> Shortlist:
+        """The live arms, and unless they were given, any others that the table's rows list."""
+        more: set[str] = set()
+        if table and not self.closed and (name := self._available(table)):
+            for chunk in table.chunks():
+                more.update(self._lists(chunk, name).flatten().unique().to_pylist())
+                check_arms(len(more), f"Column {name} of {table.path}")
+        shortlist = self.schema.catalogue.shortlist([*self.live, *sorted(more - set(self.live))])
+        warn_of_undescribed(shortlist)
+        return shortlist
+
+    def _available(self, table: Table) -> str | None:
+        name = self.config.form.columns.available
+        return table.find(name) if name and table.has(name) else None
+
+    def _lists(self, chunk: Chunk, name: str) -> pa.Array:
+        return read_lists(chunk, name, self.config.form.columns.list_separator)
+
+    def listed(self, cell: object) -> set[str] | None:
+        """The arms that one row's `columns.available` names. None if it is empty."""
+        if cell is None:
+            return None
+        if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
+            return {normalised_text(str(label)) for label in cell}
+        (chunk,) = Table.of({"available": [cell]}, "The row").chunks()
+        labels = self._lists(chunk, "available")[0].as_py()
+        return None if labels is None else set(labels)
+
+    def decide(
+        self, table: Table, seed: int | None, *, scores: bool
+    ) -> Iterator[tuple[Chunk, pa.Table]]:
+        """Some rows at a time, with the columns of their decisions. No rows give one empty part."""
+        arms, name, encoder = self.shortlist(table), self._available(table), self.schema.encoder
+        live, policy = np.isin(arms.labels, self.live), None
+        step = self.schema.step_rows(len(arms.labels))
+        for whole in table.chunks():
+            lists = (
+                self._lists(whole, name) if name else pa.nulls(len(whole), pa.list_(pa.string()))
+            )
+            compact = encoder.compact(whole)
+            policy = policy or self.policy(seed)
+            for start in range(0, len(whole), step):
+                rows = np.arange(start, min(start + step, len(whole)))
+                chunk, available = whole.take(rows), arms.available(lists[start:][:step], live)
+                if name and not (offered := available.any(axis=1)).all():
+                    problem = "leaves none of today's arms. Correct it, or the arms file."
+                    raise chunk.fault(int(offered.argmin()), name, problem)
+                observation = Observation(self.schema.expand(compact[rows]), arms.arms(available))
+                yield chunk, self._columns(policy(observation), arms, scores=scores)
+        if policy is None:
+            none, cells = np.empty((0, len(live))), pa.array([], pa.string())
+            nothing = Decision(arms.ids[:0], none[:, 0], none, none)
+            chunk = Chunk(table, np.empty(0, int), dict.fromkeys(table.names, cells))
+            yield chunk, self._columns(nothing, arms, scores=scores)
+
+    def _columns(self, decision: Decision, arms: Shortlist, *, scores: bool) -> pa.Table:
+        labels = pa.array(arms.labels, pa.string())
+        columns = {
+            "action": labels.take(np.searchsorted(arms.ids, decision.action)),
+            "propensity": pa.array(decision.propensity, pa.float64()),
+            "model_version": np.full(len(decision.action), self.version),
+        }
+        each: dict[str, Array | None] = {
+            SCORE: decision.scores,
+            PROBABILITY: decision.probabilities,
+        }
+        for prefix, values in each.items() if scores else ():
+            if values is not None:
+                by_label = dict(zip(arms.labels, values.T, strict=True))
+                columns |= {prefix + label: by_label[label] for label in sorted(by_label)}
+        return pa.table(columns)

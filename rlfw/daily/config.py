@@ -1,0 +1,128 @@
+"""A model's settings: composed once, as those of `env=logs` are, and then saved with it."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from rlfw.config.composition import Composer
+from rlfw.config.overrides import drop_superseded, parse
+from rlfw.config.registry import Registry
+from rlfw.config.schema import Choice, choose
+from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.protocols import AgentSettings, BufferSettings
+from rlfw.core.settings import Settings, setting, spell
+from rlfw.offline.logs.settings import SECTIONS, LogFormat
+from rlfw.runner.settings import TopSettings
+
+PARTS = ("agent", "buffer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepSettings(Settings):
+    prefix: ClassVar[str] = "keep."
+    adjustable = ("version_days", "row_days")
+
+    version_days: float = setting(
+        14, "Days for which a version stays once a newer one is there.", low=0
+    )
+    row_days: int | None = setting(
+        None, "Days of the logs whose rows the model may hold (null: any).", low=1, high=100_000
+    )
+
+
+DAILY_SECTIONS = SECTIONS | {"keep": KeepSettings}
+
+
+@dataclass(frozen=True)
+class DailyConfig:
+    top: TopSettings
+    agent: Choice[AgentSettings]
+    buffer: Choice[BufferSettings]
+    form: LogFormat
+    keep: KeepSettings
+    options: Mapping[str, str]
+    """What `agent=` and `buffer=` named, which may be files of the user's."""
+
+    @classmethod
+    def compose(cls, overrides: Sequence[str], composer: Composer) -> Self:
+        assignments(overrides)
+        draft = composer.draft(["env=logs", *overrides])
+        drop_superseded(draft.values, draft.typed, composer.registry)
+        options = {group: draft.choices[group] for group in PARTS}
+        return cls.from_dict(draft.values | {"options": options}, composer.registry)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], registry: Registry) -> Self:
+        """A key that is missing takes its default."""
+        sections: dict[str, Any] = {
+            name: schema.from_mapping(values.get(name, {}), owner="rlfw daily")
+            for name, schema in DAILY_SECTIONS.items()
+        }
+        keep = sections.pop("keep")
+        if keep.row_days and 24 * (keep.row_days - 1) < (sections["rewards"].window_hours or 0):
+            raise UsageError(
+                f"keep.row_days={keep.row_days} would end before rewards.window_hours does. "
+                "It must be a day longer."
+            )
+        top = TopSettings(**{key: values[key] for key in TopSettings.defaults() if key in values})
+        agent, buffer = (choose(group, values, registry) for group in PARTS)
+        return cls(top, agent, buffer, LogFormat(**sections), keep, values["options"])
+
+    @property
+    def sections(self) -> dict[str, Settings]:
+        parts = {"agent": self.agent.settings, "buffer": self.buffer.settings}
+        return parts | vars(self.form) | {"keep": self.keep}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Without `device`, which belongs to a machine."""
+        values = {name: dataclasses.asdict(one) for name, one in self.sections.items()}
+        for group in PARTS:
+            values[group] = {"name": getattr(self, group).part.name, **values[group]}
+        return {"seed": self.top.seed, "options": dict(self.options), **values}
+
+    def amended(
+        self, typed: Mapping[str, Any], registry: Registry, fixed: Collection[str] = ()
+    ) -> Self:
+        """A saved value may be given again. Another needs an adjustable key that is not `fixed`."""
+        values = self.to_dict()
+        for key, value in typed.items():
+            section, _, name = key.rpartition(".")
+            if key not in PARTS:
+                (values[section] if section else values)[name] = value
+            elif value not in (self.options[key], values[key]["name"]):
+                raise _settled(key, value, self.options[key])
+        new = self.from_dict(values, registry)
+        if new.top.seed != self.top.seed:
+            raise _settled("seed", new.top.seed, self.top.seed)
+        for section, settings in self.sections.items():
+            for name, was in vars(settings).items():
+                key, value = f"{section}.{name}", getattr(new.sections[section], name, None)
+                if value != was and (name not in settings.adjustable or key in fixed):
+                    raise _settled(key, value, was)
+        return new
+
+
+def _settled(key: str, value: object, was: object) -> UsageError:
+    return UsageError(
+        f"{key}={spell(value)} cannot apply to this model, which has {key}={spell(was)}. "
+        "Leave it out, or train a new model."
+    )
+
+
+def assignments(overrides: Sequence[str]) -> dict[str, Any]:
+    """Refuses keys outside the sections that `rlfw daily` has."""
+    typed = {}
+    for override in parse(overrides):
+        key = override.key_or_group
+        if override.is_sweep_override() or override.is_delete():
+            raise UsageError(f"{override.input_line} must give one value. Write a list as [a,b].")
+        section, _, name = key.partition(".")
+        known = section in (*PARTS, *(DAILY_SECTIONS if name else TopSettings.defaults()))
+        if not known or "." in name or name == "name":
+            keys = [key for one in DAILY_SECTIONS.values() for key in one.dotted_keys()]
+            meant = next((other for other in keys if other.endswith(f".{key}")), key)
+            advice = suggestion(meant, [*keys, *PARTS], otherwise="See `rlfw list daily`.")
+            raise UsageError(f"{key} is not a setting of rlfw daily. {advice}")
+        typed[key] = override.value()
+    return typed

@@ -1,0 +1,33 @@
+"""Writes a version of a daily model as a SavedModel, with its description."""
+
+from pathlib import Path
+
+from rlfw.core.errors import UsageError
+from rlfw.core.extensions import Exportable
+from rlfw.core.state import weights_sha256
+from rlfw.daily.chooser import Chooser
+from rlfw.runner.devices import import_tensorflow
+from rlfw.runner.saved_model import check_unused, described, save
+
+
+def export(chooser: Chooser, out: Path) -> None:
+    check_unused(out)
+    import_tensorflow()
+    from rlfw.daily.graph import Graph  # Only once TensorFlow's settings are in place.
+
+    if not isinstance(agent := chooser.learner.agent, Exportable):
+        raise UsageError(f"agent={chooser.config.agent.part.name} has no network to export.")
+    graph = Graph(chooser.schema, agent.serve, chooser.version)
+    inputs = described(graph.specs)
+    for name, column in (graph.contexts.inputs | graph.arms.inputs).items():
+        owner = "row" if name in graph.contexts.inputs else "arm"
+        inputs[name] |= {"column": column.name, "kind": column.kind, "of": owner}
+    description = {
+        "inputs": inputs,
+        "outputs": described(graph.signatures["serving_default"].structured_outputs),
+        "actions": chooser.live,
+        "model_version": chooser.version,
+        "weights_sha256": weights_sha256(agent.weights()),
+        "config": {"agent": chooser.config.to_dict()["agent"]},
+    }
+    save(graph.module, graph.signatures, description, out)

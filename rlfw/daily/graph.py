@@ -1,0 +1,112 @@
+"""A model as a TensorFlow graph, from raw columns and candidate arms to probabilities."""
+
+import keyword
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from rlfw.offline.encoder import FURTHEST, Column, Encoder
+from rlfw.offline.logs.schema import Schema
+
+
+class _Vocabulary:
+    def __init__(self, numbers: Mapping[str, int], otherwise: int) -> None:
+        entries = {**numbers, "": -1}
+        keys, values = tf.constant(list(entries)), tf.constant(list(entries.values()), tf.int64)
+        self.table = tf.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer(keys, values), otherwise
+        )
+
+    def __call__(self, text: tf.Tensor) -> tf.Tensor:
+        """-1 for an empty string."""
+        text = tf.strings.regex_replace(tf.strings.strip(text), r"^(-?\d+)\.0+$", r"\1")
+        return self.table.lookup(text)
+
+
+class _Columns:
+    """Does what `Encoder.encode` does."""
+
+    def __init__(self, encoder: Encoder, prefix: str, taken: set[str]) -> None:
+        self.inputs = {_free_name(prefix + one.name, taken): one for one in encoder.columns}
+        self.vocabularies = {
+            name: _Vocabulary(encoder.codes[column.name], column.bucket)
+            for name, column in self.inputs.items()
+            if column.kind == "category"
+        }
+
+    def specs(self) -> dict[str, tf.TensorSpec]:
+        return {
+            name: tf.TensorSpec(
+                [None], tf.string if name in self.vocabularies else tf.float64, name
+            )
+            for name in self.inputs
+        }
+
+    def __call__(self, given: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return tf.concat([self._features(name, given[name]) for name in self.inputs], axis=1)
+
+    def _features(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        column: Column = self.inputs[name]
+        if name in self.vocabularies:
+            codes = self.vocabularies[name](values)
+            return tf.one_hot(tf.where(codes < 0, column.bucket - 1, codes), len(column.features))
+        gaps = tf.math.is_nan(values)
+        if column.kind == "number":
+            values = tf.clip_by_value(
+                (values - column.mean) / column.deviation, -FURTHEST, FURTHEST
+            )
+        known = tf.where(gaps, 0.0, tf.cast(values, tf.float32))
+        return tf.stack([known, tf.cast(gaps, tf.float32)], axis=1)
+
+
+def _free_name(wanted: str, taken: set[str]) -> str:
+    """A signature's inputs must be named as Python's arguments are."""
+    name = re.sub(r"^(?=[^a-z])", "x", re.sub(r"[^a-z0-9]", "_", wanted.lower()))
+    while name in taken or keyword.iskeyword(name):
+        name += "_"
+    taken.add(name)
+    return name
+
+
+class Graph:
+    def __init__(
+        self, schema: Schema, serve: Callable[..., Mapping[str, Any]], version: int
+    ) -> None:
+        taken = {"arms", "available", "self"}
+        self._serve, self._version, self._known_arms = serve, version, len(schema.catalogue.ids)
+        self.contexts = _Columns(schema.encoder, "", taken)
+        self.arms = _Columns(schema.catalogue.encoder, "arm_", taken)
+        self._ids = _Vocabulary(schema.catalogue.ids, -1)
+        self.module = tf.Module()
+        others = [*self.contexts.vocabularies.values(), *self.arms.vocabularies.values()]
+        self.module.tables = [vocabulary.table for vocabulary in (self._ids, *others)]
+
+        labels = {"arms": tf.TensorSpec([None], tf.string, "arms")}
+        self.specs = self.contexts.specs() | labels | self.arms.specs()
+        available = tf.TensorSpec([None, None], tf.bool, "available")
+        trace = tf.function(self._answer, autograph=False).get_concrete_function
+        self.signatures = {
+            "serving_default": trace(**self.specs),
+            "with_available": trace(**self.specs, available=available),
+        }
+
+    def _answer(self, **given: tf.Tensor) -> dict[str, tf.Tensor]:
+        ids, available = self._ids(given["arms"]), given.get("available")
+        new = tf.cast(ids < 0, tf.int64)
+        ids = tf.where(ids < 0, self._known_arms + tf.cumsum(new, exclusive=True), ids)
+        if self.contexts.inputs:
+            contexts = self.contexts(given)
+        else:
+            contexts = tf.zeros((1 if available is None else tf.shape(available)[0], 1))
+        if available is None:
+            available = tf.ones((tf.shape(contexts)[0], tf.size(ids)), bool)
+        each_has_one = tf.reduce_all(tf.reduce_any(available, axis=1))
+        with tf.control_dependencies([tf.Assert(each_has_one, ["A row has no available arm."])]):
+            features = self.arms(given) if self.arms.inputs else None
+            answer = self._serve(tf.identity(contexts), ids, available, features)
+        version = tf.fill(tf.shape(contexts)[:1], tf.constant(self._version, tf.int64))
+        return {name: answer[name] for name in ("probabilities", "scores")} | {
+            "model_version": version
+        }

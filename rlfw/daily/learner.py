@@ -1,0 +1,135 @@
+"""A model's agent and buffer, which are built only once they are needed."""
+
+import functools
+import logging
+import math
+
+import numpy as np
+
+from rlfw.core.errors import UsageError
+from rlfw.core.extensions import CountsDays, KeepsRows
+from rlfw.core.protocols import Agent, Buffer
+from rlfw.core.seeding import derive_seed
+from rlfw.core.specs import Demand, Device, Draining, EnvSpec
+from rlfw.core.state import State, prefixed, section, weights_sha256
+from rlfw.daily.config import DailyConfig
+from rlfw.daily.store import loaded
+from rlfw.offline.logs.lessons import Lesson
+from rlfw.offline.logs.schema import Schema
+from rlfw.offline.logs.settings import MOST_ARMS
+from rlfw.runner.devices import import_tensorflow, start_tensorflow
+from rlfw.runner.settings import RunSettings
+
+_log = logging.getLogger(__name__)
+
+
+class Learner:
+    def __init__(self, config: DailyConfig, schema: Schema, state: State, *, trains: bool) -> None:
+        """A new one's state has only `arms`, the number that the agent is sized for."""
+        self._config, self._schema, self._trains = config, schema, trains
+        self._arms: int = state["arms"]
+        self.rows: int = state.get("rows", 0)
+        self._today: int | None = state.get("today")
+        self._state, self._saved = state, section("agent", state)
+        self._agent: Agent | None = None
+        self._demand = self._check(self._spec)
+
+    @property
+    def _spec(self) -> EnvSpec:
+        return self._schema.spec(self._arms)
+
+    def _check(self, spec: EnvSpec) -> Demand:
+        demand = self._config.agent.settings.demand(spec)
+        if not isinstance(demand.schedule, Draining | None) or demand.extras:
+            raise UsageError(
+                f"agent={self._config.agent.part.name} cannot learn from logs. "
+                "Use agent=neural_bandit, linucb or linear_ts."
+            )
+        return demand
+
+    @functools.cached_property
+    def _device(self) -> Device:
+        if self._config.agent.settings.uses_tensorflow:
+            if self._trains and self._config.top.device != "cpu":
+                return start_tensorflow(self._config.top.device, RunSettings(), quiet=True)
+            import_tensorflow()  # A caller's own devices stay as they are.
+        return Device()
+
+    @property
+    def agent(self) -> Agent:
+        if self._agent is None:
+            device, choice = self._device, self._config.agent
+            seed = derive_seed(self._config.top.seed, "agent")
+            self._agent = choice.part.load()(choice.settings, self._spec, seed, device)
+            if self._saved:
+                self._agent.set_state(loaded(self._saved))
+        return self._agent
+
+    @functools.cached_property
+    def _buffer(self) -> Buffer:
+        import_tensorflow()
+        choice, seed = self._config.buffer, derive_seed(self._config.top.seed, "buffer")
+        buffer: Buffer = choice.part.load()(choice.settings, self._spec, self._demand, seed)
+        return buffer
+
+    def begin(self, today: int) -> None:
+        """Says which day the data's clock shows."""
+        if self._today not in (None, today) and isinstance(self.agent, CountsDays):
+            self.agent.end_day()
+        self._today = today
+
+    def learn(self, lesson: Lesson) -> None:
+        """Fills the buffer and drains it, as often as it takes."""
+        arms = self._schema.learn(lesson)
+        self._make_room(min(MOST_ARMS, self._schema.catalogue.in_use()))
+        if isinstance(agent := self.agent, KeepsRows):
+            agent.date_rows(lesson.day)
+        buffer, most = self._buffer, self._schema.step_rows(0)
+        for batch in lesson.batches():
+            while len(batch):
+                rows = min(most, buffer.capacity - len(buffer))
+                buffer.add(self._schema.transitions(batch.slice(0, rows), arms))
+                batch = batch.slice(min(rows, len(batch)))
+                if len(buffer) == buffer.capacity:
+                    self._drain()
+        if len(buffer):
+            self._drain()
+
+    def _drain(self) -> None:
+        self.rows += len(self._buffer)
+        self.agent.learn(self._buffer.drain(), np.array([self.rows]))
+
+    def _make_room(self, arms: int) -> None:
+        if arms <= 2 * self._arms:
+            return
+        try:
+            self._check(self._schema.spec(arms))
+        except UsageError as error:
+            _log.warning(f"The agent cannot grow to {arms:,} arms, and may forget some. {error}")
+        else:
+            self._saved, self._agent, self._arms = self.agent.get_state(), None, arms
+
+    def expire(self, first_day: int) -> None:
+        if changes := self.expired(state := self.get_state(), first_day):
+            self.agent.set_state(loaded(section("agent", state | changes)))
+
+    def expired(self, state: State, first_day: int) -> State:
+        """What to replace in the state of any version, so that it has no earlier rows."""
+        if not isinstance(agent := self.agent, KeepsRows):
+            return {}
+        own = section("agent", state)
+        changes = agent.expired(lambda name: loaded({name: own[name]})[name], first_day)
+        return prefixed("agent", changes)
+
+    def get_state(self) -> State:
+        if self._saved and not self._agent:
+            return self._state
+        own: State = {"arms": self._arms, "rows": self.rows, "today": self._today}
+        own["weights_sha256"] = weights_sha256(self.agent.weights())
+        return own | prefixed("agent", self.agent.get_state())
+
+
+def rows_that_fit(schema: Schema) -> int:
+    """So many encoded rows take 100 MB."""
+    spec = schema.spec(1)
+    return math.ceil(1e8 / (spec.observation.nbytes + 4 * spec.arm_features))

@@ -1,0 +1,128 @@
+"""A daily model for Python callers."""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlfw.config.builtin import default_registry
+from rlfw.core.errors import UsageError
+from rlfw.core.types import Observation
+from rlfw.daily.chooser import Chooser
+from rlfw.daily.one_row import compact_row
+from rlfw.offline.logs.arms_files import checked_labels, open_arms
+from rlfw.offline.logs.catalogue import Shortlist
+from rlfw.offline.logs.roles import open_log
+from rlfw.offline.table import Table
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One decision. Log its first three fields."""
+
+    action: str
+    propensity: float
+    model_version: int
+    probabilities: dict[str, float]
+    """Of each arm that was on offer."""
+    scores: dict[str, float]
+    """Their predicted rewards."""
+
+
+def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
+    """Reads a version of the model that `rlfw daily` keeps in `folder`; by default the newest."""
+    chooser = Chooser.open(Path(folder).expanduser(), version, {}, default_registry())
+    chooser.policy(0)  # Builds the agent, so that the folder is not needed again.
+    return DailyModel(chooser)
+
+
+class DailyModel:
+    """One version, in memory. It never changes, and threads may share it."""
+
+    def __init__(self, _chooser: Chooser) -> None:
+        self._chooser = _chooser
+
+    @property
+    def version(self) -> int:
+        return self._chooser.version
+
+    @property
+    def arms(self) -> list[str]:
+        """The labels of those that it chooses among."""
+        return list(self._chooser.live)
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that a row must have. A value may be None."""
+        return [column.name for column in self._chooser.schema.encoder.columns]
+
+    def with_arms(self, arms: Any) -> "DailyModel":
+        """The same model among other arms: a list of labels, or a table of them with features."""
+        if isinstance(arms, str | os.PathLike):
+            given: Table | list[str] = open_arms(Path(arms), self._chooser.config.form)
+        elif isinstance(arms, list | tuple | range | np.ndarray) and not _has_mappings(arms):
+            given = checked_labels(arms, "The list of arms")
+        else:
+            given = Table.of(arms, "The table of arms")
+        return DailyModel(self._chooser.among(given))
+
+    @functools.cached_property
+    def _live(self) -> Shortlist:
+        return self._chooser.shortlist()
+
+    def act(self, row: Mapping[str, Any], *, seed: int | None = None) -> Choice:
+        """Draws an arm for one row. Without `seed`, each call draws afresh."""
+        if not isinstance(row, Mapping):
+            raise UsageError("A row maps column names to values. For a table, use act_table.")
+        chooser, schema = self._chooser, self._chooser.schema
+        arms, available = self._offer(row)
+        contexts = schema.expand(compact_row(schema.encoder, row))
+        decision = chooser.policy(seed)(Observation(contexts, arms.arms(available[None])))
+
+        def by_label(values: Any) -> dict[str, float]:
+            if values is None:
+                return {}
+            entries = zip(arms.labels, values[0].tolist(), available.tolist(), strict=True)
+            return {label: value for label, value, offered in entries if offered}
+
+        return Choice(
+            action=arms.labels[np.searchsorted(arms.ids, decision.action[0])],
+            propensity=1.0 if decision.propensity is None else float(decision.propensity[0]),
+            model_version=chooser.version,
+            probabilities=by_label(decision.probabilities),
+            scores=by_label(decision.scores),
+        )
+
+    def _offer(self, row: Mapping[str, Any]) -> tuple[Shortlist, Any]:
+        chooser, arms = self._chooser, self._live
+        name = (chooser.config.form.columns.available or "").casefold()
+        cell = next((row[key] for key in row if name and str(key).casefold() == name), None)
+        if (labels := chooser.listed(cell)) is None:
+            return arms, np.ones(len(arms.labels), bool)
+        if not chooser.closed and (more := sorted(labels.difference(arms.labels))):
+            arms = chooser.schema.catalogue.shortlist([*chooser.live, *more])
+        if not (available := np.array([label in labels for label in arms.labels])).any():
+            raise UsageError(f"The row's {name} leaves none of the model's arms.")
+        return arms, available
+
+    def act_table(self, table: Any, *, seed: int | None = None, scores: bool = False) -> pa.Table:
+        """Returns `action`, `propensity` and `model_version` for each row, in order.
+
+        `table` is a file's path, an Arrow table, a DataFrame, a mapping of columns, or a list of
+        rows. `scores` adds `score:LABEL` and `probability:LABEL` for each arm.
+        """
+        if isinstance(table, str | os.PathLike):
+            opened = open_log(Path(table), self._chooser.config.form.columns)
+        else:
+            opened = Table.of(table, "The table")
+        parts = self._chooser.decide(opened, seed, scores=scores)
+        return pa.concat_tables(decisions for _, decisions in parts)
+
+
+def _has_mappings(items: Iterable[Any]) -> bool:
+    return any(isinstance(item, Mapping) for item in items)

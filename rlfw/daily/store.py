@@ -1,0 +1,188 @@
+"""A model's folder: a file for each version, and the arrays that they name.
+
+The newest version is the current one. It comes into being by one rename, after all that it names
+is on the disk, so a reader needs no lock and a kill changes nothing.
+"""
+
+import contextlib
+import datetime
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+import zstandard
+
+from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.state import State
+from rlfw.core.types import Array
+from rlfw.storage.arrays import SharedArrays, content_name, read_shared
+from rlfw.storage.checkpoint import DamageError
+from rlfw.storage.files import sync_folder, write_text, writing
+from rlfw.storage.lock import LOCK_FILE, locked
+from rlfw.storage.versions import FORMAT_VERSION, check_version
+
+MARKER = "model.json"
+_VERSIONS, _ARRAYS = "versions", "arrays"
+_OURS = {MARKER, f".{MARKER}.partial", _VERSIONS, _ARRAYS, LOCK_FILE, "lost+found", ".DS_Store"}
+
+
+@dataclass(frozen=True)
+class SavedBlock:
+    file: Path
+
+    def load(self) -> Array:
+        advice = "Restore it from a backup, or go back with rlfw daily rollback."
+        try:
+            array = read_shared(self.file)
+        except (OSError, ValueError, SyntaxError, zstandard.ZstdError) as error:
+            cause = getattr(error, "strerror", None) or "it is damaged"
+            raise DamageError(f"Cannot read {self.file}: {cause}. {advice}") from error
+        if content_name(array) != self.file.name:
+            raise DamageError(f"{self.file} does not match its checksum. {advice}")
+        return array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    number: int
+    parent: int | None
+    """The version that a rollback would return to."""
+    made: str
+    note: str
+    config: dict[str, Any]
+    state: State
+    """Each array in it is a block."""
+    days: list[dict[str, Any]]
+    """What was learned to make it."""
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def loaded(state: Mapping[str, Any]) -> State:
+    return {name: one.load() if isinstance(one, SavedBlock) else one for name, one in state.items()}
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._arrays = SharedArrays(folder / _ARRAYS)
+
+    def numbers(self) -> list[int]:
+        """Of the versions that are kept, oldest first."""
+        try:
+            format_version = json.loads((self.folder / MARKER).read_bytes())["format_version"]
+        except (OSError, ValueError, KeyError, TypeError):
+            format_version = FORMAT_VERSION  # Each version names it too.
+        check_version(format_version, self.folder)
+        names = (file.name for file in self.folder.glob(f"{_VERSIONS}/*.json"))
+        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{6,}\.json", name))
+
+    def _file(self, number: int) -> Path:
+        return self.folder / _VERSIONS / f"{number:06}.json"
+
+    def read(self, number: int | None = None) -> Version:
+        """None is the current one."""
+        if not (numbers := self.numbers()):
+            problem = "holds no daily model" if self.folder.exists() else "does not exist"
+            raise UsageError(f"{self.folder} {problem}. rlfw daily init or train makes one.")
+        if number is not None and number not in numbers:
+            raise UsageError(
+                f"{self.folder} has no version {number}. It keeps versions {numbers[0]} to "
+                f"{numbers[-1]}; rlfw daily history lists them."
+            )
+        file = self._file(numbers[-1] if number is None else number)
+        try:
+            record = dict(json.loads(file.read_bytes()))
+        except OSError as error:
+            raise StorageError(f"Cannot read {file}: {error.strerror}.") from error
+        except (ValueError, TypeError):
+            record = {}
+        check_version(record.get("format_version", FORMAT_VERSION), self.folder)
+        if record.pop("checksum", None) != _checksum(record):
+            raise DamageError(f"{file} is damaged. Go back with rlfw daily rollback.")
+        del record["format_version"]
+        arrays = record.pop("arrays").items()
+        blocks = {key: SavedBlock(self.folder / _ARRAYS / Path(name).name) for key, name in arrays}
+        return Version(state=record.pop("values") | blocks, **record)
+
+    def readable(self) -> Iterator[Version]:
+        """Newest first, without any that are damaged."""
+        for number in reversed(self.numbers()):
+            with contextlib.suppress(DamageError):
+                yield self.read(number)
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """Holds the lock. A folder that this makes goes again, unless it gets a version."""
+        with writing(self.folder), contextlib.ExitStack() as stack:
+            if self.folder.is_file() or (self._has_strangers() and not self.numbers()):
+                raise UsageError(
+                    f"{self.folder} exists, and is no daily model. The model's folder comes "
+                    "first, before any logs. Name a new one."
+                )
+            is_new = not self.folder.exists()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(self.folder))
+            try:
+                yield
+            finally:
+                if is_new and not self.numbers():
+                    shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _has_strangers(self) -> bool:
+        return any(entry.name not in _OURS for entry in self.folder.glob("*"))
+
+    def stored(self, state: State) -> State:
+        """Writes its arrays and blocks, and gives them back as blocks of this folder."""
+
+        def saved(value: Any) -> Any:
+            if isinstance(value, SavedBlock):
+                return value
+            value = value.load() if hasattr(value, "load") else value
+            if isinstance(value, np.ndarray):
+                return SavedBlock(self.folder / _ARRAYS / self._arrays.put(value)[0])
+            return json.loads(json.dumps(value, default=np.generic.item))
+
+        return {name: saved(value) for name, value in state.items()}
+
+    def write(self, version: Version) -> None:
+        record = {"format_version": FORMAT_VERSION, **vars(version)}
+        state = self.stored(record.pop("state"))
+        arrays = {key: one.file.name for key, one in state.items() if isinstance(one, SavedBlock)}
+        record |= {"values": {key: state[key] for key in state if key not in arrays}}
+        record |= {"arrays": arrays}
+        self._arrays.sync()
+        if not (self.folder / MARKER).exists():
+            write_text(self.folder / MARKER, json.dumps({"format_version": FORMAT_VERSION}) + "\n")
+        (self.folder / _VERSIONS).mkdir(exist_ok=True)
+        sync_folder(self.folder)
+        text = json.dumps(record | {"checksum": _checksum(record)})
+        write_text(self._file(version.number), text + "\n")
+        sync_folder(self.folder / _VERSIONS)
+
+    def prune(self, days: float) -> None:
+        """Deletes the versions that were replaced `days` ago, and the arrays that none names."""
+        oldest = datetime.datetime.now(datetime.UTC) - datetime.timedelta(min(days, 10**5))
+        needed: set[str] = set()
+        numbers, read = self.numbers(), set()
+        for version in self.readable():
+            read.add(version.number)
+            needed |= {v.file.name for v in version.state.values() if isinstance(v, SavedBlock)}
+            if datetime.datetime.fromisoformat(version.made) <= oldest:
+                for number in numbers[: numbers.index(version.number)]:
+                    self._file(number).unlink()
+                break
+        if read >= set(self.numbers()):  # A damaged record may yet be restored.
+            self._arrays.keep_only(needed)
+
+
+def _checksum(record: Mapping[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(record).encode())

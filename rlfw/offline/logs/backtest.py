@@ -1,0 +1,89 @@
+"""All the days of some logs, laid out as `rlfw daily train` would meet them."""
+
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import xxhash
+
+from rlfw.core.errors import UsageError
+from rlfw.core.specs import EnvSpec
+from rlfw.offline.logs import hashing, inference
+from rlfw.offline.logs.decisions import FIRST_FEATURE
+from rlfw.offline.logs.inference import Finding
+from rlfw.offline.logs.intake import Delivery, Intake
+from rlfw.offline.logs.judge import Case, Judge
+from rlfw.offline.logs.lessons import Lesson
+from rlfw.offline.logs.schema import Schema, warn_of_unseen
+from rlfw.offline.logs.settings import LogFormat
+from rlfw.offline.logs.spool import Spool
+
+_LOGGED = ("action", "reward", "propensity")
+
+
+@dataclass(frozen=True)
+class BacktestDay:
+    lessons: list[Lesson]
+    schema: Schema
+    """With places for the day's own categories and arms."""
+
+    @property
+    def rows(self) -> int:
+        return sum(lesson.rows for lesson in self.lessons)
+
+    def cases(self, first_row: int) -> Iterator[Case]:
+        for case in Judge(self.lessons, self.schema, None).cases():
+            if first_row < len(case):
+                yield case.take(slice(max(0, first_row), None))
+            first_row -= len(case)
+
+
+@dataclass(frozen=True)
+class Backtest:
+    days: list[BacktestDay]
+    spec: EnvSpec
+    findings: list[Finding]
+    has_propensities: bool
+    fingerprint: str
+    """Of the rows' values, so logs that are saved in another format keep it."""
+
+    @property
+    def rows(self) -> int:
+        return sum(day.rows for day in self.days)
+
+    @classmethod
+    def read(cls, files: Delivery, form: LogFormat) -> Self:
+        intake = Intake(form)
+        inferred = inference.from_logs(files.logs, files.arms, form, intake.times)
+        schema, days = inferred.schema, []
+        arms = len(schema.catalogue.live(form.arms.idle_days))
+        rounds = intake.take(files, schema, Spool())
+        schema.read_arms(files.arms, form, intake.times, None)
+        for _, group in itertools.groupby(rounds, lambda due: due.today):
+            lessons = [lesson for due in group for lesson in due.lessons]
+            for lesson in lessons:
+                schema.learn(lesson)
+            arms = max(arms, schema.catalogue.in_use())
+            # The arms' numbers only grow, so the days can share them.
+            frozen = dataclasses.replace(schema, catalogue=copy.copy(schema.catalogue))
+            days.append(BacktestDay(lessons, frozen))
+        if not days:
+            raise UsageError("No reward window closes within these logs. Give more days.")
+        schema.warn_of_leaks(max(days[0].lessons, key=lambda lesson: lesson.rows))
+        warn_of_unseen(schema.unseen)
+        rows = sum(day.rows for day in days)
+        spec = dataclasses.replace(schema.spec(arms), length=rows, num_envs=schema.step_rows(0))
+        return cls(days, spec, inferred.findings, *_survey(days))
+
+
+def _survey(days: list[BacktestDay]) -> tuple[bool, str]:
+    digest, has_propensities = xxhash.xxh128(repr([day.rows for day in days]).encode()), False
+    for batch in (one for day in days for lesson in day.lessons for one in lesson.batches()):
+        columns = [*map(batch.column, _LOGGED), *batch.columns[FIRST_FEATURE:]]
+        digest.update(hashing.combined(map(hashing.of_column, columns)).astype("<u8").tobytes())
+        has_propensities |= not np.isnan(batch["propensity"].to_numpy()).all()
+    return has_propensities, digest.hexdigest()

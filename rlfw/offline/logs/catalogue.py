@@ -1,0 +1,185 @@
+"""All that a model knows of its arms: their numbers, their features by day, and which are live."""
+
+import bisect
+import copy
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.state import State
+from rlfw.core.types import Arms, Array
+from rlfw.offline.encoder import Encoder
+from rlfw.offline.logs import hashing
+from rlfw.offline.logs.arms_files import Listing
+from rlfw.offline.logs.spool import packed, unpacked
+
+_ALWAYS, _FAR_AHEAD = -(2**31), 2**31
+_REMEMBERED_DAYS = 400
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """Some arms, in the order of their numbers, as an agent takes them."""
+
+    labels: list[str]
+    ids: Array
+    features: Array | None
+    undescribed: list[str]
+    """Those whose features are needed, but not known."""
+
+    def columns_of(self, labels: pa.Array) -> Array:
+        """-1 for a label that is not here."""
+        found = pc.index_in(labels, pa.array(self.labels, pa.string()))
+        columns: Array = found.fill_null(-1).to_numpy()
+        return columns
+
+    def available(self, lists: pa.Array, otherwise: Array | bool = True) -> Array:
+        """`[rows, arms]`, from a list of labels for each row. A null means those `otherwise`."""
+        available = np.zeros((len(lists), len(self.labels) + 1), bool)
+        available[pc.list_parent_indices(lists).to_numpy(), self.columns_of(lists.flatten())] = True
+        available[lists.is_null().to_numpy(zero_copy_only=False), :-1] = otherwise
+        return available[:, :-1]
+
+    def arms(self, available: Array) -> Arms:
+        return Arms(ids=self.ids, available=available, features=self.features)
+
+
+class Catalogue:
+    """An arm gets its number when it is first learned, so what a file lists does not matter."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self.ids: dict[str, int] = {}
+        self._last_days: list[int] = []
+        """By number."""
+        self._listed: list[str] = []
+        self._unlisted: dict[str, int] = {}
+        """The last day of each arm that has appeared in the logs since the last listing."""
+        kinds = [pa.string() if one.kind == "category" else pa.float32() for one in encoder.columns]
+        empty = [pa.array([], kind) for kind in (pa.string(), pa.int64(), pa.uint64(), *kinds)]
+        self._set_table(self._batch(empty))
+
+    def _batch(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+        features = (f"feature:{column.name}" for column in self.encoder.columns)
+        return pa.record_batch(columns, names=["label", "since", "check", *features])
+
+    def _set_table(self, table: pa.RecordBatch) -> None:
+        """A row stays only if it changes its arm's features. Of two for one day, the later does."""
+        labels, since, checks = (column.to_pylist() for column in table.columns[:3])
+        newest = {entry: row for row, entry in enumerate(zip(labels, since, strict=True))}
+        kept: list[int] = []
+        self._versions: dict[str, list[tuple[int, int]]] = {}
+        for (label, day), row in sorted(newest.items()):
+            if label not in self._versions or checks[row] != checks[kept[-1]]:
+                self._versions.setdefault(label, []).append((day, len(kept)))
+                kept.append(row)
+        self._table = table.take(np.array(kept, np.int64))
+
+    def describe(self, listing: Listing, since: int | None) -> None:
+        """Features without dates hold from day `since` on, and None is from the start."""
+        if listing.features is not None:
+            days = np.full(len(listing.labels), _ALWAYS if since is None else since)
+            days = days if listing.days is None else listing.days
+            check = hashing.combined(map(hashing.of_column, listing.features))
+            rows = self._batch([*map(pa.array, (listing.labels, days, check)), *listing.features])
+            self._set_table(pa.concat_batches([self._table, rows]))
+
+    def updated(self, listing: Listing) -> Self:
+        """A copy for acting, in which the listing's features are the newest."""
+        other = copy.copy(self)
+        days = None if listing.days is None else listing.days + _FAR_AHEAD
+        other.describe(dataclasses.replace(listing, days=days), _FAR_AHEAD)
+        return other
+
+    def relist(self, labels: Sequence[str]) -> None:
+        self._listed, self._unlisted = list(labels), {}
+
+    def meet(self, labels: Sequence[str], day: int) -> None:
+        listed = set(self._listed)
+        for label in labels:
+            retired = label in self.ids and label not in self._unlisted
+            if label not in listed and not retired:
+                self._unlisted[label] = max(day, self._unlisted.get(label, day))
+
+    def learn(self, rows: Mapping[str, int], day: int) -> None:
+        """Takes the arms of some rows that are about to be learned, with the count of each."""
+        labels = sorted(rows)
+        self.meet(labels, day)
+        for label in labels:
+            if (number := self.ids.setdefault(label, len(self.ids))) == len(self._last_days):
+                self._last_days.append(day)
+            self._last_days[number] = max(day, self._last_days[number])
+        columns = []
+        for column, cells in zip(self.encoder.columns, self._cells(labels, day), strict=True):
+            counts: Counter[str] = Counter()
+            for label, value in zip(labels, cells.to_pylist(), strict=True):
+                counts[value] += rows[label]
+            columns.append(column.with_categories(counts) if column.spare else column)
+        self.encoder = Encoder(columns)
+
+    def in_use(self) -> int:
+        """How many arms had rows in the last week."""
+        days = np.array(self._last_days)
+        return int(np.sum(days > days.max(initial=_ALWAYS) - 7))
+
+    def live(self, idle_days: int) -> list[str]:
+        oldest = max(self._unlisted.values(), default=0) - idle_days
+        return self._listed + sorted(arm for arm, day in self._unlisted.items() if day >= oldest)
+
+    def shortlist(self, labels: Sequence[str], day: int | None = None) -> Shortlist:
+        """With the features of `day`, or the newest. New arms take the next numbers for now."""
+        known = sorted((label for label in labels if label in self.ids), key=self.ids.__getitem__)
+        new = [label for label in labels if label not in self.ids]
+        ids = np.array([*map(self.ids.get, known), *range(len(self.ids), len(self.ids) + len(new))])
+        if not self.encoder.columns:
+            return Shortlist(known + new, ids, None, [])
+        compact = self.encoder.compact_prepared(self._cells(known + new, day), len(ids))
+        undescribed = [label for label in labels if label not in self._versions]
+        return Shortlist(known + new, ids, self.encoder.expand(compact), undescribed)
+
+    def _cells(self, labels: Sequence[str], day: int | None) -> list[pa.Array]:
+        def row(label: str) -> int | None:
+            if not (versions := self._versions.get(label)):
+                return None
+            later = len(versions) if day is None else bisect.bisect(versions, (day + 1,))
+            return versions[max(0, later - 1)][1]
+
+        columns = self._table.take(pa.array(map(row, labels), pa.int64())).columns[3:]
+        return [one.fill_null("" if one.type == pa.string() else np.nan) for one in columns]
+
+    def forget_old_features(self, today: int) -> None:
+        """Those that were replaced long ago, and those of arms that were last changed then."""
+        oldest, listed = today - _REMEMBERED_DAYS, set(self._listed)
+        kept = [
+            row
+            for label, versions in self._versions.items()
+            for (since, row), (until, _) in zip(versions, [*versions[1:], (None, 0)], strict=True)
+            if (until is None and (label in listed or since == _ALWAYS))
+            or (since if until is None else until) > oldest
+        ]
+        self._set_table(self._table.take(np.array(kept, np.int64)))
+
+    def get_state(self) -> State:
+        return {
+            "labels": list(self.ids),
+            "last_days": list(self._last_days),
+            "listed": list(self._listed),
+            "unlisted": dict(self._unlisted),
+            "features": packed(self._table),
+            "columns": self.encoder.get_state()["columns"],
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        catalogue = cls(Encoder.from_state({"columns": state["columns"], "unseen": {}}))
+        catalogue.ids = {label: number for number, label in enumerate(state["labels"])}
+        catalogue._last_days = list(state["last_days"])
+        catalogue._listed, catalogue._unlisted = list(state["listed"]), dict(state["unlisted"])
+        catalogue._set_table(unpacked(state["features"]))
+        return catalogue

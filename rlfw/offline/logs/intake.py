@@ -1,0 +1,186 @@
+"""Turns logs and rewards into lessons, and remembers what it has taken."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from rlfw.core.errors import UsageError
+from rlfw.core.state import State, prefixed, section
+from rlfw.core.types import Array
+from rlfw.offline.logs.decisions import DAY, LogReader, Piece
+from rlfw.offline.logs.ledger import Ledger
+from rlfw.offline.logs.lessons import Lesson, Round
+from rlfw.offline.logs.paths import stamp, tables_in
+from rlfw.offline.logs.register import Register
+from rlfw.offline.logs.schema import Schema
+from rlfw.offline.logs.settings import LogFormat
+from rlfw.offline.logs.spool import Spool, packed, unpacked
+from rlfw.offline.logs.waiting import Waiting, replaced
+from rlfw.offline.times import Times
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The files of one call."""
+
+    logs: Sequence[Path]
+    rewards: Sequence[Path] = ()
+    arms: Sequence[Path] = ()
+    until: str | None = None
+    """A time up to which all rewards have come, if that is after the last decision."""
+
+    @classmethod
+    def find(
+        cls,
+        logs: Sequence[Path],
+        rewards: Sequence[Path] = (),
+        arms: Sequence[Path] = (),
+        *,
+        until: str | None = None,
+        without: Sequence[Path] = (),
+    ) -> "Delivery":
+        """Takes folders too. One may hold all three kinds, if the last two are named as well."""
+        others = [*without, *(of_arms := tables_in(arms, without=without))]
+        others += (of_rewards := tables_in(rewards, without=others))
+        return cls(tables_in(logs, without=others), of_rewards, of_arms, until)
+
+
+class Intake:
+    """Its clock is the time of the latest decision."""
+
+    def __init__(self, form: LogFormat) -> None:
+        self._form = form
+        self.times = Times(form.columns)
+        self.register = Register(form.columns)
+        self.waiting = Waiting(form)
+        self.clock: int | None = None
+        self._stamps: set[str] = set()
+        self.unchanged_files = 0
+        self.skipped: Counter[int] = Counter()
+        """By day, the rows that were known or excluded. This and the last are not saved."""
+
+    @property
+    def today(self) -> int | None:
+        if self.clock is None or not self.register.dated:
+            return self.clock and self.clock // DAY
+        return int(self.times.days(np.array([self.clock]))[0])
+
+    def take(self, files: Delivery, schema: Schema, spool: Spool) -> Iterator[Round]:
+        """Reads and checks every file at once. The rounds then come as they are asked for."""
+        if files.rewards and self._form.rewards.window_hours is None:
+            raise UsageError(
+                "To join a file of rewards, say how long a decision waits for one, and name the "
+                "ids: rewards.window_hours=24 columns.id=NAME."
+            )
+        if files.until and not self.register.dated:
+            raise UsageError("--until needs logs with times. Set columns.time.")
+        reader = LogReader(self._form, schema.encoder, schema.tags, self.times, spool)
+        logs = [pieces for path in self._unread(files.logs) if (pieces := reader.pieces(path))]
+        self.waiting.hear(self._unread(files.rewards), self.times, self.today or 0, spool)
+        until = self.times.parse(files.until, "--until") if files.until else None
+        return self._rounds(logs, until, spool)
+
+    def _unread(self, paths: Iterable[Path]) -> list[Path]:
+        stamps = {stamp(path): path for path in paths}
+        unread = [path for mark, path in stamps.items() if mark not in self._stamps]
+        self.unchanged_files += len(stamps) - len(unread)
+        self._stamps.update(stamps)
+        return unread
+
+    def _rounds(self, logs: list[list[Piece]], until: int | None, spool: Spool) -> Iterator[Round]:
+        for pieces in _in_turn(logs) if self.register.dated else logs:
+            lessons = [lesson for piece in pieces for lesson in self._admit(piece, spool)]
+            if lessons:
+                yield Round(self.today or 0, lessons)
+        if until is not None and self.clock is not None:
+            self.clock = max(self.clock, until)
+        if lessons := self._closed(spool):
+            yield Round(self.today or 0, lessons)
+        self.waiting.tidy(self.register.ledger, self.clock)
+
+    def _admit(self, piece: Piece, spool: Spool) -> list[Lesson]:
+        day, keys, new = self.register.admit(piece, spool)
+        self.skipped.update({day: int(np.sum(~new))})
+        batches, last = _cut(piece, keys, new), piece.last
+        if not self.register.dated:
+            last = day * DAY
+            batches = (replaced(one, time=np.full(len(one), last)) for one in batches)
+        if new.any():
+            self.clock = last if self.clock is None else max(self.clock, last)
+        if self._form.rewards.window_hours is None:
+            return self._closed(spool) + self._lessons(((day, one) for one in batches), spool)
+        for batch in batches:
+            self.waiting.hold(day, batch, spool)
+        self.waiting.amend(_cut(piece, keys, ~new), spool)
+        return self._closed(spool)
+
+    def _closed(self, spool: Spool) -> list[Lesson]:
+        closed = () if self.clock is None else self.waiting.close(self.clock, spool)
+        return self._lessons(closed, spool)
+
+    def _lessons(self, ready: Iterable[tuple[int, pa.RecordBatch]], spool: Spool) -> list[Lesson]:
+        lessons: dict[int, Lesson] = {}
+        for day, batch in ready:
+            lesson = lessons.setdefault(day, Lesson(day, self.register.name(day)))
+            lesson.rows += len(batch)
+            lesson.blocks.append(spool.put(packed(batch)))
+        return [lessons[day] for day in sorted(lessons)]
+
+    def afresh(self) -> "Intake":
+        """One that has taken nothing, but reads dates and numbers days as this does."""
+        other = Intake(self._form)
+        other.times.order = self.times.order
+        other.register.set_state(self.register.get_state())
+        other.register.ledger, other.register.excluded = Ledger(), set()
+        return other
+
+    def count_learned(self, lessons: Iterable[Lesson]) -> int:
+        """How many rows of another intake's lessons were in lessons of this one."""
+        count, waiting = 0, self.waiting.keys()
+        for lesson in lessons:
+            keys = np.concatenate([batch["key"].to_numpy() for batch in lesson.batches()])
+            count += int(np.sum(self.register.holds(lesson.day, keys) & ~np.isin(keys, waiting)))
+        return count
+
+    def get_state(self) -> State:
+        return {
+            "clock": self.clock,
+            "dates": self.times.order,
+            "stamps": sorted(self._stamps),
+            **prefixed("register", self.register.get_state()),
+            **prefixed("waiting", self.waiting.get_state()),
+        }
+
+    def set_state(self, state: State) -> None:
+        """Its arrays come as blocks."""
+        self.clock, self._stamps = state["clock"], set(state["stamps"])
+        if self.times.order == "auto":
+            self.times.order = state["dates"]
+        self.register.set_state(section("register", state))
+        self.waiting.set_state(section("waiting", state))
+
+
+def _in_turn(logs: list[list[Piece]]) -> Iterator[list[Piece]]:
+    """Day by day, as if each file had been given on the day of its last row.
+
+    So one call on many days' files learns their late rows when a call a day would have.
+    """
+    pieces = [((file[-1].day, piece.day), piece) for file in logs for piece in file]
+    pieces.sort(key=lambda entry: (entry[0], entry[1].first))
+    for _, entries in itertools.groupby(pieces, key=lambda entry: entry[0]):
+        yield [piece for _, piece in entries]
+
+
+def _cut(piece: Piece, keys: Array, wanted: Array) -> Iterator[pa.RecordBatch]:
+    """The rows `wanted`, with their keys."""
+    start = 0
+    for batch in map(unpacked, piece.blocks):
+        rows = slice(start, start := start + len(batch))
+        if wanted[rows].any():
+            batch = replaced(batch, key=keys[rows])
+            yield batch if wanted[rows].all() else batch.filter(wanted[rows])

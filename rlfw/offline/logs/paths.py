@@ -1,0 +1,59 @@
+"""Finds the files that a command names, and tells which of them were read before."""
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import xxhash
+
+from rlfw.core.errors import UsageError
+from rlfw.offline.table import listed
+
+_TABLE = re.compile(r"\.(csv|tsv|tab|txt|parquet|pq|jsonl|ndjson|json)(\.gz)?$|\.zip$", re.I)
+
+_log = logging.getLogger(__name__)
+
+
+def tables_in(paths: Sequence[Path], *, without: Collection[Path] = ()) -> list[Path]:
+    """In the order given. In a folder, and in what a shell sorted, day2 comes before day10."""
+    names = [str(path) for path in paths]
+    if names in (sorted(names), sorted(names, key=lambda name: re.sub(r"[\W_]", "", name).lower())):
+        paths = sorted(paths, key=_naturally)
+    skipped, files = {path.resolve() for path in without}, dict[Path, Path]()
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"{path} does not exist.")
+        for file in _within(path, skipped) if path.is_dir() else [path]:
+            if file.resolve() in skipped:
+                continue
+            if file.is_file() and not file.stat().st_size:
+                _log.warning(f"{file} is empty.")
+            else:
+                files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def _within(folder: Path, skipped: Collection[Path]) -> list[Path]:
+    """Names that start with a dot or an underscore mark what a writer has not finished."""
+    files = [
+        file
+        for file in sorted(folder.rglob("*"), key=_naturally)
+        if file.is_file()
+        and not any(re.match(r"[._]|~\$", part) for part in file.relative_to(folder).parts)
+        and not any(parent in skipped for parent in file.resolve().parents)
+    ]
+    if others := [file.name for file in files if not _TABLE.search(file.name)]:
+        _log.warning(f"In {folder}, these are not named as tables, and are left: {listed(others)}.")
+    return [file for file in files if _TABLE.search(file.name)]
+
+
+def _naturally(path: Path) -> list[tuple[str, int]]:
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
+
+
+def stamp(file: Path) -> str:
+    """Changes whenever the file is written, replaced or moved."""
+    status = file.stat()
+    marks = (file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return xxhash.xxh3_64_hexdigest(repr(marks).encode())

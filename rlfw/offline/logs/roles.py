@@ -1,0 +1,85 @@
+"""Opens a log, and finds the columns that are not features."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlfw.core.errors import UsageError
+from rlfw.offline.logs.settings import ROLES, ColumnSettings, LogFormat
+from rlfw.offline.settings import ReadSettings
+from rlfw.offline.table import Table
+
+WRITTEN = ("action", "propensity", "model_version")
+"""What `act` adds to the contexts."""
+SCORE, PROBABILITY = "score:", "probability:"
+"""What it can add for each arm, before the label."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Entries of `Table.names`."""
+
+    action: str
+    reward: str | None
+    propensity: str | None
+    time: str | None
+    id: str | None
+    available: str | None
+    position: str | None
+
+
+def open_log(path: Path, columns: ColumnSettings) -> Table:
+    """What `act` wrote is in its own format, whatever the team's other files need."""
+    plain = dataclasses.replace(columns, **ReadSettings.defaults())
+    if plain != columns:
+        with contextlib.suppress(UsageError):
+            if _written_by_act(table := Table(path, plain)):
+                return table
+    return Table(path, columns)
+
+
+def _written_by_act(table: Table) -> bool:
+    return all(map(table.has, WRITTEN))
+
+
+def find_roles(table: Table, form: LogFormat) -> Roles:
+    names = {role: getattr(form.columns, role) for role in ROLES}
+    optional = {"propensity"} if names["propensity"] == "propensity" else set()
+    if form.rewards.window_hours is not None:
+        optional.add("reward")
+    if _written_by_act(table):
+        names |= {"action": "action", "propensity": "propensity"}
+        optional |= {"available", "position"}
+        if table.has("reward"):
+            names["reward"] = "reward"
+    found: dict[str, str | None] = dict.fromkeys(ROLES)
+    for role, name in names.items():
+        if name is not None and (role not in optional or table.has(name)):
+            column = _find(table, role, name)
+            if rival := next((other for other in ROLES if found[other] == column), None):
+                raise UsageError(f"columns.{rival} and columns.{role} both name column {name}.")
+            found[role] = column
+    return Roles(action=str(found.pop("action")), **found)
+
+
+def _find(table: Table, role: str, name: str) -> str:
+    try:
+        return table.find(name, f"columns.{role}")
+    except UsageError as error:
+        hints = {
+            "action": "A file of rewards goes after --rewards, and one of arms after --arms.",
+            "reward": "If rewards come later, set rewards.window_hours and columns.id.",
+        }
+        raise UsageError(f"{error}\n{hints.get(role, '')}".strip()) from None
+
+
+def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
+    """The columns that can never be features, each with what it is."""
+    written = (*WRITTEN, "reward")
+    names = dict.fromkeys(written, "a name that rlfw daily act uses")
+    names |= {name: name for name in written if _written_by_act(table)}
+    names |= {name: role for role in ROLES if (name := getattr(columns, role)) is not None}
+    found = {table.find(name): what for name, what in names.items() if table.has(name)}
+    scores = (name for name in table.names if name.startswith((SCORE, PROBABILITY)))
+    return found | dict.fromkeys(scores, "a score")

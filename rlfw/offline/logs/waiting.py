@@ -1,0 +1,172 @@
+"""Holds decisions until their windows close, and joins them with the rewards that came."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rlfw.core.errors import counted
+from rlfw.core.state import Block, State, prefixed, section
+from rlfw.core.types import Array
+from rlfw.offline.logs import hashing
+from rlfw.offline.logs.decisions import DAY
+from rlfw.offline.logs.ledger import Ledger
+from rlfw.offline.logs.reward_files import EVENT, NEVER, read_events
+from rlfw.offline.logs.settings import LogFormat
+from rlfw.offline.logs.spool import Spool, packed, unpacked
+from rlfw.offline.times import Times
+
+_DAYS_FOR_A_LOG_TO_COME = 30
+
+_log = logging.getLogger(__name__)
+
+
+class Held(NamedTuple):
+    day: int
+    rows: int
+    earliest: int
+    block: Block
+
+
+class Waiting:
+    """A rewarded row waits as long as the others. Learning it sooner would inflate the rewards."""
+
+    def __init__(self, form: LogFormat) -> None:
+        self._form = form
+        self._window = round((form.rewards.window_hours or 0) * DAY / 24)
+        self.held: list[Held] = []
+        self._heard = Ledger()
+        self._set_events(np.empty(0, EVENT))
+        self.too_late = 0
+        """The rewards that missed their windows, since this object was made."""
+
+    def _set_events(self, events: Array) -> None:
+        self._events = events[np.argsort(events["id"], kind="stable")]
+        self._ids, self._spent = self._events["id"].copy(), np.zeros(len(events), bool)
+
+    @property
+    def rows(self) -> int:
+        return sum(held.rows for held in self.held)
+
+    def keys(self) -> Array:
+        keys = [unpacked(held.block)["key"].to_numpy() for held in self.held]
+        return np.concatenate([np.empty(0, np.uint64), *keys])
+
+    def hear(self, paths: list[Path], times: Times, today: int, spool: Spool) -> None:
+        """Takes each reward once: it is known by its content, and its count within its file."""
+        news = [self._events[~self._spent]]
+        for path in paths:
+            events = read_events(path, self._form, times)
+            value = hashing.of_column(pa.array(events["value"]))
+            content = hashing.combined([events["id"].copy(), events["time"].copy(), value])
+            keys = hashing.combined([content, hashing.occurrences(content)])
+            new = ~self._heard.find(keys)[0]
+            self._heard.add(today, keys[new], np.zeros_like(keys[new]), spool)
+            news.append(events[new])
+        self._set_events(np.concatenate(news))
+
+    def hold(self, day: int, batch: pa.RecordBatch, spool: Spool) -> None:
+        self.held.append(_held(day, batch, spool))
+
+    def amend(self, again: Iterable[pa.RecordBatch], spool: Spool) -> None:
+        """Takes the rewards of rows that a log has given again."""
+        filled = [
+            batch.select(["key", "reward"]).filter(~np.isnan(batch["reward"].to_numpy()))
+            for batch in again
+        ]
+        if not any(map(len, filled)):
+            return
+        keys, rewards = (one.to_numpy() for one in pa.concat_batches(filled).sort_by("key").columns)
+        for number, held in enumerate(self.held):
+            batch = unpacked(held.block)
+            own = batch["key"].to_numpy()
+            place = np.searchsorted(keys, own, side="right") - 1
+            if (given := keys[place] == own).any():
+                reward = np.where(given, rewards[place], batch["reward"].to_numpy())
+                self.held[number] = _held(held.day, replaced(batch, reward=reward), spool)
+
+    def close(self, clock: int, spool: Spool) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The rows whose windows have ended, by day, with their final rewards."""
+        before, self.held = self.held, []
+        for held in before:
+            if held.earliest + self._window > clock:
+                self.held.append(held)
+                continue
+            batch = unpacked(held.block)
+            due = batch["time"].to_numpy() + self._window <= clock
+            if not due.all():
+                self.hold(held.day, batch.filter(~due), spool)
+            yield held.day, self._rewarded(batch if due.all() else batch.filter(due))
+
+    def _rewarded(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        settings, keys = self._form.rewards, batch["key"].to_numpy()
+        first, end = (np.searchsorted(self._ids, keys, side) for side in ("left", "right"))
+        row = np.repeat(np.arange(len(keys)), end - first)
+        event = np.arange(len(row)) + (end - np.cumsum(end - first))[row]
+        self._spent[event] = True
+        timely = self._events["time"][event] <= batch["time"].to_numpy()[row] + self._window
+        self.too_late += int(np.sum(~timely))
+
+        row, values = row[timely], self._events["value"][event[timely]]
+        reward = np.nan_to_num(batch["reward"].to_numpy(), nan=settings.default)
+        starts = np.flatnonzero(np.diff(row, prepend=-1))
+        merge = np.maximum if settings.repeats == "max" else np.add
+        reward[row[starts]] = merge.reduceat(values, starts)
+        return replaced(batch, reward=reward)
+
+    def tidy(self, decisions: Ledger, clock: int | None) -> None:
+        """Drops the rewards of closed rows, and those whose decisions never came. Warns of both."""
+        events = self._events[~self._spent]
+        awaited = np.isin(events["id"], self.keys())
+        missed = decisions.find(events["id"])[0] & ~awaited
+        self.too_late += int(missed.sum())
+        strays, first_time = ~awaited & ~missed, events["since"] == NEVER
+        if clock is not None:
+            events["since"][first_time] = np.maximum(events["time"][first_time], clock)
+            missed |= strays & (events["since"] + _DAYS_FOR_A_LOG_TO_COME * DAY < clock)
+        self._set_events(events[~missed])
+        if self.too_late:
+            _log.warning(
+                f"Left out: {counted(self.too_late, 'reward')} that came after the window had "
+                "closed. If there are many, raise rewards.window_hours."
+            )
+        if count := int(np.sum(strays & first_time)):
+            _log.warning(
+                f"No decision has the id of {counted(count, 'reward')}. They wait "
+                f"{_DAYS_FOR_A_LOG_TO_COME} days for their log. If it has come, compare the ids."
+            )
+
+    def get_state(self) -> State:
+        return {
+            "held": [list(held[:3]) for held in self.held],
+            "events": self._events[~self._spent],
+            **{f"held/{number}": held.block for number, held in enumerate(self.held)},
+            **prefixed("heard", self._heard.get_state()),
+        }
+
+    def set_state(self, state: State) -> None:
+        held = enumerate(state["held"])
+        self.held = [Held(day, rows, time, state[f"held/{n}"]) for n, (day, rows, time) in held]
+        self._heard = Ledger(section("heard", state))
+        self._set_events(state["events"].load())
+
+
+def without_rows_before(state: State, first_day: int) -> State:
+    """Takes and gives a state of `Waiting`."""
+    kept = [number for number, (day, *_) in enumerate(state["held"]) if day >= first_day]
+    rest = {name: value for name, value in state.items() if not name.startswith("held/")}
+    blocks = {f"held/{new}": state[f"held/{old}"] for new, old in enumerate(kept)}
+    return rest | blocks | {"held": [state["held"][number] for number in kept]}
+
+
+def _held(day: int, batch: pa.RecordBatch, spool: Spool) -> Held:
+    return Held(day, len(batch), int(batch["time"].to_numpy().min()), spool.put(packed(batch)))
+
+
+def replaced(batch: pa.RecordBatch, **columns: Array) -> pa.RecordBatch:
+    for name, values in columns.items():
+        batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(values))
+    return batch

@@ -1,0 +1,51 @@
+"""Writes a SavedModel and its description, into a folder that appears only once it is whole."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import rlfw
+from rlfw.core.errors import StorageError, UsageError
+from rlfw.storage.files import write_text, writing
+from rlfw.storage.versions import FORMAT_VERSION
+
+DESCRIPTION = "policy.json"
+
+
+def check_unused(out: Path) -> None:
+    with writing(out):
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise UsageError(f"-o {out} already exists. Name a new folder.")
+
+
+def described(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: {"shape": tensor.shape.as_list(), "dtype": tensor.dtype.name}
+        for name, tensor in tensors.items()
+    }
+
+
+def save(
+    module: Any, signatures: Mapping[str, Any], description: Mapping[str, Any], out: Path
+) -> None:
+    """It keeps the variables that `serving_default` reads: not an optimizer's, nor any rows."""
+    import tensorflow as tf  # Only once the settings for it are in place.
+
+    module.weights, target = list(signatures["serving_default"].variables), out.resolve()
+    with writing(out):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
+            model = Path(scratch, "model")
+            try:
+                tf.saved_model.save(module, str(model), signatures=dict(signatures))
+            except tf.errors.OpError as error:
+                raise StorageError(f"Cannot write the SavedModel: {error.message}") from error
+            versions = {"format_version": FORMAT_VERSION, "rlfw_version": rlfw.__version__}
+            write_text(model / DESCRIPTION, json.dumps(versions | {**description}, indent=2) + "\n")
+            if target.is_dir():  # Replacing it would strand a shell that is inside it.
+                for entry in list(model.iterdir()):
+                    entry.rename(target / entry.name)
+            else:
+                model.rename(target)
