@@ -67,7 +67,7 @@ def _low_ess(tally: Tally, ess: float) -> Iterator[Caution]:
     rows = round(tally.moments("w").mass)
     too_low = round(ess, 1) < _LEAST_ESS
     if too_low or ess < min(_AMPLE_ESS, rows / 10):
-        effect = f"a verdict needs {_LEAST_ESS}" if too_low else "so the intervals are wide"
+        effect = f"a verdict needs {_LEAST_ESS}" if too_low else "the intervals are wide"
         message = (
             f"The effective sample size is {ess:,.1f} of {counted(rows, 'row')}, and {effect}. "
             "Evaluate on more days, or log with more exploration."
@@ -95,7 +95,7 @@ def _few_rewards(tally: Tally, ess: float) -> Iterator[Caution]:
 def _weights_off(tally: Tally) -> Iterator[Caution]:
     """The weights' expectation is 1 if the propensities are right and leave no action out."""
     weights, rewards = tally.moments("w"), tally.moments("r")
-    mean = estimators.score_interval(weights, weights.mass, level=0.999)
+    mean = estimators.score_interval(weights, weights.mass - 1, level=0.9999)
     if mean is None or mean.low is None or mean.high is None or mean.low <= 1 <= mean.high:
         return
     gap, lift = abs(mean.value - 1), abs(tally.moments("lift").mean)

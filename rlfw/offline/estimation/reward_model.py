@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from rlfw.core.types import Array
 from rlfw.offline.estimation.ridge import Fit, fit_ridge
@@ -55,15 +54,14 @@ class RewardModel:
             columns[inside, -1] = reward[inside].astype(float) - self._origins[fold]
             part = columns[inside]
             self._totals[fold] += part.T @ part
-        # One sparse product sums the outer products of every arm, however many there are.
-        groups, group = np.unique(folds * self._arms + arm.astype(int), return_inverse=True)
-        places = group[:, None] * own + np.arange(own)
-        spread = csc_array(
-            (columns[:, :own].ravel(), places.ravel(), np.arange(len(row) + 1) * own),
-            shape=(len(groups) * own, len(row)),
-        )
-        sums = (spread @ columns).reshape(len(groups), own, -1)
-        self._by_arm[np.divmod(groups, self._arms)] += sums
+        groups = folds * self._arms + arm.astype(int)
+        order = np.argsort(groups, kind="stable")
+        groups, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+        # Groups of one size share a batched product, so that many arms need no long loop.
+        for size in np.unique(sizes):
+            alike = sizes == size
+            parts = columns[order[starts[alike, None] + np.arange(size)]]
+            self._by_arm[np.divmod(groups[alike], self._arms)] += parts[:, :, :own].mT @ parts
 
     def predict(self, row: Array, context: Array, slot: Array) -> Array:
         """`[rows, arms]`, float64."""

@@ -1,0 +1,125 @@
+"""Measures how often the off-policy intervals hold the truth, on logs whose truth is known."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from rlfw.core.types import Array
+from rlfw.offline.estimation.evaluation import Evaluation, evaluate
+from rlfw.offline.estimation.reward_model import RewardModel
+from rlfw.offline.estimation.tally import Tally
+
+_ARMS, _FEATURES, _READERS = 10, 5, 20_000
+ESTIMATES = ("ips", "snips", "dr", "lift")
+
+
+class Regime(NamedTuple):
+    reward: Literal["gaussian", "clicks", "revenue"]
+    rate: float
+    """The share of rows with a click."""
+    heaviest: int
+    """About the largest weight. At 10, the logger is near uniform."""
+    rows: int
+
+
+REGIMES = [
+    Regime("gaussian" if rate == 1 else "clicks", rate, heaviest, rows)
+    for rate in (1, 0.1, 0.015)
+    for heaviest in (10, 100)
+    for rows in (500, 2000, 10_000)
+] + [
+    Regime("revenue", 0.1, 10, 10_000),
+    Regime("revenue", 0.1, 100, 2000),
+    Regime("gaussian", 1, 1000, 500),
+    Regime("gaussian", 1, 1000, 10_000),
+    Regime("clicks", 0.015, 1000, 10_000),
+]
+
+
+class World:
+    """A finite set of readers, so that a policy's value is an exact sum."""
+
+    def __init__(self, regime: Regime, *, no_better: bool = False) -> None:
+        rng = np.random.default_rng(0)
+        self._regime = regime
+        self._contexts = rng.normal(size=(_READERS, _FEATURES)).astype(np.float32)
+        appeal, habit, error = self._contexts @ rng.normal(0, 0.3, (3, _FEATURES, _ARMS))
+        # Not linear, so that the reward model is wrong, as it is on real logs.
+        appeal += rng.normal(0, 0.3, _ARMS) + 0.5 * np.sin(2 * np.roll(appeal, 1, 1))
+        odds = np.exp(0.6 * appeal)
+        clicks = np.minimum(regime.rate * odds / odds.mean(), 1)
+        self._means = 1 + appeal if regime.reward == "gaussian" else clicks
+        floor = 1 / regime.heaviest if regime.heaviest > _ARMS else 0.08
+        self._logger = floor + (1 - _ARMS * floor) * softmax(4 * (habit + appeal / 2), axis=1)
+        self._policy = softmax(5 * (appeal + error), axis=1)
+        if no_better:
+            worst = np.eye(_ARMS)[self._means.argmin(1)]
+            lead = self._value(self._policy) - self._value(self._logger)
+            # Whole readers get their worst arm, which keeps the weights as heavy as they were.
+            gains = ((worst - self._policy) * self._means).sum(1).cumsum() / _READERS
+            spoiled = np.searchsorted(-gains, lead) + 1
+            self._policy[:spoiled] = worst[:spoiled]
+        value = self._value(self._policy)
+        self.truth = dict.fromkeys(ESTIMATES, value) | {"lift": value - self._value(self._logger)}
+
+    def _value(self, policy: Array) -> float:
+        return float((policy * self._means).sum(1).mean())
+
+    def _log(self, rng: np.random.Generator) -> dict[str, Array]:
+        """The arguments of `Tally.add` for one simulated log."""
+        rows = self._regime.rows
+        row, slot, reader = np.arange(rows), np.zeros(rows, int), rng.integers(_READERS, size=rows)
+        arm = (self._logger[reader].cumsum(1)[:, :-1] < rng.random((rows, 1))).sum(1)
+        context, mean = self._contexts[reader], self._means[reader, arm]
+        if self._regime.reward == "gaussian":
+            reward = rng.normal(mean)
+        else:
+            reward = (rng.random(rows) < mean).astype(float)
+        if self._regime.reward == "revenue":
+            reward *= rng.lognormal(-0.5, 1, rows)  # Its mean is 1.
+        model = RewardModel(_FEATURES, _ARMS, 1)
+        model.add(row, context, arm, slot, reward)
+        predictions = model.predict(row, context, slot)
+        return {
+            "reward": reward,
+            "propensity": self._logger[reader, arm],
+            "chance": self._policy[reader, arm],
+            "predicted": predictions[row, arm],
+            "expected": (predictions * self._policy[reader]).sum(1),
+        }
+
+    def evaluations(self, trials: int) -> Iterator[Evaluation]:
+        rng = np.random.default_rng([int(1000 * self._regime.rate), *self._regime[2:]])
+        for _ in range(trials):
+            tally = Tally()
+            tally.add(**self._log(rng))
+            yield evaluate(tally)
+
+
+def shares(world: World, trials: int) -> dict[str, float]:
+    """By estimate, the share of trials whose interval holds the truth; by verdict, its share."""
+    counts: Counter[str] = Counter()
+    for evaluation in world.evaluations(trials):
+        counts[evaluation.verdict] += 1
+        for name in ESTIMATES:
+            _, low, high = getattr(evaluation, name) or (None, None, None)
+            counts[name] += (
+                low is not None and high is not None and low <= world.truth[name] <= high
+            )
+    return {name: counts[name] / trials for name in (*ESTIMATES, "better", "withheld")}
+
+
+def coverage(trials: int = 500) -> Iterator[str]:
+    """The rows of a Markdown table."""
+    yield "| Reward | Weights to | Rows | IPS | SNIPS | DR | Lift | Withheld | False `better` |"
+    yield "|---" * 9 + "|"
+    for regime in REGIMES:
+        found = shares(World(regime), trials)
+        figures = [found[name] for name in (*ESTIMATES, "withheld")]
+        figures.append(shares(World(regime, no_better=True), trials)["better"])
+        rate = "" if regime.reward == "gaussian" else f" at {100 * regime.rate:g}%"
+        cells = [f"{regime.reward}{rate}", f"{regime.heaviest:,}", f"{regime.rows:,}"]
+        yield f"| {' | '.join(cells + [f'{100 * figure:.1f}' for figure in figures])} |"
