@@ -5,7 +5,18 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import bandits, buffers, checkpoints, daily, kills, learning, reports, speed, sweeps
+from benchmarks import (
+    bandits,
+    buffers,
+    checkpoints,
+    coverage,
+    daily,
+    kills,
+    learning,
+    reports,
+    speed,
+    sweeps,
+)
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "breakout-speed": lambda flags: speed.breakout(flags.peer_python),
@@ -31,6 +42,7 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "daily-scale": lambda _: daily.scale(),
     "daily-latency": lambda _: daily.latency(),
     "daily-news": lambda _: daily.news(),
+    "estimate-coverage": lambda _: coverage.coverage(),
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

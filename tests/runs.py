@@ -21,6 +21,7 @@ ENVS = {
     "cartpole": ["env.num_envs=2"],
     "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
 } | {env: ["env.day_size=16"] for env in BANDITS}
+ENVS["logs"] = ["columns.time=day"]
 AGENTS = {"dqn": TINY_DQN, "neural_bandit": TINY_BANDIT}
 
 

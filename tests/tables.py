@@ -35,7 +35,21 @@ def write_mushroom(folder, rows=120, seed=0, header=False):
     return _write(Path(folder, "mushroom.csv" if header else "agaricus-lepiota.data"), lines)
 
 
-WRITERS = {"classification": write_labelled, "statlog": write_statlog, "mushroom": write_mushroom}
+def write_log(folder, rows=120, seed=0):
+    """For env=logs, with columns.time=day: 16 rows a day."""
+    rng, lines = np.random.default_rng(seed), ["day,x,action,propensity,reward"]
+    for row, x in enumerate(rng.standard_normal(rows)):
+        action = rng.integers(2)
+        lines.append(f"{row // 16},{x:.4f},{'ab'[action]},0.5,{int(action == (x > 0))}")
+    return _write(Path(folder, "log.csv"), lines)
+
+
+WRITERS = {
+    "classification": write_labelled,
+    "statlog": write_statlog,
+    "mushroom": write_mushroom,
+    "logs": write_log,
+}
 
 
 def _write(file, lines):

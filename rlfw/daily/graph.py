@@ -51,7 +51,8 @@ class _Columns:
         column: Column = self.inputs[name]
         if name in self.vocabularies:
             codes = self.vocabularies[name](values)
-            return tf.one_hot(tf.where(codes < 0, column.bucket - 1, codes), len(column.features))
+            missing = tf.constant(column.bucket - 1, tf.int64)
+            return tf.one_hot(tf.where(codes < 0, missing, codes), len(column.features))
         gaps = tf.math.is_nan(values)
         if column.kind == "number":
             values = tf.clip_by_value(

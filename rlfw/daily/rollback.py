@@ -42,11 +42,6 @@ def rollback(folder: Path, to: int | None, exclude: Sequence[str], registry: Reg
             target = store.read(current.parent)
         else:
             raise UsageError(f"{folder} keeps no version before {newest}.")
-        if met := _met(target, days | knowing.excluded, registry):
-            raise UsageError(
-                f"Version {target.number} has met day {knowing.name(min(met))}, which is to stay "
-                "excluded. Choose an earlier one; if none is kept, train a new model without it."
-            )
         restored = with_exclusions(target, current, registry, days)
         note = f"rollback to {target.number}" + "".join(f", without {name}" for name in exclude)
         store.write(
@@ -63,7 +58,12 @@ def with_exclusions(
 ) -> Version:
     """An excluded day stays so, whichever version training goes on from."""
     register, knowing = _register(version, registry), _register(current, registry)
-    for day in knowing.excluded | (more or set()):
+    for day in sorted(knowing.excluded | (more or set())):
+        if day in register.ledger.days:
+            raise UsageError(
+                f"Version {version.number} has met day {knowing.name(day)}, which is to stay "
+                "excluded. Choose an earlier one; if none is kept, train a new model without it."
+            )
         register.exclude(day, knowing)
     state = version.state | prefixed(_REGISTER, register.get_state())
     return dataclasses.replace(version, state=state)

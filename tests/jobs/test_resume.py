@@ -35,6 +35,7 @@ RESUMED = [
     ("classification", "neural_bandit", "agent.exploration=epsilon_greedy"),
     ("statlog", "tf_agents", "agent.algorithm=neural_epsilon_greedy", "agent.updates_per_day=2"),
     ("mushroom", "linucb"),
+    ("logs", "neural_bandit", "buffer=deque", "buffer.capacity=10"),
 ]
 
 

@@ -16,7 +16,8 @@ from tests.runs import BANDITS, COMPOSER, tiny
 def refusal(env, agent):
     if agent not in ("dqn", "random") and env not in BANDITS:
         return "this env is sequential"
-    return "arms come and go" if env == "news" and agent in ("dqn", "tf_agents") else None
+    changing = env in ("news", "logs")
+    return "arms come and go" if changing and agent in ("dqn", "tf_agents") else None
 
 
 @pytest.mark.parametrize("agent", COMPOSER.options("agent"))
@@ -33,7 +34,8 @@ def test_every_combination_runs_or_is_refused_with_the_reason(train, env, buffer
     updates = {"dqn": (64 - 16) // 8, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
     assert summary["updates"] == updates.get(agent, 4)
     assert math.isfinite(summary["eval_return"])
-    assert ("normalized_regret" in summary) == (env in BANDITS)
+    assert ("dr_reward" in summary) == (env == "logs")
+    assert ("normalized_regret" in summary) == (env in BANDITS and env != "logs")
 
 
 def test_the_run_folder_holds_what_the_docs_say(train):

@@ -88,9 +88,20 @@ class ByArm(Regression):
     def predict(self, features: Array, slots: Array, xp: ModuleType = np) -> tuple[Array, Spread]:
         places = xp.take(self._solution_of, slots)
         mean = xp.matmul(features, xp.transpose(xp.take(self._means, places, axis=0)))
-        whitened = xp.matmul(features, xp.take(self._roots, places, axis=0))
+        if xp is np and len(features) == 1:
+            whitened = self._whitened_row(features, places)
+        else:
+            whitened = xp.matmul(features, xp.take(self._roots, places, axis=0))
         variance = xp.einsum("arf,arf->ra", whitened, whitened)
         return mean, Spread(xp.sqrt(variance))
+
+    def _whitened_row(self, row: Array, places: Array) -> Array:
+        """For one row, reading the roots is all the cost: so no copy, nor a look at unused rows."""
+        used = np.flatnonzero(row)
+        if 2 * len(used) * len(places) > row.size * len(self._roots):
+            whitened: Array = np.matmul(row, self._roots)[places]
+            return whitened
+        return np.stack([row[:, used] @ self._roots[place, used] for place in places])
 
 
 class Shared(Regression):

@@ -38,6 +38,7 @@ class LogsSettings(EnvSettings):
     path: tuple[str, ...] = setting((), "The logs: a file or a folder, or a list of them.")
     rewards_path: tuple[str, ...] = setting((), "The same for rewards that came apart from them.")
     arms_path: tuple[str, ...] = setting((), "The same for the arms' features.")
+    num_envs: int = setting(8192, "The most rows that are offered at once.", low=1, high=65_536)
 
     columns: ColumnSettings = field(default_factory=ColumnSettings)
     rewards: RewardSettings = field(default_factory=RewardSettings)

@@ -1,6 +1,7 @@
 """Replays a team's logs. The agent learns what was logged, and its own choices are estimated."""
 
 import copy
+import dataclasses
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -29,7 +30,7 @@ class Logs:
     def __init__(self, settings: LogsSettings, seed: int) -> None:
         self._settings = settings
         self._data = data = Backtest.read(settings.files(), settings.form)
-        self.spec = data.spec
+        self.spec = dataclasses.replace(data.spec, num_envs=settings.num_envs)
         self._tally, self._warned = Tally(), False
         self._start(day=0, row=0)
         for column, taken_for in data.findings:
@@ -55,7 +56,7 @@ class Logs:
         return self._case
 
     def observe(self) -> Observation:
-        return self._upcoming().observation
+        return self._upcoming().observation.head(self.spec.num_envs)
 
     def step(self, decision: Decision) -> Step:
         upcoming, rows = self._upcoming(), len(decision.action)

@@ -76,7 +76,7 @@ class Backtest:
         schema.warn_of_leaks(max(days[0].lessons, key=lambda lesson: lesson.rows))
         warn_of_unseen(schema.unseen)
         rows = sum(day.rows for day in days)
-        spec = dataclasses.replace(schema.spec(arms), length=rows, num_envs=schema.step_rows(0))
+        spec = dataclasses.replace(schema.spec(arms), length=rows)
         return cls(days, spec, inferred.findings, *_survey(days))
 
 
