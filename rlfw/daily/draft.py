@@ -10,12 +10,15 @@ from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError
 from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DailyConfig
-from rlfw.daily.learner import Learner, rows_that_fit
+from rlfw.daily.learner import Learner
 from rlfw.daily.store import Version
 from rlfw.offline.logs.arms_files import Listing
 from rlfw.offline.logs.intake import Intake
 from rlfw.offline.logs.schema import Schema
 from rlfw.offline.logs.settings import ROLES
+
+# A drain makes about a dozen copies of the buffer's rows.
+_BYTES_OF_ROWS = {("buffer", "capacity"): 30 * 10**6, ("agent", "memory"): 200 * 10**6}
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,9 @@ class Draft:
         cls, config: DailyConfig, typed: Mapping[str, Any], schema: Schema, intake: Intake
     ) -> Self:
         """Unless they were `typed`, the counts of rows to hold are lowered for wide rows."""
-        for group, name in (("buffer", "capacity"), ("agent", "memory")):
-            choice, most = getattr(config, group), rows_that_fit(schema)
+        row_bytes = 4 * (schema.width + len(schema.catalogue.encoder.features))
+        for (group, name), size in _BYTES_OF_ROWS.items():
+            choice, most = getattr(config, group), size // row_bytes
             if f"{group}.{name}" not in typed and getattr(choice.settings, name, 0) > most:
                 settings = dataclasses.replace(choice.settings, **{name: most})
                 part: dict[str, Any] = {group: dataclasses.replace(choice, settings=settings)}

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 
 import numpy as np
 
@@ -127,9 +126,3 @@ class Learner:
         own: State = {"arms": self._arms, "rows": self.rows, "today": self._today}
         own["weights_sha256"] = weights_sha256(self.agent.weights())
         return own | prefixed("agent", self.agent.get_state())
-
-
-def rows_that_fit(schema: Schema) -> int:
-    """So many encoded rows take 100 MB."""
-    spec = schema.spec(1)
-    return math.ceil(1e8 / (spec.observation.nbytes + 4 * spec.arm_features))

@@ -4,3 +4,4 @@
 agent:
   exploration: squarecb
   floor: 0.02
+  batch_size: 256  # As good as 64 on news and Statlog, and quicker on a long day.
