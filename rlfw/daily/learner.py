@@ -29,7 +29,9 @@ class Learner:
         self._arms: int = state["arms"]
         self.rows: int = state.get("rows", 0)
         self._today: int | None = state.get("today")
-        self._state, self._saved = state, section("agent", state)
+        # A reader holds no lock, so its arrays might be pruned while TensorFlow is imported.
+        self._state = state if trains else loaded(state)
+        self._saved = section("agent", self._state)
         self._agent: Agent | None = None
         self._demand = self._check(self._spec)
 
@@ -62,6 +64,7 @@ class Learner:
             self._agent = choice.part.load()(choice.settings, self._spec, seed, device)
             if self._saved:
                 self._agent.set_state(loaded(self._saved))
+                self._state, self._saved = {}, {}
         return self._agent
 
     @functools.cached_property
@@ -121,7 +124,7 @@ class Learner:
         return prefixed("agent", changes)
 
     def get_state(self) -> State:
-        if self._saved and not self._agent:
+        if self._saved and self._state:
             return self._state
         own: State = {"arms": self._arms, "rows": self.rows, "today": self._today}
         own["weights_sha256"] = weights_sha256(self.agent.weights())

@@ -77,9 +77,9 @@ class DailyModel:
 
     def act(self, row: Mapping[str, Any], *, seed: int | None = None) -> Choice:
         """Draws an arm for one row. Without `seed`, each call draws afresh."""
-        if not isinstance(row, Mapping):
+        if not hasattr(row, "keys"):
             raise UsageError("A row maps column names to values. For a table, use act_table.")
-        chooser, schema = self._chooser, self._chooser.schema
+        row, chooser, schema = dict(row), self._chooser, self._chooser.schema
         arms, available = self._offer(row)
         contexts = schema.expand(compact_row(schema.encoder, row))
         decision = chooser.policy(seed)(Observation(contexts, arms.arms(available[None])))

@@ -1,5 +1,7 @@
 """Rewards that come later. The days have a decision each hour."""
 
+import datetime
+
 import pytest
 
 from benchmarks.news_site import Site
@@ -103,3 +105,18 @@ def test_days_of_news_through_files_beat_uniform_and_equal_one_call(daily, tmp_p
     site.train_at_once(daily, "once", *settings)
     assert sum(site.regrets[4:], Regret()).normalized < 60
     assert weights("each") == weights("once")
+
+
+def test_a_log_that_slips_in_among_the_rewards_is_refused(daily, refused):
+    daily("train", "m", decisions(1), *WINDOW)
+    assert "none had a reward" in daily.err
+    assert "Name the logs before" in refused("train", "m", *clicks((1, "01")), decisions(2))
+
+
+def test_a_stray_date_in_the_future_does_not_set_the_clock(daily, refused):
+    def ahead(*days):
+        times = (datetime.date.today() + datetime.timedelta(count) for count in days)
+        return write("a.csv", [row | {"time": next(times)} for row in day(1, len(days))])
+
+    assert "in the future" in refused("train", "m", ahead(-1, 0, 60), *WINDOW)
+    assert total(daily("train", "m", ahead(*range(30)), *WINDOW)) == 29

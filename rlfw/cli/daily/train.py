@@ -44,7 +44,8 @@ def _print(outcome: Outcome, model: str) -> None:
     if outcome.days:
         print(aligned([_HEADER, *map(_row, outcome.days)], right=range(1, 5)))
     if estimates := [day.estimate for day in outcome.days if day.estimate]:
-        print("An estimate is the doubly robust reward of the model as it was before that day.")
+        rest = "" if all(one.dr for one in estimates) else " Without propensities it is direct."
+        print(f"An estimate is the doubly robust reward of the model before that day.{rest}")
         for one in estimates[-1].warnings:
             print(f"{one.code}: {one.message}")
     if outcome.unchanged_files:
@@ -64,6 +65,6 @@ def _row(day: Day) -> list[str]:
     if found:
         causes = ", ".join(one.code for one in found.warnings if one.withholds)
         verdict = found.verdict + (f" ({causes})" if causes else "")
-    estimate = found.dr if found else None
+    estimate = found.dr or found.dm if found else None
     counts = [f"{day.rows:,}", f"{day.skipped:,}"]
     return [day.name, *counts, figure(day.reward), value(estimate), interval(estimate), verdict]

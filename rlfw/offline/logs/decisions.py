@@ -120,12 +120,11 @@ class _Propensities:
         if self._name is None:
             return np.full(len(chunk), np.nan)
         values, unread = chunk.try_numbers(self._name)
-        advice = "Correct it, or set columns.propensity=null to do without them."
         if (bad := unread | (values < np.finfo(np.float32).tiny) | (values > 1)).any():
-            problem = f"is not a propensity, which is above 0 and at most 1. {advice}"
+            problem = "is not a propensity, which is above 0 and at most 1. Correct it."
             raise chunk.fault(int(bad.argmax()), self._name, problem)
         if (gaps := np.isnan(values)).any() and not self._gap:
-            problem = f"is no propensity, and other rows have one. {advice}"
+            problem = "is no propensity, and other rows have one. Fill it in, or delete the row."
             self._gap = chunk.fault(int(gaps.argmax()), self._name, problem)
         self._any |= not gaps.all()
         if self._gap and self._any:

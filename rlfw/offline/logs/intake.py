@@ -1,6 +1,7 @@
 """Turns logs and rewards into lessons, and remembers what it has taken."""
 
 import itertools
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.logs.spool import Spool, packed, unpacked
 from rlfw.offline.logs.waiting import Waiting, replaced
 from rlfw.offline.times import Times
+
+_LEAP = 7 * DAY
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Intake:
             last = day * DAY
             batches = (replaced(one, time=np.full(len(one), last)) for one in batches)
         if new.any():
+            self._check_leap(piece)
             self.clock = last if self.clock is None else max(self.clock, last)
         if self._form.rewards.window_hours is None:
             return self._closed(spool) + self._lessons(((day, one) for one in batches), spool)
@@ -118,6 +122,14 @@ class Intake:
             self.waiting.hold(day, batch, spool)
         self.waiting.amend(_cut(piece, keys, ~new), spool)
         return self._closed(spool)
+
+    def _check_leap(self, piece: Piece) -> None:
+        """A slip in one date would close every window for months. A simulation makes no leap."""
+        if self.clock is not None and piece.first > max(self.clock, time.time() * 1e6) + _LEAP:
+            raise UsageError(
+                f"{piece.path} has rows of {self.register.name(piece.day)}, which is in the "
+                "future and long after all others. Correct their times."
+            )
 
     def _closed(self, spool: Spool) -> list[Lesson]:
         closed = () if self.clock is None else self.waiting.close(self.clock, spool)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rlfw.core.errors import UsageError
 from rlfw.core.types import Array
 from rlfw.offline.logs.decisions import read_ids, read_rewards, read_times
 from rlfw.offline.logs.settings import LogFormat
@@ -21,6 +22,11 @@ _log = logging.getLogger(__name__)
 
 def read_events(path: Path, form: LogFormat, times: Times) -> Array:
     table, own, log = Table(path, form.rewards), form.rewards, form.columns
+    if not own.value and (table.has("propensity") or table.has(log.propensity or "propensity")):
+        raise UsageError(
+            f"{path} has propensities, as a log has, but was given as rewards. Name the logs "
+            "before --rewards. If it does hold rewards, name their column: rewards.value=NAME."
+        )
     key = table.find(own.id or str(log.id), "rewards.id")
     value = _column(table, own.value, "value", log.reward, "reward")
     time = _column(table, own.time, "time", log.time) if log.time else None

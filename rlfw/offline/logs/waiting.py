@@ -42,6 +42,7 @@ class Waiting:
         self._set_events(np.empty(0, EVENT))
         self.too_late = 0
         """The rewards that missed their windows, since this object was made."""
+        self._closed = self._given = 0
 
     def _set_events(self, events: Array) -> None:
         self._events = events[np.argsort(events["id"], kind="stable")]
@@ -111,6 +112,8 @@ class Waiting:
         self.too_late += int(np.sum(~timely))
 
         row, values = row[timely], self._events["value"][event[timely]]
+        self._closed += len(batch)
+        self._given += len(row) + int(np.sum(~np.isnan(batch["reward"].to_numpy())))
         reward = np.nan_to_num(batch["reward"].to_numpy(), nan=settings.default)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         merge = np.maximum if settings.repeats == "max" else np.add
@@ -128,6 +131,11 @@ class Waiting:
             events["since"][first_time] = np.maximum(events["time"][first_time], clock)
             missed |= strays & (events["since"] + _DAYS_FOR_A_LOG_TO_COME * DAY < clock)
         self._set_events(events[~missed])
+        if self._closed and not self._given:
+            _log.warning(
+                f"The windows of {counted(self._closed, 'row')} closed, and none had a reward. "
+                "Is a file missing from --rewards?"
+            )
         if self.too_late:
             _log.warning(
                 f"Left out: {counted(self.too_late, 'reward')} that came after the window had "

@@ -1,0 +1,28 @@
+"""The examples in the docs, as a reader would go through them."""
+
+import re
+import shlex
+from pathlib import Path
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_walk_through_and_the_serving_page_work_as_they_say(cli, capsys):
+    printed = {}
+    for page in ("daily.md", "serving.md"):
+        for language, code in re.findall(
+            r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.S
+        ):
+            if language == "python":
+                exec(code, {})
+                printed[code] = capsys.readouterr().out
+            for line in code.splitlines() if language == "sh" else ():
+                finished = cli(*shlex.split(line, comments=True)[1:])
+                assert finished.status == 0, finished.err
+                printed[line] = finished.out
+    text = "\n".join(printed.values())
+    assert "Verdict: better" in text
+    assert 0.25 < float(re.search(r"Doubly robust +([\d.]+)", text)[1]) < 0.35
+    assert "Learned 1,440 rows" in text
+    assert "Excluded for good: 2026-03-07" in text
+    assert re.search(r"1 +agent=linucb", text)
