@@ -1,10 +1,6 @@
 """A uniform replay buffer on TF-Agents' `TFUniformReplayBuffer`."""
 
-import contextlib
-import io
 import logging
-import os
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +8,7 @@ import tensorflow as tf
 
 from rlfw.buffers.base import SampledBuffer
 from rlfw.buffers.records import as_bytes, from_bytes
+from rlfw.core.legacy import importing_tf_agents
 from rlfw.core.types import Array
 
 _log = logging.getLogger(__name__)
@@ -23,16 +20,13 @@ _WRITE_ROWS = 1024
 
 def _import_tf_agents_buffer() -> Any:
     """The class, or None where TF-Agents is not installed."""
-    # TF-Agents needs `tf.keras` to be Keras 2. Its import prints a notice about gym.
-    os.environ["TF_USE_LEGACY_KERAS"] = "1"
-    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        try:
+    try:
+        with importing_tf_agents():
             from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
-        except ModuleNotFoundError as error:
-            if error.name != "tf_agents":
-                raise
-            del os.environ["TF_USE_LEGACY_KERAS"]
-            return None
+    except ModuleNotFoundError as error:
+        if error.name != "tf_agents":
+            raise
+        return None
     return TFUniformReplayBuffer
 
 

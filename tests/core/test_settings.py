@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 
 from rlfw.agents.settings import DQNSettings
@@ -40,6 +38,8 @@ def test_values_take_the_declared_type():
 
 
 def test_every_built_in_setting_has_help():
-    fields = [field for part in default_registry() for field in dataclasses.fields(part.settings)]
+    parts = [part.settings for part in default_registry()]
+    schemas = parts + [section for part in parts for section in part.sections.values()]
+    fields = [field for schema in schemas for field in schema.own_fields()]
     assert fields
     assert [field.name for field in fields if not field.metadata.get("doc")] == []

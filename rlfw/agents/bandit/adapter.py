@@ -1,11 +1,7 @@
 """Trains TF-Agents' own bandit agents. rlfw turns their estimates into probabilities, and draws."""
 
-import contextlib
 import dataclasses
-import io
 import math
-import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,14 +14,13 @@ from rlfw.agents.bandit.settings import TFAgentsSettings
 from rlfw.agents.graphs import Graph, read_variables, write_variables
 from rlfw.agents.networks import Network
 from rlfw.core.errors import TrainingError, UsageError
+from rlfw.core.legacy import importing_tf_agents
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Learned
 
-# TF-Agents needs `tf.keras` to be Keras 2. Its import prints a notice about gym.
-os.environ["TF_USE_LEGACY_KERAS"] = "1"
-with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+with importing_tf_agents():
     import tf_keras
     from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
     from tf_agents.bandits.agents.neural_epsilon_greedy_agent import NeuralEpsilonGreedyAgent
@@ -108,6 +103,10 @@ class _LinUCB:
         info = self.agent.policy.distribution(step).info
         return tf.stack([getattr(info, name) for name in _ESTIMATES])
 
+    def batches(self, rows: int, settings: TFAgentsSettings, rng: np.random.Generator) -> Array:
+        """Row numbers, `[updates, batch]`, with every row among them."""
+        return np.arange(rows)[None]
+
 
 class _EpsilonGreedy:
     def __init__(self, env: EnvSpec, device: Device, seed: int) -> None:
@@ -129,6 +128,11 @@ class _EpsilonGreedy:
 
     def estimate(self, contexts: tf.Tensor) -> tf.Tensor:
         return tf.stack([self._network(contexts)[0]] * 2)
+
+    def batches(self, rows: int, settings: TFAgentsSettings, rng: np.random.Generator) -> Array:
+        size = settings.updates_per_day * settings.batch_size
+        order = rng.permutation(math.ceil(rows / size) * size) % rows
+        return order.reshape(-1, settings.batch_size)
 
 
 class TFAgentsBandit(BanditAgent):
@@ -163,19 +167,11 @@ class TFAgentsBandit(BanditAgent):
         columns = rows.context.astype("f4"), rows.action.astype("i4"), rows.reward.astype("f4")
         losses = [
             self.graphs["learn"](*(column[batch] for column in columns)).numpy()
-            for batch in self._batches(len(rows.action))
+            for batch in self._inner.batches(len(rows.action), self._settings, self._rng)
         ]
         if not np.isfinite(losses).all():
             raise TrainingError("The loss is not finite. Lower tf_agents_optimizer.learning_rate.")
         return Learned(len(losses), {"loss": float(np.mean(losses))})
-
-    def _batches(self, rows: int) -> Array:
-        """Row numbers, `[updates, batch]`, with every row among them."""
-        if self._settings.algorithm == "linucb":
-            return np.arange(rows)[None]
-        size = self._settings.updates_per_day * self._settings.batch_size
-        order = self._rng.permutation(math.ceil(rows / size) * size) % rows
-        return order.reshape(-1, self._settings.batch_size)
 
     def _train(self, context: tf.Tensor, action: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         agent, rows = self._inner.agent, tf.size(action)

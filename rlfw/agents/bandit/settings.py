@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -16,6 +17,11 @@ WIDEST_SHORTCUT = 128
 
 _MOST_MATRIX_ENTRIES = 100_000_000
 _SAMPLES = "Posterior draws, whose shares of wins are Thompson's probabilities."
+
+
+def last_layer_width(inputs: int, hidden_units: Sequence[int]) -> int:
+    """The last hidden units, the inputs themselves, and a constant."""
+    return hidden_units[-1] + min(inputs, WIDEST_SHORTCUT) + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,8 +170,7 @@ class NeuralBanditSettings(TurnoverSettings):
         return demand
 
     def features(self, env: EnvSpec) -> int:
-        """The width of the last layer: the hidden units, the context itself, and a constant."""
-        return self.hidden_units[-1] + min(math.prod(env.observation.shape), WIDEST_SHORTCUT) + 1
+        return last_layer_width(math.prod(env.observation.shape), self.hidden_units)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from rlfw.agents.bandit.settings import WIDEST_SHORTCUT
+from rlfw.agents.bandit.settings import WIDEST_SHORTCUT, last_layer_width
 from rlfw.agents.networks import Network
 from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
@@ -32,7 +32,7 @@ class _Tower:
             spec, device, kind="mlp", hidden_units=units, head=lambda _, x: x, seed=seed
         )
         self.variables = dict(self._network.variables)
-        self.width = units[-1] + min(size, WIDEST_SHORTCUT) + 1
+        self.width = last_layer_width(size, units)
         self.projection = None
         if size > WIDEST_SHORTCUT:
             normals = generator(seed, "shortcut").standard_normal((size, WIDEST_SHORTCUT), "f4")

@@ -1,0 +1,19 @@
+"""Lets the two files that use TF-Agents import it."""
+
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def importing_tf_agents() -> Iterator[None]:
+    """Its import fails without this switch to Keras 2, and prints a notice about gym."""
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    try:
+        with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    except ImportError:
+        del os.environ["TF_USE_LEGACY_KERAS"]
+        raise
