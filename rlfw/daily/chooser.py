@@ -42,10 +42,10 @@ class Chooser:
     def open(
         cls, folder: Path, version: int | None, typed: Mapping[str, Any], registry: Registry
     ) -> Self:
-        saved = Store(folder).read(version)
+        saved = Store(folder).read(version, loading="learner/")
         config = amended(saved, typed, registry)
         schema = Schema.from_state(section("schema", saved.state))
-        learner = Learner(config, schema, section("learner", saved.state), trains=False)
+        learner = Learner.of(config, schema, section("learner", saved.state), trains=False)
         live = schema.catalogue.live(config.form.arms.idle_days)
         return cls(saved.number, config, schema, learner, live)
 

@@ -53,7 +53,8 @@ class Days:
         in_order = sorted(lessons, key=lambda lesson: lesson.day)
         for day, group in itertools.groupby(in_order, lambda lesson: lesson.day):
             own = list(group)
-            Judge(own, self._schema, _JUDGED_ROWS).tally(policy, self._tallies[day])
+            others = self._schema.catalogue.around(day)  # A few late rows show few of the arms.
+            Judge(own, self._schema, _JUDGED_ROWS, others).tally(policy, self._tallies[day])
             for batch in itertools.chain.from_iterable(map(Lesson.batches, own)):
                 self._rows[day] += len(batch)
                 self._rewards[day] += float(np.sum(batch["reward"].to_numpy()))

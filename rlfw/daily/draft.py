@@ -41,7 +41,7 @@ class Draft:
                 part: dict[str, Any] = {group: dataclasses.replace(choice, settings=settings)}
                 config = dataclasses.replace(config, **part)
         arms = len(schema.catalogue.live(config.form.arms.idle_days))
-        return cls(config, schema, intake, Learner(config, schema, {"arms": arms}, trains=True))
+        return cls(config, schema, intake, Learner(config, schema, arms, trains=True))
 
     @classmethod
     def of(
@@ -50,7 +50,7 @@ class Draft:
         config = amended(version, typed, registry)
         schema, intake = Schema.from_state(section("schema", version.state)), Intake(config.form)
         intake.set_state(section("intake", version.state))
-        learner = Learner(config, schema, section("learner", version.state), trains=trains)
+        learner = Learner.of(config, schema, section("learner", version.state), trains=trains)
         return cls(config, schema, intake, learner)
 
     def read_arms(self, paths: Sequence[Path]) -> Listing | None:

@@ -28,23 +28,23 @@ def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Compos
     intake = Intake(form)
     schema = inference.from_logs(files.logs, (), form, intake.times).schema
     lessons, cautions = _lessons(intake, files, schema)
-    return _evaluation(Judge(lessons, schema, None), _uniform, cautions)
+    return _evaluation(Judge(lessons, schema), _uniform, cautions)
 
 
 def evaluate_model(
     folder: Path, files: Delivery, overrides: Sequence[str], composer: Composer, version: int | None
 ) -> Evaluation:
-    typed = assignments(overrides)
-    draft = Draft.of(Store(folder).read(version), typed, composer.registry, trains=False)
+    saved = Store(folder).read(version, loading="learner/")
+    draft = Draft.of(saved, assignments(overrides), composer.registry, trains=False)
     catalogue, listing = draft.schema.catalogue, draft.read_arms(files.arms)
-    lessons, cautions = _lessons(draft.intake.afresh(), files, draft.schema)
-    if learned := draft.intake.count_learned(lessons):
+    lessons, cautions = _lessons(intake := draft.intake.afresh(), files, draft.schema)
+    if learned := draft.intake.count_learned(intake, lessons):
         message = (
             f"The model was trained on {learned:,} of these rows, which flatters it. "
             "Evaluate on later rows, or name an earlier --version."
         )
         cautions.append(Caution("trained_on", message, withholds=True))
-    judge = Judge(lessons, draft.schema, None)
+    judge = Judge(lessons, draft.schema)
     warn_of_undescribed(catalogue.shortlist(judge.labels))
     live = listing.on_day() if listing else catalogue.live(draft.config.form.arms.idle_days)
     if absent := sorted(set(live) - set(judge.labels)):

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from typing import Self
 
 import numpy as np
 
@@ -23,17 +24,21 @@ _log = logging.getLogger(__name__)
 
 
 class Learner:
-    def __init__(self, config: DailyConfig, schema: Schema, state: State, *, trains: bool) -> None:
-        """A new one's state has only `arms`, the number that the agent is sized for."""
-        self._config, self._schema, self._trains = config, schema, trains
-        self._arms: int = state["arms"]
-        self.rows: int = state.get("rows", 0)
-        self._today: int | None = state.get("today")
-        # A reader holds no lock, so its arrays might be pruned while TensorFlow is imported.
-        self._state = state if trains else loaded(state)
-        self._saved = section("agent", self._state)
+    def __init__(self, config: DailyConfig, schema: Schema, arms: int, *, trains: bool) -> None:
+        """`arms` is the number that the agent is sized for."""
+        self._config, self._schema, self._arms, self._trains = config, schema, arms, trains
+        self._rows = 0
+        self._today: int | None = None
         self._agent: Agent | None = None
+        self._saved: State | None = None
+        """A version's state, until the agent is built from it."""
         self._demand = self._check(self._spec)
+
+    @classmethod
+    def of(cls, config: DailyConfig, schema: Schema, state: State, *, trains: bool) -> Self:
+        learner = cls(config, schema, state["arms"], trains=trains)
+        learner._rows, learner._today, learner._saved = state["rows"], state["today"], state
+        return learner
 
     @property
     def _spec(self) -> EnvSpec:
@@ -59,13 +64,17 @@ class Learner:
     @property
     def agent(self) -> Agent:
         if self._agent is None:
-            device, choice = self._device, self._config.agent
-            seed = derive_seed(self._config.top.seed, "agent")
-            self._agent = choice.part.load()(choice.settings, self._spec, seed, device)
-            if self._saved:
-                self._agent.set_state(loaded(self._saved))
-                self._state, self._saved = {}, {}
+            self._agent = self._built(self._saved and loaded(section("agent", self._saved)))
+            self._saved = None
         return self._agent
+
+    def _built(self, state: State | None) -> Agent:
+        device, choice = self._device, self._config.agent
+        seed = derive_seed(self._config.top.seed, "agent")
+        agent: Agent = choice.part.load()(choice.settings, self._spec, seed, device)
+        if state:
+            agent.set_state(state)
+        return agent
 
     @functools.cached_property
     def _buffer(self) -> Buffer:
@@ -98,8 +107,8 @@ class Learner:
             self._drain()
 
     def _drain(self) -> None:
-        self.rows += len(self._buffer)
-        self.agent.learn(self._buffer.drain(), np.array([self.rows]))
+        self._rows += len(self._buffer)
+        self.agent.learn(self._buffer.drain(), np.array([self._rows]))
 
     def _make_room(self, arms: int) -> None:
         if arms <= 2 * self._arms:
@@ -109,7 +118,8 @@ class Learner:
         except UsageError as error:
             _log.warning(f"The agent cannot grow to {arms:,} arms, and may forget some. {error}")
         else:
-            self._saved, self._agent, self._arms = self.agent.get_state(), None, arms
+            state, self._arms = self.agent.get_state(), arms
+            self._agent = self._built(state)
 
     def expire(self, first_day: int) -> None:
         if changes := self.expired(state := self.get_state(), first_day):
@@ -124,8 +134,8 @@ class Learner:
         return prefixed("agent", changes)
 
     def get_state(self) -> State:
-        if self._saved and self._state:
-            return self._state
-        own: State = {"arms": self._arms, "rows": self.rows, "today": self._today}
+        if self._saved:
+            return self._saved
+        own: State = {"arms": self._arms, "rows": self._rows, "today": self._today}
         own["weights_sha256"] = weights_sha256(self.agent.weights())
         return own | prefixed("agent", self.agent.get_state())

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError
 from rlfw.core.state import prefixed, section
-from rlfw.daily.config import DailyConfig
+from rlfw.daily.config import DAILY_SECTIONS, PARTS, DailyConfig
 from rlfw.daily.store import Store, Version, now
 from rlfw.offline.logs.register import Register
 
@@ -22,41 +23,52 @@ class Rollback:
     """All such days."""
     unlearned: list[str]
     """The other days that the model had met, and now has not."""
+    settings: dict[str, Any]
+    """Those that went back to other values."""
 
 
 def rollback(folder: Path, to: int | None, exclude: Sequence[str], registry: Registry) -> Rollback:
-    """Without `to`: the newest version that has met none of `exclude`, or else the one before."""
     store = Store(folder)
     if not store.numbers():
         store.read()  # It says what is wrong.
     with store.changing():
-        newest, current = store.numbers()[-1], next(store.readable(), None) or store.read()
-        knowing = _register(current, registry)
-        days = {knowing.day_named(name) for name in exclude}
-        if to is not None:
-            target = store.read(to)
-        elif days or current.number != newest:
-            earlier = _lineage(store, current)
-            target = next((one for one in earlier if not _met(one, days, registry)), current)
-        elif current.parent in store.numbers():
-            target = store.read(current.parent)
-        else:
-            raise UsageError(f"{folder} keeps no version before {newest}.")
-        restored = with_exclusions(target, current, registry, days)
+        current = next(store.readable(), None) or store.read()
+        before = _register(current, registry)
+        days = {before.day_named(name) for name in exclude}
+        target = _default_target(store, current, days, registry) if to is None else store.read(to)
         note = f"rollback to {target.number}" + "".join(f", without {name}" for name in exclude)
-        store.write(
-            dataclasses.replace(restored, number=newest + 1, made=now(), note=note, days=[])
-        )
-    excluded, kept = days | knowing.excluded, _register(target, registry).ledger.days
-    gone = knowing.ledger.days.keys() - kept.keys() - excluded
-    names = ([*map(knowing.name, sorted(some))] for some in (excluded, gone))
-    return Rollback(newest + 1, target.number, *names)
+        copy, number = restored(target, current, registry, days), store.numbers()[-1] + 1
+        store.write(dataclasses.replace(copy, number=number, made=now(), note=note, days=[]))
+    after = _register(copy, registry)
+    unlearned = before.ledger.days.keys() - after.ledger.days.keys() - after.excluded
+    return Rollback(
+        version=number,
+        copy_of=target.number,
+        excluded=[*map(before.name, sorted(after.excluded))],
+        unlearned=[*map(before.name, sorted(unlearned))],
+        settings={
+            f"{name}.{key}": value
+            for name in (*PARTS, *DAILY_SECTIONS)
+            for key, value in copy.config[name].items()
+            if value != current.config[name].get(key)
+        },
+    )
 
 
-def with_exclusions(
+def _default_target(store: Store, current: Version, days: set[int], registry: Registry) -> Version:
+    """The newest that has met none of `days`; without any, the one before the newest."""
+    if days or current.number != store.numbers()[-1]:  # The newest is damaged.
+        earlier = _lineage(store, current)
+        return next((one for one in earlier if not _met(one, days, registry)), current)
+    if current.parent not in store.numbers():
+        raise UsageError(f"{store.folder} keeps no version before {current.number}.")
+    return store.read(current.parent)
+
+
+def restored(
     version: Version, current: Version, registry: Registry, more: set[int] | None = None
 ) -> Version:
-    """An excluded day stays so, whichever version training goes on from."""
+    """`version`, with what outlasts going back: the excluded days, and `keep.*`."""
     register, knowing = _register(version, registry), _register(current, registry)
     for day in sorted(knowing.excluded | (more or set())):
         if day in register.ledger.days:
@@ -66,7 +78,8 @@ def with_exclusions(
             )
         register.exclude(day, knowing)
     state = version.state | prefixed(_REGISTER, register.get_state())
-    return dataclasses.replace(version, state=state)
+    config = version.config | {"keep": current.config["keep"]}
+    return dataclasses.replace(version, state=state, config=config)
 
 
 def _lineage(store: Store, version: Version) -> Iterator[Version]:

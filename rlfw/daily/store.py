@@ -10,7 +10,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from rlfw.storage.arrays import SharedArrays, content_name, read_shared
 from rlfw.storage.checkpoint import DamageError
 from rlfw.storage.files import sync_folder, write_text, writing
 from rlfw.storage.lock import LOCK_FILE, locked
-from rlfw.storage.versions import FORMAT_VERSION, check_version
+from rlfw.storage.versions import MODEL_FORMAT_VERSION, check_version
 
 MARKER = "model.json"
 _VERSIONS, _ARRAYS = "versions", "arrays"
@@ -57,7 +57,7 @@ class Version:
     note: str
     config: dict[str, Any]
     state: State
-    """Each array in it is a block."""
+    """An array in it is a block until it is loaded."""
     days: list[dict[str, Any]]
     """What was learned to make it."""
 
@@ -80,16 +80,30 @@ class Store:
         try:
             format_version = json.loads((self.folder / MARKER).read_bytes())["format_version"]
         except (OSError, ValueError, KeyError, TypeError):
-            format_version = FORMAT_VERSION  # Each version names it too.
-        check_version(format_version, self.folder)
+            format_version = MODEL_FORMAT_VERSION  # Each version names it too.
+        check_version(format_version, self.folder, MODEL_FORMAT_VERSION)
         names = (file.name for file in self.folder.glob(f"{_VERSIONS}/*.json"))
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{6,}\.json", name))
 
     def _file(self, number: int) -> Path:
         return self.folder / _VERSIONS / f"{number:06}.json"
 
-    def read(self, number: int | None = None) -> Version:
-        """None is the current one."""
+    def read(self, number: int | None = None, *, loading: str | None = None) -> Version:
+        """None is the current one. The arrays whose names start with `loading` are read now.
+
+        A reader holds no lock, so a writer may delete what it is reading. It then tries again.
+        """
+
+        def attempt() -> Version:
+            version = self._read(number)
+            wanted = {k: v for k, v in version.state.items() if loading and k.startswith(loading)}
+            return replace(version, state=version.state | loaded(wanted))
+
+        with contextlib.suppress(StorageError):
+            return attempt()
+        return attempt()
+
+    def _read(self, number: int | None) -> Version:
         if not (numbers := self.numbers()):
             problem = "holds no daily model" if self.folder.exists() else "does not exist"
             raise UsageError(f"{self.folder} {problem}. rlfw daily init or train makes one.")
@@ -105,7 +119,7 @@ class Store:
             raise StorageError(f"Cannot read {file}: {error.strerror}.") from error
         except (ValueError, TypeError):
             record = {}
-        check_version(record.get("format_version", FORMAT_VERSION), self.folder)
+        check_version(record.get("format_version", 1), self.folder, MODEL_FORMAT_VERSION)
         if record.pop("checksum", None) != _checksum(record):
             raise DamageError(f"{file} is damaged. Go back with rlfw daily rollback.")
         del record["format_version"]
@@ -116,8 +130,15 @@ class Store:
     def readable(self) -> Iterator[Version]:
         """Newest first, without any that are damaged."""
         for number in reversed(self.numbers()):
-            with contextlib.suppress(DamageError):
-                yield self.read(number)
+            try:
+                version = self._read(number)
+            except DamageError:
+                continue
+            except (StorageError, UsageError):
+                if self._file(number).exists():  # Else a writer has just pruned it.
+                    raise
+            else:
+                yield version
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -154,14 +175,16 @@ class Store:
         return {name: saved(value) for name, value in state.items()}
 
     def write(self, version: Version) -> None:
-        record = {"format_version": FORMAT_VERSION, **vars(version)}
+        record = {"format_version": MODEL_FORMAT_VERSION, **vars(version)}
         state = self.stored(record.pop("state"))
         arrays = {key: one.file.name for key, one in state.items() if isinstance(one, SavedBlock)}
         record |= {"values": {key: state[key] for key in state if key not in arrays}}
         record |= {"arrays": arrays}
         self._arrays.sync()
         if not (self.folder / MARKER).exists():
-            write_text(self.folder / MARKER, json.dumps({"format_version": FORMAT_VERSION}) + "\n")
+            write_text(
+                self.folder / MARKER, json.dumps({"format_version": MODEL_FORMAT_VERSION}) + "\n"
+            )
         (self.folder / _VERSIONS).mkdir(exist_ok=True)
         sync_folder(self.folder)
         text = json.dumps(record | {"checksum": _checksum(record)})

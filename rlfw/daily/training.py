@@ -8,12 +8,12 @@ from pathlib import Path
 
 from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError
-from rlfw.core.state import State, prefixed
+from rlfw.core.state import State
 from rlfw.daily.config import DailyConfig, assignments
 from rlfw.daily.days import Day, Days
 from rlfw.daily.draft import Draft
 from rlfw.daily.expiry import expire_versions, first_kept_day
-from rlfw.daily.rollback import with_exclusions
+from rlfw.daily.rollback import restored
 from rlfw.daily.store import Store, Version, now
 from rlfw.offline.logs import inference
 from rlfw.offline.logs.arms_files import checked_labels
@@ -74,7 +74,7 @@ def train(
         if store.numbers() or version is not None:
             base = store.read(version)
             if version is not None:
-                base = with_exclusions(base, store.read(), composer.registry)
+                base = restored(base, store.read(), composer.registry)
             return _teach(store, Draft.of(base, typed, composer.registry, trains=True), base, files)
         config = DailyConfig.compose(overrides, composer)
         intake = Intake(config.form)
@@ -85,9 +85,10 @@ def train(
 
 def _teach(store: Store, draft: Draft, base: Version | None, files: Delivery) -> Outcome:
     config, intake, catalogue = draft.config, draft.intake, draft.schema.catalogue
-    untaught = prefixed("intake", intake.get_state())
     rounds = intake.take(files, draft.schema, Spool(store.folder))
-    start = base or _version(0, None, "init", draft, draft.get_state() | untaught)
+    # Only now, since it builds the agent, and a bad file should be named before that wait.
+    untaught = dataclasses.replace(draft, intake=Intake(config.form))
+    start = base or _version(0, None, "init", draft, untaught.get_state())
     listing, days = draft.read_arms(files.arms), Days(draft.schema)
 
     for due in rounds:

@@ -40,14 +40,14 @@ class Table:
     ) -> None:
         """`names` serve if the file has no header. `member` starts its name within a zip."""
         self.path, self.settings = Path(path), settings or ReadSettings()
-        self._encoding: str | None = None
+        self.encoding: str | None = None
         self._adopt(self._open(File(self.path, self.settings.prefix, member), names))
 
     @classmethod
     def of(cls, data: object, title: str) -> "Table":
         """Of a data frame, columns by name, or rows. `title` stands for the path in messages."""
         table = cls.__new__(cls)
-        table.path, table.settings, table._encoding = Path(title), ReadSettings(), None
+        table.path, table.settings, table.encoding = Path(title), ReadSettings(), None
         table._adopt(InMemory(data, title))
         return table
 
@@ -66,7 +66,7 @@ class Table:
         with file.binary() as stream:
             if stream.read(4) == b"PAR1":
                 return Parquet(file, self.settings)
-        self._encoding = encoding = file.encoding(self.settings.encoding)
+        self.encoding = encoding = file.encoding(self.settings.encoding)
         with file.text(encoding) as text:
             is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(4096))
         if is_json or {".jsonl", ".ndjson"} & {suffix.lower() for suffix in self.path.suffixes}:
@@ -110,7 +110,7 @@ class Table:
         unnamed = len(self.source.header) - len(self.names)
         rest = f" Left out: {counted(unnamed, 'unnamed column')}." if unnamed else ""
         _log.info(f"Read {counted(rows, 'row')} of {self.path}, as {self.source.format}.{rest}")
-        if self._encoding == WINDOWS and not self.settings.encoding:
+        if self.encoding == WINDOWS and not self.settings.encoding:
             _log.warning(
                 f"{self.path} is not in UTF-8, and was read as Windows-1252. If its letters look "
                 f"wrong, name its encoding, as in {self.settings.prefix}encoding=cp1250."

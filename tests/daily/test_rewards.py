@@ -120,3 +120,31 @@ def test_a_stray_date_in_the_future_does_not_set_the_clock(daily, refused):
 
     assert "in the future" in refused("train", "m", ahead(-1, 0, 60), *WINDOW)
     assert total(daily("train", "m", ahead(*range(30)), *WINDOW)) == 29
+
+
+def test_the_first_version_of_a_model_has_not_heard_the_first_calls_clicks(daily):
+    files = (decisions(1), *clicks((2, "01 03:00")))
+    daily("train", "m", *files, *WINDOW)
+    daily("rollback", "m")
+    assert earned(daily("train", "m", *files)) == 1
+
+
+def test_waiting_rows_that_expired_from_a_version_are_new_again_after_a_rollback(daily):
+    logs = [decisions(number) for number in (1, 2, 3, 4)]
+    for log in logs:
+        daily("train", "m", log, *clicks((22, "01 23:00")), *WINDOW, "keep.row_days=2")
+    daily("rollback", "m", "--version", "1")
+    result = daily("train", "m", *logs)
+    assert (learned(result)["2026-01-01"], earned(result)) == (6, 1)
+
+
+def test_neither_another_row_with_its_id_nor_a_stale_export_changes_a_waiting_reward(daily):
+    rows = [row | {"reward": int(n == 22)} for n, row in enumerate(day(1, 24))]
+    daily("train", "m", write("log.csv", rows), *WINDOW)
+    stale = [rows[22] | {"reward": 0}, rows[23] | {"action": "other", "reward": 100}]
+    assert earned(daily("train", "m", write("stale.csv", stale), decisions(2))) == 1
+
+
+def test_until_leaves_later_decisions_their_windows(daily):
+    assert daily("train", "m", decisions(1), "--until", "2062-01-02", *WINDOW)["pending"] == 0
+    assert daily("train", "m", decisions(2))["pending"] == 6

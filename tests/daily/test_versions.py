@@ -11,6 +11,7 @@ import pytest
 
 import rlfw
 from rlfw.daily import training
+from rlfw.daily.store import SavedBlock, Store
 from rlfw.storage.lock import locked
 from tests.daily.logs import (
     BY_ID,
@@ -172,3 +173,30 @@ def test_a_model_of_a_newer_format_is_refused_and_left_alone(daily, refused, tmp
     before = contents(tmp_path / "m")
     assert "format version 99" in refused("train", "m", write("b.csv", day(2)))
     assert contents(tmp_path / "m") == before
+
+
+def test_a_rollback_keeps_the_retention_and_names_the_settings_that_go_back(daily):
+    daily("train", "m", write("a.csv", day(1)), *DATED, *LINEAR)
+    daily("train", "m", write("b.csv", day(2)), "keep.row_days=3", "agent.floor=0.5")
+    assert daily("rollback", "m")["settings"] == {"agent.floor": 0.05}
+    assert daily("history", "m")["versions"][-1]["config"]["keep"]["row_days"] == 3
+
+
+def test_damage_to_an_old_version_does_not_stop_training(daily):
+    three_days(daily, *BY_ID, *LINEAR, "rewards.window_hours=6")
+    Store(Path("m")).read(1).state["intake/waiting/held/0"].file.unlink()
+    daily("train", "m", write("d.csv", day(4)), "keep.row_days=2")
+    assert "Version 1 may keep expired rows" in daily.err
+
+
+def test_a_reader_whose_version_is_pruned_under_it_takes_the_next(daily, monkeypatch):
+    daily("train", "m", write("a.csv", day(1)), *DATED, *LINEAR, "keep.version_days=0")
+    load = SavedBlock.load
+
+    def overtaken(block):
+        monkeypatch.setattr(SavedBlock, "load", load)
+        daily("train", "m", write("b.csv", day(2)))
+        return load(block)
+
+    monkeypatch.setattr(SavedBlock, "load", overtaken)
+    assert rlfw.load_model("m").version == 2

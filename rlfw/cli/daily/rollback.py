@@ -4,6 +4,7 @@ from rlfw.cli.arguments import path
 from rlfw.cli.daily.arguments import model_parser
 from rlfw.cli.daily.figures import print_json
 from rlfw.config.builtin import default_registry
+from rlfw.core.settings import spell
 from rlfw.daily.rollback import rollback
 from rlfw.offline.table import listed
 from rlfw.tracking.journal import Journal
@@ -32,6 +33,8 @@ def main(arguments: list[str]) -> None:
         print_json(vars(done))
         return
     print(f"{flags.model} is now at version {done.version}, a copy of version {done.copy_of}.")
+    for key, value in done.settings.items():
+        print(one_line(f"It has {key}={spell(value)} again."))
     if done.excluded:
         print(one_line(f"Excluded for good: {listed(done.excluded, 12)}."))
     if done.unlearned:

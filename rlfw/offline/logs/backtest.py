@@ -36,7 +36,7 @@ class BacktestDay:
         return sum(lesson.rows for lesson in self.lessons)
 
     def cases(self, first_row: int) -> Iterator[Case]:
-        for case in Judge(self.lessons, self.schema, None).cases():
+        for case in Judge(self.lessons, self.schema).cases():
             if first_row < len(case):
                 yield case.take(slice(max(0, first_row), None))
             first_row -= len(case)

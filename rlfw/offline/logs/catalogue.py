@@ -56,8 +56,8 @@ class Catalogue:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self.ids: dict[str, int] = {}
-        self._last_days: list[int] = []
-        """By number."""
+        self._spans: dict[str, list[int]] = {}
+        """The first and last day on which each of them had a row."""
         self._listed: list[str] = []
         self._unlisted: dict[str, int] = {}
         """The last day of each arm that has appeared in the logs since the last listing."""
@@ -112,9 +112,9 @@ class Catalogue:
         labels = sorted(rows)
         self.meet(labels, day)
         for label in labels:
-            if (number := self.ids.setdefault(label, len(self.ids))) == len(self._last_days):
-                self._last_days.append(day)
-            self._last_days[number] = max(day, self._last_days[number])
+            self.ids.setdefault(label, len(self.ids))
+            first, last = self._spans.get(label, (day, day))
+            self._spans[label] = [min(first, day), max(last, day)]
         columns = []
         for column, cells in zip(self.encoder.columns, self._cells(labels, day), strict=True):
             counts: Counter[str] = Counter()
@@ -125,11 +125,18 @@ class Catalogue:
 
     def in_use(self) -> int:
         """How many arms had rows in the last week."""
-        days = np.array(self._last_days)
-        return int(np.sum(days > days.max(initial=_ALWAYS) - 7))
+        oldest = self._latest_day() - 7
+        return sum(last > oldest for _, last in self._spans.values())
+
+    def _latest_day(self) -> int:
+        return max((last for _, last in self._spans.values()), default=_ALWAYS)
+
+    def around(self, day: int) -> list[str]:
+        """The arms that had rows on that day, or both before and after it."""
+        return [label for label, (first, last) in self._spans.items() if first <= day <= last]
 
     def live(self, idle_days: int) -> list[str]:
-        oldest = max(self._unlisted.values(), default=0) - idle_days
+        oldest = self._latest_day() - idle_days
         return self._listed + sorted(arm for arm, day in self._unlisted.items() if day >= oldest)
 
     def shortlist(self, labels: Sequence[str], day: int | None = None) -> Shortlist:
@@ -167,8 +174,7 @@ class Catalogue:
 
     def get_state(self) -> State:
         return {
-            "labels": list(self.ids),
-            "last_days": list(self._last_days),
+            "learned": [[label, *span] for label, span in self._spans.items()],
             "listed": list(self._listed),
             "unlisted": dict(self._unlisted),
             "features": packed(self._table),
@@ -178,8 +184,8 @@ class Catalogue:
     @classmethod
     def from_state(cls, state: State) -> Self:
         catalogue = cls(Encoder.from_state({"columns": state["columns"], "unseen": {}}))
-        catalogue.ids = {label: number for number, label in enumerate(state["labels"])}
-        catalogue._last_days = list(state["last_days"])
+        catalogue._spans = {label: span for label, *span in state["learned"]}
+        catalogue.ids = {label: number for number, label in enumerate(catalogue._spans)}
         catalogue._listed, catalogue._unlisted = list(state["listed"]), dict(state["unlisted"])
         catalogue._set_table(unpacked(state["features"]))
         return catalogue

@@ -5,7 +5,7 @@ They become Arrow batches with the columns `key`, `time`, `action`, `reward`, `p
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,12 +40,20 @@ class Piece:
     day: int
     first: int
     last: int
+    rows: int = 0
     blocks: list[Block] = field(default_factory=list)
     marks: list[Block] = field(default_factory=list)
     """For each block, `[2, rows]`: the fingerprints of the rows' ids, and of their content."""
 
-    def fingerprints(self) -> Array:
-        return np.concatenate([block.load() for block in self.marks], axis=1)
+
+def turns(rows: Mapping[int, int]) -> dict[int, int]:
+    """For each day of a file, given its rows, the day on which they take their turn.
+
+    A file that is mostly of one day came then, with any late rows of earlier days. So one call on
+    many such files learns them when a call a day would have.
+    """
+    main = next((day for day in rows if 2 * rows[day] > sum(rows.values())), min(rows))
+    return {day: max(day, main) for day in rows}
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,7 @@ class LogReader:
                 first, last = int(times[own].min()), int(times[own].max())
                 piece = pieces.setdefault(day, Piece(path, day, first, last))
                 piece.first, piece.last = min(piece.first, first), max(piece.last, last)
+                piece.rows += len(own)
                 piece.blocks.append(self.spool.put(packed(part)))
                 piece.marks.append(self.spool.put(marks[:, own]))
             rows += len(chunk)

@@ -1,22 +1,24 @@
 """Makes a schema from the first rows that a team gives, and says what it took each column for."""
 
 import dataclasses
+import itertools
 import logging
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted
 from rlfw.offline.encoder import Column, Encoder
 from rlfw.offline.fitting import checked_encoder, fit_columns
 from rlfw.offline.logs.arms_files import key_columns, open_arms
 from rlfw.offline.logs.catalogue import Catalogue
-from rlfw.offline.logs.decisions import check_arms, labels, read_times
+from rlfw.offline.logs.decisions import check_arms, labels
+from rlfw.offline.logs.first_day import first_logs
 from rlfw.offline.logs.roles import find_roles, open_log, reserved
 from rlfw.offline.logs.schema import Schema
 from rlfw.offline.logs.settings import ColumnSettings, LogFormat
@@ -26,8 +28,6 @@ from rlfw.offline.table import Chunk, Table, listed
 from rlfw.offline.times import Times
 
 _FEW_ROWS = 30
-# A first day with less than this share of the next one's rows is a stub, and no sample.
-_STUB = 0.1
 _TIME = re.compile(r"\b\d\d?:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{1,4}$")
 _PROPENSITY = re.compile(r"propens|pscore|(^|[\W_])prob(ability)?$")
 
@@ -54,10 +54,11 @@ def from_logs(
     logs: Sequence[Path], arms: Sequence[Path], form: LogFormat, times: Times
 ) -> Inferred:
     """From the first day alone, so that the model does not depend on how many were given."""
-    table, last_day = _first_log(logs, form, times)
-    roles, actions = find_roles(table, form), set[str]()
+    tables, last_day = first_logs(logs, form, times)
+    actions, names = set[str](), tables[0].names
 
-    def chunks() -> Iterator[Chunk]:
+    def chunks(table: Table) -> Iterator[Chunk]:
+        roles = find_roles(table, form)
         for chunk in table.chunks():
             if roles.time:
                 early = times.days(times.read(chunk, roles.time)) <= last_day
@@ -65,38 +66,16 @@ def from_logs(
             if len(chunk):
                 actions.update(labels(chunk, roles.action, "an action").dictionary.to_pylist())
                 check_arms(len(actions), f"The first day of {table.path}")
+                if table.names != names:
+                    gaps = pa.repeat("", len(chunk))
+                    chunk = Chunk(table, chunk.lines, {n: chunk.cells.get(n, gaps) for n in names})
                 yield chunk
 
-    inferred = _inferred(table, chunks(), arms, form)
+    inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form)
     inferred.schema.catalogue.meet(sorted(actions), last_day)
     if listing := inferred.schema.read_arms(arms[:1], form, times, None):
         inferred.schema.catalogue.relist(listing.on_day(min))
     return inferred
-
-
-def _first_log(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[Table, int]:
-    """The file that is learned first, and the last of its days that belongs to the sample."""
-    best: tuple[tuple[int, int], Table, Counter[int]] | None = None
-    for path in logs:
-        table = open_log(path, form.columns)
-        name, rows, first = find_roles(table, form).time, Counter[int](), []
-        for chunk in table.chunks():
-            if name is None:
-                return table, 0
-            values = read_times(times, chunk, name)
-            days, counts = np.unique(times.days(values), return_counts=True)
-            rows.update(dict(zip(days.tolist(), counts.tolist(), strict=True)))
-            first.append(int(values.min()))
-        if rows and (best is None or (max(rows), min(first)) < best[0]):
-            best = (max(rows), min(first)), table, rows
-    if best is None:
-        raise UsageError(f"There are no rows in {listed([*map(str, logs)]) or 'the logs'}.")
-    _, table, rows = best
-    day, *later = sorted(rows)
-    total = rows[day]
-    while later and total < _STUB * rows[later[0]]:
-        total += rows[day := later.pop(0)]
-    return table, day
 
 
 def _inferred(

@@ -13,11 +13,11 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array
-from rlfw.offline.logs.decisions import DAY, LogReader, Piece
+from rlfw.offline.logs.decisions import DAY, LogReader, Piece, turns
 from rlfw.offline.logs.ledger import Ledger
 from rlfw.offline.logs.lessons import Lesson, Round
 from rlfw.offline.logs.paths import stamp, tables_in
-from rlfw.offline.logs.register import Register
+from rlfw.offline.logs.register import Register, Verdicts
 from rlfw.offline.logs.schema import Schema
 from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.logs.spool import Spool, packed, unpacked
@@ -97,30 +97,30 @@ class Intake:
 
     def _rounds(self, logs: list[list[Piece]], until: int | None, spool: Spool) -> Iterator[Round]:
         for pieces in _in_turn(logs) if self.register.dated else logs:
-            lessons = [lesson for piece in pieces for lesson in self._admit(piece, spool)]
+            day, verdicts = self.register.admit(pieces, spool)
+            lessons = []
+            for piece, own in zip(pieces, verdicts, strict=True):
+                lessons += self._arrive(day, piece, own, spool)
             if lessons:
                 yield Round(self.today or 0, lessons)
-        if until is not None and self.clock is not None:
-            self.clock = max(self.clock, until)
-        if lessons := self._closed(spool):
+        if lessons := self._closed(spool, until):
             yield Round(self.today or 0, lessons)
         self.waiting.tidy(self.register.ledger, self.clock)
 
-    def _admit(self, piece: Piece, spool: Spool) -> list[Lesson]:
-        day, keys, new = self.register.admit(piece, spool)
-        self.skipped.update({day: int(np.sum(~new))})
-        batches, last = _cut(piece, keys, new), piece.last
+    def _arrive(self, day: int, piece: Piece, rows: Verdicts, spool: Spool) -> list[Lesson]:
+        self.skipped.update({day: int(np.sum(~rows.new))})
+        batches, last = _cut(piece, rows.keys, rows.new), piece.last
         if not self.register.dated:
             last = day * DAY
             batches = (replaced(one, time=np.full(len(one), last)) for one in batches)
-        if new.any():
+        if rows.new.any():
             self._check_leap(piece)
             self.clock = last if self.clock is None else max(self.clock, last)
         if self._form.rewards.window_hours is None:
             return self._closed(spool) + self._lessons(((day, one) for one in batches), spool)
         for batch in batches:
             self.waiting.hold(day, batch, spool)
-        self.waiting.amend(_cut(piece, keys, ~new), spool)
+        self.waiting.amend(_cut(piece, rows.keys, rows.again), spool)
         return self._closed(spool)
 
     def _check_leap(self, piece: Piece) -> None:
@@ -131,9 +131,11 @@ class Intake:
                 "future and long after all others. Correct their times."
             )
 
-    def _closed(self, spool: Spool) -> list[Lesson]:
-        closed = () if self.clock is None else self.waiting.close(self.clock, spool)
-        return self._lessons(closed, spool)
+    def _closed(self, spool: Spool, until: int | None = None) -> list[Lesson]:
+        if self.clock is None:
+            return []
+        limit = self.clock if until is None else max(self.clock, until)
+        return self._lessons(self.waiting.close(limit, spool), spool)
 
     def _lessons(self, ready: Iterable[tuple[int, pa.RecordBatch]], spool: Spool) -> list[Lesson]:
         lessons: dict[int, Lesson] = {}
@@ -151,13 +153,23 @@ class Intake:
         other.register.ledger, other.register.excluded = Ledger(), set()
         return other
 
-    def count_learned(self, lessons: Iterable[Lesson]) -> int:
+    def count_learned(self, other: "Intake", lessons: Iterable[Lesson]) -> int:
         """How many rows of another intake's lessons were in lessons of this one."""
         count, waiting = 0, self.waiting.keys()
         for lesson in lessons:
             keys = np.concatenate([batch["key"].to_numpy() for batch in lesson.batches()])
-            count += int(np.sum(self.register.holds(lesson.day, keys) & ~np.isin(keys, waiting)))
+            known = self.register.knows(other.register, lesson.day, keys)
+            count += int(np.sum(known & ~np.isin(keys, waiting)))
         return count
+
+    def expire(self, first_day: int, spool: Spool) -> bool:
+        """Drops any waiting rows of earlier days, so that they would be new if they came again."""
+        old = [held for held in self.waiting.held if held.day < first_day]
+        for held in old:
+            self.waiting.held.remove(held)
+            self.register.ledger.remove(held.day, unpacked(held.block)["key"].to_numpy(), spool)
+            self._stamps.clear()
+        return bool(old)
 
     def get_state(self) -> State:
         return {
@@ -178,11 +190,10 @@ class Intake:
 
 
 def _in_turn(logs: list[list[Piece]]) -> Iterator[list[Piece]]:
-    """Day by day, as if each file had been given on the day of its last row.
-
-    So one call on many days' files learns their late rows when a call a day would have.
-    """
-    pieces = [((file[-1].day, piece.day), piece) for file in logs for piece in file]
+    pieces = []
+    for file in logs:
+        turn = turns({piece.day: piece.rows for piece in file})
+        pieces += [((turn[piece.day], piece.day), piece) for piece in file]
     pieces.sort(key=lambda entry: (entry[0], entry[1].first))
     for _, entries in itertools.groupby(pieces, key=lambda entry: entry[0]):
         yield [piece for _, piece in entries]
@@ -191,7 +202,7 @@ def _in_turn(logs: list[list[Piece]]) -> Iterator[list[Piece]]:
 def _cut(piece: Piece, keys: Array, wanted: Array) -> Iterator[pa.RecordBatch]:
     """The rows `wanted`, with their keys."""
     start = 0
-    for batch in map(unpacked, piece.blocks):
+    for batch in map(unpacked, piece.blocks if wanted.any() else ()):
         rows = slice(start, start := start + len(batch))
         if wanted[rows].any():
             batch = replaced(batch, key=keys[rows])

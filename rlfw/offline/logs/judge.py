@@ -61,18 +61,25 @@ class Case:
 
 
 class Judge:
-    """A row that lists no arms could have had any that the lessons' rows took."""
+    """A row that lists no arms could have had any that the lessons' rows took, or `also`."""
 
-    def __init__(self, lessons: Sequence[Lesson], schema: Schema, most_rows: int | None) -> None:
+    def __init__(
+        self,
+        lessons: Sequence[Lesson],
+        schema: Schema,
+        most_rows: int | None = None,
+        also: Sequence[str] = (),
+    ) -> None:
         """Of more than `most_rows` it takes a random sample, of about that size."""
         self._lessons, self._schema = lessons, schema
         self._share = min(1, (most_rows or np.inf) / sum(lesson.rows for lesson in lessons))
-        self.taken, listed, slots = (
+        taken, listed, slots = (
             sorted({value for lesson in lessons for value in lesson.counts.get(name, ())})
             for name in ("action", "available", "position")
         )
-        self.labels = sorted({*self.taken, *listed})
-        check_arms(len(self.labels), "This stretch of the log")
+        self._taken = sorted({*taken, *also})
+        self.labels = sorted({*self._taken, *listed})
+        check_arms(len({*taken, *listed}), "This stretch of the log")
         self._slots = pa.array(slots[:_MOST_SLOTS], pa.string())
         self._model = RewardModel(schema.width, len(self.labels), len(self._slots))
         labels = pa.array(self.labels, pa.string())
@@ -99,7 +106,7 @@ class Judge:
         for day, batches in itertools.groupby(self._batches(), lambda entry: entry[0].day):
             shortlist = self._schema.catalogue.shortlist(self.labels, day)
             place = np.array([places[label] for label in shortlist.labels])
-            taken = np.isin(shortlist.labels, self.taken)
+            taken = np.isin(shortlist.labels, self._taken)
             for _, row, batch in batches:
                 contexts = self._schema.contexts(batch)
                 arms = shortlist.arms(shortlist.available(batch["available"], taken))

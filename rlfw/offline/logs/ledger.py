@@ -39,5 +39,10 @@ class Ledger:
                 row[:] = row[order]
             self.days[day] = spool.put(entries)
 
+    def remove(self, day: int, keys: Array, spool: Spool) -> None:
+        entries = self.days.pop(day).load()
+        kept = entries[:, ~np.isin(entries[0], keys)]
+        self.add(day, kept[0], kept[1], spool)
+
     def get_state(self) -> State:
         return {str(day): block for day, block in self.days.items()}

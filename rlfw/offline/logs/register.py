@@ -3,7 +3,8 @@
 import datetime
 import itertools
 import logging
-from typing import Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,8 +19,18 @@ from rlfw.offline.logs.spool import Spool
 
 _EPOCH = datetime.date(1970, 1, 1)
 _SAMPLE = 256
+_SAME_FILE = _VARIED = 0.9
 
 _log = logging.getLogger(__name__)
+
+
+class Verdicts(NamedTuple):
+    """For each row of a piece."""
+
+    keys: Array
+    new: Array
+    again: Array
+    """Whether it was known, with this content."""
 
 
 class Register:
@@ -53,40 +64,65 @@ class Register:
         if not self.dated:
             self._names[day], self._files[day] = knowing._names[day], knowing._files[day]
 
-    def admit(self, piece: Piece, spool: Spool) -> tuple[int, Array, Array]:
-        """The piece's day, its rows' keys, and which rows are new. It notes those."""
-        ids, contents = piece.fingerprints()
-        day = piece.day if self.dated else self._file_day(piece, ids ^ contents, spool)
-        if day in self.excluded:
-            return day, ids, np.zeros(len(ids), bool)
-        repeats = hashing.occurrences(ids if self._by_id else contents)
-        keys = ids if self._by_id else hashing.combined([contents, repeats])
-        repeated = repeats > 0
-        del repeats
-        new = ~self.holds(day, keys) & ~(repeated & self._by_id)
-        self.ledger.add(
-            day, *((keys, contents) if new.all() else (keys[new], contents[new])), spool
-        )
+    def admit(self, pieces: Sequence[Piece], spool: Spool) -> tuple[int, list[Verdicts]]:
+        """Takes pieces of one day, and notes their new rows. Returns that day too."""
+        ids, contents = np.concatenate([m.load() for one in pieces for m in one.marks], axis=1)
+        day = pieces[0].day if self.dated else self._file_day(pieces[0], ids ^ contents, spool)
+        ends = np.cumsum([piece.rows for piece in pieces])[:-1]
         if self._by_id:
-            _check_reuse(piece, self.ledger.find(keys[~new])[1] != contents[~new], len(new))
-        elif new.any() and repeated.mean() > 0.1 and not _is_longer(new):
-            _log.warning(
-                f"{piece.path}: {counted(int(np.sum(~new)), 'row')} equal earlier ones of that "
-                "day, and are skipped. Many rows look alike, so these may be new. Set columns.id."
-            )
-        return day, keys, new
+            keys = ids
+        else:
+            counts = np.concatenate([*map(hashing.occurrences, np.split(contents, ends))])
+            keys = hashing.combined([contents, counts])
+        new = again = np.zeros(len(keys), bool)
+        if day not in self.excluded:
+            new = ~self._holds(day, keys) & (hashing.occurrences(keys) == 0)
+            self.ledger.add(day, keys[new], contents[new], spool)
+            again = ~new
+            if self._by_id:
+                again[~new] = self.ledger.find(keys[~new])[1] == contents[~new]
+        parts = zip(*(np.split(one, ends) for one in (keys, new, again)), strict=True)
+        verdicts = [Verdicts(*part) for part in parts]
+        for piece, own, rows in zip(pieces, verdicts, np.split(contents, ends), strict=True):
+            if self._by_id and day not in self.excluded:
+                _check_reuse(piece, own)
+            elif own.new.any() and not _is_longer(own.new) and _variety(np.sort(rows)) < _VARIED:
+                _log.warning(
+                    f"{piece.path}: {counted(int(own.again.sum()), 'row')} equal earlier ones of "
+                    "that day, and are skipped. Many rows look alike, so these may be new. "
+                    "Set columns.id."
+                )
+        return day, verdicts
 
-    def holds(self, day: int, keys: Array) -> Array:
+    def _holds(self, day: int, keys: Array) -> Array:
         return self.ledger.find(keys, None if self._by_id else [day])[0]
+
+    def knows(self, other: Self, day: int, keys: Array) -> Array:
+        """Which rows of a day of `other` this has too.
+
+        A file without times or ids may have been cut from several. That shows only if no two of
+        its rows are alike, and more of them are known than chance would explain.
+        """
+        if not (self.dated or self._by_id) and _variety(np.sort(other._files[day].load())) > 0.999:
+            anywhere = self.ledger.find(keys)[0]
+            if anywhere.mean() >= 0.1:
+                return anywhere
+        return self._holds(day, keys)
 
     def _file_day(self, piece: Piece, rows: Array, spool: Spool) -> int:
         """A file is known by its rows: its name may be used again, or change."""
-        ordered = np.sort(rows)
+        ordered, overlaps = np.sort(rows), {}
         for day, block in reversed(self._files.items()):
-            if _same_file(earlier := block.load(), rows, ordered):
+            overlaps[day] = _overlap(earlier := block.load(), rows, ordered)
+            if overlaps[day] >= _SAME_FILE:
                 if len(rows) > len(earlier):
                     self._files[day] = spool.put(rows)
                 return day
+        if shared := [self._names[day] for day, share in overlaps.items() if share > 0.2]:
+            _log.warning(
+                f"{piece.path} shares many rows with {shared[0]}, but counts as a day of its own. "
+                "If exports overlap, a model needs columns.time or columns.id."
+            )
         day, name = max(self._names, default=0) + 1, piece.path.name
         names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
         self._names[day] = next(name for name in names if name not in self._names.values())
@@ -108,26 +144,27 @@ class Register:
         self._files = {day: state[f"files/{day}"] for day in sorted(self._names)}
 
 
-def _same_file(earlier: Array, rows: Array, ordered: Array) -> bool:
-    """One starts with the other, or they are a reordering, or one holds all of the other.
+def _overlap(earlier: Array, rows: Array, ordered: Array) -> float:
+    """The share of the shorter file's rows that the longer has, as far as that means anything.
 
-    The last is no evidence where rows repeat, since any long day then holds a short one.
+    Where rows repeat, any long day holds a short one. Then only a common start counts, or the
+    same rows in another order.
     """
-    shorter = min(len(earlier), len(rows))
-    if np.array_equal(earlier[:shorter], rows[:shorter]):
-        return True
-    if len(earlier) <= len(rows) and not _holds_all(ordered, earlier[:_SAMPLE]):
-        return False
-    if len(earlier) > len(rows) and rows[0] not in earlier:
-        return False
-    small, large = sorted((np.sort(earlier), ordered), key=len)
-    if len(small) == len(large):
-        return np.array_equal(small, large)
-    return np.mean(large[1:] == large[:-1]) < 0.1 and _holds_all(large, small)
+    small, large = sorted((earlier, rows), key=len)
+    if np.array_equal(small, large[: len(small)]):
+        return 1.0
+    if len(small) == len(large) and small.sum() == large.sum():
+        return 1.0
+    sample = np.sort(small[:: len(small) // _SAMPLE + 1])
+    found = large[sample[np.searchsorted(sample[:-1], large)] == large]
+    if not len(found) or _variety(ordered if large is rows else np.sort(large)) < _VARIED:
+        return 0.0
+    return float(np.isin(sample, found).mean())
 
 
-def _holds_all(ordered: Array, wanted: Array) -> bool:
-    return bool(np.all(ordered[np.searchsorted(ordered[:-1], wanted)] == wanted))
+def _variety(ordered: Array) -> float:
+    """The share of the rows that are distinct."""
+    return (1 + np.count_nonzero(np.diff(ordered))) / len(ordered)
 
 
 def _is_longer(new: Array) -> bool:
@@ -135,11 +172,11 @@ def _is_longer(new: Array) -> bool:
     return bool(new[new.argmax() :].all())
 
 
-def _check_reuse(piece: Piece, differs: Array, rows: int) -> None:
-    if not (count := int(differs.sum())):
+def _check_reuse(piece: Piece, verdicts: Verdicts) -> None:
+    if not (count := int(np.sum(~verdicts.new & ~verdicts.again))):
         return
     finding = f"{piece.path} has {counted(count, 'row')} with the id of another, different row."
-    if count >= max(5, rows / 5):
+    if count >= max(5, piece.rows / 5):
         raise UsageError(
             f"{finding} columns.id must name one decision, over all days and slots. "
             "Make the ids unique, or train a new model without columns.id."

@@ -34,7 +34,9 @@ def open_log(path: Path, columns: ColumnSettings) -> Table:
     plain = dataclasses.replace(columns, **ReadSettings.defaults())
     if plain != columns:
         with contextlib.suppress(UsageError):
-            if _written_by_act(table := Table(path, plain)):
+            table = Table(path, plain)
+            foreign = table.encoding not in (None, "utf-8") or "semicolon" in table.source.format
+            if _written_by_act(table) and not foreign:
                 return table
     return Table(path, columns)
 

@@ -73,11 +73,11 @@ class Waiting:
         self.held.append(_held(day, batch, spool))
 
     def amend(self, again: Iterable[pa.RecordBatch], spool: Spool) -> None:
-        """Takes the rewards of rows that a log has given again."""
-        filled = [
-            batch.select(["key", "reward"]).filter(~np.isnan(batch["reward"].to_numpy()))
-            for batch in again
-        ]
+        """Takes the rewards of rows that a log has given again, but for gaps and the default."""
+        default, filled = self._form.rewards.default, []
+        for batch in again:
+            real = np.nan_to_num(batch["reward"].to_numpy(), nan=default) != default
+            filled.append(batch.select(["key", "reward"]).filter(real))
         if not any(map(len, filled)):
             return
         keys, rewards = (one.to_numpy() for one in pa.concat_batches(filled).sort_by("key").columns)
@@ -160,14 +160,6 @@ class Waiting:
         self.held = [Held(day, rows, time, state[f"held/{n}"]) for n, (day, rows, time) in held]
         self._heard = Ledger(section("heard", state))
         self._set_events(state["events"].load())
-
-
-def without_rows_before(state: State, first_day: int) -> State:
-    """Takes and gives a state of `Waiting`."""
-    kept = [number for number, (day, *_) in enumerate(state["held"]) if day >= first_day]
-    rest = {name: value for name, value in state.items() if not name.startswith("held/")}
-    blocks = {f"held/{new}": state[f"held/{old}"] for new, old in enumerate(kept)}
-    return rest | blocks | {"held": [state["held"][number] for number in kept]}
 
 
 def _held(day: int, batch: pa.RecordBatch, spool: Spool) -> Held:
