@@ -23,11 +23,14 @@ def act(
     chooser: Chooser, contexts: Path, out: Path, *, seed: int | None, scores: bool, escape: bool
 ) -> int:
     """Returns the number of rows. `out` appears only once it is whole."""
-    if out.exists() and (not out.is_file() or (contexts.exists() and out.samefile(contexts))):
+    taken = out.exists() and (not out.is_file() or (contexts.exists() and out.samefile(contexts)))
+    if taken or str(out) == "-":
         raise UsageError(f"-o {out} must name a file, other than that of the contexts.")
     table, rows, time = open_log(contexts, chooser.config.form.columns), 0, now()
     for name in filter(table.has, {chooser.config.form.columns.reward, "reward"}):
         _log.warning(f"{contexts} has a column {name}, which is not the reward of these actions.")
+    if replaced := list(filter(table.has, WRITTEN)):
+        _log.warning(f"The new decisions replace {', '.join(replaced)} of {contexts}.")
     typed = not {".parquet", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, out.suffixes))
     with writing(out), contextlib.ExitStack() as stack:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +50,7 @@ def _kept(chooser: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]
     table = chunk.table
     cells = {
         name: column
-        for name, column in chunk.cells.items()
+        for name, column in {**chunk.cells, **chooser.narrowed(chunk)}.items()
         if name not in WRITTEN and not name.startswith((SCORE, PROBABILITY))
     }
     for column in chooser.schema.encoder.columns:

@@ -1,5 +1,7 @@
 """Draws an arm for each row of a table, with one version of a model."""
 
+import dataclasses
+import json
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rlfw.config.registry import Registry
 from rlfw.core.protocols import Policy
@@ -18,7 +21,7 @@ from rlfw.daily.draft import amended
 from rlfw.daily.learner import Learner
 from rlfw.daily.store import Store
 from rlfw.offline.lists import read_lists
-from rlfw.offline.logs.arms_files import read_listing, warn_of_idle_columns
+from rlfw.offline.logs.arms_files import Listing, read_listing, warn_of_idle_columns
 from rlfw.offline.logs.catalogue import Shortlist
 from rlfw.offline.logs.decisions import check_arms
 from rlfw.offline.logs.roles import PROBABILITY, SCORE
@@ -49,15 +52,14 @@ class Chooser:
         live = schema.catalogue.live(config.form.arms.idle_days)
         return cls(saved.number, config, schema, learner, live)
 
-    def among(self, arms: Table | list[str]) -> Self:
+    def among(self, arms: Table | Listing) -> Self:
         """This one stays as it is."""
-        schema, form = self.schema, self.config.form
+        form, catalogue = self.config.form, self.schema.catalogue
         if isinstance(arms, Table):
-            listing = read_listing(arms, form, schema.catalogue.encoder, Times(form.columns))
-            warn_of_idle_columns(arms, form, schema.catalogue.encoder)
-            schema = Schema(schema.encoder, schema.tags, schema.catalogue.updated(listing))
-            arms = listing.on_day()
-        return type(self)(self.version, self.config, schema, self.learner, arms, closed=True)
+            warn_of_idle_columns(arms, form, catalogue.encoder)
+            arms = read_listing(arms, form, catalogue.encoder, Times(form.columns))
+        schema = dataclasses.replace(self.schema, catalogue=catalogue.updated(arms))
+        return dataclasses.replace(self, schema=schema, live=arms.on_day(), closed=True)
 
     def policy(self, seed: int | None) -> Policy:
         return self.learner.agent.policy(secrets.randbits(63) if seed is None else seed)
@@ -90,6 +92,18 @@ class Chooser:
         labels = self._lists(chunk, "available")[0].as_py()
         return None if labels is None else set(labels)
 
+    def narrowed(self, chunk: Chunk) -> dict[str, pa.Array]:
+        """Any column of available arms, without those that are not on offer, as a log needs it."""
+        if not (self.closed and (name := self._available(chunk.table))):
+            return {}
+        lists, live, cells = self._lists(chunk, name), set(self.live), chunk.cells[name].to_pylist()
+        offered = pc.is_in(lists.flatten(), pa.array(self.live))
+        rows = pc.list_parent_indices(lists).filter(pc.invert(offered)).unique()
+        for row, labels in zip(rows.to_pylist(), lists.take(rows).to_pylist(), strict=True):
+            kept = self.schema.catalogue.written([label for label in labels if label in live])
+            cells[row] = json.dumps(kept, ensure_ascii=False)
+        return {name: pa.array(cells, pa.string())}
+
     def decide(
         self, table: Table, seed: int | None, *, scores: bool
     ) -> Iterator[tuple[Chunk, pa.Table]]:
@@ -118,7 +132,7 @@ class Chooser:
             yield chunk, self._columns(nothing, arms, scores=scores)
 
     def _columns(self, decision: Decision, arms: Shortlist, *, scores: bool) -> pa.Table:
-        labels = pa.array(arms.labels, pa.string())
+        labels = pa.array(arms.written, pa.string())
         columns = {
             "action": labels.take(np.searchsorted(arms.ids, decision.action)),
             "propensity": pa.array(decision.propensity, pa.float64()),
@@ -130,6 +144,6 @@ class Chooser:
         }
         for prefix, values in each.items() if scores else ():
             if values is not None:
-                by_label = dict(zip(arms.labels, values.T, strict=True))
+                by_label = dict(zip(arms.written, values.T, strict=True))
                 columns |= {prefix + label: by_label[label] for label in sorted(by_label)}
         return pa.table(columns)

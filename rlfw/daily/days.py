@@ -17,7 +17,7 @@ from rlfw.offline.logs.lessons import Lesson
 from rlfw.offline.logs.schema import Schema
 
 # Scoring every arm for every row of a long day would take longer than learning it.
-_JUDGED_ROWS = 100_000
+_JUDGED_PAIRS = 10**7
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Days:
         for day, group in itertools.groupby(in_order, lambda lesson: lesson.day):
             own = list(group)
             others = self._schema.catalogue.around(day)  # A few late rows show few of the arms.
-            Judge(own, self._schema, _JUDGED_ROWS, others).tally(policy, self._tallies[day])
+            Judge(own, self._schema, _JUDGED_PAIRS, others).tally(policy, self._tallies[day])
             for batch in itertools.chain.from_iterable(map(Lesson.batches, own)):
                 self._rows[day] += len(batch)
                 self._rewards[day] += float(np.sum(batch["reward"].to_numpy()))

@@ -77,4 +77,6 @@ def amended(version: Version, typed: Mapping[str, Any], registry: Registry) -> D
         appears = (name is None) != (was is None) and role != "available"
         if identifies and appears and version.state["intake/clock"] is not None:
             fixed.append(key)
+    if typed.get("rewards.window_hours", 0) is None and version.state["intake/waiting/held"]:
+        raise UsageError("Rows still wait for rewards. First close their windows, with --until.")
     return saved.amended(typed, registry, fixed)

@@ -60,6 +60,8 @@ def _lessons(intake: Intake, files: Delivery, schema: Schema) -> tuple[list[Less
     lessons = [one for due in intake.take(files, schema, Spool()) for one in due.lessons]
     pending = f"The reward windows of {counted(intake.waiting.rows, 'row')} are still open"
     advice = "Once all rewards up to some time have come, say so with --until TIME."
+    if not intake.register.dated:
+        advice = "Once all their rewards have come, add rewards.window_hours=0."
     if not lessons:
         raise UsageError(
             f"{pending}. {advice}" if intake.waiting.rows else "The logs have no rows."

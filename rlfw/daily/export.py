@@ -25,7 +25,7 @@ def export(chooser: Chooser, out: Path) -> None:
     description = {
         "inputs": inputs,
         "outputs": described(graph.signatures["serving_default"].structured_outputs),
-        "actions": chooser.live,
+        "actions": chooser.schema.catalogue.written(chooser.live),
         "model_version": chooser.version,
         "weights_sha256": weights_sha256(agent.weights()),
         "config": {"agent": chooser.config.to_dict()["agent"]},

@@ -1,6 +1,7 @@
 """Goes back to an earlier version, by adding a copy of it as the newest."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from rlfw.daily.store import Store, Version, now
 from rlfw.offline.logs.register import Register
 
 _REGISTER = "intake/register"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,8 @@ def rollback(folder: Path, to: int | None, exclude: Sequence[str], registry: Reg
         current = next(store.readable(), None) or store.read()
         before = _register(current, registry)
         days = {before.day_named(name) for name in exclude}
+        for day in sorted(days - before.ledger.days.keys() - before.excluded):
+            _log.warning(f"The model has not met {before.name(day)}. It is barred all the same.")
         target = _default_target(store, current, days, registry) if to is None else store.read(to)
         note = f"rollback to {target.number}" + "".join(f", without {name}" for name in exclude)
         copy, number = restored(target, current, registry, days), store.numbers()[-1] + 1

@@ -15,7 +15,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.types import Observation
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.one_row import compact_row
-from rlfw.offline.logs.arms_files import checked_labels, open_arms
+from rlfw.offline.logs.arms_files import Listing, listing_of, open_arms
 from rlfw.offline.logs.catalogue import Shortlist
 from rlfw.offline.logs.roles import open_log
 from rlfw.offline.table import Table
@@ -54,7 +54,7 @@ class DailyModel:
     @property
     def arms(self) -> list[str]:
         """The labels of those that it chooses among."""
-        return list(self._chooser.live)
+        return self._chooser.schema.catalogue.written(self._chooser.live)
 
     @property
     def features(self) -> list[str]:
@@ -64,9 +64,9 @@ class DailyModel:
     def with_arms(self, arms: Any) -> "DailyModel":
         """The same model among other arms: a list of labels, or a table of them with features."""
         if isinstance(arms, str | os.PathLike):
-            given: Table | list[str] = open_arms(Path(arms), self._chooser.config.form)
+            given: Table | Listing = open_arms(Path(arms), self._chooser.config.form)
         elif isinstance(arms, list | tuple | range | np.ndarray) and not _has_mappings(arms):
-            given = checked_labels(arms, "The list of arms")
+            given = listing_of(arms, "The list of arms")
         else:
             given = Table.of(arms, "The table of arms")
         return DailyModel(self._chooser.among(given))
@@ -87,11 +87,11 @@ class DailyModel:
         def by_label(values: Any) -> dict[str, float]:
             if values is None:
                 return {}
-            entries = zip(arms.labels, values[0].tolist(), available.tolist(), strict=True)
+            entries = zip(arms.written, values[0].tolist(), available.tolist(), strict=True)
             return {label: value for label, value, offered in entries if offered}
 
         return Choice(
-            action=arms.labels[np.searchsorted(arms.ids, decision.action[0])],
+            action=arms.written[np.searchsorted(arms.ids, decision.action[0])],
             propensity=1.0 if decision.propensity is None else float(decision.propensity[0]),
             model_version=chooser.version,
             probabilities=by_label(decision.probabilities),

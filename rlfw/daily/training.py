@@ -16,7 +16,7 @@ from rlfw.daily.expiry import expire_versions, first_kept_day
 from rlfw.daily.rollback import restored
 from rlfw.daily.store import Store, Version, now
 from rlfw.offline.logs import inference
-from rlfw.offline.logs.arms_files import checked_labels
+from rlfw.offline.logs.arms_files import listing_of
 from rlfw.offline.logs.inference import Finding
 from rlfw.offline.logs.intake import Delivery, Intake
 from rlfw.offline.logs.schema import warn_of_unseen
@@ -54,8 +54,9 @@ def init(
         files, intake = [arms] if arms else [], Intake(config.form)
         inferred = inference.from_sample(sample, files, config.form)
         listing = inferred.schema.read_arms(files, config.form, intake.times, None)
-        labels = listing.on_day() if listing else checked_labels(actions, "--actions")
-        inferred.schema.catalogue.relist(labels)
+        if listing is None:
+            inferred.schema.catalogue.describe(listing := listing_of(actions, "--actions"), None)
+        inferred.schema.catalogue.relist(labels := listing.on_day())
         draft = Draft.new(config, assignments(overrides), inferred.schema, intake)
         store.write(_version(0, None, "init", draft, draft.get_state()))
     return Outcome(version=0, changed=True, arms=len(labels), findings=inferred.findings)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import logging
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -116,6 +117,8 @@ def _arrow_type(kinds: set[type], items: set[type]) -> pa.DataType:
 
 def column_text(values: pa.Array) -> pa.Array:
     """Of any type. One that Arrow cannot spell is spelled as in JSON."""
+    if values.type == pa.uuid():
+        return as_text(values.to_pylist())
     with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
             return _list_text(values)
@@ -144,7 +147,7 @@ def as_text(values: Sequence[Any]) -> pa.Array:
 def _spelled(value: Any) -> str | None:
     if value is None:
         return None
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | int | float | uuid.UUID):
         return str(value).lower()
     if isinstance(value, bytes):
         return value.hex()

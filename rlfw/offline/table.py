@@ -2,6 +2,7 @@
 
 import logging
 import re
+import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +60,7 @@ class Table:
                 f"{MOST_COLUMNS:,}. Save it with fewer."
             )
         self._places = named_places(source.header, str(self.path), self._hint())
+        self._constants: dict[str, str] = {}
         self.names = list(self._places)
         """In lower case and in the file's order, without unnamed columns such as an index."""
 
@@ -82,13 +84,24 @@ class Table:
             f"{prefix}header=LINE, {prefix}header=0 for none, or {prefix}separator."
         )
 
+    def take_from_folders(self, name: str) -> None:
+        """Where the file lacks the column, a folder `name=value` above it gives it, as in Hive."""
+        for folder in self.path.absolute().parents:
+            key, _, value = folder.name.partition("=")
+            if value and key.casefold() == name.casefold() and not self.has(name):
+                self._constants[key.casefold()] = urllib.parse.unquote(value)
+                self.names.append(key.casefold())
+
     def has(self, name: str) -> bool:
-        return tidy(name) in self._places or tidy(name).casefold() in self._places
+        return any(map(self._knows, (tidy(name), tidy(name).casefold())))
+
+    def _knows(self, spelling: str) -> bool:
+        return spelling in self._places or spelling in self._constants
 
     def find(self, name: str, key: str = "") -> str:
         """The entry of `names` that `name` means. `key` is the setting that gave it."""
         for spelling in (tidy(name), tidy(name).casefold()):
-            if spelling in self._places:
+            if self._knows(spelling):
                 return spelling
         advice = suggestion(name, self.names, otherwise=f"It has {listed(self.names, 30)}.")
         raise UsageError(
@@ -96,18 +109,20 @@ class Table:
         )
 
     def written_name(self, name: str) -> str:
-        return self.source.header[self._places[name]]
+        return name if name in self._constants else self.source.header[self._places[name]]
 
     def chunks(self) -> Iterator["Chunk"]:
         """Every row in order, on each call. No chunk is empty."""
         for block in self.source.blocks():
             if len(block.lines):
                 cells = {name: block.columns[place] for name, place in self._places.items()}
+                for name, value in self._constants.items():
+                    cells[name] = pa.repeat(value, len(block.lines))
                 yield Chunk(self, block.lines, cells)
 
     def log_reading(self, rows: int) -> None:
         """Says how the file was understood."""
-        unnamed = len(self.source.header) - len(self.names)
+        unnamed = len(self.source.header) - len(self._places)
         rest = f" Left out: {counted(unnamed, 'unnamed column')}." if unnamed else ""
         _log.info(f"Read {counted(rows, 'row')} of {self.path}, as {self.source.format}.{rest}")
         if self.encoding == WINDOWS and not self.settings.encoding:
@@ -148,6 +163,11 @@ class Chunk:
         coded = self.cells[name].dictionary_encode()
         merged = normalised(coded.dictionary).dictionary_encode()
         return merged.dictionary.to_pylist(), merged.indices.take(coded.indices).to_numpy()
+
+    def spellings(self, name: str) -> dict[str, str]:
+        """For each value of `categories`, how it was first written."""
+        written = self.cells[name].unique()[::-1]
+        return dict(zip(normalised(written).to_pylist(), written.to_pylist(), strict=True))
 
     def try_numbers(self, name: str) -> tuple[Array, Array]:
         """Float64 values, NaN where there is none, and which cells are neither number nor gap."""

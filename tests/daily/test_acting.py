@@ -184,3 +184,22 @@ def test_an_arms_file_that_could_lose_or_repeat_an_arm_is_refused(daily, refused
     daily(*command, "bare.csv", "arms.header=0", "seed=0")
     assert set(actions()) == {"arts", "news"}
     assert "line 3" in refused(*command, write("twice.csv", [{"arm": "a", "x": n} for n in (1, 2)]))
+
+
+def test_labels_are_written_as_the_team_spells_them(daily, readers):
+    daily("train", "n", write("a.csv", day(1, arms=("0.5", "1.0"))), *DATED, *LINEAR)
+    daily("train", "n", write("b.csv", day(2, arms=("0.5", "1"))))
+    daily("act", "n", readers, "-o", "out.csv", "seed=0", "agent.floor=1")
+    assert set(actions()) == {"0.5", "1.0"}
+    daily("act", "n", readers, "-o", "out.csv", "--actions", "3.00")
+    assert set(actions()) == {"3.00"}
+
+
+def test_a_model_can_judge_its_own_log_though_the_rows_list_retired_arms(daily, readers):
+    offers = ("arts|news|sport", "arts|news")
+    rows = [row | {"offer": offers[n % 2]} for n, row in enumerate(read(readers))]
+    listing = ("columns.available=offer", "--actions", "arts,news")
+    daily("act", "m", write("c.csv", rows), "-o", "out.csv", *listing)
+    assert [row["offer"] for row in read("out.csv")[:2]] == ['["arts", "news"]', "arts|news"]
+    log = write("b.csv", [row | {"reward": 1} for row in read("out.csv")])
+    assert daily("evaluate", "m", log, listing[0])["ips"]["value"] == pytest.approx(1)

@@ -1,8 +1,21 @@
 """Days that come in several files, and files that hold several days."""
 
+from pathlib import Path
+
 import pytest
 
-from tests.daily.logs import DATED, LINEAR, UNDATED, day, learned, state, total, write
+from tests.daily.logs import (
+    DATED,
+    LINEAR,
+    UNDATED,
+    day,
+    learned,
+    renamed,
+    state,
+    total,
+    without,
+    write,
+)
 
 
 def test_the_columns_come_from_all_the_hours_of_the_first_day(daily):
@@ -57,3 +70,31 @@ def test_a_teams_log_with_the_columns_of_act_keeps_its_encoding(daily):
     file = write("a.csv", rows, encoding="cp1250")
     daily("train", "m", file, *DATED, *LINEAR, "columns.encoding=cp1250")
     assert list(state("m")["schema/arms/unlisted"]) == ["piłka", "świat"]
+
+
+def test_a_teams_own_action_column_wins_over_one_that_is_merely_named_action(daily):
+    rows = renamed(day(1), action="article")
+    file = write("a.csv", [row | {"action": "view", "model_version": 7} for row in rows])
+    assert daily("train", "m", file, *DATED, *LINEAR, "columns.action=article")["arms"] == 3
+
+
+def test_a_partitions_folder_gives_the_day(daily):
+    for part in (0, 1):
+        write(f"logs/dt=2026-01-05/{part}.csv", without(day(5)[part::2], "time"))
+    Path("logs/README.txt").write_text("The logs.")
+    result = daily("train", "m", "logs", "columns.time=dt", "columns.id=id", *LINEAR)
+    assert learned(result) == {"2026-01-05": 60}
+
+
+def test_the_end_of_a_file_whose_rows_repeat_is_known_as_trained_on(daily):
+    rows = [row | {"age": int(row["age"]) // 10} for row in without(day(1, 600), "id", "time")]
+    daily("train", "m", write("a.csv", rows), *LINEAR)
+    found = daily("evaluate", "m", write("b.csv", rows[400:]))
+    assert "trained on 200 of these rows" in found["warnings"][0]["message"]
+
+
+def test_rows_that_may_only_look_like_earlier_ones_are_skipped_with_a_warning(daily):
+    rows = [row | {"time": "2026-01-01"} for row in without(day(1, 400), "id", "age")]
+    files = write("a.csv", rows[:360]), write("b.csv", rows[360:])
+    daily("train", "m", *files, "columns.time=time", *LINEAR)
+    assert "b.csv: 40 rows equal earlier ones" in daily.err

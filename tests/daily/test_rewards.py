@@ -1,7 +1,10 @@
 """Rewards that come later. The days have a decision each hour."""
 
 import datetime
+import uuid
 
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from benchmarks.news_site import Site
@@ -148,3 +151,24 @@ def test_neither_another_row_with_its_id_nor_a_stale_export_changes_a_waiting_re
 def test_until_leaves_later_decisions_their_windows(daily):
     assert daily("train", "m", decisions(1), "--until", "2062-01-02", *WINDOW)["pending"] == 0
     assert daily("train", "m", decisions(2))["pending"] == 6
+
+
+def test_a_day_without_any_click_is_named_and_so_are_clicks_before_their_decisions(daily):
+    events = [(hour, "01 19:00") for hour in range(19, 24)]
+    daily("train", "m", decisions(1), *clicks(*events), *WINDOW)
+    daily("train", "m", decisions(2))
+    assert "18 rows of 2026-01-02 closed, and none had a reward" in daily.err
+    assert "4 rewards came well before" in daily.err
+
+
+def test_the_window_cannot_be_dropped_while_rows_wait(daily, refused):
+    daily("train", "m", decisions(1), *WINDOW)
+    assert "still wait" in refused("train", "m", "rewards.window_hours=null")
+
+
+def test_uuids_in_parquet_join_their_text_in_a_log(daily):
+    rows = [row | {"id": uuid.UUID(int=n)} for n, row in enumerate(day(1, 24))]
+    ids = pa.array([rows[3]["id"].bytes], pa.uuid())
+    pyarrow.parquet.write_table(pa.table({"id": ids}), "clicks.parquet")
+    log = write("a.csv", without(rows, "reward"))
+    assert earned(daily("train", "m", log, "--rewards", "clicks.parquet", *WINDOW)) == 1

@@ -8,7 +8,7 @@ from rlfw.core.errors import UsageError, counted
 from rlfw.daily.acting import act
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
-from rlfw.offline.logs.arms_files import checked_labels, open_arms
+from rlfw.offline.logs.arms_files import listing_of, open_arms
 from rlfw.runner.settings import TopSettings
 from rlfw.tracking.journal import Journal
 
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> None:
         if flags.arms:
             chooser = chooser.among(open_arms(flags.arms, chooser.config.form))
         elif flags.actions is not None:
-            chooser = chooser.among(checked_labels(flags.actions.split(","), "--actions"))
+            chooser = chooser.among(listing_of(flags.actions.split(","), "--actions"))
         escape = not flags.no_escape
         rows = act(chooser, contexts[0], flags.out, seed=seed, scores=flags.scores, escape=escape)
     if flags.json:

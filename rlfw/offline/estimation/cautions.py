@@ -106,7 +106,8 @@ def _weights_off(tally: Tally) -> Iterator[Caution]:
             cause += ", or the policy takes actions that the log never or hardly ever tried"
         message = (
             f"The weights average {mean.value:.4g}, where 1 is expected. {cause}. Log the "
-            "probability with which each action was really chosen, and give every action some."
+            "probability with which each action was really chosen, and give every action some. "
+            "If arms come and go, list each row's in columns.available, or take a day at a time."
         )
         yield Caution("weights_off", message, gap > _MOST_WEIGHT_GAP or explains_lift)
 

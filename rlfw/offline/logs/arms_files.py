@@ -26,9 +26,11 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Listing:
     labels: list[str]
-    days: Array | None
+    spellings: dict[str, str]
+    """How each label was written."""
+    days: Array | None = None
     """The day of each row, if the table has dates."""
-    features: list[pa.Array] | None
+    features: list[pa.Array] | None = None
     """As `Encoder.prepare` gives them. None if the table only names arms."""
 
     def on_day(self, pick: Callable[[list[int]], int] = max) -> list[str]:
@@ -59,28 +61,30 @@ def read_listing(table: Table, form: LogFormat, encoder: Encoder, times: Times) 
     label, time = key_columns(table, form)
     others = [name for name in table.names if name not in (label, time)]
     described = bool(encoder.columns and others)
-    names: list[str] = []
+    names, spellings = list[str](), dict[str, str]()
     days, features, met = [], [], set[int]()
     for chunk in table.chunks():
         column = labels(chunk, label, "a label")
         days.append(times.days(times.read(chunk, time)) if time else np.zeros(len(chunk), np.int64))
         _refuse_repeats(chunk, label, hashing.combined([hashing.of_column(column), days[-1]]), met)
         names += column.cast(pa.string()).to_pylist()
+        spellings |= chunk.spellings(label)
         features.append(encoder.prepare(chunk) if described else [])
         check_arms(np.unique(np.concatenate(days), return_counts=True)[1].max(), str(table.path))
     if not names:
         raise UsageError(f"{table.path} lists no arms.")
     columns = [pa.concat_arrays(map(_plain, parts)) for parts in zip(*features, strict=True)]
-    return Listing(names, np.concatenate(days) if time else None, columns if described else None)
+    dates = np.concatenate(days) if time else None
+    return Listing(names, spellings, dates, columns if described else None)
 
 
-def checked_labels(given: Iterable[object], where: str) -> list[str]:
-    """As they would be read from a table."""
-    names = list(dict.fromkeys(normalised_text(str(label)) for label in given))
-    if not names or "" in names:
+def listing_of(labels: Iterable[object], where: str) -> Listing:
+    """As if they were read from a table."""
+    spellings = {normalised_text(str(label)): str(label).strip() for label in labels}
+    if not spellings or "" in spellings:
         raise UsageError(f"{where} must name one arm or more, and no label may be empty.")
-    check_arms(len(names), where)
-    return names
+    check_arms(len(spellings), where)
+    return Listing(list(spellings), spellings)
 
 
 def warn_of_idle_columns(table: Table, form: LogFormat, encoder: Encoder) -> None:

@@ -28,6 +28,8 @@ class Shortlist:
     """Some arms, in the order of their numbers, as an agent takes them."""
 
     labels: list[str]
+    written: list[str]
+    """The same as the user spells them, such as 2.0 for 2."""
     ids: Array
     features: Array | None
     undescribed: list[str]
@@ -58,6 +60,7 @@ class Catalogue:
         self.ids: dict[str, int] = {}
         self._spans: dict[str, list[int]] = {}
         """The first and last day on which each of them had a row."""
+        self._spellings: dict[str, str] = {}
         self._listed: list[str] = []
         self._unlisted: dict[str, int] = {}
         """The last day of each arm that has appeared in the logs since the last listing."""
@@ -83,6 +86,8 @@ class Catalogue:
 
     def describe(self, listing: Listing, since: int | None) -> None:
         """Features without dates hold from day `since` on, and None is from the start."""
+        spellings = self._spellings | listing.spellings
+        self._spellings = {label: text for label, text in spellings.items() if text != label}
         if listing.features is not None:
             days = np.full(len(listing.labels), _ALWAYS if since is None else since)
             days = days if listing.days is None else listing.days
@@ -96,6 +101,14 @@ class Catalogue:
         days = None if listing.days is None else listing.days + _FAR_AHEAD
         other.describe(dataclasses.replace(listing, days=days), _FAR_AHEAD)
         return other
+
+    def note_spellings(self, logged: Mapping[str, str]) -> None:
+        """An arms file's spelling wins, and then the first log's."""
+        settled = {*self.ids, *self._listed, *self._spellings}
+        self._spellings |= {k: text for k, text in logged.items() if text != k and k not in settled}
+
+    def written(self, labels: Sequence[str]) -> list[str]:
+        return [self._spellings.get(label, label) for label in labels]
 
     def relist(self, labels: Sequence[str]) -> None:
         self._listed, self._unlisted = list(labels), {}
@@ -144,11 +157,12 @@ class Catalogue:
         known = sorted((label for label in labels if label in self.ids), key=self.ids.__getitem__)
         new = [label for label in labels if label not in self.ids]
         ids = np.array([*map(self.ids.get, known), *range(len(self.ids), len(self.ids) + len(new))])
+        written = self.written(known + new)
         if not self.encoder.columns:
-            return Shortlist(known + new, ids, None, [])
+            return Shortlist(known + new, written, ids, None, [])
         compact = self.encoder.compact_prepared(self._cells(known + new, day), len(ids))
         undescribed = [label for label in labels if label not in self._versions]
-        return Shortlist(known + new, ids, self.encoder.expand(compact), undescribed)
+        return Shortlist(known + new, written, ids, self.encoder.expand(compact), undescribed)
 
     def _cells(self, labels: Sequence[str], day: int | None) -> list[pa.Array]:
         def row(label: str) -> int | None:
@@ -175,6 +189,7 @@ class Catalogue:
     def get_state(self) -> State:
         return {
             "learned": [[label, *span] for label, span in self._spans.items()],
+            "spellings": dict(self._spellings),
             "listed": list(self._listed),
             "unlisted": dict(self._unlisted),
             "features": packed(self._table),
@@ -186,6 +201,7 @@ class Catalogue:
         catalogue = cls(Encoder.from_state({"columns": state["columns"], "unseen": {}}))
         catalogue._spans = {label: span for label, *span in state["learned"]}
         catalogue.ids = {label: number for number, label in enumerate(catalogue._spans)}
+        catalogue._spellings = dict(state["spellings"])
         catalogue._listed, catalogue._unlisted = list(state["listed"]), dict(state["unlisted"])
         catalogue._set_table(unpacked(state["features"]))
         return catalogue

@@ -64,6 +64,8 @@ class LogReader:
     """Columns that are no features, but tell rows apart."""
     times: Times
     spool: Spool
+    spellings: dict[str, str] = field(default_factory=dict)
+    """How each action was first written."""
 
     def pieces(self, path: Path) -> list[Piece]:
         table = open_log(path, self.form.columns)
@@ -72,6 +74,8 @@ class LogReader:
         propensities = _Propensities(roles.propensity)
         for chunk in table.chunks():
             batch = self._batch(chunk, roles, propensities.read(chunk))
+            for label, written in chunk.spellings(roles.action).items():
+                self.spellings.setdefault(label, written)
             marks = np.stack([batch["key"].to_numpy(), self._content(chunk, batch, roles)])
             times = batch["time"].to_numpy()
             days = self.times.days(times) if roles.time else times
@@ -154,7 +158,9 @@ def read_rewards(chunk: Chunk, name: str | None, *, may_wait: bool = False) -> A
         problem = f"is not a reward, which is a number within ±{_LARGEST_REWARD:g}. Correct it."
         raise chunk.fault(int(bad.argmax()), name, problem)
     if not may_wait and (gaps := np.isnan(values)).any():
-        problem = "is no reward. Fill it in; if rewards come later, set rewards.window_hours."
+        problem = "is no reward. Fill it in, or delete the row."
+        if chunk.table.settings.prefix == "columns.":
+            problem += " If rewards come later, set rewards.window_hours."
         raise chunk.fault(int(gaps.argmax()), name, problem)
     return values
 

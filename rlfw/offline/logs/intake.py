@@ -81,9 +81,12 @@ class Intake:
                 "ids: rewards.window_hours=24 columns.id=NAME."
             )
         if files.until and not self.register.dated:
-            raise UsageError("--until needs logs with times. Set columns.time.")
+            raise UsageError(
+                "--until needs columns.time. To close all windows: rewards.window_hours=0."
+            )
         reader = LogReader(self._form, schema.encoder, schema.tags, self.times, spool)
         logs = [pieces for path in self._unread(files.logs) if (pieces := reader.pieces(path))]
+        schema.catalogue.note_spellings(reader.spellings)
         self.waiting.hear(self._unread(files.rewards), self.times, self.today or 0, spool)
         until = self.times.parse(files.until, "--until") if files.until else None
         return self._rounds(logs, until, spool)
@@ -105,7 +108,7 @@ class Intake:
                 yield Round(self.today or 0, lessons)
         if lessons := self._closed(spool, until):
             yield Round(self.today or 0, lessons)
-        self.waiting.tidy(self.register.ledger, self.clock)
+        self.waiting.tidy(self.register, self.clock)
 
     def _arrive(self, day: int, piece: Piece, rows: Verdicts, spool: Spool) -> list[Lesson]:
         self.skipped.update({day: int(np.sum(~rows.new))})

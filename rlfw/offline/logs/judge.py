@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -67,12 +68,11 @@ class Judge:
         self,
         lessons: Sequence[Lesson],
         schema: Schema,
-        most_rows: int | None = None,
+        most_pairs: float = math.inf,
         also: Sequence[str] = (),
     ) -> None:
-        """Of more than `most_rows` it takes a random sample, of about that size."""
+        """If rows times arms are over `most_pairs`, it takes a random sample of the rows."""
         self._lessons, self._schema = lessons, schema
-        self._share = min(1, (most_rows or np.inf) / sum(lesson.rows for lesson in lessons))
         taken, listed, slots = (
             sorted({value for lesson in lessons for value in lesson.counts.get(name, ())})
             for name in ("action", "available", "position")
@@ -80,6 +80,8 @@ class Judge:
         self._taken = sorted({*taken, *also})
         self.labels = sorted({*self._taken, *listed})
         check_arms(len({*taken, *listed}), "This stretch of the log")
+        pairs = sum(lesson.rows for lesson in lessons) * len(self.labels)
+        self._share = min(1, most_pairs / pairs)
         self._slots = pa.array(slots[:_MOST_SLOTS], pa.string())
         self._model = RewardModel(schema.width, len(self.labels), len(self._slots))
         labels = pa.array(self.labels, pa.string())

@@ -40,7 +40,10 @@ def _within(folder: Path, skipped: Collection[Path]) -> list[Path]:
         file
         for file in sorted(folder.rglob("*"), key=_naturally)
         if file.is_file()
-        and not any(re.match(r"[._]|~\$", part) for part in file.relative_to(folder).parts)
+        and not any(
+            re.match(r"[._]|~\$|(?i:readme|licen[cs]e)\b", part)
+            for part in file.relative_to(folder).parts
+        )
         and not any(parent in skipped for parent in file.resolve().parents)
     ]
     if others := [file.name for file in files if not _TABLE.search(file.name)]:

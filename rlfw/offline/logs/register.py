@@ -14,12 +14,12 @@ from rlfw.core.types import Array
 from rlfw.offline.logs import hashing
 from rlfw.offline.logs.decisions import Piece
 from rlfw.offline.logs.ledger import Ledger
+from rlfw.offline.logs.likeness import VARIED, overlap, variety
 from rlfw.offline.logs.settings import ColumnSettings
 from rlfw.offline.logs.spool import Spool
 
 _EPOCH = datetime.date(1970, 1, 1)
-_SAMPLE = 256
-_SAME_FILE = _VARIED = 0.9
+_SAME_FILE = 0.9
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class Register:
         for piece, own, rows in zip(pieces, verdicts, np.split(contents, ends), strict=True):
             if self._by_id and day not in self.excluded:
                 _check_reuse(piece, own)
-            elif own.new.any() and not _is_longer(own.new) and _variety(np.sort(rows)) < _VARIED:
+            elif self.dated and _is_doubtful(own, rows):
                 _log.warning(
                     f"{piece.path}: {counted(int(own.again.sum()), 'row')} equal earlier ones of "
                     "that day, and are skipped. Many rows look alike, so these may be new. "
@@ -103,7 +103,7 @@ class Register:
         A file without times or ids may have been cut from several. That shows only if no two of
         its rows are alike, and more of them are known than chance would explain.
         """
-        if not (self.dated or self._by_id) and _variety(np.sort(other._files[day].load())) > 0.999:
+        if not (self.dated or self._by_id) and variety(np.sort(other._files[day].load())) > 0.999:
             anywhere = self.ledger.find(keys)[0]
             if anywhere.mean() >= 0.1:
                 return anywhere
@@ -113,7 +113,7 @@ class Register:
         """A file is known by its rows: its name may be used again, or change."""
         ordered, overlaps = np.sort(rows), {}
         for day, block in reversed(self._files.items()):
-            overlaps[day] = _overlap(earlier := block.load(), rows, ordered)
+            overlaps[day] = overlap(earlier := block.load(), rows, ordered)
             if overlaps[day] >= _SAME_FILE:
                 if len(rows) > len(earlier):
                     self._files[day] = spool.put(rows)
@@ -144,32 +144,11 @@ class Register:
         self._files = {day: state[f"files/{day}"] for day in sorted(self._names)}
 
 
-def _overlap(earlier: Array, rows: Array, ordered: Array) -> float:
-    """The share of the shorter file's rows that the longer has, as far as that means anything.
-
-    Where rows repeat, any long day holds a short one. Then only a common start counts, or the
-    same rows in another order.
-    """
-    small, large = sorted((earlier, rows), key=len)
-    if np.array_equal(small, large[: len(small)]):
-        return 1.0
-    if len(small) == len(large) and small.sum() == large.sum():
-        return 1.0
-    sample = np.sort(small[:: len(small) // _SAMPLE + 1])
-    found = large[sample[np.searchsorted(sample[:-1], large)] == large]
-    if not len(found) or _variety(ordered if large is rows else np.sort(large)) < _VARIED:
-        return 0.0
-    return float(np.isin(sample, found).mean())
-
-
-def _variety(ordered: Array) -> float:
-    """The share of the rows that are distinct."""
-    return (1 + np.count_nonzero(np.diff(ordered))) / len(ordered)
-
-
-def _is_longer(new: Array) -> bool:
-    """Whether all the new rows come after all the old ones."""
-    return bool(new[new.argmax() :].all())
+def _is_doubtful(verdicts: Verdicts, rows: Array) -> bool:
+    """Whether rows were skipped that may only look like earlier ones."""
+    new = verdicts.new
+    longer = new.any() and new[new.argmax() :].all()
+    return bool(verdicts.again.any() and not longer and variety(np.sort(rows)) < VARIED)
 
 
 def _check_reuse(piece: Piece, verdicts: Verdicts) -> None:

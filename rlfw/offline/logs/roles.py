@@ -30,19 +30,32 @@ class Roles:
 
 
 def open_log(path: Path, columns: ColumnSettings) -> Table:
+    table = _in_acts_format(path, columns) or Table(path, columns)
+    if columns.time:
+        table.take_from_folders(columns.time)
+    return table
+
+
+def _in_acts_format(path: Path, columns: ColumnSettings) -> Table | None:
     """What `act` wrote is in its own format, whatever the team's other files need."""
     plain = dataclasses.replace(columns, **ReadSettings.defaults())
     if plain != columns:
         with contextlib.suppress(UsageError):
             table = Table(path, plain)
             foreign = table.encoding not in (None, "utf-8") or "semicolon" in table.source.format
-            if _written_by_act(table) and not foreign:
+            if _written_by_act(table, columns) and not foreign:
                 return table
-    return Table(path, columns)
+    return None
 
 
-def _written_by_act(table: Table) -> bool:
-    return all(map(table.has, WRITTEN))
+def _written_by_act(table: Table, columns: ColumnSettings) -> bool:
+    """A team's own log may have these names too. Beside its own, they count only in act's order."""
+    if not all(map(table.has, WRITTEN)):
+        return False
+    if not table.has(columns.action) or table.find(columns.action) == table.find("action"):
+        return True
+    first = table.names.index(table.find("action"))
+    return tuple(table.names[first : first + len(WRITTEN)]) == WRITTEN
 
 
 def find_roles(table: Table, form: LogFormat) -> Roles:
@@ -50,7 +63,7 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
     optional = {"propensity"} if names["propensity"] == "propensity" else set()
     if form.rewards.window_hours is not None:
         optional.add("reward")
-    if _written_by_act(table):
+    if _written_by_act(table, form.columns):
         names |= {"action": "action", "propensity": "propensity"}
         optional |= {"available", "position"}
         if table.has("reward"):
@@ -80,7 +93,7 @@ def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
     """The columns that can never be features, each with what it is."""
     written = (*WRITTEN, "reward")
     names = dict.fromkeys(written, "a name that rlfw daily act uses")
-    names |= {name: name for name in written if _written_by_act(table)}
+    names |= {name: name for name in written if _written_by_act(table, columns)}
     names |= {name: role for role in ROLES if (name := getattr(columns, role)) is not None}
     found = {table.find(name): what for name, what in names.items() if table.has(name)}
     scores = (name for name in table.names if name.startswith((SCORE, PROBABILITY)))

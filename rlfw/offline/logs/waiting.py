@@ -1,6 +1,7 @@
 """Holds decisions until their windows close, and joins them with the rewards that came."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,14 @@ from rlfw.core.types import Array
 from rlfw.offline.logs import hashing
 from rlfw.offline.logs.decisions import DAY
 from rlfw.offline.logs.ledger import Ledger
+from rlfw.offline.logs.register import Register
 from rlfw.offline.logs.reward_files import EVENT, NEVER, read_events
 from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.logs.spool import Spool, packed, unpacked
 from rlfw.offline.times import Times
 
 _DAYS_FOR_A_LOG_TO_COME = 30
+_CLOCK_SKEW = DAY // 48
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +45,10 @@ class Waiting:
         self._set_events(np.empty(0, EVENT))
         self.too_late = 0
         """The rewards that missed their windows, since this object was made."""
-        self._closed = self._given = 0
+        self._too_early = 0
+        self._closed: Counter[int] = Counter()
+        self._given: Counter[int] = Counter()
+        """By day, how many of the closed rows had a reward."""
 
     def _set_events(self, events: Array) -> None:
         self._events = events[np.argsort(events["id"], kind="stable")]
@@ -100,51 +106,63 @@ class Waiting:
             due = batch["time"].to_numpy() + self._window <= clock
             if not due.all():
                 self.hold(held.day, batch.filter(~due), spool)
-            yield held.day, self._rewarded(batch if due.all() else batch.filter(due))
+            yield held.day, self._rewarded(held.day, batch if due.all() else batch.filter(due))
 
-    def _rewarded(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def _rewarded(self, day: int, batch: pa.RecordBatch) -> pa.RecordBatch:
         settings, keys = self._form.rewards, batch["key"].to_numpy()
         first, end = (np.searchsorted(self._ids, keys, side) for side in ("left", "right"))
         row = np.repeat(np.arange(len(keys)), end - first)
         event = np.arange(len(row)) + (end - np.cumsum(end - first))[row]
         self._spent[event] = True
-        timely = self._events["time"][event] <= batch["time"].to_numpy()[row] + self._window
+        times, decided = self._events["time"][event], batch["time"].to_numpy()[row]
+        timely = times <= decided + self._window
         self.too_late += int(np.sum(~timely))
+        self._too_early += int(np.sum((times != NEVER) & (times < decided - _CLOCK_SKEW)))
 
         row, values = row[timely], self._events["value"][event[timely]]
-        self._closed += len(batch)
-        self._given += len(row) + int(np.sum(~np.isnan(batch["reward"].to_numpy())))
+        self._closed[day] += len(batch)
+        self._given[day] += len(row) + int(np.sum(~np.isnan(batch["reward"].to_numpy())))
         reward = np.nan_to_num(batch["reward"].to_numpy(), nan=settings.default)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         merge = np.maximum if settings.repeats == "max" else np.add
         reward[row[starts]] = merge.reduceat(values, starts)
         return replaced(batch, reward=reward)
 
-    def tidy(self, decisions: Ledger, clock: int | None) -> None:
+    def tidy(self, register: Register, clock: int | None) -> None:
         """Drops the rewards of closed rows, and those whose decisions never came. Warns of both."""
         events = self._events[~self._spent]
         awaited = np.isin(events["id"], self.keys())
-        missed = decisions.find(events["id"])[0] & ~awaited
+        missed = register.ledger.find(events["id"])[0] & ~awaited
         self.too_late += int(missed.sum())
         strays, first_time = ~awaited & ~missed, events["since"] == NEVER
         if clock is not None:
             events["since"][first_time] = np.maximum(events["time"][first_time], clock)
             missed |= strays & (events["since"] + _DAYS_FOR_A_LOG_TO_COME * DAY < clock)
         self._set_events(events[~missed])
-        if self._closed and not self._given:
+        self._warn(register, int(np.sum(strays & first_time)))
+
+    def _warn(self, register: Register, strays: int) -> None:
+        rate = self._given.total() / max(1, self._closed.total())
+        for day, rows in sorted(self._closed.items()):
+            if not self._given[day] and (not rate or rate * rows >= 3):
+                _log.warning(
+                    f"The windows of {counted(rows, 'row')} of {register.name(day)} closed, and "
+                    "none had a reward. Is a file missing from --rewards?"
+                )
+        if self._too_early:
             _log.warning(
-                f"The windows of {counted(self._closed, 'row')} closed, and none had a reward. "
-                "Is a file missing from --rewards?"
+                f"{counted(self._too_early, 'reward')} came well before the decision, and count "
+                "all the same. Are the files in one time zone?"
             )
         if self.too_late:
             _log.warning(
                 f"Left out: {counted(self.too_late, 'reward')} that came after the window had "
                 "closed. If there are many, raise rewards.window_hours."
             )
-        if count := int(np.sum(strays & first_time)):
+        if strays:
             _log.warning(
-                f"No decision has the id of {counted(count, 'reward')}. They wait "
-                f"{_DAYS_FOR_A_LOG_TO_COME} days for their log. If it has come, compare the ids."
+                f"No decision has the id of {counted(strays, 'reward')}. They wait "
+                f"{_DAYS_FOR_A_LOG_TO_COME} days for their log, if it is missing. Else compare ids."
             )
 
     def get_state(self) -> State:
