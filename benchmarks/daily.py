@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import statistics
 import subprocess
 import sys
@@ -23,6 +22,13 @@ from rlfw.offline.writing import table_writer
 
 _COLUMNS = ("columns.id=id", "columns.time=time")
 _BLOCK_ROWS = 100_000
+# A child's rusage would include the peak of this process, from which it is forked.
+_MEASURED = """
+import sys, rlfw.cli.main
+status = rlfw.cli.main.main()
+print(*(line for line in open("/proc/self/status") if line.startswith("VmHWM")))
+sys.exit(status)
+"""
 
 
 def _daily(*arguments: str) -> None:
@@ -60,13 +66,10 @@ def scale() -> Iterator[str]:
     for rows in (1_000_000, 10_000_000):
         with tempfile.TemporaryDirectory() as folder:
             write_day(log := Path(folder, "day.csv"), rows, arms=100)
-            command = [sys.executable, "-m", "rlfw", "daily", "train", f"{folder}/model", str(log)]
+            command = [sys.executable, "-c", _MEASURED, "daily", "train", f"{folder}/model"]
             started = time.perf_counter()
-            with subprocess.Popen([*command, *_COLUMNS], stdout=subprocess.DEVNULL) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                raise RuntimeError(f"Training on {rows:,} rows failed.")
-            seconds, peak = time.perf_counter() - started, usage.ru_maxrss * 1024
+            printed = subprocess.check_output([*command, str(log), *_COLUMNS], text=True)
+            seconds, peak = time.perf_counter() - started, 1024 * int(printed.split()[-2])
             yield f"{rows:,} rows: {seconds:.0f} s, {peak / 1e9:.2f} GB at the peak"
 
 

@@ -56,7 +56,7 @@ class Learner:
     @functools.cached_property
     def _device(self) -> Device:
         if self._config.agent.settings.uses_tensorflow:
-            if self._trains and self._config.top.device != "cpu":
+            if self._trains:
                 return start_tensorflow(self._config.top.device, RunSettings(), quiet=True)
             import_tensorflow()  # A caller's own devices stay as they are.
         return Device()

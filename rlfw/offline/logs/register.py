@@ -118,7 +118,8 @@ class Register:
                 if len(rows) > len(earlier):
                     self._files[day] = spool.put(rows)
                 return day
-        if shared := [self._names[day] for day, share in overlaps.items() if share > 0.2]:
+        shared = [self._names[day] for day, share in overlaps.items() if share > 0.2]
+        if shared and not self._by_id:
             _log.warning(
                 f"{piece.path} shares many rows with {shared[0]}, but counts as a day of its own. "
                 "If exports overlap, a model needs columns.time or columns.id."
