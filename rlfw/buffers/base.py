@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class RecordBuffer(ABC):
     ) -> None:
         self.capacity = settings.capacity
         self.dropped = 0
+        self.sample_age = 0.0
+        self.on_evict: Callable[[Batch], None] | None = None
         self._env = env
         self._specs = column_specs(env, demand)
         self._dtype: np.dtype[Any] = record_dtype(env, demand)
@@ -58,8 +60,12 @@ class RecordBuffer(ABC):
         """Appends at most `capacity` records, dropping the oldest to make room."""
 
     @abstractmethod
-    def _draw(self, count: int) -> Array:
-        """The records of one sample."""
+    def _draw(self, count: int) -> tuple[Array, Array]:
+        """The positions and the records of one sample."""
+
+    @abstractmethod
+    def _read(self, positions: Array) -> Array:
+        """The records at `positions`, where 0 is the oldest."""
 
     @abstractmethod
     def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
@@ -84,7 +90,11 @@ class RecordBuffer(ABC):
             self._store(self._windows.cut())
 
     def _store(self, records: Array) -> None:
-        self.dropped += max(0, len(self) + len(records) - self.capacity)
+        surplus = max(0, len(self) + len(records) - self.capacity)
+        if surplus and self.on_evict:
+            held = self._read(np.arange(min(surplus, len(self))))
+            self.on_evict(self._decode(np.concatenate([held, records[: surplus - len(held)]])))
+        self.dropped += surplus
         self._added += len(records)
         if len(records):
             self._push(records[-self.capacity :])
@@ -98,13 +108,22 @@ class RecordBuffer(ABC):
         with self._lock:
             if not len(self):
                 raise IndexError("The buffer is empty. Add transitions before sampling.")
-            return self._decode(self._draw(batch_size))
+            newest = len(self) - 1
+            positions, records = self._draw(batch_size)
+            self.sample_age = newest - float(positions.mean())
+            return self._decode(records)
+
+    def peek(self, *positions: int) -> Batch:
+        """The transitions at `positions` (0 is the oldest, -1 the newest), changing nothing."""
+        with self._lock:
+            return self._decode(self._read(np.array([range(len(self))[p] for p in positions], int)))
 
     def drain(self) -> Batch:
         """Open n-step windows stay, and come with a later drain."""
         with self._lock:
             (records,) = self._pages([len(self)])
             batch = self._decode(records)
+            self.sample_age = max(0, len(records) - 1) / 2
             self._empty()
             self._release_frames()
             return batch
@@ -204,18 +223,10 @@ class RecordBuffer(ABC):
 class SampledBuffer(RecordBuffer):
     """Samples uniformly, with replacement. One seed gives the same batches in any container."""
 
-    @abstractmethod
-    def _read(self, positions: Array) -> Array:
-        """The records at `positions`, where 0 is the oldest."""
-
-    def _draw(self, count: int) -> Array:
-        return self._read(self._rng.integers(len(self), size=count))
+    def _draw(self, count: int) -> tuple[Array, Array]:
+        positions = self._rng.integers(len(self), size=count)
+        return positions, self._read(positions)
 
     def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
         for start, end in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
             yield self._read(np.arange(start, end))
-
-    def peek(self, *positions: int) -> Batch:
-        """The transitions at `positions` (0 is the oldest, -1 the newest), changing nothing."""
-        with self._lock:
-            return self._decode(self._read(np.array([range(len(self))[p] for p in positions], int)))

@@ -20,6 +20,7 @@ class FifoBuffer(RecordBuffer):
 
     def _make_container(self) -> None:
         self._size = 0
+        self._front = np.empty(0, self._dtype)
         with tf.device("CPU:0"):
             # Unbounded, because the op's own capacity is an int32.
             self._queue = tf.queue.FIFOQueue(-1, [tf.uint8], shapes=[[self._dtype.itemsize]])
@@ -36,16 +37,28 @@ class FifoBuffer(RecordBuffer):
     def _pop(self, count: int) -> Array:
         if count <= 0:
             return np.empty(0, self._dtype)
-        with tf.device("CPU:0"):
-            rows = self._queue.dequeue_many(count)
+        self._bring_out(count)
+        records, self._front = self._front[:count], self._front[count:]
         self._size -= count
-        return from_bytes(rows.numpy(), self._dtype)
+        return records
 
-    def _draw(self, count: int) -> Array:
-        return self._pop(min(count, self._size))
+    def _bring_out(self, count: int) -> None:
+        """A queue cannot be read in place, so its oldest `count` records move to `_front`."""
+        if count > len(self._front):
+            with tf.device("CPU:0"):
+                rows = self._queue.dequeue_many(count - len(self._front))
+            self._front = np.concatenate([self._front, from_bytes(rows.numpy(), self._dtype)])
+
+    def _draw(self, count: int) -> tuple[Array, Array]:
+        records = self._pop(min(count, self._size))
+        return np.arange(len(records)), records
+
+    def _read(self, positions: Array) -> Array:
+        self._bring_out(int(positions.max(initial=-1)) + 1)
+        return np.take(self._front, positions)
 
     def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
-        """A queue cannot be read in place, so it turns once round, even if the reader stops."""
+        """The queue turns once round, even if the reader stops."""
         turns = map(self._turn, sizes)
         try:
             yield from turns

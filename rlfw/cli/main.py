@@ -17,8 +17,10 @@ _COMMANDS = {
     "report": "Compare runs and sweeps, and say which setting won.",
     "eval": "Score a run's policy; with --video, record it.",
     "export": "Write a run's policy, or a daily model, as a SavedModel.",
+    "inspect": "Show what is in a run's buffer, and check it.",
     "daily": "Train a bandit on each day's logs, act with it, and estimate its value.",
     "list": "Show the envs, buffers, agents and experiments, with their settings.",
+    "doctor": "Check this machine: versions, ROMs, memory, W&B and devices.",
 }
 
 _HELP = """\
@@ -67,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(arguments: list[str]) -> None:
     command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help", "help"):
-        rows = (f"  {name:8}{purpose}" for name, purpose in _COMMANDS.items())
+        rows = (f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items())
         print(_HELP.format(commands="\n".join(rows)))
     elif command == "--version":
         print(f"rlfw {__version__}")

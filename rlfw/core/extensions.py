@@ -1,4 +1,4 @@
-"""What a part may offer beyond its protocol, for the loop, `rlfw eval` and `rlfw export`."""
+"""What a part may offer beyond its protocol, for the loop, the commands and debugging."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from rlfw.core.protocols import Env
 from rlfw.core.state import State
-from rlfw.core.types import Array
+from rlfw.core.types import Array, Batch
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -50,6 +50,27 @@ class Filmable(Protocol):
 
     def spawn_filmed(self, camera: Camera, seed: int) -> Env:
         """Plays as `spawn(seed)` does, and shows `camera` each picture."""
+
+
+@runtime_checkable
+class Transparent(Protocol):
+    """A buffer that can be looked into."""
+
+    sample_age: float
+    """How many transitions had come after those of the latest sample or drain, on average."""
+    on_evict: Callable[[Batch], None] | None
+    """If set, it is shown the transitions that newer ones are about to push out."""
+
+    def peek(self, *positions: int) -> Batch:
+        """The transitions at `positions` (0 is the oldest, -1 the newest), changing nothing."""
+
+
+@runtime_checkable
+class Examinable(Protocol):
+    """An agent with metrics that are too costly to take at every update."""
+
+    def examine(self, batch: Batch) -> Mapping[str, float]:
+        """It leaves the agent's state as it is."""
 
 
 @runtime_checkable

@@ -62,7 +62,7 @@ class Decision:
     probabilities: Array | None = None
     """`[rows, actions]`, or `[rows, arms]` in the order of `Arms.ids`."""
     scores: Array | None = None
-    """A bandit's predicted rewards, in the shape of `probabilities`."""
+    """Q-values, or a bandit's predicted rewards, in the shape of `probabilities`."""
     extras: Mapping[str, Array] = field(default_factory=dict)
 
     def checked_action(self, num_actions: int) -> Array:

@@ -98,7 +98,8 @@ class QLearner:
     def _decide(
         self, rng: np.random.Generator, step: int | None, observation: Observation
     ) -> Decision:
-        return draw(self._exploration.probabilities(self.q_values(observation), step), rng)
+        q = self.q_values(observation)
+        return draw(self._exploration.probabilities(q, step), rng, scores=q)
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
         """Syncs the target before the first update at or past each multiple of `target_every`."""

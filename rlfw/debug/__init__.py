@@ -1,0 +1,1 @@
+"""Buffer probes, health checks, the profiler, and what `inspect` and `doctor` find."""
