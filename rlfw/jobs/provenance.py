@@ -1,7 +1,5 @@
 """What a run's result depends on besides its config: versions, hardware and code."""
 
-import contextlib
-import importlib.metadata
 import platform
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -13,32 +11,19 @@ import psutil
 import rlfw
 from rlfw.core.specs import Device
 from rlfw.runner.devices import gpu_name, thread_count
+from rlfw.runner.installation import cpu_name, installed_versions
 
-_PACKAGES = (
-    "tensorflow",
-    "keras",
-    "tf-agents",
-    "numpy",
-    "gymnasium",
-    "ale-py",
-    "hydra-core",
-    "gin-config",
-)
 _HARMLESS = ("memory_bytes", "platform", "python", "hydra-core", "gin-config", "tf-agents")
 
 
 def provenance(device: Device) -> dict[str, Any]:
-    versions = {"rlfw": rlfw.__version__, "python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
     commit = _git("rev-parse", "HEAD")
     return {
-        "versions": versions,
+        "versions": installed_versions(),
         "hardware": {
             "device": device.name.removeprefix("/device:"),
             "gpu": gpu_name(),
-            "cpu": _cpu_name(),
+            "cpu": cpu_name(),
             "threads": thread_count(),
             "memory_bytes": psutil.virtual_memory().total,
             "platform": platform.platform(),
@@ -56,14 +41,6 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[s
             if new != old and name not in _HARMLESS:
                 fix = f" run.threads={old} restores that." if name == "threads" else ""
                 yield f"The run had {name} {old}, and now has {new}.{fix}"
-
-
-def _cpu_name() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
 
 
 def _git(*arguments: str) -> str | None:

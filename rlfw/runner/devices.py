@@ -14,16 +14,19 @@ from rlfw.core.specs import Device
 from rlfw.runner.settings import RunSettings
 
 _log = logging.getLogger(__name__)
-_GPU_ADVICE = "With an NVIDIA card, install the CUDA libraries: make setup CUDA=1."
 
 
-def import_tensorflow() -> Any:
-    """Call this before anything else imports TensorFlow, which reads its settings only once."""
+def set_tensorflow_environment() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if platform.machine().lower() in ("x86_64", "amd64"):
         # Off by default on many processors, and a third faster on convolutions.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def import_tensorflow() -> Any:
+    """Call this before anything else imports TensorFlow, which reads its settings only once."""
+    set_tensorflow_environment()
     with _stderr_to_log():
         import tensorflow as tf
     return tf
@@ -56,7 +59,8 @@ def choose_gpu(requested: str, found: int) -> int | None:
     index = int(requested.partition(":")[2] or 0)
     if not found:
         raise UsageError(
-            f"device={requested}, but TensorFlow finds no GPU. Use device=cpu. {_GPU_ADVICE}"
+            f"device={requested}, but TensorFlow finds no GPU. "
+            "`rlfw doctor` says why, and what to type. Or use device=cpu."
         )
     if index >= found:
         raise UsageError(f"device={requested}, but the GPUs here go from gpu:0 to gpu:{found - 1}.")

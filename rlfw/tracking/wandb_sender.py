@@ -47,7 +47,7 @@ def _start(settings: dict[str, Any]) -> Any:
     if mode != "online":
         return _init(settings, mode)
     try:
-        if _is_logged_in():
+        if is_logged_in(wandb.setup().settings.base_url):
             run = _init(settings, "online")
             _tell(logging.INFO, f"W&B: {run.url}")
             return run
@@ -60,12 +60,10 @@ def _start(settings: dict[str, Any]) -> Any:
     return _init(settings, "offline")
 
 
-def _is_logged_in() -> bool:
+def is_logged_in(host: str) -> bool:
     """`wandb.login` would prompt, and write credentials."""
-    import wandb
     from wandb.sdk.lib import wbauth
 
-    host = wandb.setup().settings.base_url
     found = wbauth.authenticate_session(
         host=host, source="rlfw", prompt=False, update_session=False
     )

@@ -1,0 +1,5 @@
+"""What `rlfw doctor` finds.
+
+Other packages are imported only inside probes, which run in child processes, so doctor works
+however broken those packages are.
+"""

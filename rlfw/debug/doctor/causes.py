@@ -1,0 +1,186 @@
+"""Says why TensorFlow sees no GPU, from facts alone."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from rlfw.debug.doctor.cuda import Build, Driver, Host
+from rlfw.debug.doctor.findings import Problem
+from rlfw.debug.doctor.repairs import pip
+
+_NO_DEVICE = 100
+_STUB = 34
+# The other results of `cuInit` that have a usual cause.
+_STATUSES = {
+    802: ("The NVSwitch fabric is not ready.", "sudo systemctl start nvidia-fabricmanager"),
+    803: ("libcuda and the kernel's module differ in version, as after an update.", "sudo reboot"),
+    804: (
+        "libcuda is newer than the kernel's module. Reboot after an update, or take CUDA's "
+        "compat folder off the library path.",
+        "ldconfig -p | grep libcuda.so; echo $LD_LIBRARY_PATH",
+    ),
+}
+# The oldest driver for each major version of CUDA, with any minor version of which it works.
+_OLDEST_DRIVER = {12: 525, 13: 580}
+_PASS_IN = "docker run --gpus all ..."
+
+
+def why_no_gpu(host: Host, driver: Driver, build: Build, log: str = "") -> list[Problem]:
+    """Every cause that applies, the most basic first. `log` is what TensorFlow printed."""
+    if host.system == "Darwin":
+        return [Problem("macos", "TensorFlow has no GPU support on macOS. Runs use the CPU.")]
+    if host.system == "Windows":
+        message = "TensorFlow has had no GPU support on native Windows since 2.11. Use WSL 2."
+        return [Problem("windows", message, "wsl --install")]
+    causes = [
+        *_hardware(host, driver),
+        *_driver(host, driver, build),
+        *_build(host, build),
+        *_hidden(host, driver),
+    ]
+    return causes or [_unexplained(log)]
+
+
+def _lacks_card(host: Host, driver: Driver) -> bool:
+    return host.cards is not None and not host.cards and not driver.gpus
+
+
+def _hardware(host: Host, driver: Driver) -> Iterator[Problem]:
+    if driver.gpus:
+        return
+    if host.wsl == 1:
+        message = "WSL 1 cannot reach a GPU. Convert this distribution, from Windows."
+        yield Problem("wsl1", message, "wsl --set-version DISTRIBUTION 2")
+    elif _lacks_card(host, driver):
+        message = "No NVIDIA card is on the PCI bus. Without one, nothing below needs mending."
+        yield Problem("no_card", message)
+    elif host.container and not host.device_files:
+        message = (
+            "This container was given no GPU. Its host needs NVIDIA's driver and Container "
+            "Toolkit. Apptainer's flag is --nv."
+        )
+        yield Problem("container", message, _PASS_IN)
+    for owner in sorted(set(host.cards or ()) & {"nouveau", "vfio-pci"}):
+        message = f"The kernel's {owner} module holds the card, so NVIDIA's driver cannot."
+        yield Problem("card_taken", message, "lspci -k -d 10de:")
+
+
+def _driver(host: Host, driver: Driver, build: Build) -> Iterator[Problem]:
+    if driver.load_error:
+        absent = driver.load_error.startswith("libcuda.so.1: cannot open")
+        reason = "libcuda.so.1 is not found" if absent else driver.load_error
+        yield _get_driver("no_driver", f"No NVIDIA driver loads: {reason}.", host)
+        return
+    major = int((build.cuda or "0").partition(".")[0])
+    if 0 < driver.cuda < 1000 * major:
+        oldest = f", from driver {_OLDEST_DRIVER[major]} on" if major in _OLDEST_DRIVER else ""
+        message = (
+            f"The driver supports CUDA {driver.cuda // 1000}.{driver.cuda % 1000 // 10}, "
+            f"and TensorFlow needs CUDA {major}{oldest}."
+        )
+        yield _get_driver("old_driver", message, host, update=True)
+    if driver.failure:
+        yield Problem("driver_error", f"The driver fails: {driver.failure}.", "nvidia-smi")
+    elif not driver.gpus:
+        yield from _idle_driver(host, driver)
+
+
+def _get_driver(code: str, message: str, host: Host, *, update: bool = False) -> Problem:
+    if host.wsl:
+        advice = "Install NVIDIA's newest driver in Windows, never inside WSL. Then, from Windows:"
+        return Problem(code, f"{message} {advice}", "wsl --update; wsl --shutdown")
+    if host.container and not update:
+        return Problem(code, f"{message} A container gets it from its host.", _PASS_IN)
+    where = " on the container's host" if host.container else ""
+    advice = f"Install a current one{where}, and reboot. On Ubuntu:"
+    return Problem(code, f"{message} {advice}", "sudo ubuntu-drivers install")
+
+
+def _idle_driver(host: Host, driver: Driver) -> Iterator[Problem]:
+    """libcuda has loaded, and has no GPU to offer."""
+    if driver.status == _STUB:
+        message = "libcuda.so.1 is the CUDA toolkit's stub. Take its folder off the library path."
+        yield Problem("stub_driver", message, "ldconfig -p | grep stubs; echo $LD_LIBRARY_PATH")
+    elif driver.status not in (0, _NO_DEVICE):
+        advice, command = _STATUSES.get(driver.status, ("A reboot may help.", "nvidia-smi"))
+        message = f"The driver does not start: CUDA error {driver.status}. {advice}"
+        yield Problem("driver_error", message, command)
+    elif _lacks_card(host, driver) or (host.container and not host.device_files):
+        return
+    elif host.cards and not any(host.cards):
+        message = "NVIDIA's kernel module is not loaded. Secure Boot refuses an unsigned one."
+        yield Problem("no_module", message, "sudo modprobe nvidia")
+    elif host.slurm_job:
+        yield Problem("no_device", "The driver offers this Slurm job no GPU.", "srun --gpus=1 ...")
+    else:
+        yield Problem("no_device", "The driver loads, and finds no GPU.", "nvidia-smi")
+
+
+def _build(host: Host, build: Build) -> Iterator[Problem]:
+    with_cuda = pip("install", f"tensorflow[and-cuda]=={build.version}")
+    if not build.has_cuda and host.machine != "x86_64":
+        message = (
+            f"This TensorFlow is a CPU-only build, as pip's are on {host.machine}. "
+            "A GPU needs one that is built with CUDA."
+        )
+        yield Problem("cpu_build", message)
+    elif not build.has_cuda:
+        # The two share their files, so removing one alone would leave the other in pieces.
+        remove = pip("uninstall", "tensorflow-cpu", "tensorflow")
+        yield Problem(
+            "cpu_build", "This TensorFlow is a CPU-only build.", f"{remove} && {with_cuda}"
+        )
+    if not build.unloadable:
+        return
+    absent = [
+        name for name, why in build.unloadable.items() if why.startswith(f"{name}: cannot open")
+    ]
+    wants = f"TensorFlow needs CUDA {build.cuda} and cuDNN {build.cudnn}"
+    if build.misplaced:
+        message = (
+            f"{wants}, and does not find {', '.join(absent)}. It does not look where pip has put "
+            "NVIDIA's packages."
+        )
+        folders = shlex.quote(":".join(build.misplaced))
+        command = f"export LD_LIBRARY_PATH={folders}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+        yield Problem("cuda_library_path", message, command)
+    elif absent:
+        message = (
+            f"{wants}, and does not find {', '.join(absent)}. In a checkout, make setup CUDA=1; or:"
+        )
+        yield Problem("cuda_library", message, with_cuda)
+    for name, why in build.unloadable.items():
+        if name not in absent:
+            message = (
+                f"{name} does not load: {why}. If that is pip's copy, reinstall its nvidia-* "
+                "package. Another CUDA on LD_LIBRARY_PATH is loaded before pip's."
+            )
+            yield Problem("cuda_library", message, f"unset LD_LIBRARY_PATH; {with_cuda}")
+
+
+def _hidden(host: Host, driver: Driver) -> Iterator[Problem]:
+    value = host.visible_devices
+    if value is None or driver.visible_gpus:
+        return
+    # CUDA stops reading the list at the first entry that names no device.
+    first = value.split(",")[0].strip()
+    if driver.visible_gpus is None and re.match(r"\d|GPU-|MIG-", first):
+        return
+    setting = f"CUDA_VISIBLE_DEVICES={shlex.quote(value)}"
+    if first in ("", "-1"):
+        message = f"{setting} hides every GPU."
+    else:
+        known = f" Those here go from 0 to {driver.gpus - 1}." if driver.gpus else ""
+        message = f"{setting} names no GPU.{known}"
+    if host.slurm_job:
+        yield Problem("hidden", f"{message} Slurm sets it: ask for a GPU.", "srun --gpus=1 ...")
+    else:
+        yield Problem("hidden", message, "unset CUDA_VISIBLE_DEVICES")
+
+
+def _unexplained(log: str) -> Problem:
+    if ignored := re.search("Ignoring visible gpu device.*", log):
+        return Problem("ignored", f"TensorFlow passes over the card: {ignored[0]}")
+    message = "The driver has a GPU and the libraries load. TensorFlow's own log may say more."
+    script = "import tensorflow as tf; tf.config.list_physical_devices()"
+    return Problem("unknown", message, f"TF_CPP_MAX_VLOG_LEVEL=3 python -c '{script}'")

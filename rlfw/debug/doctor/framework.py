@@ -1,0 +1,122 @@
+"""Checks that TensorFlow, Keras and TF-Agents work, and on which devices."""
+
+import dataclasses
+import importlib
+import importlib.util
+import signal
+import sys
+from typing import Any
+
+from rlfw.core.errors import counted
+from rlfw.debug.doctor.causes import why_no_gpu
+from rlfw.debug.doctor.child import Answer, Facts, Failure, ask
+from rlfw.debug.doctor.cuda import Build, look_at_build, look_at_driver, look_at_host
+from rlfw.debug.doctor.findings import Check, Problem
+from rlfw.debug.doctor.repairs import pip, repair, requirement, version
+
+_SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+
+
+def check_tensorflow(seconds: float) -> list[Check]:
+    answer = ask(_probe, seconds=seconds, environment=_SETTINGS)
+    return [judge_tensorflow(answer), judge_devices(answer, seconds)]
+
+
+def judge_tensorflow(answer: Answer) -> Check:
+    facts, failure = answer.facts, answer.failure
+    stage = facts.get("stage", "tensorflow")
+    if failure and stage in ("tensorflow", "keras"):
+        return Check("tensorflow", "does not work", [_broken(stage, failure, answer.log)])
+    build = Build(**facts["build"])
+    kind = f"built for CUDA {build.cuda or ''}".strip() if build.has_cuda else "a CPU-only build"
+    problems = []
+    if failure and stage == "tf-agents":
+        problems.append(_broken(stage, failure, answer.log))
+    elif not facts["tf_agents"]:
+        problems.append(_without_tf_agents())
+    summary = f"{build.version}, {kind}; computes on the CPU"
+    return Check("tensorflow", summary, problems, {"tf_agents": facts.get("tf_agents", False)})
+
+
+def _broken(package: str, failure: Failure, log: str) -> Problem:
+    # TensorFlow aborts with these words where it notices before the processor does.
+    lacking = "compiled to use" in log and failure.kind == "crash"
+    if lacking or f"signal {signal.SIGILL.value} " in failure.detail:
+        message = (
+            f"{package} does not load: {failure.detail}. It uses instructions, such as AVX, that "
+            "this processor lacks. In a virtual machine, choose the host's CPU type. Under "
+            "emulation, use a Python for the real processor. To see whether it has AVX:"
+        )
+        return Problem("instructions", message, "grep -o -m1 ' avx ' /proc/cpuinfo", "fail")
+    if failure.missing and not version(package):
+        message = f"{package} is not installed."
+        return Problem("missing_package", message, repair(package, failure), "fail")
+    message = f"{package} does not work: {failure.detail}."
+    return Problem("broken_package", message, repair(package, failure), "fail")
+
+
+def _without_tf_agents() -> Problem:
+    loss = "Only agent=tf_agents needs it."
+    if sys.version_info >= (3, 12):
+        message = f"tf-agents cannot be installed on Python 3.12 or later. {loss} For that:"
+        return Problem("no_tf_agents", message, "python3.11 -m venv FOLDER")
+    command = pip("install", requirement("tf-agents"), requirement("tf-keras"))
+    return Problem("no_tf_agents", f"tf-agents is not installed. {loss}", command)
+
+
+def judge_devices(answer: Answer, seconds: float) -> Check:
+    facts, failure = answer.facts, answer.failure
+    if "build" not in facts or (failure and facts["stage"] != "gpu" and "gpus" not in facts):
+        return Check("devices", "unknown", [Problem("unchecked", "TensorFlow must work first.")])
+    gpus = facts.get("gpus", [])
+    names = ", ".join(f"gpu:{index} {name}" for index, name in enumerate(gpus))
+    problems = []
+    if failure and facts["stage"] == "gpu":
+        action = "compute on gpu:0" if gpus else "look for GPUs"
+        message = (
+            f"TensorFlow cannot {action}: {failure.detail}. See whether the GPU is busy or stuck. "
+            "With CUDA_VISIBLE_DEVICES=-1, runs use the CPU."
+        )
+        problems.append(Problem("gpu_error", message, "nvidia-smi", "fail"))
+    if gpus:
+        summary = f"{counted(len(gpus), 'GPU')}: {names}; device=auto uses gpu:0"
+        return Check("devices", summary, problems, {"gpus": gpus, "build": facts["build"]})
+    host, driver, build = look_at_host(), look_at_driver(seconds), Build(**facts["build"])
+    return Check(
+        "devices",
+        "no GPU" if problems else "no GPU; device=auto uses the CPU",
+        problems + why_no_gpu(host, driver, build, answer.log),
+        {"gpus": [], "host": vars(host), "driver": vars(driver), "build": facts["build"]},
+    )
+
+
+def _probe() -> Facts:
+    """Each `stage` names what is to blame if the probe gets no further."""
+    from rlfw.runner.devices import set_tensorflow_environment
+
+    set_tensorflow_environment()
+    import tensorflow as tf
+
+    yield {"build": dataclasses.asdict(look_at_build(tf)), "stage": "keras"}
+    importlib.import_module("keras")
+    yield {"stage": "gpu", "tf_agents": bool(importlib.util.find_spec("tf_agents"))}
+    found = tf.config.list_physical_devices("GPU")
+    details = map(tf.config.experimental.get_device_details, found)
+    yield {"gpus": [each.get("device_name", "GPU") for each in details]}
+    if found:
+        tf.config.set_visible_devices(found[0], "GPU")
+        _compute(tf, "GPU:0")
+    yield {"stage": "tensorflow"}
+    _compute(tf, "CPU:0")
+    yield {"stage": "tf-agents"}
+    if importlib.util.find_spec("tf_agents"):
+        importlib.import_module("rlfw.buffers.uniform")
+
+
+def _compute(tf: Any, device: str) -> None:
+    """On a GPU this needs cuDNN, cuBLAS and XLA's compiler, none of which listing it tries."""
+    with tf.device(device):
+        image = tf.nn.conv2d(tf.ones([1, 4, 4, 1]), tf.ones([2, 2, 1, 4]), 1, "VALID")
+        rows = tf.reshape(image, [-1, 4])
+        squash = tf.function(tf.tanh, jit_compile=True, autograph=False)
+        squash(tf.matmul(rows, rows, transpose_a=True)).numpy()
