@@ -13,12 +13,19 @@ _SHARE_FROM_BYTES = 2**19
 
 
 class Graph:
-    """A concrete function, which cannot be traced again."""
+    """A concrete function, which cannot be traced again.
+
+    One that is made while TensorFlow runs functions eagerly is never traced.
+    """
 
     def __init__(
         self, function: Callable[..., Any], *signature: Any, device: Device, xla_wins: bool = False
     ) -> None:
         self._device = device.name
+        self._function, self._signature = function, signature
+        self._eager = tf.config.functions_run_eagerly()
+        if self._eager:
+            return
         xla = xla_wins if device.xla is None else device.xla
         with tf.device(self._device):
             traced = tf.function(function, jit_compile=xla, autograph=False)
@@ -28,6 +35,8 @@ class Graph:
         """Takes the signature's arrays, unnested. The result is left on the device."""
         with tf.device(self._device):
             tensors = [_as_tensor(array) for array in arrays]
+            if self._eager:
+                return self._function(*tf.nest.pack_sequence_as(self._signature, tensors))
             # The public call matches arguments to the signature first, which doubles its cost.
             return self.concrete._call_flat(tensors, self.concrete.captured_inputs)
 

@@ -93,3 +93,13 @@ class Network:
 
     def __call__(self, observation: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self._model(observation, training=training)
+
+    def dead_share(self, observation: tf.Tensor) -> tf.Tensor:
+        """The share of its hidden units and filters whose output is 0 for every row."""
+        kinds = keras.layers.Conv2D | keras.layers.Activation
+        hidden = [layer.output for layer in self._model.layers if isinstance(layer, kinds)]
+        if not hidden:
+            return tf.constant(0.0)
+        outputs = tf.nest.flatten(keras.Model(self._model.input, hidden)(observation))
+        dead = [tf.reduce_all(x == 0, axis=range(x.shape.rank - 1)) for x in outputs]
+        return tf.reduce_mean(tf.cast(tf.concat(dead, axis=0), tf.float32))

@@ -34,15 +34,17 @@ class Optimizer(ABC):
                 for average in ("mean", "square")
             }
 
-    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, learning_rate: tf.Tensor) -> None:
-        """Takes one step down the gradient of `loss`, which `tape` recorded."""
+    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        """Takes one step down the gradient of `loss`, and returns its norm before any clipping."""
         gradients = tape.gradient(loss, list(self._weights.values()))
+        norm = tf.linalg.global_norm(gradients)
         if self._max_norm is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._max_norm)
+            gradients, _ = tf.clip_by_global_norm(gradients, self._max_norm, norm)
         update = tf.cast(self.variables["updates"].assign_add(1), tf.float32)
         # One call per weight lets the last layers move while the first ones' gradients are found.
         for name, gradient in zip(self._weights, gradients, strict=True):
-            self._steps[name](tf.convert_to_tensor(gradient), learning_rate, update)
+            self._steps[name](tf.convert_to_tensor(gradient), rate, update)
+        return norm
 
     def _move(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
         mean, square = self.variables[f"{name}/mean"], self.variables[f"{name}/square"]

@@ -78,6 +78,9 @@ class DQNSettings(AgentSettings):
         )
         return Demand(schedule=schedule, n_step=self.n_step, discount=self.discount)
 
+    def explores_until(self) -> int:
+        return self.epsilon_steps if self.epsilon_start > self.epsilon_end else 0
+
 
 def refuse_changing_arms(agent: str, env: EnvSpec) -> None:
     if env.changing_arms:

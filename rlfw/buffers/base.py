@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlfw.buffers.n_step import NStepWindows
-from rlfw.buffers.records import batch_of, check_columns, column_specs, columns_of, record_dtype
+from rlfw.buffers.records import batch_of, column_specs, columns_of, completed_columns, record_dtype
 from rlfw.buffers.settings import RecordBufferSettings
 from rlfw.buffers.stacks import StackIndex
+from rlfw.core.errors import ItemError
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Demand, EnvSpec
 from rlfw.core.state import State, prefixed, section
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 
 _STACKS = ("observation", "next_observation")
 _PAGE_BYTES = 2**20
+
+
+class _EmptyError(IndexError):
+    pass
 
 
 class RecordBuffer(ABC):
@@ -38,7 +43,7 @@ class RecordBuffer(ABC):
         self.dropped = 0
         self.sample_age = 0.0
         self.on_evict: Callable[[Batch], None] | None = None
-        self._env = env
+        self.env, self.demand = env, demand
         self._specs = column_specs(env, demand)
         self._dtype: np.dtype[Any] = record_dtype(env, demand)
         self._windows = NStepWindows(self._dtype, demand.n_step, demand.discount)
@@ -107,7 +112,7 @@ class RecordBuffer(ABC):
             raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
         with self._lock:
             if not len(self):
-                raise IndexError("The buffer is empty. Add transitions before sampling.")
+                raise _EmptyError("The buffer is empty. Add transitions before sampling.")
             newest = len(self) - 1
             positions, records = self._draw(batch_size)
             self.sample_age = newest - float(positions.mean())
@@ -141,10 +146,10 @@ class RecordBuffer(ABC):
 
         def batches() -> Iterator[dict[str, Array]]:
             while True:
-                with self._lock:
-                    if not len(self):
-                        return
+                try:
                     batch = self.sample(batch_size)
+                except _EmptyError:
+                    return
                 yield columns_of(batch)
 
         rows = None if self.sample_removes else batch_size
@@ -155,14 +160,11 @@ class RecordBuffer(ABC):
         return tf.data.Dataset.from_generator(batches, output_signature=signature)
 
     def _encode(self, transitions: Transitions) -> Array:
-        rows = len(transitions)
-        if self._env.sequential and rows != self._env.num_envs:
-            raise ValueError(f"add takes a row for each of {self._env.num_envs} envs, not {rows}.")
-        unknown = np.full(rows, np.nan, np.float32)
-        columns = {"propensity": unknown, "discount": unknown} | columns_of(transitions)
-        check_columns(columns, self._specs, rows)
+        columns, rows = completed_columns(transitions, self._specs), len(transitions)
+        if self.env.sequential and rows != self.env.num_envs:
+            raise ItemError(f"add takes a row for each of {self.env.num_envs} envs, not {rows}.")
         if self._stacks:
-            numbers = self._stacks.number(transitions.observation, transitions.next_observation)
+            numbers = self._stacks.number(*(columns[name] for name in _STACKS))
             columns.update(zip(_STACKS, numbers, strict=True))
         records = np.empty(rows, self._dtype)
         for name, column in columns.items():

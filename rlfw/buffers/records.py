@@ -1,10 +1,12 @@
 """The small record that a container keeps for each transition."""
 
+import statistics
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
+from rlfw.core.errors import ItemError
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec
 from rlfw.core.state import prefixed, section
 from rlfw.core.types import Array, Batch, Transitions
@@ -46,18 +48,24 @@ def batch_of(columns: dict[str, Array]) -> Batch:
     return Batch(**plain, extras=section("extras", columns))
 
 
-def check_columns(columns: Mapping[str, Array], specs: Mapping[str, ArraySpec], rows: int) -> None:
-    """Refuses what NumPy would otherwise broadcast or cast in silence."""
+def completed_columns(transitions: Transitions, specs: Mapping[str, ArraySpec]) -> dict[str, Array]:
+    """With NaN for what is not yet known. Refuses what NumPy would broadcast or cast in silence."""
+    given = {name: np.asarray(column) for name, column in columns_of(transitions).items()}
+    # By a vote, so that the error names the field which is the odd one out.
+    rows = statistics.mode(len(column) if column.ndim else 1 for column in given.values())
+    unknown = np.full(rows, np.nan, np.float32)
+    columns = {"propensity": unknown, "discount": unknown} | given
     if columns.keys() != specs.keys():
-        raise ValueError(f"The buffer stores {sorted(specs)}, but {sorted(columns)} came.")
+        raise ItemError(f"The buffer stores {sorted(specs)}, but {sorted(columns)} came.")
     for name, spec in specs.items():
         array, shape = columns[name], (rows, *spec.shape)
         casting: Literal["no", "same_kind"] = "no" if spec.dtype == "uint8" else "same_kind"
         if array.shape != shape or not np.can_cast(array.dtype, spec.dtype, casting):
-            raise ValueError(
-                f"{name} must be {spec.dtype}{list(shape)}, "
+            raise ItemError(
+                f"The buffer refuses this item: {name} must be {spec.dtype}{list(shape)}, "
                 f"but {array.dtype}{list(array.shape)} came."
             )
+    return columns
 
 
 def as_bytes(records: Array) -> Array:

@@ -54,7 +54,8 @@ class _TFAgentsRing:
         ids, rows = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, record_bytes], tf.uint8)
         with tf.device("CPU:0"):
             traced = tf.function(exchange, autograph=False)
-            self._exchange = traced.get_concrete_function(ids, rows, ids)
+            eager = tf.config.functions_run_eagerly()
+            self._exchange = exchange if eager else traced.get_concrete_function(ids, rows, ids)
 
     def exchange(self, ids: Array, rows: Array, wanted: Array) -> Array:
         """Writes `rows` as `ids`, and then reads the rows `wanted`."""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from rlfw import __version__
-from rlfw.core.errors import StorageError, TrainingError, UsageError, suggestion
+from rlfw.core.errors import ProbeError, StorageError, TrainingError, UsageError, suggestion
 from rlfw.jobs.signals import Interrupted
 
 _COMMANDS = {
@@ -52,6 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
+    except ProbeError as match:
+        print(match, file=sys.stderr)
+        return 1
     except (UsageError, TrainingError, StorageError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -28,13 +28,20 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     parsed: list[Override] = []
     for line in overrides:
         try:
-            parsed += parser.parse_overrides([line])
+            parsed += parser.parse_overrides([_with_condition_quoted(line)])
         except HydraException as error:
             raise UsageError(
                 f"Cannot read the override {line}. Write key=value, and quote a value that has "
                 "other signs than letters, digits and /:-+.$%*@?| in both ways: 'key=\"a (b)\"'."
             ) from error
     return parsed
+
+
+def _with_condition_quoted(line: str) -> str:
+    """The shell takes the quotes of debug.when="reward > 0" away, and Hydra needs them."""
+    key, _, value = line.partition("=")
+    bare = key.lstrip("+") == "debug.when" and value != "null" and not value.startswith(("'", '"'))
+    return f"{key}={quoted(value)}" if bare else line
 
 
 def forced(override: Override) -> str:

@@ -9,6 +9,7 @@ from rlfw.config.registry import GROUPS, Part, Registry
 from rlfw.core.errors import MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.settings import Settings, setting, spell
+from rlfw.debug.settings import DebugSettings
 from rlfw.runner.settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
 from rlfw.tracking.settings import TensorBoardSettings, WandbSettings
 
@@ -34,6 +35,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "run": RunSettings,
     "eval": EvalSettings,
     "checkpoint": CheckpointSettings,
+    "debug": DebugSettings,
     "gin": GinSettings,
     "wandb": WandbSettings,
     "tensorboard": TensorBoardSettings,
@@ -56,6 +58,7 @@ class Config:
     run: RunSettings
     eval: EvalSettings
     checkpoint: CheckpointSettings
+    debug: DebugSettings
     gin: GinSettings
     wandb: WandbSettings
     tensorboard: TensorBoardSettings

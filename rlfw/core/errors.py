@@ -16,6 +16,14 @@ class TrainingError(RuntimeError):
     """Training cannot go on, for a reason that the message gives in full."""
 
 
+class ItemError(TrainingError, ValueError):
+    """A buffer refuses an item of the wrong shape or type."""
+
+
+class ProbeError(TrainingError):
+    """A probe that was told to raise has matched."""
+
+
 class StorageError(RuntimeError):
     """A file cannot be written or read back, for a reason that the message gives in full."""
 

@@ -69,8 +69,8 @@ class Transparent(Protocol):
 class Examinable(Protocol):
     """An agent with metrics that are too costly to take at every update."""
 
-    def examine(self, batch: Batch) -> Mapping[str, float]:
-        """It leaves the agent's state as it is."""
+    def examine(self, observation: Array) -> Mapping[str, float]:
+        """Takes some of the rows that it has just learned, and leaves its state as it is."""
 
 
 @runtime_checkable

@@ -141,3 +141,7 @@ class AgentSettings(Settings):
     def demand(self, env: EnvSpec) -> Demand:
         """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""
         return Demand(schedule=None)
+
+    def explores_until(self) -> int:
+        """The step at which its exploration stops falling. Its policy is judged only after that."""
+        return 0

@@ -12,6 +12,9 @@ from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device
+from rlfw.debug.probes.buffers import check_places, fields_of
+from rlfw.debug.probes.probe import condition_over
+from rlfw.debug.profiling import eagerly
 from rlfw.runner import memory
 from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.fit import check_fit, check_length
@@ -40,6 +43,7 @@ def check_parts(config: Config, env: Env, free: int | None) -> Needs:
         check_fit(env.spec, buffer.capacity, demand)
     except UsageError as error:
         raise MisfitError(str(error)) from None
+    condition_over(fields_of(env.spec, demand), config.debug.condition)
     size = buffer.bytes_when_full(env, demand)
     if free is not None and size > free:
         raise MisfitError(
@@ -58,10 +62,12 @@ def assemble(
         demand = check_parts(config, env, memory.free_bytes() if runs_here else None).demand
         device = start_tensorflow(config.device, config.run)
         make_buffer, make_agent = config.buffer.part.load(), config.agent.part.load()
-        with gin_bridge.bound(_gin_settings(config, saved_gin)):
+        mode = eagerly() if config.debug.eager else contextlib.nullcontext()
+        with mode, gin_bridge.bound(_gin_settings(config, saved_gin)):
             buffer = make_buffer(
                 config.buffer.settings, env.spec, demand, derive_seed(config.seed, "buffer")
             )
+            check_places(config.debug.places, buffer)
             agent = make_agent(
                 config.agent.settings, env.spec, derive_seed(config.seed, "agent"), device
             )

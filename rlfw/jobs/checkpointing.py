@@ -8,6 +8,7 @@ import numpy as np
 
 from rlfw.core.errors import TrainingError
 from rlfw.core.state import State
+from rlfw.debug.inspection.recording import record
 from rlfw.runner.loop import Loop
 from rlfw.runner.settings import CheckpointSettings
 from rlfw.storage.checkpoint import DamageError
@@ -47,7 +48,9 @@ class Checkpointer:
         self._check_weights()
         # Older checkpoints would hold on to the buffer's files.
         keep = 1 if dropping else settings.keep
-        self._shelf.add("step", loop.steps, loop.get_state() | progress, buffer, keep)
+        state = loop.get_state()
+        state |= record(loop, state, buffer=buffer is not None)
+        self._shelf.add("step", loop.steps, state | progress, buffer, keep)
         self.saved_step = loop.steps
         self.seconds += time.monotonic() - self._last_time
         _log.debug(f"Saved the checkpoint of step {loop.steps:,}.")

@@ -11,6 +11,8 @@ from typing import Any
 from rlfw.config.schema import Config
 from rlfw.core.errors import StorageError
 from rlfw.core.state import State
+from rlfw.debug.probes.attach import probing
+from rlfw.debug.profiling import Profiler
 from rlfw.jobs.dashboards import dashboards
 from rlfw.jobs.history import History
 from rlfw.jobs.signals import Interrupted, Poll
@@ -61,6 +63,9 @@ class Job:
                 "The progress bar": lambda: Console(self.config.run.steps, loop.steps),
                 **(extra_trackers or {}),
             }
+            if steps := self.config.debug.profile:
+                makers["The profiler"] = lambda: Profiler(steps, loop, folder.profile_folder)
+            stack.enter_context(probing(self.config.debug, loop, folder.probes_folder))
             trackers = [stack.enter_context(closing(Guarded(*one))) for one in makers.items()]
             training = Training(self.config, loop, folder.shelf, metrics, trackers, poll)
             if self.progress:

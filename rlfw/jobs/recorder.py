@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from rlfw.core.extensions import Estimating
 from rlfw.core.objectives import DR_REWARD
-from rlfw.core.state import State
+from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Episode, Regret
+from rlfw.debug.health.vitals import Vitals
 from rlfw.runner.loop import Loop, Tick
 from rlfw.tracking.tracker import Row, Tracker
 
@@ -21,6 +22,7 @@ class Recorder:
         self._started = time.perf_counter()
         self._learning: defaultdict[str, list[float]] = defaultdict(list)
         self._day_regret = Regret()
+        self._vitals = Vitals(loop)
 
     @property
     def seconds(self) -> float:
@@ -45,17 +47,19 @@ class Recorder:
         for learned in tick.learned:
             for name, value in learned.metrics.items():
                 self._learning[name].append(float(value))
+        self._vitals.see(tick)
         if loop.steps % self._log_every < len(step.action):
             self.flush()
         for tracker in self._trackers:
             tracker.advance(loop.steps)
 
     def flush(self) -> None:
-        """Logs the mean of each learning metric since the last such row, if there are any."""
-        if self._learning:
-            means = {f"learn/{name}": statistics.fmean(v) for name, v in self._learning.items()}
-            self._log({"learn/updates": self._loop.updates, **means})
-            self._learning.clear()
+        """Logs the vitals, and each learning metric's mean, since the last such row."""
+        means = {f"learn/{name}": statistics.fmean(v) for name, v in self._learning.items()}
+        updates = {"learn/updates": self._loop.updates} if means else {}
+        self._learning.clear()
+        if row := updates | means | self._vitals.take():
+            self._log(row)
 
     def evaluation(self, episodes: Sequence[Episode]) -> float:
         """Logs each episode, and then their mean return, which it gives back."""
@@ -70,12 +74,15 @@ class Recorder:
             "seconds": self.seconds,
             "learning": {name: list(values) for name, values in self._learning.items()},
             "day_regret": [self._day_regret.agent, self._day_regret.uniform],
+            **prefixed("vitals", self._vitals.get_state()),
         }
 
     def set_state(self, state: State) -> None:
         self._started = time.perf_counter() - state["seconds"]
         self._learning = defaultdict(list, state["learning"])
         self._day_regret = Regret(*state["day_regret"])
+        if vitals := section("vitals", state):
+            self._vitals.set_state(vitals)
 
     def _log(self, values: Row) -> None:
         row = {"step": self._loop.steps, "seconds": round(self.seconds, 3), **values}

@@ -11,6 +11,7 @@ from rlfw.core.errors import TrainingError, counted
 from rlfw.core.extensions import Estimating
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State, prefixed, section, weights_sha256
+from rlfw.debug.health.monitor import Monitor
 from rlfw.jobs.checkpointing import Checkpointer
 from rlfw.jobs.recorder import Recorder
 from rlfw.jobs.signals import Aborted, Interrupted, Poll
@@ -39,6 +40,7 @@ class Training:
         self._config, self._loop, self._metrics, self._poll = config, loop, metrics, poll
         self._recorder = Recorder(loop, [metrics, *trackers], config.run.log_every)
         self._checkpointer = Checkpointer(config.checkpoint, shelf, loop)
+        self._monitor = Monitor(loop, config.agent.settings, enabled=config.debug.health)
         self._evaluated_step = 0
         self._eval_return: float | None = None
         self._eval_seconds = 0.0
@@ -52,8 +54,10 @@ class Training:
             self._between_steps()
             for tick in self._loop.run(self._config.run.steps):
                 self._recorder.tick(tick)
+                self._monitor.see(tick)
                 self._check_finite(tick)
                 self._between_steps()
+            self._monitor.finish()
             self._warn_of_missed_updates()
             if self._evaluated_step < self._loop.steps:
                 self._evaluate()
@@ -130,7 +134,9 @@ class Training:
             )
 
     def get_state(self) -> State:
-        return prefixed("recorder", self._recorder.get_state()) | {
+        return {
+            **prefixed("recorder", self._recorder.get_state()),
+            **prefixed("health", self._monitor.get_state()),
             "metrics_rows": self._metrics.rows,
             "evaluated_step": self._evaluated_step,
             "eval_return": self._eval_return,
@@ -140,6 +146,7 @@ class Training:
 
     def set_state(self, state: State) -> None:
         self._recorder.set_state(section("recorder", state))
+        self._monitor.set_state(section("health", state))
         self._evaluated_step, self._eval_return = state["evaluated_step"], state["eval_return"]
         self._eval_seconds = state["eval_seconds"]
         self._checkpointer.seconds = state["checkpoint_seconds"]
@@ -160,6 +167,7 @@ class Training:
             "best_step": saved.best_step,
             **regret,
             **(loop.env.estimates() if isinstance(loop.env, Estimating) else {}),
+            "health_warnings": list(self._monitor.warned),
             "weights_sha256": weights_sha256(loop.agent.weights()),
             "checkpoint_step": saved.saved_step,
             "checkpoint_seconds": round(saved.seconds, 3),

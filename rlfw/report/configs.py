@@ -14,7 +14,7 @@ _TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
     r"seed|device|run\.(dir|log_every|threads|xla|deterministic)|eval\.(every|episodes)"
-    r"|(checkpoint|wandb|tensorboard|sweep)(\..*)?"
+    r"|(checkpoint|debug|wandb|tensorboard|sweep)(\..*)?"
 )
 
 

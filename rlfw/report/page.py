@@ -1,24 +1,16 @@
 """A report as one HTML page, which needs no network and no script."""
 
-import html
-from collections.abc import Iterable, Iterator
-from importlib import resources
+from collections.abc import Iterator
 
 from rlfw.report.comparison import Report
 from rlfw.report.figures import figures, svg
+from rlfw.report.markup import Table, bullets, document, folded, table, tag
 from rlfw.report.naming import UNSET, differing
 from rlfw.report.rankings import Ranking, listed
-from rlfw.report.tables import Table, ranking_table, subtitle, trouble_table
-from rlfw.tracking.table import one_line
+from rlfw.report.tables import ranking_table, subtitle, trouble_table
 
 _MOST_DRAWN = 12
 _UNDRAWN = f"The page draws the first {_MOST_DRAWN} rankings. -o FILE.pdf draws all."
-_HEAD = """\
-<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-"""
 _METHOD = (
     "IQM is the interquartile mean: the mean of the runs without the lowest and highest quarter. "
     "Intervals and bands are 95% percentile bootstraps that draw runs within each task "
@@ -35,46 +27,37 @@ _METHOD = (
 
 
 def page(report: Report) -> str:
-    style = resources.files(__package__).joinpath("page.css").read_text()
-    title = _tag("title", f"rlfw report: {listed(map(str, report.paths))}")
-    head = f"{_HEAD}{title}\n<style>\n{style}</style></head>"
-    return "\n".join([head, "<body><main>", *_body(report), "</main></body></html>\n"])
-
-
-def _tag(name: str, text: str, kind: str = "") -> str:
-    """All text reaches the page through here."""
-    opening = f'{name} class="{kind}"' if kind else name
-    return f"<{opening}>{html.escape(one_line(text))}</{name}>"
+    return document(f"rlfw report: {listed(map(str, report.paths))}", _body(report))
 
 
 def _body(report: Report) -> Iterator[str]:
-    yield _tag("h1", "rlfw report")
-    yield _tag("p", f"{listed(map(str, report.paths))} \N{MIDDLE DOT} {report.tally}", "soft")
+    yield tag("h1", "rlfw report")
+    yield tag("p", f"{listed(map(str, report.paths))} \N{MIDDLE DOT} {report.tally}", "soft")
     summed = {task for ranking in report.rankings if ranking.normalized for task in ranking.tasks}
     leading = [r.normalized or r.tasks[0] not in summed for r in report.rankings]
     yield from (_verdict(r) for r, leads in zip(report.rankings, leading, strict=True) if leads)
-    yield _list(report.warnings)
+    yield bullets(report.warnings)
     if (trouble := trouble_table(report)).rows:
-        yield _tag("h2", "Jobs that have not finished")
-        yield _table(trouble)
+        yield tag("h2", "Jobs that have not finished")
+        yield table(trouble)
     for place, (ranking, leads) in enumerate(zip(report.rankings, leading, strict=True)):
-        yield _tag("h2", ranking.title)
-        yield _tag("p", f"Ranked by {subtitle(ranking)}.", "soft")
+        yield tag("h2", ranking.title)
+        yield tag("p", f"Ranked by {subtitle(ranking)}.", "soft")
         if ranking.normalized:
-            yield _tag("p", ", ".join(task.title for task in ranking.tasks), "soft")
+            yield tag("p", ", ".join(task.title for task in ranking.tasks), "soft")
         if not leads:
             yield _verdict(ranking)
-        yield _table(ranking_table(ranking))
+        yield table(ranking_table(ranking))
         if place < _MOST_DRAWN:
             yield f'<div class="figures">{"".join(map(svg, figures(report, ranking)))}</div>'
         else:
-            yield _tag("p", _UNDRAWN, "soft")
+            yield tag("p", _UNDRAWN, "soft")
         if len((differences := _differences(ranking)).header) > 1:
-            yield _folded("All that differs between these settings", differences)
-    yield _tag("h2", "Runs")
-    yield _folded("Each run, with its score", _runs(report))
-    yield _tag("h2", "How to read this")
-    yield _list(_METHOD)
+            yield folded("All that differs between these settings", differences)
+    yield tag("h2", "Runs")
+    yield folded("Each run, with its score", _runs(report))
+    yield tag("h2", "How to read this")
+    yield bullets(_METHOD)
 
 
 def _verdict(ranking: Ranking) -> str:
@@ -82,33 +65,12 @@ def _verdict(ranking: Ranking) -> str:
     return "".join(
         [
             f'<div class="verdict {verdict.code}">',
-            f"<p>{_tag('strong', f'{ranking.title}.')} {_tag('span', verdict.message)}</p>",
-            *(f"<p>To add them: {_tag('code', command)}</p>" for command in verdict.commands),
-            _list(ranking.cautions),
+            f"<p>{tag('strong', f'{ranking.title}.')} {tag('span', verdict.message)}</p>",
+            *(f"<p>To add them: {tag('code', command)}</p>" for command in verdict.commands),
+            bullets(ranking.cautions),
             "</div>",
         ]
     )
-
-
-def _list(items: Iterable[str]) -> str:
-    content = "".join(_tag("li", item) for item in items)
-    return content and f'<ul class="soft">{content}</ul>'
-
-
-def _table(table: Table) -> str:
-    def row(name: str, cells: Iterable[str]) -> str:
-        tags = (
-            _tag(name, cell, "number" if column in table.numeric else "long" * (len(cell) > 32))
-            for column, cell in enumerate(cells)
-        )
-        return f"<tr>{''.join(tags)}</tr>\n"
-
-    head, body = row("th", table.header), "".join(row("td", cells) for cells in table.rows)
-    return f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
-
-
-def _folded(title: str, table: Table) -> str:
-    return f"<details>{_tag('summary', title)}{_table(table)}</details>"
 
 
 def _differences(ranking: Ranking) -> Table:

@@ -1,25 +1,17 @@
 """The cells of the tables that the terminal and the page share."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import Group
+from rlfw.report.markup import Table
 from rlfw.report.rankings import Ranking
 from rlfw.report.runs import Run
 from rlfw.report.standings import Standing
 
 _NONE = "-"
 _STATUSES = ("failed", "interrupted", "running")
-
-
-@dataclass(frozen=True)
-class Table:
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    numeric: Collection[int] = ()
 
 
 def subtitle(ranking: Ranking) -> str:

@@ -1,8 +1,9 @@
 """A report for the terminal."""
 
 from rlfw.report.comparison import Report
+from rlfw.report.markup import Table
 from rlfw.report.rankings import Ranking
-from rlfw.report.tables import Table, ranking_table, subtitle, trouble_table
+from rlfw.report.tables import ranking_table, subtitle, trouble_table
 from rlfw.tracking.table import aligned, one_line
 
 

@@ -1,8 +1,9 @@
 """The one training loop. It reads what the parts declare, and knows none of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from rlfw.core.extensions import CountsDays
 from rlfw.core.protocols import Agent, Buffer, Env
 from rlfw.core.specs import Demand, Draining, Sampling
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Array, Learned, Observation, Regret, Step, Transitions
+from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Regret, Step, Transitions
 from rlfw.runner.fit import most_added_at_once
+from rlfw.runner.phases import WHOLE, Phases
 
 # Bounds the observations in one call to `learn`, whatever the number of updates that are due.
 _BURST_BYTES = 32 * 2**20
@@ -25,8 +27,12 @@ _HEAD_START_SECONDS = 0.01
 class Tick:
     """One pass through the loop."""
 
+    observation: Observation
+    decision: Decision
     step: Step
     learned: Sequence[Learned]
+    batch: Batch | None
+    """The last one that it learned from."""
 
 
 class Loop:
@@ -39,38 +45,51 @@ class Loop:
         self.updates_due = 0
         """The updates that a sampling agent asked for. A buffer that runs dry allows fewer."""
         self.regret: Regret | None = None
+        self.phases = Phases()
+        self._batch: Batch | None = None
 
     def run(self, until: int) -> Iterator[Tick]:
-        """Sequential envs step together, so they stop at the next multiple of their number.
-
-        A sampling agent learns on a second thread while the envs step. The two share nothing, and
-        the buffer takes the step only when both are done, so there is a fixed lag and no race.
-        A bandit's step can be a whole day, too long a lag, so there it learns afterwards.
-        """
+        """Sequential envs step together, so they stop at the next multiple of their number."""
         with ThreadPoolExecutor(1, "learner") as learner:
             while self.steps < until:
-                observation = self._observe(until)
-                decision = self.agent.act(observation, self.steps)
+                with self.phases(WHOLE):
+                    tick = self._tick(until, learner)
+                yield tick
 
-                reached, learning = min(self.steps + len(observation), until), None
-                if self.env.spec.sequential and (bursts := self._bursts_due(reached)):
-                    learning = learner.submit(self._sample_and_learn, bursts)
-                    wait([learning], _HEAD_START_SECONDS)
-                step = self.env.step(decision)
-                learned = learning.result() if learning else []
+    def _tick(self, until: int, learner: ThreadPoolExecutor) -> Tick:
+        """A sampling agent learns on a second thread while the envs step.
 
-                self.buffer.add(Transitions.of(observation, decision, step))
-                self.steps += len(observation)
-                learned += self._sample_and_learn(self._bursts_due(reached))
-                if self._drain_is_due(step):
-                    learned.append(self.agent.learn(self.buffer.drain(), np.array([self.steps])))
-                if step.day_ended and isinstance(self.agent, CountsDays):
-                    self.agent.end_day()
+        The two share nothing, and the buffer takes the step only when both are done, so there is a
+        fixed lag and no race. A bandit's step can be a whole day, too long a lag, so there it
+        learns afterwards.
+        """
+        with self.phases("env"):
+            observation = self._observe(until)
+        with self.phases("act"):
+            decision = self.agent.act(observation, self.steps)
 
-                self.updates += sum(result.updates for result in learned)
-                if step.regret:
-                    self.regret = (self.regret or Regret()) + step.regret
-                yield Tick(step, learned)
+        reached, learning = min(self.steps + len(observation), until), None
+        if self.env.spec.sequential and (bursts := self._bursts_due(reached)):
+            learning = learner.submit(self._sample_and_learn, bursts)
+            wait([learning], _HEAD_START_SECONDS)
+        with self.phases("env"):
+            step = self.env.step(decision)
+        learned = learning.result() if learning else []
+
+        with self.phases("add"):
+            self.buffer.add(Transitions.of(observation, decision, step))
+        self.steps += len(observation)
+        learned += self._sample_and_learn(self._bursts_due(reached))
+        if self._drain_is_due(step):
+            learned.append(self._learn(self.buffer.drain, np.array([self.steps])))
+        if step.day_ended and isinstance(self.agent, CountsDays):
+            self.agent.end_day()
+
+        self.updates += sum(result.updates for result in learned)
+        if step.regret:
+            self.regret = (self.regret or Regret()) + step.regret
+        batch, self._batch = self._batch, None
+        return Tick(observation, decision, step, learned, batch)
 
     def _observe(self, until: int) -> Observation:
         observation = self.env.observe()
@@ -97,8 +116,15 @@ class Loop:
     def _sample_and_learn(self, bursts: list[Array]) -> list[Learned]:
         if not isinstance(self.demand.schedule, Sampling):
             return []
-        size = self.demand.schedule.batch_size
-        return [self.agent.learn(self.buffer.sample(len(steps) * size), steps) for steps in bursts]
+        size, sample = self.demand.schedule.batch_size, self.buffer.sample
+        return [self._learn(partial(sample, len(steps) * size), steps) for steps in bursts]
+
+    def _learn(self, take: Callable[[], Batch], steps: Array) -> Learned:
+        self._batch = None  # Two large ones need not be held at once.
+        with self.phases("sample"):
+            self._batch = take()
+        with self.phases("learn"):
+            return self.agent.learn(self._batch, steps)
 
     def _drain_is_due(self, step: Step) -> bool:
         draining = self.demand.schedule

@@ -1,6 +1,7 @@
 """One checkpoint: a folder of plain data, with a manifest that holds each file's checksum."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,11 @@ class Checkpoint:
         self.step: int = manifest["step"]
         self._parts: dict[str, dict[str, Any]] = manifest["parts"]
 
+    @staticmethod
+    def is_at(folder: Path) -> bool:
+        """Whether `folder` is a checkpoint's, whole or not."""
+        return any(os.path.isfile(folder / name) for name in (_SEAL, "state.npz"))  # noqa: PTH113
+
     @property
     def has_buffer(self) -> bool:
         return "buffer" in self._parts
@@ -104,6 +110,11 @@ class Checkpoint:
         files = {name: folder / file for name, (file, _) in shared.items()}
         return _OnDemand(self._own("buffer") | files)
 
+    def buffer_bytes(self) -> int:
+        """On the disk, with the files that other checkpoints share."""
+        shared = (self.folder.parent / SHARED / name for name in self.shared_files)
+        return sum(file.stat().st_size for file in (self.folder / "buffer.npz", *shared))
+
     def _own(self, part: str) -> State:
         values: State = self._parts[part]["values"]
         with np.load(self.folder / f"{part}.npz", allow_pickle=False) as arrays:
@@ -129,6 +140,10 @@ class _OnDemand(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         entry = self._entries[name]
         return read_shared(entry) if isinstance(entry, Path) else entry
+
+    def __contains__(self, name: object) -> bool:
+        """`Mapping`'s own would read the array."""
+        return name in self._entries
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)

@@ -54,6 +54,7 @@ class RunFolder:
         self.summary_file = path / _SUMMARY
         self.output_file = path / "output.log"
         """What a sweep's job would have printed to a terminal."""
+        self.probes_folder, self.profile_folder = path / "probes", path / "profile"
         self.shelf = Shelf(path / _CHECKPOINTS)
 
     @classmethod

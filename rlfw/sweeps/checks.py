@@ -34,7 +34,8 @@ def check_jobs(jobs: Sequence[Entry], registry: Registry, *, runs_here: bool) ->
     for job in jobs:
         if job.config is None:
             continue
-        key = repr([job.config[name] for name in ("device", "env", "buffer", "agent", "gin")])
+        sections = ("device", "env", "buffer", "agent", "gin", "debug")
+        key = repr([job.config.get(name) for name in sections])
         if key not in sizes:
             try:
                 sizes[key] = _check(resolve(job.config, registry), runs_here=runs_here)

@@ -6,7 +6,10 @@ from collections.abc import Callable
 
 from rlfw.tracking.tracker import Row, Tracker
 
-_CUMULATIVE = ("step", "seconds", "learn/updates", "train/normalized_regret", "train/dr_reward")
+_CUMULATIVE = (
+    *("step", "seconds", "learn/updates", "buffer/evictions"),
+    *("train/normalized_regret", "train/dr_reward"),
+)
 
 _log = logging.getLogger(__name__)
 

@@ -85,12 +85,17 @@ class Fitting:
         both = self.graphs["embed"](contexts, slots, arms).numpy()
         return both[: len(contexts)], both[len(contexts) :]
 
-    def train(self, rows: Rows, weight: Array, scale: RewardScale, decay: float) -> Array:
-        """One burst, on arrays `[updates, batch, ...]` with slots as actions. Returns outputs."""
+    def train(
+        self, rows: Rows, weight: Array, scale: RewardScale, decay: float
+    ) -> tuple[Array, float]:
+        """One burst, on arrays `[updates, batch, ...]` with slots as actions.
+
+        Returns the outputs, and the mean of the gradients' norms.
+        """
         target = scale.target(rows.reward).astype(np.float32)
         constants = np.array([scale.log, scale.offset, decay], np.float32)
-        outputs = self.graphs["learn"](*rows[:3], target, weight.astype(np.float32), constants)
-        return np.asarray(outputs.numpy(), np.float64)
+        both = self.graphs["learn"](*rows[:3], target, weight.astype(np.float32), constants).numpy()
+        return both[:, :-1].astype(np.float64), float(both[:, -1].mean())
 
     def forget(self, slots: Array) -> None:
         """Puts what belongs to `slots` alone back to zero."""
@@ -112,9 +117,9 @@ class Fitting:
                 error = tf.where(log > 0, tf.sigmoid(output + offset), output) - target
                 loss = tf.reduce_mean(tf.stop_gradient(weight[index] * error) * output)
                 loss += decay * towers.penalty()
-            self._optimizer.minimize(tape, loss, rate)
+            norm = self._optimizer.minimize(tape, loss, rate)
             self._move_average()
-            return output
+            return tf.concat([output, [norm]], axis=0)
 
         return repeat(update, self.burst_shape[0])
 

@@ -143,16 +143,18 @@ class NeuralBandit(BanditAgent):
         drawn = systematic(expected, size - today, self._rng)
         expected[-today:] += 1
         order = self._rng.permutation(np.append(drawn, np.arange(-today, 0)))
-        total, loss = memory.weight.sum(), 0.0
+        total, loss, norms = memory.weight.sum(), 0.0, []
         for burst in order.reshape(-1, *shape):
             rows, share = memory.rows.take(burst), memory.weight[burst] / total / expected[burst]
             by_slot = rows._replace(action=self._slots.find(rows.action))
-            output = self._fitting.train(by_slot, size * share, scale, decay / total)
+            output, norm = self._fitting.train(by_slot, size * share, scale, decay / total)
+            norms.append(norm)
             memory.error[burst] = np.abs(scale.error(output, rows.reward))
             loss += float(np.sum(share * scale.loss(output, rows.reward)))
         if not math.isfinite(loss):
             raise TrainingError(f"The loss is {loss}. Lower agent.learning_rate.")
-        return Learned(size // self._settings.batch_size, {"loss": loss, "weight_decay": decay})
+        metrics = {"loss": loss, "gradient_norm": float(np.mean(norms)), "weight_decay": decay}
+        return Learned(size // self._settings.batch_size, metrics)
 
     def _posterior_sample(self) -> tuple[Predictions, Array]:
         """Rows that stand for the whole memory, and their weights."""
@@ -177,6 +179,13 @@ class NeuralBandit(BanditAgent):
         output = np.vecdot(features, arm_weights).astype(np.float64)
         chance = scale.predicted(output) if scale.log else None
         return Predictions(features, arm_weights, slot, scale.error(output, rows.reward), chance)
+
+    def examine(self, observation: Array) -> Mapping[str, float]:
+        """Of the last hidden layer, which holds the features that the arms are scored on."""
+        no_arms = np.empty(0, np.int64), np.empty((0, self._env.arm_features), np.float32)
+        features, _ = self._fitting.embed(_tamed(self._flat(observation)), *no_arms)
+        hidden = features[:, : self._settings.hidden_units[-1]]
+        return {"dead_units": float(np.mean(~hidden.any(axis=0)))}
 
     def date_rows(self, day: int) -> None:
         self._day = day

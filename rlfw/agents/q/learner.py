@@ -76,6 +76,7 @@ class QLearner:
             "act": graph(self._q_values, observation),
             "learn": graph(self._burst, batch, number),
             "sync": graph(self._sync),
+            "examine": Graph(self._online.dead_share, observation, device=device),
         }
 
     def act(self, observation: Observation, step: int) -> Decision:
@@ -127,16 +128,27 @@ class QLearner:
                 self.target_syncs += 1
             burst = (column[start * size : end * size] for column in columns)
             results.append(self.graphs["learn"](*burst, rates[start:end]).numpy())
-        losses, priorities = np.concatenate(results).swapaxes(0, 1)
-        metrics = {"loss": float(losses.mean()), "learning_rate": float(rates[-1])}
-        metrics |= self._exploration.metrics(int(steps[-1]))
+        losses, priorities, norms = np.concatenate(results).swapaxes(0, 1)
+        metrics = {
+            "loss": float(losses.mean()),
+            "td_error": float(priorities.mean()),
+            "gradient_norm": float(norms.mean()),
+            "learning_rate": float(rates[-1]),
+            **self._exploration.metrics(int(steps[-1])),
+        }
         return Learned(len(steps), metrics, priorities.ravel())
+
+    def examine(self, observation: Array) -> Mapping[str, float]:
+        return {"dead_units": float(self.graphs["examine"](observation))}
 
     def _q_values(self, observation: tf.Tensor) -> tf.Tensor:
         return self._head.q_values(self._online(observation))
 
     def _burst(self, batch: Minibatch, rates: tf.Tensor) -> tf.Tensor:
-        """One update per learning rate. Returns losses and priorities, `[updates, 2, batch]`."""
+        """One update per learning rate. Returns `[updates, 3, batch]`.
+
+        The three are the losses, the priorities and the gradient's norm.
+        """
         minibatches = tf.nest.map_structure(
             lambda rows: tf.reshape(rows, (-1, self._settings.batch_size, *rows.shape[1:])),
             (self._loss.consult(self._target, batch), batch),
@@ -149,8 +161,8 @@ class QLearner:
             with tf.GradientTape() as tape:
                 losses, priorities = self._loss(online, consulted, minibatch)
                 loss = tf.reduce_mean(losses)
-            self._optimizer.minimize(tape, loss, rates[index])
-            return tf.stack([losses, priorities])
+            norm = self._optimizer.minimize(tape, loss, rates[index])
+            return tf.stack([losses, priorities, tf.fill(tf.shape(losses), norm)])
 
         return repeat(update, tf.size(rates))
 

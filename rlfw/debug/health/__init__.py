@@ -1,0 +1,1 @@
+"""A run's vital signs, and the warnings that they lead to."""

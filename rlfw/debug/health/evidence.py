@@ -1,0 +1,91 @@
+"""What a run has shown so far, kept in a few numbers for the symptoms to be read from."""
+
+import math
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rlfw.core.types import Array
+from rlfw.debug.health.vitals import best_choices
+from rlfw.runner.loop import Tick
+
+FIRST_EPISODES = 20
+
+
+@dataclass
+class Lifetime:
+    """Over the whole run."""
+
+    steps: int = 0
+    lowest_reward: float = 0.0
+    highest_reward: float = 0.0
+    observations_change: bool = False
+    first_context: int | None = None
+    """A checksum."""
+    first_returns: list[float] = field(default_factory=list)
+    longest_episode: int = 0
+    settled_episodes: int = 0
+    """Those that ended after exploration had."""
+    settled_return_sum: float = 0.0
+
+    def see(self, tick: Tick, *, sequential: bool, settled: bool) -> None:
+        step = tick.step
+        self.steps += len(step.reward)
+        self.lowest_reward = min(self.lowest_reward, float(step.reward.min()))
+        self.highest_reward = max(self.highest_reward, float(step.reward.max()))
+        if not self.observations_change:
+            values = tick.observation.values
+            self.observations_change = (
+                not np.array_equal(values, step.next_observation)
+                if sequential
+                else self._contexts_differ(values)
+            )
+        for episode in step.episodes:
+            self.longest_episode = max(self.longest_episode, int(episode.length))
+            if len(self.first_returns) < FIRST_EPISODES:
+                self.first_returns.append(float(episode.score))
+            elif settled:
+                self.settled_episodes += 1
+                self.settled_return_sum += float(episode.score)
+
+    def _contexts_differ(self, contexts: Array) -> bool:
+        if not contexts.size:  # A bandit without contexts has nothing that could change.
+            return True
+        checksum = zlib.crc32(contexts[0].tobytes())
+        if self.first_context is None:
+            self.first_context = checksum
+        return checksum != self.first_context or bool((contexts != contexts[0]).any())
+
+
+@dataclass
+class Window:
+    """Over the latest stretch of steps in which the agent was learning."""
+
+    steps: int = 0
+    q_sum: float = 0.0
+    greedy: dict[str, int] = field(default_factory=dict)
+    """How often each action was the best one."""
+    error_sum: float = 0.0
+    errors: int = 0
+    return_sum: float = 0.0
+    episodes: int = 0
+    regret: float = 0.0
+    uniform_regret: float = 0.0
+
+    def see(self, tick: Tick) -> None:
+        actions, q = best_choices(tick)
+        self.steps += len(actions)
+        self.q_sum += 0.0 if q is None else float(q.sum())
+        for action in map(str, actions.tolist()):
+            self.greedy[action] = self.greedy.get(action, 0) + 1
+        for metrics in (learned.metrics for learned in tick.learned):
+            if "td_error" in metrics or "loss" in metrics:
+                root = math.sqrt(abs(metrics.get("loss", 0.0)))
+                self.error_sum += float(metrics.get("td_error", root))
+                self.errors += 1
+        self.return_sum += sum(float(episode.score) for episode in tick.step.episodes)
+        self.episodes += len(tick.step.episodes)
+        if regret := tick.step.regret:
+            self.regret += regret.agent
+            self.uniform_regret += regret.uniform

@@ -1,0 +1,89 @@
+"""Watches a run for symptoms, and warns once of each."""
+
+import dataclasses
+import logging
+
+from rlfw.core.protocols import AgentSettings
+from rlfw.core.specs import Sampling
+from rlfw.core.state import State
+from rlfw.debug.health.evidence import Lifetime, Window
+from rlfw.debug.health.process import MemoryGrowth, Retracing
+from rlfw.debug.health.symptoms import LEAST_STEPS, SYMPTOMS, Case
+from rlfw.runner.loop import Loop, Tick
+
+# A sound policy can keep to one action through a dip of a few thousand steps.
+_SETTLED_STEPS = 5_000
+
+_log = logging.getLogger(__name__)
+
+
+class Monitor:
+    """It gathers evidence even while it is not `enabled`, since a resume may switch it on."""
+
+    def __init__(self, loop: Loop, agent: AgentSettings, *, enabled: bool = True) -> None:
+        self._loop, self._enabled = loop, enabled
+        schedule = loop.demand.schedule
+        starts = schedule.starts if isinstance(schedule, Sampling) else 0
+        self._settles_at = max(starts, agent.explores_until())
+        self._lifetime, self._recent, self._settled = Lifetime(), Window(), Window()
+        self._retracing, self._memory = Retracing(), MemoryGrowth(loop.buffer)
+        self.warned: list[str] = []
+
+    def see(self, tick: Tick) -> None:
+        loop = self._loop
+        settled = loop.updates > 0 and loop.steps > self._settles_at
+        self._lifetime.see(tick, sequential=loop.env.spec.sequential, settled=settled)
+        if loop.updates:
+            self._recent.see(tick)
+        if settled:
+            self._settled.see(tick)
+        if self._watches("retracing"):
+            self._warn("retracing", self._retracing.check())
+        if loop.steps % LEAST_STEPS < len(tick.step.action):
+            self._review(finished=False)
+            self._warn("memory_growth", self._memory.check(loop.steps))
+            if self._recent.steps >= LEAST_STEPS:
+                self._recent = Window()
+            if self._settled.steps >= _SETTLED_STEPS:
+                self._settled = Window()
+
+    def finish(self) -> None:
+        self._review(finished=True)
+
+    def _review(self, *, finished: bool) -> None:
+        loop = self._loop
+        case = Case(
+            env=loop.env.spec,
+            discount=loop.demand.discount,
+            step=loop.steps,
+            settles_at=self._settles_at,
+            finished=finished,
+            lifetime=self._lifetime,
+            recent=self._recent if self._recent.steps >= LEAST_STEPS else Window(),
+            settled=self._settled if self._settled.steps >= _SETTLED_STEPS else Window(),
+        )
+        for symptom in SYMPTOMS:
+            self._warn(symptom.__name__, symptom(case))
+
+    def _watches(self, code: str) -> bool:
+        return self._enabled and code not in self.warned
+
+    def _warn(self, code: str, message: str | None) -> None:
+        if message and self._watches(code):
+            self.warned.append(code)
+            _log.warning(message)
+
+    def get_state(self) -> State:
+        return {
+            "warned": list(self.warned),
+            "lifetime": dataclasses.asdict(self._lifetime),
+            "recent": dataclasses.asdict(self._recent),
+            "settled": dataclasses.asdict(self._settled),
+        }
+
+    def set_state(self, state: State) -> None:
+        """A checkpoint may hold none."""
+        self.warned = list(state.get("warned", ()))
+        self._lifetime = Lifetime(**state.get("lifetime", {}))
+        self._recent = Window(**state.get("recent", {}))
+        self._settled = Window(**state.get("settled", {}))

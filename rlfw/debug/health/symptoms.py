@@ -1,0 +1,133 @@
+"""The signs that a run is not learning. Each gives its warning, or None."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rlfw.core.specs import EnvSpec
+from rlfw.debug.health.evidence import FIRST_EPISODES, Lifetime, Window
+
+LEAST_STEPS = 1_000
+"""Fewer say nothing."""
+_PATIENCE = 5_000  # Steps.
+_COLLAPSED_SHARE = 0.98
+_FINE_REGRET = 0.5  # Of the uniform policy's.
+# Sound runs overshoot the bound for a while, since a maximum over noisy values is biased upward.
+_OVERSHOOT = 1.5
+_LOW_ERROR = 0.25  # Of the size of the Q-values or the rewards.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    env: EnvSpec
+    discount: float
+    step: int
+    settles_at: int
+    """The step by which learning has begun and exploration has ended."""
+    finished: bool
+    lifetime: Lifetime
+    recent: Window
+    """Its steps are 0 unless it has just reached `LEAST_STEPS`."""
+    settled: Window
+    """A longer one that began after `settles_at`. Its steps are 0 unless it is complete."""
+
+    @property
+    def largest_reward(self) -> float:
+        return max(self.lifetime.highest_reward, -self.lifetime.lowest_reward)
+
+    def beats_start(self, total: float, episodes: int) -> bool:
+        """Whether a mean return is above that of the first episodes by more than their spread."""
+        first = self.lifetime.first_returns
+        return episodes > 0 and total / episodes > statistics.fmean(first) + statistics.pstdev(
+            first
+        )
+
+
+def no_reward(case: Case) -> str | None:
+    steps = case.lifetime.steps
+    if case.largest_reward or steps < (LEAST_STEPS if case.finished else _PATIENCE):
+        return None
+    advice = "Check the env's reward, or the column that it is read from."
+    if case.env.sequential:
+        advice = "Check the env's reward. If it is only rare, raise agent.epsilon_steps."
+    return f"No reward has reached the buffer in {steps:,} steps, so nothing is learned. {advice}"
+
+
+def frozen_observations(case: Case) -> str | None:
+    if case.lifetime.observations_change or case.lifetime.steps < LEAST_STEPS:
+        return None
+    return (
+        f"The observations have never changed in {case.lifetime.steps:,} steps, so the agent has "
+        "nothing to act on. Check what the env returns; debug.at=add prints what it gives."
+    )
+
+
+def collapsed_policy(case: Case) -> str | None:
+    window = case.settled
+    if not window.steps or case.env.num_actions < 2:
+        return None
+    action, count = max(window.greedy.items(), key=lambda pair: pair[1])
+    if count < _COLLAPSED_SHARE * window.steps:
+        return None
+    # One action may simply be the best one.
+    if case.env.sequential:
+        advice = "Lower agent.learning_rate, or raise agent.epsilon_steps."
+        if case.beats_start(window.return_sum, window.episodes):
+            return None
+    else:
+        advice = "Let it explore more: raise agent.floor, or for dqn agent.epsilon_end."
+        if window.regret <= _FINE_REGRET * window.uniform_regret:
+            return None
+    return (
+        f"The policy has collapsed to one action: it preferred action {action} in "
+        f"{count / window.steps:.0%} of the last {window.steps:,} steps. {advice}"
+    )
+
+
+def impossible_q_values(case: Case) -> str | None:
+    if not (case.recent.steps and case.env.sequential):
+        return None
+    horizon: float = case.lifetime.longest_episode or case.step
+    if case.discount < 1:
+        horizon = 1 / (1 - case.discount)
+    q, bound = case.recent.q_sum / case.recent.steps, case.largest_reward * horizon
+    if abs(q) <= _OVERSHOOT * bound + 1:
+        return None
+    return (
+        f"Q-values have passed what the rewards allow: they average {q:,.4g}, and rewards of up to "
+        f"{case.largest_reward:.4g} cannot add up to more than {bound:,.4g}. Raise "
+        "agent.target_every, or lower agent.learning_rate or agent.discount."
+    )
+
+
+def stalled_return(case: Case) -> str | None:
+    life, window = case.lifetime, case.settled
+    long_after = case.step >= max(3 * case.settles_at, case.settles_at + _PATIENCE)
+    enough = window.errors and life.settled_episodes >= FIRST_EPISODES
+    if not (case.env.sequential and long_after and enough):
+        return None
+    since_settled = life.settled_return_sum, life.settled_episodes
+    if case.beats_start(*since_settled) or case.beats_start(window.return_sum, window.episodes):
+        return None
+    flat = (
+        f"the return stays at its starting level, long after exploration has ended: "
+        f"{life.settled_return_sum / life.settled_episodes:,.4g} since step {case.settles_at:,}, "
+        f"and {statistics.fmean(life.first_returns):,.4g} at first."
+    )
+    size = max(abs(window.q_sum) / window.steps, case.largest_reward)
+    if window.error_sum / window.errors > _LOW_ERROR * size:
+        return f"The errors stay large and {flat} Try another agent.learning_rate."
+    return (
+        f"The loss is low, but {flat} The network fits targets that say too little. Check "
+        "agent.discount and agent.target_every, and look at the buffer with rlfw inspect."
+    )
+
+
+SYMPTOMS: tuple[Callable[[Case], str | None], ...] = (
+    no_reward,
+    frozen_observations,
+    collapsed_policy,
+    impossible_q_values,
+    stalled_return,
+)
+"""A function's name is its warning's code in `summary.json`."""

@@ -1,0 +1,132 @@
+"""Goes through the saved state of a `RecordBuffer`, one page at a time."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlfw.debug.inspection.choice import worth_seeing
+from rlfw.debug.inspection.episodes import episodes
+from rlfw.debug.inspection.findings import Age, Holding, Remark, Sample
+from rlfw.debug.inspection.frames import STORE, SavedFrames
+from rlfw.debug.inspection.invariants import Checks, check_values
+from rlfw.debug.inspection.remarks import remarks
+from rlfw.debug.inspection.samples import STACKS, sample_of
+from rlfw.debug.inspection.stacks import StackChecks
+from rlfw.debug.inspection.subject import Subject
+from rlfw.debug.inspection.tally import Columns, Tally
+
+_FIELDS = {*STACKS, "action", "reward", "discount", "terminated", "truncated"}
+_KNOWN = re.compile(r"pages|added|dropped|rng|(windows|frames|records)/.*")
+
+
+def has_records(state: Mapping[str, Any]) -> bool:
+    """Whether it is laid out as `RecordBuffer.iter_state` does it."""
+    if not {"pages", "added", "dropped", "windows/open"} <= set(state):
+        return False
+    waiting = state["windows/open"]
+    return isinstance(waiting, np.ndarray) and set(waiting.dtype.names or ()) >= _FIELDS
+
+
+class SavedBuffer:
+    def __init__(self, state: Mapping[str, Any], subject: Subject) -> None:
+        self._state, self._subject, self._checks = state, subject, Checks()
+        self._waiting = state["windows/open"]
+        self._first, self._added = state["pages"][0], state["added"]
+        self._frames = None
+        if f"{STORE}/count" in state:
+            self._frames = SavedFrames(state, subject.observation_shape, self._checks)
+
+    def inspect(self, step: int, disk_bytes: int, metrics: Path | None) -> Holding:
+        subject, frames, waiting = self._subject, self._frames, len(self._waiting)
+        tally, capacity = self._scan(), subject.setting("buffer.capacity")
+        size = tally.counts["rows"]
+        self._check_counts(size, capacity)
+        samples = self._samples(size)
+        held = range(step - size - waiting + 1, step + 1)
+        age = Age(unit="step", newest=waiting, mean=waiting + (size - 1) / 2, oldest=len(held) - 1)
+        counts = {"added": self._added, "dropped": self._state["dropped"], "waiting": waiting}
+        ended = episodes(tally, subject.n_step, metrics, held) if subject.sequential else None
+        return Holding(
+            size=size,
+            capacity=capacity,
+            bytes={
+                "records": size * self._waiting.dtype.itemsize,
+                **({"frames": frames.nbytes} if frames else {}),
+                "disk": disk_bytes,
+            },
+            counts=counts | ({"frames": frames.count} if frames else {}),
+            age=age if size else None,
+            statistics=tally.statistics(),
+            episodes=ended if size else None,
+            checks=self._checks.results(),
+            remarks=[*remarks("buffer", tally, samples, subject), *self._own_remarks(size)],
+            samples=samples,
+        )
+
+    def _page(self, start: int) -> Columns:
+        """Without rows, if it is missing or is of another kind."""
+        name, kind = f"records/{start}", self._waiting.dtype
+        page = self._state.get(name)
+        if not isinstance(page, np.ndarray) or page.dtype != kind or page.ndim != 1:
+            page = self._waiting[:0]
+        return {field: page[field] for field in kind.names}
+
+    def _pages(self) -> Iterator[tuple[int, Columns]]:
+        return ((start - self._first, self._page(start)) for start in self._state["pages"])
+
+    def _scan(self) -> Tally:
+        subject, frames, checks = self._subject, self._frames, self._checks
+        tally, stacks = Tally(subject), frames and StackChecks(frames, subject, checks)
+        ends = [*self._state["pages"][1:], self._added]
+        for (start, rows), end in zip(self._pages(), ends, strict=True):
+            found, due = len(rows["action"]), end - self._first - start
+            fault = f"records/{self._first + start} has {found:,} records in place of {due:,}"
+            checks.require("counts", found == due, fault)
+            check_values(checks, start, rows, subject)
+            if frames and stacks:
+                stacks.add(start, rows)
+                rows = {**rows, **{name: frames.fingerprints(rows[name]) for name in STACKS}}
+            tally.add(rows, pictures=frames is not None)
+        return tally
+
+    def _check_counts(self, size: int, capacity: int | None) -> None:
+        require, dropped = self._checks.require, self._state["dropped"]
+        if capacity is not None:
+            require("counts", size <= capacity, f"{size:,} records in a capacity of {capacity:,}")
+        # It may pass `added`, which starts again after a resume without the buffer.
+        require("counts", dropped >= 0, f"dropped is {dropped:,}")
+        most, waiting = self._subject.num_envs * (self._subject.n_step - 1), len(self._waiting)
+        require("counts", waiting <= most, f"{waiting:,} open n-step windows, of at most {most:,}")
+
+    def _samples(self, size: int) -> list[Sample]:
+        scores = self._subject.scores("buffer")
+        blocks = (
+            (start, rows["reward"], rows["terminated"] | rows["truncated"])
+            for start, rows in self._pages()
+        )
+        wanted = sorted({*(scores or worth_seeing(size, blocks)), *self._checks.positions()})
+        starts, samples = self._state["pages"], []
+        for position in wanted:
+            start = starts[np.searchsorted(starts, self._first + position, "right") - 1]
+            rows, index = self._page(start), self._first + position - start
+            if 0 <= index < len(rows["action"]):
+                row = {name: column[index] for name, column in rows.items()}
+                score = scores.get(position)
+                samples.append(sample_of(position, row, score, self._subject, self._frames))
+        return samples
+
+    def _own_remarks(self, size: int) -> Iterator[Remark]:
+        if not size:
+            why = ": this agent empties it each time that it learns" * self._subject.drains
+            yield Remark("empty", f"The buffer is empty{why}.")
+        if self._frames and not self._subject.observation_shape:
+            yield Remark(
+                "no_shape", "The checkpoint does not give its frames' shape, so none was decoded."
+            )
+        if more := sorted({n.split("/")[0] for n in self._state if not _KNOWN.fullmatch(n)}):
+            yield Remark(
+                "unread", f"The buffer also stores {', '.join(more)}, which is not checked."
+            )

@@ -1,0 +1,99 @@
+"""What a checkpoint notes down so that it can be inspected without its env or its network."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlfw.core.extensions import Described, Transparent
+from rlfw.core.protocols import Policy
+from rlfw.core.specs import Draining
+from rlfw.core.state import State, prefixed, section
+from rlfw.core.types import Arms, Array, Observation
+from rlfw.debug.inspection.choice import worth_seeing
+from rlfw.runner.loop import Loop
+
+PREFIX = "inspect"
+MEMORY = "agent/memory"
+
+_SEARCHED_ROWS = 4096
+_BLOCK_BYTES = 2**21
+
+_log = logging.getLogger(__name__)
+
+
+def record(loop: Loop, state: State, *, buffer: bool) -> State:
+    """Entries to save beside the loop's `state`, and its `buffer` if that is saved.
+
+    It changes no part, and never fails.
+    """
+    entries: State = {}
+    try:
+        entries.update(_entries(loop, state, len(loop.buffer) if buffer else 0))
+    except Exception:  # Any part may be a plugin, and the checkpoint matters more than this.
+        _log.debug("The checkpoint lacks some of what rlfw inspect shows.", exc_info=True)
+    return prefixed(PREFIX, entries)
+
+
+def _entries(loop: Loop, state: State, size: int) -> Iterator[tuple[str, object]]:
+    env, buffer, spec = loop.env, loop.buffer, loop.env.spec
+    facts = {
+        "observation_shape": [int(size) for size in spec.observation.shape],
+        "num_actions": None if spec.changing_arms else spec.num_actions,
+        "num_envs": spec.num_envs,
+        "sequential": spec.sequential,
+        "n_step": loop.demand.n_step,
+        "discount": loop.demand.discount,
+        "drains": isinstance(loop.demand.schedule, Draining),
+    }
+    yield "facts", facts
+    if isinstance(env, Described) and (names := env.describe().actions):
+        yield "action_names", [str(name) for name in names]
+
+    policy = loop.agent.policy(0)
+
+    def scored(
+        kind: str, positions: list[int], values: Array, action: Array, features: Array | None
+    ) -> Iterator[tuple[str, object]]:
+        if spec.changing_arms:
+            scores = _of_arms_taken(policy, values, action, features if spec.arm_features else None)
+        else:
+            scores = policy(Observation(values)).scores
+        if scores is not None:
+            yield f"{kind}/scores", np.asarray(scores, np.float32).reshape(len(positions), -1)
+            yield f"{kind}/positions", positions
+
+    if size and isinstance(buffer, Transparent):
+        positions = worth_seeing(size, _newest_blocks(buffer, size, spec.observation.nbytes))
+        batch = buffer.peek(*positions)
+        yield from scored("buffer", positions, batch.observation, batch.action, batch.arm_features)
+    memory = section(MEMORY, state)
+    if len(reward := memory.get("reward", ())):
+        positions = worth_seeing(len(reward), [(0, np.asarray(reward), np.zeros(0, bool))])
+        rows = (memory[name][positions] for name in ("context", "action", "arm_features"))
+        yield from scored("memory", positions, *rows)
+
+
+def _newest_blocks(
+    buffer: Transparent, size: int, row_bytes: int
+) -> Iterator[tuple[int, Array, Array]]:
+    rows = min(_SEARCHED_ROWS, max(1, _BLOCK_BYTES // max(1, row_bytes)))
+    for end in range(size, max(0, size - _SEARCHED_ROWS), -rows):
+        start = max(0, end - rows)
+        batch = buffer.peek(*range(start, end))
+        yield start, batch.reward, batch.terminated | batch.truncated
+
+
+def _of_arms_taken(
+    policy: Policy, values: Array, action: Array, features: Array | None
+) -> Array | None:
+    """`[rows, 1]`. Where arms change, a row does not say which others were on offer."""
+    scores = []
+    for row in range(len(action)):
+        one = slice(row, row + 1)
+        own = None if features is None else features[one]
+        arms = Arms(ids=action[one], available=np.ones((1, 1), bool), features=own)
+        if (score := policy(Observation(values[one], arms)).scores) is None:
+            return None
+        scores.append(score)
+    return np.concatenate(scores)

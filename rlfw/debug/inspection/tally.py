@@ -1,0 +1,98 @@
+"""Statistics of rows that come page by page."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from rlfw.core.types import Array
+from rlfw.debug.inspection.findings import ActionUse, Spread, Statistics
+from rlfw.debug.inspection.subject import Subject
+
+Columns = Mapping[str, Array]
+
+
+class Moments:
+    """Merges each page's mean and scatter (Chan et al. 1979), which loses no small variance."""
+
+    def __init__(self) -> None:
+        self._count, self._mean, self._scatter = 0, 0.0, 0.0
+        self._low, self._high = math.inf, -math.inf
+
+    def add(self, values: Array) -> None:
+        values = values[np.isfinite(values)].astype(np.float64)
+        if count := len(values):
+            total, shift = self._count + count, float(values.mean()) - self._mean
+            self._scatter += count * (float(values.var()) + shift * shift * self._count / total)
+            self._count, self._mean = total, self._mean + shift * count / total
+            self._low = min(self._low, float(values.min()))
+            self._high = max(self._high, float(values.max()))
+
+    def spread(self) -> Spread | None:
+        if not self._count:
+            return None
+        deviation = math.sqrt(self._scatter / self._count)
+        return Spread(mean=self._mean, deviation=deviation, low=self._low, high=self._high)
+
+
+class Tally:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._observations, self._rewards = Moments(), Moments()
+        self._taken: Counter[int] = Counter()
+        self._earned: defaultdict[int, float] = defaultdict(float)
+        self._first_observation: Array | None = None
+        self.counts: Counter[str] = Counter()
+        """Rows: all, and those that are `positive`, `terminated`, `varied`, `moved` and so on."""
+
+    def add(self, rows: Columns, *, pictures: bool = False) -> None:
+        """With `pictures`, observations are fingerprints, which can only be compared."""
+        reward, seen = rows["reward"], rows["observation"]
+        if not len(reward):
+            return
+        self._rewards.add(reward)
+        if not pictures:
+            self._observations.add(seen)
+        actions, which, times = np.unique(rows["action"], return_inverse=True, return_counts=True)
+        sums = np.bincount(which, reward)
+        for action, count, earned in zip(actions.tolist(), times, sums, strict=True):
+            self._taken[action] += int(count)
+            self._earned[action] += float(earned)
+
+        if self._first_observation is None:
+            self._first_observation = seen[0].copy()
+        marks = {
+            "positive": reward > 0,
+            "negative": reward < 0,
+            "varied": any_in_row(seen != self._first_observation),
+            "moved": any_in_row(seen != rows.get("next_observation", seen)),
+            **{name: rows[name] for name in ("terminated", "truncated") if name in rows},
+        }
+        self.counts.update({name: int(np.count_nonzero(mark)) for name, mark in marks.items()})
+        self.counts["rows"] += len(reward)
+
+    def statistics(self) -> Statistics:
+        subject, taken = self._subject, self._taken
+        offered = range(subject.num_actions or 0) if taken else ()
+        actions = [
+            ActionUse(
+                action=action,
+                name=subject.action_name(action),
+                count=taken[action],
+                mean_reward=self._earned[action] / taken[action] if taken[action] else None,
+            )
+            for action in sorted({*taken, *offered})
+        ]
+        return Statistics(
+            observations=self._observations.spread(),
+            rewards=self._rewards.spread(),
+            positive_rewards=self.counts["positive"],
+            negative_rewards=self.counts["negative"],
+            actions=actions,
+        )
+
+
+def any_in_row(marks: Array) -> Array:
+    found: Array = np.asarray(marks.any(axis=tuple(range(1, marks.ndim))))
+    return found

@@ -1,0 +1,1 @@
+"""Breakpoints inside a buffer: a condition, the places that check it, and what happens then."""

@@ -1,0 +1,160 @@
+"""Reads a probe's condition into a tree that holds only what the condition language allows."""
+
+import ast
+import re
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NoReturn
+
+from rlfw.core.errors import UsageError, suggestion
+
+MOST_CHARACTERS = 500
+MOST_DEPTH = 20
+ELEMENTWISE = ("abs", "isnan", "isinf", "isfinite")
+REDUCTIONS = ("min", "max", "mean", "sum", "std", "any", "all")
+CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
+
+_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
+_COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_SIGNS = {
+    "&": "Write `and`.",
+    "|": "Write `or`.",
+    "~": "Write `not`.",
+    "^": "Write ** for a power.",
+    **dict.fromkeys("\"'", "A condition has no text, and needs no quotes inside."),
+}
+_EXCERPT = 60  # Characters on either side of a mistake.
+
+
+@dataclass(frozen=True)
+class Parsed:
+    text: str
+    label: str
+    """What the user calls it, such as `debug.when`."""
+    tree: ast.expr
+
+    def names(self) -> list[ast.Name]:
+        """Those that stand for values, from left to right."""
+        nodes = list(ast.walk(self.tree))
+        functions = [node.func for node in nodes if isinstance(node, ast.Call)]
+        names = (node for node in nodes if isinstance(node, ast.Name) and node not in functions)
+        return sorted((n for n in names if n.id not in CONSTANTS), key=lambda n: n.col_offset)
+
+    def refuse(self, offset: int, problem: str) -> NoReturn:
+        _refuse(self.text, self.label, offset, problem)
+
+    def check_names(self, known: Collection[str]) -> None:
+        for name in self.names():
+            if name.id not in known:
+                listed = f"There are: {', '.join(known)}."
+                advice = suggestion(name.id, known, otherwise=listed)
+                self.refuse(name.col_offset, f"{name.id} is not a field. {advice}")
+
+
+def parse(text: str, label: str) -> Parsed:
+    """Raises `UsageError` with the position of the first mistake. Nothing in `text` is run."""
+    text = re.sub(r"[\t\r\n]", " ", text).strip(" ")
+    _check_characters(text, label)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            parsed = Parsed(text, label, ast.parse(text, mode="eval").body)
+    except SyntaxError as error:
+        offset = error.offset - 1 if error.offset and error.offset > 0 else len(text)
+        _refuse(text, label, min(offset, len(text)), _why_unreadable(text, offset))
+    _check(parsed, parsed.tree, depth=1)
+    return parsed
+
+
+def _check_characters(text: str, label: str) -> None:
+    """Before Python's parser sees it, whose own limits are far wider."""
+    if len(text) > MOST_CHARACTERS:
+        _refuse(text, label, MOST_CHARACTERS, f"It is longer than {MOST_CHARACTERS} characters.")
+    if found := re.search(r"\b(import|__import__)\b", text):
+        _refuse(text, label, found.start(), "A condition cannot import.")
+    depth = 0
+    for offset, sign in enumerate(text):
+        depth += (sign in "([") - (sign in ")]")
+        if depth > MOST_DEPTH:
+            _refuse(text, label, offset, f"It is nested more than {MOST_DEPTH} deep.")
+        if not re.fullmatch(r"[-\w ()\[\],.:+*/%<>=!]", sign, re.ASCII):
+            _refuse(text, label, offset, f"{sign!a} is not allowed. {_SIGNS.get(sign, '')}".strip())
+
+
+def _why_unreadable(text: str, offset: int) -> str:
+    if not text:
+        return "It is empty. Write one such as reward > 0."
+    if text[offset : offset + 1] == "=":
+        return "Write == to compare."
+    if text.count("(") != text.count(")") or text.count("[") != text.count("]"):
+        return "Its brackets do not pair up."
+    return "It ends too soon." if offset >= len(text) else "It cannot be read from here."
+
+
+def _check(parsed: Parsed, node: ast.expr, depth: int) -> None:
+    if depth > MOST_DEPTH:
+        parsed.refuse(node.col_offset, f"It is nested more than {MOST_DEPTH} deep.")
+    for operand in _operands(parsed, node):
+        _check(parsed, operand, depth + 1)
+
+
+def _operands(parsed: Parsed, node: ast.expr) -> list[ast.expr]:
+    match node:
+        case ast.Name() | ast.Constant(value=int() | float()):
+            return []
+        case ast.BoolOp():
+            return node.values
+        case ast.UnaryOp():
+            return [node.operand]
+        case ast.BinOp() if isinstance(node.op, _ARITHMETIC):
+            return [node.left, node.right]
+        case ast.Compare() if all(isinstance(op, _COMPARISONS) for op in node.ops):
+            return [node.left, *node.comparators]
+        case ast.Subscript():
+            indices_of(parsed, node)
+            return [node.value]
+        case ast.Call(func=ast.Name(id=function)):
+            _check_call(parsed, node, function)
+            return node.args
+        case ast.Attribute(value=owner) | ast.Call(func=ast.Attribute(value=owner)):
+            dot = parsed.text.index(".", owner.end_col_offset)
+            parsed.refuse(dot, "Attributes are not allowed. Write mean(x), not x.mean().")
+    parsed.refuse(
+        node.col_offset,
+        "Only fields, numbers, arithmetic, comparisons, and, or, not and functions are allowed.",
+    )
+
+
+def _check_call(parsed: Parsed, call: ast.Call, function: str) -> None:
+    if function not in (known := ELEMENTWISE + REDUCTIONS):
+        parsed.refuse(
+            call.col_offset, f"{function} is not a function. {suggestion(function, known)}"
+        )
+    several = function in ("min", "max")
+    if call.keywords or not call.args or (len(call.args) > 1 and not several):
+        parsed.refuse(call.col_offset, f"{function} takes one value{' or more' * several}.")
+
+
+def indices_of(parsed: Parsed, node: ast.Subscript) -> tuple[int | slice, ...]:
+    def whole(part: ast.expr) -> int:
+        match part:
+            case ast.Constant(value=int() as value) if not isinstance(value, bool):
+                return value
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant()):
+                return -whole(part.operand)
+        parsed.refuse(part.col_offset, "An index must be a whole number, or a range such as 0:4.")
+
+    def index(part: ast.expr) -> int | slice:
+        if isinstance(part, ast.Slice):
+            return slice(*(end and whole(end) for end in (part.lower, part.upper, part.step)))
+        return whole(part)
+
+    return tuple(map(index, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]))
+
+
+def _refuse(text: str, label: str, offset: int, problem: str) -> NoReturn:
+    start = max(0, offset - _EXCERPT)
+    shown = "".join(s if s.isprintable() else "?" for s in text[start : offset + _EXCERPT])
+    raise UsageError(
+        f"{label}, position {offset + 1}: {problem}\n  {shown}\n  {' ' * (offset - start)}^"
+    )
