@@ -77,7 +77,7 @@ class MemoryGrowth:
         if any(later - earlier < _LEAST_RISE for earlier, later in itertools.pairwise(lows)):
             return None
         return (
-            f"Memory keeps growing although the buffer is full: by {(used - lows[0]) / 1e6:,.0f} MB "
-            f"since step {steps[0]:,}. Something holds on to old data. Run with agent=random to "
-            "see whether it is the env or the agent."
+            f"Memory keeps growing with a full buffer: by {(used - lows[0]) / 1e6:,.0f} MB since "
+            f"step {steps[0]:,}. Something holds on to old data. Run with agent=random to see "
+            "whether it is the env or the agent."
         )

@@ -38,9 +38,9 @@ class Case:
     def beats_start(self, total: float, episodes: int) -> bool:
         """Whether a mean return is above that of the first episodes by more than their spread."""
         first = self.lifetime.first_returns
-        return episodes > 0 and total / episodes > statistics.fmean(first) + statistics.pstdev(
-            first
-        )
+        if not episodes:
+            return False
+        return total / episodes > statistics.fmean(first) + statistics.pstdev(first)
 
 
 def no_reward(case: Case) -> str | None:

@@ -78,4 +78,6 @@ class Vitals:
         return vars(period) | {"actions": [list(pair) for pair in self._period.actions.items()]}
 
     def set_state(self, state: State) -> None:
-        self._period = _Period(**state | {"actions": Counter(dict(state["actions"]))})
+        self._period = dataclasses.replace(
+            _Period(**state), actions=Counter(dict(state["actions"]))
+        )

@@ -146,7 +146,7 @@ class Debugger:
 
 
 def _probe_matched() -> None:
-    breakpoint()  # noqa: T100
+    breakpoint()
     return  # The matching rows are in scope.
 
 

@@ -68,7 +68,8 @@ class Condition:
         except (ValueError, TypeError, OverflowError) as error:
             self._parsed.refuse(node.col_offset, f"It cannot be worked out: {error}.")
         # As a Python number, 0.1 takes the precision of the float32 that it is compared with.
-        return value.item() if isinstance(value, np.generic) else value
+        plain: Value = value.item() if isinstance(value, np.generic) else value
+        return plain
 
     def _compute(self, node: ast.expr, rows: Rows) -> Any:
         value = functools.partial(self._value, rows=rows)

@@ -119,7 +119,7 @@ def _operands(parsed: Parsed, node: ast.expr) -> list[ast.expr]:
         case ast.Attribute(value=owner) | ast.Call(func=ast.Attribute(value=owner)):
             dot = parsed.text.index(".", owner.end_col_offset)
             parsed.refuse(dot, "Attributes are not allowed. Write mean(x), not x.mean().")
-    parsed.refuse(
+    return parsed.refuse(
         node.col_offset,
         "Only fields, numbers, arithmetic, comparisons, and, or, not and functions are allowed.",
     )
@@ -142,7 +142,7 @@ def indices_of(parsed: Parsed, node: ast.Subscript) -> tuple[int | slice, ...]:
                 return value
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant()):
                 return -whole(part.operand)
-        parsed.refuse(part.col_offset, "An index must be a whole number, or a range such as 0:4.")
+        return parsed.refuse(part.col_offset, "An index must be a whole number or a range, as 0:4.")
 
     def index(part: ast.expr) -> int | slice:
         if isinstance(part, ast.Slice):
