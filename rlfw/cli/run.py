@@ -11,7 +11,7 @@ from rlfw.cli.arguments import existing_folder
 from rlfw.config.builtin import default_registry
 from rlfw.config.composition import CONF, Composer
 from rlfw.config.files import search_path_override
-from rlfw.config.overrides import CHOICES
+from rlfw.config.overrides import CHOICES, with_condition_quoted
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import to_yaml
 
@@ -107,7 +107,7 @@ def _leave_to_hydra(composer: Composer, flags: argparse.Namespace) -> None:
     if not flags.shell_completion:
         composer.compose(flags.overrides)
     composer.store_schemas()
-    arguments = ["rlfw", *flags.overrides]
+    arguments = ["rlfw", *map(with_condition_quoted, flags.overrides)]
     if composer.extra_folder and not flags.shell_completion:
         arguments.append(search_path_override(composer.extra_folder))
     for name in ("cfg", "info", "package", "resolve", "shell_completion", "hydra_help"):

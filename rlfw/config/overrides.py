@@ -28,7 +28,7 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     parsed: list[Override] = []
     for line in overrides:
         try:
-            parsed += parser.parse_overrides([_with_condition_quoted(line)])
+            parsed += parser.parse_overrides([with_condition_quoted(line)])
         except HydraException as error:
             raise UsageError(
                 f"Cannot read the override {line}. Write key=value, and quote a value that has "
@@ -37,7 +37,7 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     return parsed
 
 
-def _with_condition_quoted(line: str) -> str:
+def with_condition_quoted(line: str) -> str:
     """The shell takes the quotes of debug.when="reward > 0" away, and Hydra needs them."""
     key, _, value = line.partition("=")
     bare = key.lstrip("+") == "debug.when" and value != "null" and not value.startswith(("'", '"'))
