@@ -28,6 +28,7 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "parallel-speed": lambda _: sweeps.parallel(),
     "sweep-memory": lambda _: sweeps.memory(),
     "tracking-cost": lambda _: speed.tracking(),
+    "probe-cost": lambda _: speed.probes(),
     "dead-server": lambda _: sweeps.dead_server(),
     "report-speed": lambda _: reports.speed(),
     "report-coverage": lambda _: reports.coverage(),

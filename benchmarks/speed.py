@@ -52,16 +52,29 @@ def cartpole(peer_python: str) -> Iterator[str]:
     )
 
 
+def _cost(warm_up: int, task: str, on: str, off: str, turn_seconds: str) -> str:
+    """Three runs with some overrides against three with others."""
+    sides = {
+        f"{name} {copy}": _ours(warm_up, f"{task} {overrides}", TURN_SECONDS=turn_seconds)
+        for copy in range(3)
+        for name, overrides in (("on", on), ("off", off))
+    }
+    timings = race(sides)
+    with_it, without = ([timings[f"{name} {n}"].rate for n in range(3)] for name in ("on", "off"))
+    rates = " against ".join(", ".join(f"{x:,.0f}" for x in side) for side in (with_it, without))
+    return f"{rates} steps/s, a cost of {1 - sum(with_it) / sum(without):.1%}"
+
+
 def tracking() -> Iterator[str]:
-    """Three runs with W&B and TensorBoard against three without, on short and on long episodes."""
+    """W&B and TensorBoard, on short and on long episodes."""
     off = "wandb.mode=disabled tensorboard.enabled=false"
     for task in ("env=cartpole", "env=gym env.id=FrozenLake-v1 run.steps=50000"):
-        sides = {
-            f"{name} {copy}": _ours(2000, f"{task} {overrides}", TURN_SECONDS="0.1")
-            for copy in range(3)
-            for name, overrides in (("on", "wandb.mode=offline"), ("off", off))
-        }
-        timings = race(sides)
-        on, without = ([timings[f"{name} {n}"].rate for n in range(3)] for name in ("on", "off"))
-        rates = " against ".join(", ".join(f"{x:,.0f}" for x in side) for side in (on, without))
-        yield f"{task}: {rates} steps/s, a cost of {1 - sum(on) / sum(without):.1%}"
+        yield f"{task}: {_cost(2000, task, 'wandb.mode=offline', off, '0.1')}"
+
+
+def probes() -> Iterator[str]:
+    """Probes that never match, at every place, on Breakout with a full buffer."""
+    task = "env=breakout run.steps=5400 agent.learning_starts=1000 buffer.capacity=1000"
+    for when in ("reward>9", "mean(observation)>255"):
+        probe = f"debug.at=[add,sample,evict,clear] debug.when={when}"
+        yield f"{when}: {_cost(1400, f'{task} wandb.mode=disabled', probe, '', '0.3')}"

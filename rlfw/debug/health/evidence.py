@@ -10,7 +10,8 @@ from rlfw.core.types import Array
 from rlfw.debug.health.vitals import best_choices
 from rlfw.runner.loop import Tick
 
-FIRST_EPISODES = 20
+LEAST_EPISODES = 20
+_FIRST_PER_ENV = 2  # More, since among parallel envs the short episodes end first.
 
 
 @dataclass
@@ -41,9 +42,10 @@ class Lifetime:
                 if sequential
                 else self._contexts_differ(values)
             )
+        first = LEAST_EPISODES + _FIRST_PER_ENV * len(step.reward) * sequential
         for episode in step.episodes:
             self.longest_episode = max(self.longest_episode, int(episode.length))
-            if len(self.first_returns) < FIRST_EPISODES:
+            if len(self.first_returns) < first:
                 self.first_returns.append(float(episode.score))
             elif settled:
                 self.settled_episodes += 1

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rlfw.core.specs import EnvSpec
-from rlfw.debug.health.evidence import FIRST_EPISODES, Lifetime, Window
+from rlfw.debug.health.evidence import LEAST_EPISODES, Lifetime, Window
 
 LEAST_STEPS = 1_000
 """Fewer say nothing."""
 _PATIENCE = 5_000  # Steps.
 _COLLAPSED_SHARE = 0.98
-_FINE_REGRET = 0.5  # Of the uniform policy's.
+_FINE_REGRET, _UNLEARNED_REGRET = 0.5, 0.95  # Of the uniform policy's.
 # Sound runs overshoot the bound for a while, since a maximum over noisy values is biased upward.
 _OVERSHOOT = 1.5
 _LOW_ERROR = 0.25  # Of the size of the Q-values or the rewards.
@@ -71,7 +71,7 @@ def collapsed_policy(case: Case) -> str | None:
         return None
     # One action may simply be the best one.
     if case.env.sequential:
-        advice = "Lower agent.learning_rate, or raise agent.epsilon_steps."
+        advice = "Try another agent.learning_rate, or raise agent.epsilon_steps."
         if case.beats_start(window.return_sum, window.episodes):
             return None
     else:
@@ -102,9 +102,11 @@ def impossible_q_values(case: Case) -> str | None:
 
 def stalled_return(case: Case) -> str | None:
     life, window = case.lifetime, case.settled
-    long_after = case.step >= max(3 * case.settles_at, case.settles_at + _PATIENCE)
-    enough = window.errors and life.settled_episodes >= FIRST_EPISODES
-    if not (case.env.sequential and long_after and enough):
+    if case.step < max(3 * case.settles_at, case.settles_at + _PATIENCE):
+        return None
+    if not case.env.sequential:
+        return _stalled_regret(case)
+    if not window.errors or life.settled_episodes < LEAST_EPISODES:
         return None
     since_settled = life.settled_return_sum, life.settled_episodes
     if case.beats_start(*since_settled) or case.beats_start(window.return_sum, window.episodes):
@@ -116,10 +118,23 @@ def stalled_return(case: Case) -> str | None:
     )
     size = max(abs(window.q_sum) / window.steps, case.largest_reward)
     if window.error_sum / window.errors > _LOW_ERROR * size:
-        return f"The errors stay large and {flat} Try another agent.learning_rate."
+        advice = "Try another agent.learning_rate, and look at the buffer with rlfw inspect."
+        return f"The errors stay large and {flat} {advice}"
     return (
         f"The loss is low, but {flat} The network fits targets that say too little. Check "
         "agent.discount and agent.target_every, and look at the buffer with rlfw inspect."
+    )
+
+
+def _stalled_regret(case: Case) -> str | None:
+    window = case.settled
+    if not window.uniform_regret or window.regret < _UNLEARNED_REGRET * window.uniform_regret:
+        return None
+    return (
+        f"The reward stays at its starting level: in the last {window.steps:,} rows the regret was "
+        f"{window.regret / window.uniform_regret:.0%} of a uniform policy's. Try a lower "
+        "agent.alpha or another agent.learning_rate, and check that the contexts say something "
+        "about the reward."
     )
 
 

@@ -52,6 +52,10 @@ def remarks(
             "The agent scores different observations the same, so it ignores its input. Its "
             "units may have died: try a lower agent.learning_rate.",
         )
+    # A bandit's encoded rows often have a column that is never used.
+    if subject.sequential and tally.changing.any() and not tally.changing.all():
+        still = [f"observation{index}" for index in np.argwhere(~tally.changing).tolist()]
+        yield Remark("constant_inputs", f"These inputs never change: {_some(still)}.")
     if subject.sequential and not ends:
         yield Remark("no_ending", f"No episode ends in the {kind}.")
     yield from _on_actions(statistics, counts["rows"])
@@ -60,7 +64,8 @@ def remarks(
 def _scores_are_flat(samples: Sequence[Sample]) -> bool:
     scored = [sample for sample in samples if len(sample.scores) > 1]
     seen = (({**one.vectors, **one.pictures}).get("observation") for one in scored)
-    if len({observation.tobytes() for observation in seen if observation is not None}) < 2:
+    observations = [observation for observation in seen if observation is not None]
+    if all(np.array_equal(one, observations[0]) for one in observations):
         return False
     scores = np.array([list(sample.scores.values()) for sample in scored])
     # An agent that has learned nothing yet may score everything 0.
@@ -79,7 +84,9 @@ def _on_actions(statistics: Statistics, rows: int) -> Iterator[Remark]:
         )
     elif unused and rows >= _ROWS_PER_ACTION * len(actions):
         yield Remark(
-            "unused_actions",
-            f"No row has {counted(len(unused), 'action')}: {', '.join(unused[:5])}"
-            f"{' and more' * (len(unused) > 5)}.",
+            "unused_actions", f"No row has {counted(len(unused), 'action')}: {_some(unused)}."
         )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + " and more" * (len(names) > 5)

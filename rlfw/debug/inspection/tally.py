@@ -43,6 +43,8 @@ class Tally:
         self._taken: Counter[int] = Counter()
         self._earned: defaultdict[int, float] = defaultdict(float)
         self._first_observation: Array | None = None
+        self.changing: Array = np.zeros((), bool)
+        """Whether each number of an observation has had two values."""
         self.counts: Counter[str] = Counter()
         """Rows: all, and those that are `positive`, `terminated`, `varied`, `moved` and so on."""
 
@@ -62,10 +64,13 @@ class Tally:
 
         if self._first_observation is None:
             self._first_observation = seen[0].copy()
+        changed = seen != self._first_observation
+        if not pictures:
+            self.changing = self.changing | changed.any(axis=0)
         marks = {
             "positive": reward > 0,
             "negative": reward < 0,
-            "varied": any_in_row(seen != self._first_observation),
+            "varied": any_in_row(changed),
             "moved": any_in_row(seen != rows.get("next_observation", seen)),
             **{name: rows[name] for name in ("terminated", "truncated") if name in rows},
         }

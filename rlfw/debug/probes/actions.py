@@ -1,6 +1,7 @@
 """What a probe can do with a match: print it, dump it, stop in a debugger, or raise."""
 
 import bdb
+import builtins
 import contextlib
 import itertools
 import os
@@ -135,7 +136,8 @@ class Debugger:
             "and rows, step, size, buffer, np.\nc goes on, off() and then c stops no more, q quits."
         )
         scope = {"np": np, "off": self._switch_off, "buffer": match.buffer, "rows": match.rows}
-        scope |= {"step": match.step, "size": match.size, **match.rows, "__name__": __name__}
+        scope |= {"step": match.step, "size": match.size, **match.rows}
+        scope |= {"__name__": __name__, "__builtins__": builtins}
         try:
             with _keeping_the_signal_handler(), tqdm.external_write_mode(nolock=True):
                 types.FunctionType(_probe_matched.__code__, scope)()

@@ -45,7 +45,9 @@ def test_dead_units_are_those_that_no_row_makes_fire():
 def test_the_gradients_norm_is_that_before_clipping():
     settings = tiny_dqn_settings(layer_norm=False, max_gradient_norm=1.0)
     agent = dqn(settings, vector_spec(), 0, Device())
-    # At an input of 0 only the last bias matters: the derivative of (5 - q)^2 at q = 0 is -10.
+    for variable in agent.variables.values():
+        variable.assign(0 * variable)
+    # Only the last bias matters now: the derivative of (5 - q)^2 at q = 0 is -10.
     metrics = agent.learn(batch(np.zeros((4, 1)), 0, 5.0), np.array([1])).metrics
     assert (metrics["td_error"], metrics["gradient_norm"]) == pytest.approx((5, 10))
 

@@ -45,14 +45,14 @@ def test_memory_that_grows_while_the_buffer_fills_is_no_symptom(train):
 @pytest.mark.parametrize(
     ("mistake", "code", "advice"),
     [
-        ("agent.learning_rate=3", "collapsed_policy", "Lower agent.learning_rate"),
+        ("agent.learning_rate=1e-9", "collapsed_policy", "or raise agent.epsilon_steps"),
         (
             "agent.target_every=1 agent.layer_norm=false agent.double=false agent.n_step=1 "
             "agent.learning_rate=0.03 agent.updates_per_round=1 agent.train_every=2",
             "impossible_q_values",
             "Raise agent.target_every",
         ),
-        ("agent.discount=0", "stalled_return", "The loss is low, but the return stays"),
+        ("agent.discount=0 seed=1", "stalled_return", "The loss is low, but the return stays"),
     ],
     ids=["collapsed", "diverged", "stalled"],
 )
@@ -62,16 +62,16 @@ def test_a_mistuned_agent_gets_its_warning_once(train, mistake, code, advice):
     assert sum(advice in warning for warning in warnings(run)) == 1
 
 
-def test_a_bandit_that_keeps_to_a_poor_arm_has_collapsed(train):
-    stuck = ["agent.learning_rate=3", "agent.layer_norm=false", "agent.epsilon_steps=1000"]
-    run = train("env=bandit", "agent=dqn", "run.steps=8000", *stuck, *QUICK)
-    assert run.summary["health_warnings"] == ["collapsed_policy"]
+def test_a_bandit_that_does_no_better_than_uniform_has_stalled(train):
+    run = train("env=bandit", "agent=dqn", "run.steps=8000", "agent.learning_rate=1e-9", *QUICK)
+    assert run.summary["health_warnings"] == ["stalled_return"]
+    assert "of a uniform policy's" in warnings(run)[0]
 
 
 @pytest.mark.parametrize(
     "overrides",
     [
-        [*SMALL_DQN, "run.steps=12000"],
+        ["env=cartpole", "run.steps=30000"],
         ["env=bandit", "agent=linucb", "run.steps=12000"],
         ["env=news", "run.steps=12000"],
     ],

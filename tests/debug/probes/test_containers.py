@@ -129,7 +129,7 @@ def test_raise_inside_a_dataset_stops_it_at_the_match_with_the_line():
 
 
 def test_a_place_that_a_container_lacks_is_refused():
-    with pytest.raises(rlfw.UsageError, match="A dataset has no add. Probe it at sample."):
+    with pytest.raises(rlfw.UsageError, match=r"A dataset has no add\. Probe it at sample"):
         rlfw.probe(tf.data.Dataset.range(3), at="add")
 
 

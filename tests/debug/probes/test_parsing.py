@@ -63,23 +63,24 @@ def test_a_bad_condition_is_refused_with_its_position(text, position, cause):
         assert shown[len(caret) - 1 :][:1] == text[position - 1 : position]
 
 
-TOKENS = [
-    *FIELDS,
-    *["abs", "isnan", "min", "max", "mean", "std", "any", "all", "and", "or", "not", "if", "else", "in", "is", "lambda", "for", "import", "inf"],
-    *["true", "None", "...", "0", "1", "-1", "0.5", "1e999", "1j", "9999999999999999999999", "_", "__class__"],
-    *["(", ")", "(", ")", "[", "]", ",", ".", ":", ":=", "+", "-", "*", "/", "//", "%", "**", "<", "<=", "==", "!=", ">", "=", "<<", "@", "'", '"', "#", "\\", "{", "}", "é"],
-    *(" ", "\n", "\0"),
-]
+WORDS = """
+reward x pixels abs isnan min max mean std any all and or not if else in is lambda for import inf
+true None ... 0 1 -1 0.5 1e999 1j 9999999999999999999999 _ __class__
+( ) ( ) [ ] , . : := + - * / // % ** < <= == != > = << @ ' " # \\ { } é
+"""
+TOKENS = [*WORDS.split(), " ", "\n", "\0"]
+SIGNS = ["+", "-", "*", "/", "//", "%", "**", "<", "==", "and", "or"]
+UNARY = ["-", "not", "abs", "isnan", "min", "std", "sum"]
 WELL_FORMED = st.recursive(
     st.sampled_from([*FIELDS, "0", "1", "2.5", "1e999", "9" * 30, "true", "inf"]),
     lambda inner: st.one_of(
         st.builds(
             "({} {} {})".format,
             inner,
-            st.sampled_from(["+", "-", "*", "/", "//", "%", "**", "<", "==", "and", "or"]),
+            st.sampled_from(SIGNS),
             inner,
         ),
-        st.builds("{}({})".format, st.sampled_from(["-", "not", "abs", "isnan", "min", "std", "sum"]), inner),
+        st.builds("{}({})".format, st.sampled_from(UNARY), inner),
         st.builds("max({}, {})".format, inner, inner),
         st.builds("{}[{}]".format, inner, st.sampled_from(["0", "-9", "1:", "::0", "0, 1", "()"])),
     ),
