@@ -118,6 +118,13 @@ def test_what_is_odd_is_said_in_words():
     assert _codes(healthy) == ["same_observation"]
 
 
+def test_inputs_that_never_change_are_named():
+    spec = vector_spec(size=3)
+    steps = (step([5.0, n, 0], [5.0, n + 1, 0], n % 2, n, n == 9) for n in range(60))
+    (remark,) = inspected(stored(filled(spec, steps).get_state()), subject_of(spec)).remarks
+    assert remark.message == "These inputs never change: observation[0], observation[2]."
+
+
 def test_the_chosen_rows_are_spread_out_with_a_reward_and_an_end():
     reward, ended = np.arange(151) == 33, np.arange(151) == 34
     spread = set(range(0, 151, 10)) - {30, 40}
