@@ -9,8 +9,8 @@ from rlfw.debug.inspection.findings import Spread
 from rlfw.debug.inspection.memory import inspect_memory
 from rlfw.debug.inspection.subject import Subject
 from rlfw.debug.inspection.tally import Moments
-from tests.debug.inspection.saved import faults, inspected, subject_of, walk
-from tests.fakes import vector_spec
+from tests.debug.inspection.saved import faults, filled, inspected, step, subject_of, walk
+from tests.fakes import stored, vector_spec
 
 
 def test_statistics_are_those_worked_by_hand():
