@@ -8,7 +8,7 @@ from dataclasses import fields, is_dataclass
 
 import numpy as np
 
-from rlfw.agents.settings import DQNSettings
+from rlfw.agents.q.settings import DQNSettings
 from rlfw.buffers.deque import DequeBuffer
 from rlfw.buffers.fifo import FifoBuffer
 from rlfw.buffers.settings import RecordBufferSettings

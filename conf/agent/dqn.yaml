@@ -1,5 +1,5 @@
 # @package _global_
-# Deep Q-learning, with switches for double, dueling and n-step.
+# Deep Q-learning, with switches for double, dueling, n-step and noisy nets.
 defaults:
   - /schema/agent/dqn
   - optional /tuned/dqn: ${kind}

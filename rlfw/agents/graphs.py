@@ -31,7 +31,7 @@ class Graph:
             traced = tf.function(function, jit_compile=xla, autograph=False)
             self.concrete = traced.get_concrete_function(*signature)
 
-    def __call__(self, *arrays: Array) -> tf.Tensor:
+    def __call__(self, *arrays: Array) -> Any:
         """Takes the signature's arrays, unnested. The result is left on the device."""
         with tf.device(self._device):
             tensors = [_as_tensor(array) for array in arrays]
@@ -70,7 +70,8 @@ def repeat(update: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor) -> tf.Ten
 
 def value_of(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
     """`values[row, action[row]]`, with a dense gradient, which is deterministic on a GPU."""
-    return tf.reduce_sum(values * tf.one_hot(action, values.shape[1]), axis=1)
+    taken = tf.one_hot(action, values.shape[1])[(..., *[None] * (values.shape.rank - 2))]
+    return tf.reduce_sum(values * taken, axis=1)
 
 
 def read_variables(variables: Mapping[str, tf.Variable]) -> dict[str, Array]:

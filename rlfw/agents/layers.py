@@ -30,18 +30,22 @@ def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., 
     return tf.matmul(x, kernel), gradients
 
 
+def _times(x: tf.Tensor, kernel: keras.Variable, training: bool) -> tf.Tensor:
+    # A SavedModel that holds a custom gradient warns whenever it is loaded.
+    wide = training and math.prod(kernel.shape) >= _WIDE_KERNEL
+    return (_product if wide else tf.matmul)(x, tf.convert_to_tensor(kernel))
+
+
 class _WideDense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        # A SavedModel that holds a custom gradient warns whenever it is loaded.
-        product = _product if training else tf.matmul
-        return product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
+        return _times(inputs, self.kernel, training) + self.bias
 
 
 class Picture(keras.layers.Layer):
     """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1]."""
 
-    def __init__(self, device: Device) -> None:
-        super().__init__(name="picture")
+    def __init__(self, device: Device, precision: str = "float32") -> None:
+        super().__init__(name="picture", dtype=precision)
         self._convert = fused(self._converted, device)
 
     def call(self, frames: tf.Tensor) -> tf.Tensor:
@@ -53,37 +57,86 @@ class Picture(keras.layers.Layer):
 
     def _converted(self, frames: tf.Tensor) -> tf.Tensor:
         order = (0, 2, 3, 1, 4)[: frames.shape.rank]
-        x = tf.transpose(tf.cast(frames, tf.float32) * (1 / 255), order)
+        x = tf.cast(tf.cast(frames, tf.float32) * (1 / 255), self.compute_dtype)
+        x = tf.transpose(x, order)
         return tf.reshape(x, (-1, *self.compute_output_shape(tuple(frames.shape))[1:]))
+
+
+class _NoisyDense(keras.layers.Dense):
+    """Factorised Gaussian noise on the weights (Fortunato et al. 2018).
+
+    It scales the layer's input and output, and never builds a noisy kernel. So each row can have
+    noise of its own.
+    """
+
+    def __init__(self, units: int, scale: float, first: int, **options: Any) -> None:
+        super().__init__(units, **options)
+        self._scale, self._first = scale, first
+
+    def build(self, inputs_shape: tuple[Any, ...]) -> None:
+        super().build(inputs_shape)
+        start = keras.initializers.Constant(self._scale / math.sqrt(inputs_shape[-1]))
+        self.kernel_noise = self.add_weight(self.kernel.shape, start, name="kernel_noise")
+        self.bias_noise = self.add_weight(self.bias.shape, start, name="bias_noise")
+
+    def call(self, inputs: tf.Tensor, noise: tf.Tensor, training: bool = False) -> tf.Tensor:
+        sizes = list(self.kernel.shape)
+        own = tf.cast(noise[:, self._first : self._first + sum(sizes)], inputs.dtype)
+        before, after = tf.split(tf.sign(own) * tf.sqrt(tf.abs(own)), sizes, axis=1)
+        spread = _times(inputs * before, self.kernel_noise, training) + self.bias_noise
+        return _times(inputs, self.kernel, training) + self.bias + after * spread
+
+    def compute_output_spec(self, inputs: Features, noise: Features, **_: Any) -> Features:
+        return keras.KerasTensor((None, self.units), self.compute_dtype)
 
 
 class Layers:
     """Adds layers whose first weights depend only on the seed and the layer's name."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
+    def __init__(self, seed: int, *, noise_scale: float = 0.0, normalised: bool = False) -> None:
+        """With a `noise_scale`, dense layers are noisy. `normalised` is for convolutions."""
+        self._seed, self._noise_scale, self._normalised = seed, noise_scale, normalised
+        self.precision = "float32"
+        """That of the layers which are added next."""
+        self.noise = keras.Input((None,))
+        """Standard normal, `[batch or 1, noise_size]`."""
+        self.noise_size = 0
+        self.hidden: list[Features] = []
+        """The output of each activation."""
 
     def dense(self, name: str, x: Features, units: int) -> Features:
-        layer = _WideDense if x.shape[-1] * units >= _WIDE_KERNEL else keras.layers.Dense
-        return layer(units, **self._named(name, fan_in=x.shape[-1]))(x)
+        options = self._named(name, fan_in=x.shape[-1])
+        if not self._noise_scale:
+            wide = x.shape[-1] * units >= _WIDE_KERNEL
+            return (_WideDense if wide else keras.layers.Dense)(units, **options)(x)
+        first, self.noise_size = self.noise_size, self.noise_size + x.shape[-1] + units
+        return _NoisyDense(units, self._noise_scale, first, **options)(x, self.noise)
 
     def convolution(
         self, name: str, x: Features, filters: int, kernel: int, stride: int, padding: str
     ) -> Features:
+        """Without an activation."""
         if padding == "valid" and min(x.shape[1:3]) < kernel:
             raise UsageError(
                 "The frames are too small for this network's convolutions. "
                 "Raise env.frame_size, or choose a smaller agent.network."
             )
         options = self._named(name, fan_in=kernel * kernel * x.shape[-1])
-        return keras.layers.Conv2D(filters, kernel, stride, padding, activation="relu", **options)(
-            x
-        )
+        x = keras.layers.Conv2D(filters, kernel, stride, padding, **options)(x)
+        return self.layer_norm(f"{name}_norm", x) if self._normalised else x
+
+    def layer_norm(self, name: str, x: Features) -> Features:
+        """Over the last axis."""
+        return keras.layers.LayerNormalization(epsilon=1e-5, name=name, dtype=self.precision)(x)
+
+    def activation(self, x: Features, name: str = "relu") -> Features:
+        self.hidden.append(keras.layers.Activation(name, dtype=self.precision)(x))
+        return self.hidden[-1]
 
     def _named(self, name: str, fan_in: int) -> dict[str, Any]:
         """Uniform within 1 / sqrt(fan in), the initialisation that DQN's recipes were tuned on."""
         bound = 1 / math.sqrt(fan_in)
-        return {"name": name} | {
+        return {"name": name, "dtype": self.precision} | {
             f"{part}_initializer": keras.initializers.RandomUniform(
                 -bound, bound, seed=derive_seed(self._seed, name, part) % (2**31 - 1)
             )

@@ -1,5 +1,6 @@
 """The networks that agents are built on. gin reaches their internals."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -27,6 +28,34 @@ def small_cnn(
     return _convolutions(layers, x, filters, [(8, 4), (4, 2)], padding)
 
 
+@gin.configurable(module="rlfw", allowlist=["filters", "padding"])
+def tiny_cnn(
+    layers: Layers, x: Features, filters: Sequence[int] = (16, 32), padding: str = "valid"
+) -> Features:
+    """`small_cnn` for frames of half the size."""
+    return _convolutions(layers, x, filters, [(4, 2), (4, 2)], padding)
+
+
+@gin.configurable(module="rlfw", allowlist=["filters", "blocks"])
+def impala_cnn(
+    layers: Layers, x: Features, filters: Sequence[int] = (16, 32, 32), blocks: int = 2
+) -> Features:
+    """The residual network of Espeholt et al. 2018, figure 3."""
+    for stage, count in enumerate(filters):
+        convolve = functools.partial(
+            layers.convolution, filters=count, kernel=3, stride=1, padding="same"
+        )
+        x = convolve(f"stage_{stage}", x)
+        x = keras.layers.MaxPool2D(3, 2, "same", dtype=layers.precision)(x)
+        for block in range(blocks):
+            inner = convolve(f"block_{stage}_{block}_first", layers.activation(x))
+            x = x + convolve(f"block_{stage}_{block}_second", layers.activation(inner))
+    return layers.activation(x)
+
+
+_CONVOLUTIONS = {"nature": nature_cnn, "small": small_cnn, "tiny": tiny_cnn, "impala": impala_cnn}
+
+
 def _convolutions(
     layers: Layers,
     x: Features,
@@ -37,7 +66,7 @@ def _convolutions(
     if len(filters) != len(kernels_and_strides):
         raise ValueError(f"filters needs {len(kernels_and_strides)} numbers, not {filters}.")
     for index, (count, shape) in enumerate(zip(filters, kernels_and_strides, strict=True)):
-        x = layers.convolution(f"convolution_{index}", x, count, *shape, padding)
+        x = layers.activation(layers.convolution(f"convolution_{index}", x, count, *shape, padding))
     return x
 
 
@@ -52,8 +81,8 @@ def dense_layers(
     for index, width in enumerate(units):
         x = layers.dense(f"dense_{index}", x, width)
         if layer_norm:
-            x = keras.layers.LayerNormalization(epsilon=1e-5, name=f"layer_norm_{index}")(x)
-        x = keras.layers.Activation(activation)(x)
+            x = layers.layer_norm(f"layer_norm_{index}", x)
+        x = layers.activation(x, activation)
     return x
 
 
@@ -70,36 +99,52 @@ class Network:
         head: Callable[[Layers, Features], Features],
         seed: int,
         layer_norm: bool = False,
+        convolution_norm: bool = False,
+        noise_scale: float = 0.0,
+        precision: str = "float32",
     ) -> None:
+        """The head is always in float32: action values differ by less than bfloat16 can hold."""
         if kind == "auto":
             kind = "nature" if env.frames else "mlp"
-        convolutions = {"nature": nature_cnn, "small": small_cnn, "mlp": None}[kind]
-        self.has_convolutions = convolutions is not None
+        self.has_convolutions = kind != "mlp"
 
-        layers = Layers(seed)
+        layers = Layers(seed, noise_scale=noise_scale, normalised=convolution_norm)
+        layers.precision = precision
         observation = keras.Input(env.observation.shape, dtype=env.observation.dtype)
-        x = Picture(device)(observation) if env.frames else observation
-        if convolutions:
-            x = convolutions(layers, x)
+        x = Picture(device, precision)(observation) if env.frames else observation
+        if self.has_convolutions:
+            x = _CONVOLUTIONS[kind](layers, x)
         if len(x.shape) != 2:
-            x = keras.layers.Reshape((math.prod(x.shape[1:]),))(x)
+            x = keras.layers.Reshape((math.prod(x.shape[1:]),), dtype=precision)(x)
         x = dense_layers(layers, x, hidden_units, layer_norm)
-        self._model = keras.Model(observation, head(layers, x))
+        layers.precision = "float32"
+        output = head(layers, x)
+
+        self.noise_size = layers.noise_size
+        inputs = [observation, layers.noise] if self.noise_size else observation
+        self._model = keras.Model(inputs, output)
+        self._with_hidden = keras.Model(inputs, [output, *layers.hidden])
         self.variables: dict[str, tf.Variable] = {
             f"{layer.name}/{weight.name}": weight.value
             for layer in self._model.layers
             for weight in layer.weights
         }
 
-    def __call__(self, observation: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return self._model(observation, training=training)
+    def __call__(
+        self, observation: tf.Tensor, noise: tf.Tensor | None = None, training: bool = False
+    ) -> tf.Tensor:
+        """`noise` is standard normal, `[batch or 1, noise_size]`. None is no noise."""
+        return self._model(self._inputs(observation, noise), training=training)
+
+    def _inputs(self, observation: tf.Tensor, noise: tf.Tensor | None) -> object:
+        if not self.noise_size:
+            return observation
+        return [observation, tf.zeros((1, self.noise_size)) if noise is None else noise]
 
     def dead_share(self, observation: tf.Tensor) -> tf.Tensor:
         """The share of its hidden units and filters whose output is 0 for every row."""
-        kinds = keras.layers.Conv2D | keras.layers.Activation
-        hidden = [layer.output for layer in self._model.layers if isinstance(layer, kinds)]
+        _, *hidden = tf.nest.flatten(self._with_hidden(self._inputs(observation, None)))
         if not hidden:
             return tf.constant(0.0)
-        outputs = tf.nest.flatten(keras.Model(self._model.input, hidden)(observation))
-        dead = [tf.reduce_all(x == 0, axis=range(x.shape.rank - 1)) for x in outputs]
+        dead = [tf.reduce_all(x == 0, axis=range(x.shape.rank - 1)) for x in hidden]
         return tf.reduce_mean(tf.cast(tf.concat(dead, axis=0), tf.float32))

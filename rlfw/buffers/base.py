@@ -6,7 +6,7 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rlfw.buffers.settings import RecordBufferSettings
 from rlfw.buffers.stacks import StackIndex
 from rlfw.core.errors import ItemError
 from rlfw.core.seeding import generator
-from rlfw.core.specs import Demand, EnvSpec
+from rlfw.core.specs import ArraySpec, Demand, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Batch, Transitions
 
@@ -35,6 +35,8 @@ class RecordBuffer(ABC):
     """Turns transitions into small records for a container, and records back into batches."""
 
     sample_removes = False
+    _sampled_specs: ClassVar[dict[str, ArraySpec]] = {}
+    """The columns that a sample has beside the stored ones."""
 
     def __init__(
         self, settings: RecordBufferSettings, env: EnvSpec, demand: Demand, seed: int
@@ -116,7 +118,11 @@ class RecordBuffer(ABC):
             newest = len(self) - 1
             positions, records = self._draw(batch_size)
             self.sample_age = newest - float(positions.mean())
-            return self._decode(records)
+            return self._sampled(positions, self._decode(records))
+
+    def _sampled(self, positions: Array, batch: Batch) -> Batch:
+        """Adds the columns of `_sampled_specs`."""
+        return batch
 
     def peek(self, *positions: int) -> Batch:
         """The transitions at `positions` (0 is the oldest, -1 the newest), changing nothing."""
@@ -155,7 +161,7 @@ class RecordBuffer(ABC):
         rows = None if self.sample_removes else batch_size
         signature = {
             name: tf.TensorSpec((rows, *spec.shape), spec.dtype)
-            for name, spec in self._specs.items()
+            for name, spec in (self._specs | self._sampled_specs).items()
         }
         return tf.data.Dataset.from_generator(batches, output_signature=signature)
 

@@ -49,3 +49,19 @@ class DequeSettings(RecordBufferSettings):
     """Uniform sampling from a collections.deque, in plain Python for a debugger."""
 
     container_bytes: ClassVar[int] = 56
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrioritizedSettings(RecordBufferSettings):
+    """Samples most what has most to teach, with importance weights."""
+
+    container_bytes: ClassVar[int] = 9
+    adjustable = ("importance_start", "importance_steps")
+
+    exponent: float = setting(0.5, "A row's chance is its priority to this power.", low=0, high=2)
+    importance_start: float = setting(
+        0.4, "The share of that bias which the weights undo at first.", low=0, high=1
+    )
+    importance_steps: int = setting(
+        100_000, "Transitions over which that share rises to all, linearly.", low=1
+    )

@@ -6,8 +6,15 @@ from rlfw.agents.bandit.settings import (
     NeuralBanditSettings,
     TFAgentsSettings,
 )
-from rlfw.agents.settings import DQNSettings, RandomSettings
-from rlfw.buffers.settings import DequeSettings, FifoSettings, UniformSettings
+from rlfw.agents.q.settings import (
+    DQNSettings,
+    MunchausenSettings,
+    PQNSettings,
+    QRDQNSettings,
+    RainbowSettings,
+)
+from rlfw.agents.settings import RandomSettings
+from rlfw.buffers.settings import DequeSettings, FifoSettings, PrioritizedSettings, UniformSettings
 from rlfw.config.registry import Registry
 from rlfw.envs.bandit.log_settings import LogsSettings
 from rlfw.envs.bandit.settings import NewsSettings, SyntheticBanditSettings, WheelSettings
@@ -34,8 +41,13 @@ def register(registry: Registry) -> None:
     add("buffer", "uniform", "rlfw.buffers.uniform:UniformBuffer", UniformSettings)
     add("buffer", "fifo", "rlfw.buffers.fifo:FifoBuffer", FifoSettings)
     add("buffer", "deque", "rlfw.buffers.deque:DequeBuffer", DequeSettings)
+    add("buffer", "prioritized", "rlfw.buffers.prioritized:PrioritizedBuffer", PrioritizedSettings)
 
-    add("agent", "dqn", "rlfw.agents.q.dqn:dqn", DQNSettings)
+    add("agent", "dqn", "rlfw.agents.q.family:dqn", DQNSettings)
+    add("agent", "qr_dqn", "rlfw.agents.q.family:qr_dqn", QRDQNSettings)
+    add("agent", "rainbow", "rlfw.agents.q.family:rainbow", RainbowSettings)
+    add("agent", "munchausen", "rlfw.agents.q.family:munchausen", MunchausenSettings)
+    add("agent", "pqn", "rlfw.agents.q.family:pqn", PQNSettings)
     add("agent", "neural_bandit", "rlfw.agents.bandit.neural:NeuralBandit", NeuralBanditSettings)
     add("agent", "linucb", "rlfw.agents.bandit.linear:LinUCB", LinUCBSettings)
     add("agent", "linear_ts", "rlfw.agents.bandit.linear:LinearTS", LinearTSSettings)

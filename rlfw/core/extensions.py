@@ -66,6 +66,14 @@ class Transparent(Protocol):
 
 
 @runtime_checkable
+class Prioritizing(Protocol):
+    """A buffer that samples by what its rows had to teach."""
+
+    def prioritize(self, serial: Array, priorities: Array) -> None:
+        """Takes a batch's `serial`. Rows that have since left the buffer are passed over."""
+
+
+@runtime_checkable
 class Examinable(Protocol):
     """An agent with metrics that are too costly to take at every update."""
 

@@ -44,6 +44,12 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def inherited(base: type["Settings"], name: str, default: object) -> Any:
+    """Declares a field of `base` again, with another default."""
+    (field,) = (field for field in dataclasses.fields(base) if field.name == name)
+    return dataclasses.field(default=default, metadata=field.metadata)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """Checks its fields against their annotations and ranges whenever it is made."""

@@ -87,3 +87,7 @@ class Device:
     name: str = "/device:CPU:0"
     xla: bool | None = None
     """Whether to compile with XLA; None leaves it to the agent."""
+    precision: str = "float32"
+    """The Keras policy for an agent that can mix precisions. Its weights stay float32."""
+    read_every: int = 1
+    """Updates between reads of their metrics, each of which waits for the device."""

@@ -164,6 +164,10 @@ class Batch(Transitions):
 
     discount: Array
     """The weight of `next_observation`'s value: 0 if terminated, else discount ** steps."""
+    weight: Array | None = None
+    """The factor on each row's loss that undoes the bias of its sampling; None for no bias."""
+    serial: Array | None = None
+    """By which a prioritized buffer knows each row again."""
 
 
 @dataclass(frozen=True)
@@ -172,5 +176,5 @@ class Learned:
 
     updates: int
     metrics: Mapping[str, float] = field(default_factory=dict)
-    priorities: Array | None = None
-    """How much each row of the batch had to teach."""
+    priorities: npt.ArrayLike | None = None
+    """How much each row of the batch had to teach. It may be a tensor that is still on a GPU."""

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from rlfw.core.errors import NotRestoredError
-from rlfw.core.extensions import CountsDays
+from rlfw.core.extensions import CountsDays, Prioritizing
 from rlfw.core.protocols import Agent, Buffer, Env
 from rlfw.core.specs import Demand, Draining, Sampling
 from rlfw.core.state import State, prefixed, section
@@ -122,9 +122,13 @@ class Loop:
     def _learn(self, take: Callable[[], Batch], steps: Array) -> Learned:
         self._batch = None  # Two large ones need not be held at once.
         with self.phases("sample"):
-            self._batch = take()
+            self._batch = batch = take()
         with self.phases("learn"):
-            return self.agent.learn(self._batch, steps)
+            learned = self.agent.learn(batch, steps)
+        if batch.serial is not None and learned.priorities is not None:
+            with self.phases("sample"):
+                cast(Prioritizing, self.buffer).prioritize(batch.serial, np.ravel(learned.priorities))
+        return learned
 
     def _drain_is_due(self, step: Step) -> bool:
         draining = self.demand.schedule

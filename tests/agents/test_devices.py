@@ -9,7 +9,7 @@ from tensorflow.python.framework import kernels
 
 from rlfw.agents.bandit.neural import NeuralBandit
 from rlfw.agents.bandit.settings import NeuralBanditSettings
-from rlfw.agents.q.dqn import dqn
+from rlfw.agents.q.family import dqn
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.types import Observation
 from tests.fakes import batch, tiny_dqn_settings, vector_spec

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from rlfw.agents.settings import DQNSettings
+from rlfw.agents.q.settings import DQNSettings
 from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
 from rlfw.config.overrides import CHOICES

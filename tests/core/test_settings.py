@@ -1,6 +1,6 @@
 import pytest
 
-from rlfw.agents.settings import DQNSettings
+from rlfw.agents.q.settings import DQNSettings
 from rlfw.config.builtin import default_registry
 from rlfw.core.errors import UsageError
 

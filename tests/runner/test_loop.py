@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlfw.agents.q.dqn import dqn
+from rlfw.agents.q.family import dqn
 from rlfw.core.specs import Demand, Device, Draining, Sampling
 from rlfw.core.types import Arms, Observation, Step
 from rlfw.envs.atari import AtariEnv

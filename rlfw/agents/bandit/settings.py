@@ -189,7 +189,7 @@ class TFAgentsSettings(BanditAgentSettings):
 
     def demand(self, env: EnvSpec) -> Demand:
         demand = super().demand(env)
-        refuse_changing_arms("tf_agents", env)
+        refuse_changing_arms("agent=tf_agents", env)
         if not importlib.util.find_spec("tf_agents"):
             raise UsageError(
                 "agent=tf_agents needs TF-Agents, which installs on Python 3.11 only. "

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
+from rlfw.agents.q.settings import QSettings
 from rlfw.agents.schedules import Linear
 from rlfw.core.types import Array
 
@@ -37,3 +38,9 @@ class EpsilonGreedy:
 
     def metrics(self, step: int) -> dict[str, float]:
         return {"epsilon": self.epsilon(step)}
+
+
+def exploration_of(settings: QSettings) -> EpsilonGreedy:
+    """A noisy network explores by itself, and acts greedily."""
+    ends = (0.0, 0.0) if settings.noisy else (settings.epsilon_start, settings.epsilon_end)
+    return EpsilonGreedy(Linear(*ends, settings.epsilon_steps), settings.eval_epsilon)

@@ -1,7 +1,7 @@
 """The one Q-learner. A variant of DQN is a loss, a head and an exploration rule given to it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -10,36 +10,49 @@ from rlfw.agents.drawing import draw
 from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
 from rlfw.agents.networks import Network
 from rlfw.agents.optimizers import Adam, CenteredRMSProp
-from rlfw.agents.q.exploration import Exploration
+from rlfw.agents.q.exploration import Exploration, exploration_of
 from rlfw.agents.q.heads import Head
 from rlfw.agents.q.losses import Loss, Minibatch
+from rlfw.agents.q.readings import Readings
+from rlfw.agents.q.settings import QSettings, ReplaySettings
 from rlfw.agents.schedules import Linear
-from rlfw.agents.settings import DQNSettings
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation
 
+Plan = Callable[
+    [Batch, Array, Callable[[Array], Array], np.random.Generator], Iterable[tuple[Batch, Array]]
+]
+"""Takes what the buffer gave, its steps, the Q-values of observations and a generator. Gives
+batches of whole minibatches, each with the steps of its updates."""
+
 
 class QLearner:
-    """An online and a target network, trained in bursts of updates that are each one call."""
+    """A network that is trained in bursts of updates, which are each one call.
+
+    With replay it has a target network. Without, the online network stands in for that.
+    """
 
     def __init__(
         self,
-        settings: DQNSettings,
+        settings: QSettings,
         env: EnvSpec,
         seed: int,
         device: Device,
         *,
         head: Head,
         loss: Loss,
-        exploration: Exploration,
+        exploration: Exploration | None = None,
+        plan: Plan = lambda batch, steps, *_: [(batch, steps)],
     ) -> None:
-        self._settings = settings
-        self._head, self._loss, self._exploration = head, loss, exploration
+        self._settings, self._head, self._loss, self._plan = settings, head, loss, plan
+        self._exploration = exploration or exploration_of(settings)
         self._observation_dtype = env.observation.dtype
         self._rng = generator(seed, "acting")
+        self._readings = Readings(device.read_every)
+        self._target_every = settings.target_every if isinstance(settings, ReplaySettings) else 0
         self._target_period = 0
         self.target_syncs = 0
 
@@ -53,72 +66,88 @@ class QLearner:
             kind=settings.network,
             hidden_units=settings.hidden_units,
             layer_norm=settings.layer_norm,
+            convolution_norm=settings.convolution_norm,
+            noise_scale=settings.noise_scale * settings.noisy,
+            precision=device.precision,
             head=head.build,
             seed=seed,
         )
         with tf.device(device.name):
-            self._online, self._target = network(), network()
+            self._online = network()
+            self._target = network() if self._target_every else self._online
         self._optimizer = optimizer(
             self._online.variables, device, settings.optimizer_epsilon, settings.max_gradient_norm
         )
         self.variables = {
             **prefixed("online", self._online.variables),
-            **prefixed("target", self._target.variables),
+            **prefixed("target", self._target.variables if self._target_every else {}),
             **prefixed("optimizer", self._optimizer.variables),
         }
 
         observation = tf.TensorSpec((None, *env.observation.shape), env.observation.dtype)
         action, number = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None])
+        noise = tf.TensorSpec([None, self._online.noise_size])
         batch = Minibatch(observation, action, number, number, observation)
         # On a CPU, XLA wins on small dense networks and loses on convolutions.
         graph = functools.partial(Graph, device=device, xla_wins=not self._online.has_convolutions)
         self.graphs = {
-            "act": graph(self._q_values, observation),
-            "learn": graph(self._burst, batch, number),
-            "sync": graph(self._sync),
+            "act": graph(self._q_values, observation, noise),
+            "learn": graph(self._burst, batch, number, number, noise),
             "examine": Graph(self._online.dead_share, observation, device=device),
+            **({"sync": graph(self._sync)} if self._target_every else {}),
         }
 
     def act(self, observation: Observation, step: int) -> Decision:
-        return self._decide(self._rng, step, observation)
+        q = self.q_values(observation.values, self._noise(len(observation)))
+        return draw(self._exploration.probabilities(q, step), self._rng, scores=q)
 
     def policy(self, seed: int) -> Policy:
-        return functools.partial(self._decide, generator(seed, "acting"), None)
+        rng = generator(seed, "acting")
 
-    def q_values(self, observation: Observation) -> Array:
+        def decide(observation: Observation) -> Decision:
+            q = self.q_values(observation.values)
+            return draw(self._exploration.probabilities(q, None), rng, scores=q)
+
+        return decide
+
+    def q_values(self, observation: Array, noise: Array | None = None) -> Array:
         """`[rows, actions]`."""
-        values = np.asarray(observation.values, self._observation_dtype)
-        q: Array = self.graphs["act"](values).numpy()
+        if noise is None:
+            noise = np.zeros((1, self._online.noise_size), np.float32)
+        q: Array = self.graphs["act"](np.asarray(observation, self._observation_dtype), noise).numpy()
         return q
 
     def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        q = self._q_values(observation)
+        q = self._q_values(observation, None)
         greedy = tf.argmax(q, axis=1)
         return {"action": greedy, "probabilities": self._exploration.served(q), "q_values": q}
 
-    def _decide(
-        self, rng: np.random.Generator, step: int | None, observation: Observation
-    ) -> Decision:
-        q = self.q_values(observation)
-        return draw(self._exploration.probabilities(q, step), rng, scores=q)
+    def _noise(self, rows: int) -> Array:
+        return self._rng.standard_normal((rows, self._online.noise_size), np.float32)
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
+        plan = self._plan(batch, steps, self.q_values, self._rng)
+        priorities = [burst for lesson in plan for burst in self._bursts(*lesson)]
+        step = int(steps[-1])
+        metrics = {"learning_rate": self._learning_rate(step), **self._exploration.metrics(step)}
+        return Learned(
+            sum(map(len, priorities)),
+            self._readings.take() | metrics,
+            tf.concat(priorities, axis=0) if len(priorities) > 1 else priorities[0],
+        )
+
+    def _bursts(self, batch: Batch, steps: Array) -> Iterator[tf.Tensor]:
         """Syncs the target before the first update at or past each multiple of `target_every`."""
         size = self._settings.batch_size
         if len(batch) != len(steps) * size:
             raise ValueError(
                 f"{len(steps)} updates need {len(steps) * size} rows, not {len(batch)}."
             )
-        columns = (
-            batch.observation,
-            batch.action,
-            batch.reward,
-            batch.discount,
-            batch.next_observation,
-        )
+        weight = np.ones(len(batch), np.float32) if batch.weight is None else batch.weight
+        columns = batch.observation, batch.action, batch.reward, batch.discount
         rates = np.array([self._learning_rate(step) for step in steps.tolist()], np.float32)
-        periods, starts = np.unique(steps // self._settings.target_every, return_index=True)
-        results = []
+        due = steps // self._target_every if self._target_every else 0 * steps
+        periods, starts = np.unique(due, return_index=True)
         for period, start, end in zip(
             periods.tolist(), starts, [*starts[1:], len(steps)], strict=True
         ):
@@ -126,45 +155,44 @@ class QLearner:
                 self.graphs["sync"]()
                 self._target_period = period
                 self.target_syncs += 1
-            burst = (column[start * size : end * size] for column in columns)
-            results.append(self.graphs["learn"](*burst, rates[start:end]).numpy())
-        losses, priorities, norms = np.concatenate(results).swapaxes(0, 1)
-        metrics = {
-            "loss": float(losses.mean()),
-            "td_error": float(priorities.mean()),
-            "gradient_norm": float(norms.mean()),
-            "learning_rate": float(rates[-1]),
-            **self._exploration.metrics(int(steps[-1])),
-        }
-        return Learned(len(steps), metrics, priorities.ravel())
+            rows = (x[start * size : end * size] for x in (*columns, batch.next_observation, weight))
+            noise = self._noise(2 * (end - start))
+            figures, priorities = self.graphs["learn"](*rows, rates[start:end], noise)
+            self._readings.add(figures)
+            yield priorities
 
     def examine(self, observation: Array) -> Mapping[str, float]:
         return {"dead_units": float(self.graphs["examine"](observation))}
 
-    def _q_values(self, observation: tf.Tensor) -> tf.Tensor:
-        return self._head.q_values(self._online(observation))
+    def _q_values(self, observation: tf.Tensor, noise: tf.Tensor | None) -> tf.Tensor:
+        return self._head.q_values(self._online(observation, noise))
 
-    def _burst(self, batch: Minibatch, rates: tf.Tensor) -> tf.Tensor:
-        """One update per learning rate. Returns `[updates, 3, batch]`.
+    def _burst(
+        self, batch: Minibatch, weights: tf.Tensor, rates: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """One update per learning rate, with two rows of noise: the online and the target's.
 
-        The three are the losses, the priorities and the gradient's norm.
+        Returns the figures for `Readings`, and the priorities, `[updates, batch]`.
         """
+        size = self._settings.batch_size
+        target = functools.partial(self._target, noise=tf.repeat(noise[1::2], size, axis=0))
         minibatches = tf.nest.map_structure(
-            lambda rows: tf.reshape(rows, (-1, self._settings.batch_size, *rows.shape[1:])),
-            (self._loss.consult(self._target, batch), batch),
+            lambda rows: tf.reshape(rows, (-1, size, *rows.shape[1:])),
+            (self._loss.consult(target, batch), batch, weights),
         )
 
-        online = functools.partial(self._online, training=True)
-
         def update(index: tf.Tensor) -> tf.Tensor:
-            consulted, minibatch = tf.nest.map_structure(lambda x: x[index], minibatches)
+            consulted, minibatch, weight = tf.nest.map_structure(lambda x: x[index], minibatches)
+            online = functools.partial(self._online, noise=noise[2 * index][None], training=True)
             with tf.GradientTape() as tape:
-                losses, priorities = self._loss(online, consulted, minibatch)
-                loss = tf.reduce_mean(losses)
+                losses, errors, priorities = self._loss(online, consulted, minibatch)
+                loss = tf.reduce_mean(losses * weight) / tf.reduce_max(weight)
             norm = self._optimizer.minimize(tape, loss, rates[index])
-            return tf.stack([losses, priorities, tf.fill(tf.shape(losses), norm)])
+            figures = tf.stack([loss, tf.reduce_mean(tf.abs(errors)), norm])
+            return tf.concat([figures, tf.abs(errors if priorities is None else priorities)], 0)
 
-        return repeat(update, tf.size(rates))
+        results = repeat(update, tf.size(rates))
+        return results[:, :3], results[:, 3:]
 
     def _sync(self) -> None:
         for name, weight in self._online.variables.items():
@@ -174,7 +202,9 @@ class QLearner:
         return read_variables(self._online.variables)
 
     def get_state(self) -> State:
-        return read_variables(self.variables) | {
+        return {
+            **read_variables(self.variables),
+            **self._readings.get_state(),
             "target_period": self._target_period,
             "target_syncs": self.target_syncs,
             "rng": self._rng.bit_generator.state,
@@ -182,5 +212,6 @@ class QLearner:
 
     def set_state(self, state: State) -> None:
         write_variables(self.variables, state)
+        self._readings.set_state(state)
         self._target_period, self.target_syncs = state["target_period"], state["target_syncs"]
         self._rng.bit_generator.state = state["rng"]

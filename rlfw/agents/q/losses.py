@@ -21,6 +21,15 @@ class Minibatch(NamedTuple):
     observation_t: tf.Tensor
 
 
+class Errors(NamedTuple):
+    """Tensors of `[batch]`."""
+
+    loss: tf.Tensor
+    td_error: tf.Tensor
+    priority: tf.Tensor | None = None
+    """None for the size of the TD error."""
+
+
 class Loss(Protocol):
     def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
         """All that it needs from the target network, `[batch, ...]`.
@@ -28,10 +37,7 @@ class Loss(Protocol):
         This is apart so that one pass can serve all the updates between two target syncs.
         """
 
-    def __call__(
-        self, online: Forward, consulted: tf.Tensor, batch: Minibatch
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each row's loss and each row's priority, both `[batch]`."""
+    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors: ...
 
 
 def td_error(
@@ -70,12 +76,51 @@ class TDLoss:
     def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
         return target(batch.observation_t)
 
-    def __call__(
-        self, online: Forward, consulted: tf.Tensor, batch: Minibatch
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors:
         chooser_t = tf.stop_gradient(online(batch.observation_t)) if self.double else consulted
         q_tm1 = online(batch.observation_tm1)
         error = td_error(
             q_tm1, batch.action_tm1, batch.reward_t, batch.discount_t, consulted, chooser_t
         )
-        return self.penalty(error), tf.abs(error)
+        return Errors(self.penalty(error), error)
+
+
+@dataclass(frozen=True)
+class MunchausenLoss:
+    """Equation 2 of Vieillard et al. 2020. If `double`, the next policy is the online network's."""
+
+    penalty: Callable[[tf.Tensor], tf.Tensor]
+    temperature: float
+    bonus: float
+    lowest_log: float
+    double: bool = False
+
+    def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
+        return tf.stack([target(batch.observation_tm1), target(batch.observation_t)], axis=1)
+
+    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors:
+        q_tm1, q_t = tf.unstack(consulted, 2, axis=1)
+        log_taken = self.temperature * value_of(self._log_policy(q_tm1), batch.action_tm1)
+        log_t = self._log_policy(online(batch.observation_t) if self.double else q_t)
+        soft_value_t = tf.reduce_sum(tf.exp(log_t) * (q_t - self.temperature * log_t), axis=1)
+        reward_t = batch.reward_t + self.bonus * tf.maximum(log_taken, self.lowest_log)
+        target = tf.stop_gradient(reward_t + batch.discount_t * soft_value_t)
+        error = target - value_of(online(batch.observation_tm1), batch.action_tm1)
+        return Errors(self.penalty(error), error)
+
+    def _log_policy(self, q: tf.Tensor) -> tf.Tensor:
+        return tf.nn.log_softmax(q / self.temperature)
+
+
+@dataclass(frozen=True)
+class ReturnLoss:
+    """For rows whose reward is a whole return, so that no target network is needed."""
+
+    penalty: Callable[[tf.Tensor], tf.Tensor]
+
+    def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
+        return batch.reward_t
+
+    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors:
+        error = consulted - value_of(online(batch.observation_tm1), batch.action_tm1)
+        return Errors(self.penalty(error), error)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlfw.agents.q.dqn import dqn
+from rlfw.agents.q.family import dqn
 from rlfw.core.specs import Device
 from rlfw.core.state import section
 from rlfw.core.types import Observation

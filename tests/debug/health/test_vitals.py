@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from rlfw.agents.q.dqn import dqn
+from rlfw.agents.q.family import dqn
 from rlfw.core.specs import Demand, Device, Sampling
 from rlfw.core.types import Decision
 from rlfw.debug.health.vitals import Vitals

@@ -1,0 +1,6 @@
+# @package _global_
+# Soft Q-learning that adds its own policy's logarithm to the reward.
+defaults:
+  - /schema/agent/munchausen
+  - optional /tuned/dqn: ${kind}
+  - override /buffer: uniform

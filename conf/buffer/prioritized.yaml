@@ -1,0 +1,6 @@
+# @package _global_
+# Samples most what has most to teach, with importance weights.
+defaults:
+  - /schema/buffer/prioritized
+  - optional /tuned/buffer: ${kind}
+  - optional /tuned/prioritized: ${kind}

@@ -1,0 +1,156 @@
+"""The settings of the Q agents, apart from them so that reading these is quick."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
+from rlfw.core.errors import UsageError
+from rlfw.core.protocols import AgentSettings
+from rlfw.core.settings import inherited, setting
+from rlfw.core.specs import Demand, Draining, EnvSpec, Sampling
+
+_MOST_POINTS = 1000  # Of a distribution. A loss takes their square in memory for each row.
+
+
+@dataclass(frozen=True, kw_only=True)
+class QSettings(AgentSettings):
+    """What every Q agent has: a network, an optimizer and a way to explore."""
+
+    adjustable: ClassVar[tuple[str, ...]] = (
+        *("learning_rate", "decay_to", "decay_steps", "optimizer_epsilon", "max_gradient_norm"),
+        *("batch_size", "epsilon_start", "epsilon_end", "epsilon_steps", "eval_epsilon"),
+    )
+    evaluation = ("eval_epsilon",)
+
+    network: Literal["auto", "mlp", "nature", "small", "tiny", "impala"] = setting(
+        "auto", "Convolutions before the dense layers (auto: nature for frames, else mlp)."
+    )
+    hidden_units: tuple[int, ...] = setting(
+        (128, 128), "Widths of the dense layers.", low=1, high=MOST_UNITS
+    )
+    layer_norm: bool = setting(True, "Normalise each dense layer before its activation.")
+    convolution_norm: bool = setting(False, "Normalise each convolution likewise.")
+    dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
+    discount: float = setting(0.99, "Weight of a reward one step later.", low=0, high=1)
+
+    optimizer: Literal["adam", "rmsprop"] = setting(
+        "adam", "rmsprop is the 2015 paper's, centered."
+    )
+    learning_rate: float = setting(1e-3, "The optimizer's step size.", above=0)
+    decay_to: float = setting(0.1, "The share of it that is left in the end.", low=0, high=1)
+    decay_steps: int = setting(100_000, "Steps over which it falls, linearly.", low=1)
+    optimizer_epsilon: float = setting(1e-8, "Keeps the optimizer's divisor above 0.", above=0)
+    max_gradient_norm: float | None = setting(10.0, "Clips the gradient (null: never).", above=0)
+    batch_size: int = setting(64, "Transitions in an update.", low=1, high=LARGEST_BATCH)
+    train_every: int = setting(64, "Steps between rounds of updates.", low=1)
+
+    noisy: bool = setting(False, "Explore by learned noise in the dense layers, not by epsilon.")
+    noise_scale: float = setting(0.5, "That noise's size at first.", above=0)
+    epsilon_start: float = setting(1.0, "Chance of a random action at step 0.", low=0, high=1)
+    epsilon_end: float = setting(0.04, "That chance from epsilon_steps on.", low=0, high=1)
+    epsilon_steps: int = setting(8000, "Steps over which that chance moves linearly.", low=0)
+    eval_epsilon: float = setting(0.0, "That chance in evaluation.", low=0, high=1)
+
+    def check_env(self, env: EnvSpec) -> None:
+        refuse_changing_arms("A Q agent", env)
+        if self.network not in ("auto", "mlp") and not env.frames:
+            raise UsageError(
+                f"agent.network={self.network} needs frames, but this env gives vectors. "
+                "Set agent.network=mlp."
+            )
+
+    def explores_until(self) -> int:
+        return self.epsilon_steps if self.epsilon_start > self.epsilon_end else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplaySettings(QSettings):
+    """Those of a Q agent that learns from samples, towards a target network."""
+
+    adjustable: ClassVar[tuple[str, ...]] = (*QSettings.adjustable, "double", "target_every")
+
+    double: bool = setting(True, "Pick the next action with the online network.")
+    n_step: int = setting(5, "Steps of real reward in a target.", low=1, high=1000)
+    learning_starts: int = setting(1000, "Steps before the first update.", low=0)
+    updates_per_round: int = setting(32, "Updates in a round.", low=1)
+    target_every: int = setting(256, "Steps between copies to the target network.", low=1)
+
+    def demand(self, env: EnvSpec) -> Demand:
+        self.check_env(env)
+        schedule = Sampling(
+            batch_size=self.batch_size,
+            starts=self.learning_starts,
+            every=self.train_every,
+            updates=self.updates_per_round,
+        )
+        return Demand(schedule=schedule, n_step=self.n_step, discount=self.discount)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNSettings(ReplaySettings):
+    """Deep Q-learning, with switches for double, dueling, n-step and noisy nets."""
+
+    adjustable: ClassVar[tuple[str, ...]] = (*ReplaySettings.adjustable, "loss")
+
+    loss: Literal["huber", "squared"] = setting("squared", "The penalty on a TD error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class QRDQNSettings(ReplaySettings):
+    """Learns the quantiles of each action's return."""
+
+    adjustable = (*ReplaySettings.adjustable, "huber_threshold")
+
+    quantiles: int = setting(16, "How many, for each action.", low=1, high=_MOST_POINTS)
+    huber_threshold: float = setting(
+        1.0, "The error from which its penalty is linear (0: all of it).", low=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RainbowSettings(DQNSettings):
+    """C51, noisy nets, dueling, double and n-step, on a prioritized buffer."""
+
+    dueling: bool = inherited(DQNSettings, "dueling", True)
+    noisy: bool = inherited(DQNSettings, "noisy", True)
+    distributional: bool = setting(True, "Learn each return's distribution, not by agent.loss.")
+    atoms: int = setting(51, "The returns that it has a chance for.", low=2, high=_MOST_POINTS)
+    min_return: float = setting(-110.0, "The lowest of them, discounted.")
+    max_return: float = setting(110.0, "The highest.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_return >= self.max_return:
+            raise UsageError(
+                f"agent.min_return={self.min_return} must be below "
+                f"agent.max_return={self.max_return}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MunchausenSettings(DQNSettings):
+    """Soft Q-learning that adds its own policy's logarithm to the reward."""
+
+    adjustable = (*DQNSettings.adjustable, "temperature", "bonus", "lowest_log")
+
+    double: bool = inherited(DQNSettings, "double", False)
+    temperature: float = setting(0.03, "Of the softmax that is that policy.", above=0)
+    bonus: float = setting(0.9, "The factor on the logarithm (0: soft DQN).", low=0, high=1)
+    lowest_log: float = setting(-1.0, "Clips the logarithm times the temperature.", high=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PQNSettings(QSettings):
+    """Q-learning from each rollout's lambda returns, with no replay and no target network."""
+
+    adjustable = (*QSettings.adjustable, "trace_decay", "epochs", "loss")
+
+    convolution_norm: bool = inherited(QSettings, "convolution_norm", True)
+    train_every: int = setting(512, "Steps in a rollout, over all envs.", low=1)
+    trace_decay: float = setting(0.9, "Lambda: 0 is one step, and 1 the rollout.", low=0, high=1)
+    epochs: int = setting(8, "Passes over a rollout.", low=1, high=1000)
+    loss: Literal["huber", "squared"] = inherited(DQNSettings, "loss", "squared")
+
+    def demand(self, env: EnvSpec) -> Demand:
+        self.check_env(env)
+        return Demand(schedule=Draining(every=self.train_every), discount=self.discount)
