@@ -1,5 +1,6 @@
 """Starts TensorFlow as a run would, but with two CPU devices for the placement tests."""
 
+import functools
 import json
 import logging
 import os
@@ -48,11 +49,12 @@ class Finished:
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def cli(capsys, tmp_path, monkeypatch, request):
     """Calls `rlfw ARGUMENTS` in this process."""
     from rlfw.cli.main import main
 
-    # Hydra's own flags leave a handler behind, whose stream ends with the test.
+    # Hydra's own flags leave a level behind, and a handler whose stream ends with the test.
+    request.addfinalizer(functools.partial(logging.root.setLevel, logging.root.level))
     monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
 
     def call(*arguments, folder="run"):

@@ -72,13 +72,13 @@ def ending(folder):
     summary = json.loads((folder / "summary.json").read_text())
     lines = (folder / "metrics.jsonl").read_text().splitlines()
     keys = "status steps updates dropped_transitions weights_sha256 eval_return best_step"
-    keys += " health_warnings"
     results = {key: summary[key] for key in keys.split()}
     rows = [
         {name: value for name, value in row.items() if not name.startswith(("seconds", "time/"))}
         for row in map(json.loads, lines)
     ]
-    return results | {"regret": summary.get("normalized_regret"), "rows": rows}
+    optional = {key: summary.get(key) for key in ("normalized_regret", "health_warnings")}
+    return results | optional | {"rows": rows}
 
 
 def contents(folder):

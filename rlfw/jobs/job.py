@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlfw.config.schema import Config
-from rlfw.core.errors import StorageError
+from rlfw.core.errors import ProbeError, StorageError
 from rlfw.core.state import State
 from rlfw.debug.probes.attach import probing
 from rlfw.debug.profiling import Profiler
@@ -95,7 +95,8 @@ class Job:
             _log.debug("The run failed.", exc_info=True)
             with suppress(StorageError):
                 summary = summarize("failed", error=f"{type(error).__name__}: {error}")
-                _log.info(f"Failed {self._way_on(summary)}")
+                without_probe = " 'debug.at=[]'" * isinstance(error, ProbeError)
+                _log.info(f"Failed {self._way_on(summary)}{without_probe}")
             raise
         return summarize("finished")
 

@@ -54,6 +54,7 @@ def _probe() -> Facts:
         settings = wandb_setup.singleton().settings
     except Exception as error:
         fields = [str(each["loc"][0]) for each in getattr(error, "errors", list)() if each["loc"]]
+        fields += ["api_key"] * ("API key" in str(error))
         yield {"bad_settings": ", ".join(fields) or type(error).__name__}
         return
     yield {

@@ -36,12 +36,11 @@ class Lifetime:
         self.lowest_reward = min(self.lowest_reward, float(step.reward.min()))
         self.highest_reward = max(self.highest_reward, float(step.reward.max()))
         if not self.observations_change:
-            values = tick.observation.values
+            values, ended = tick.observation.values, step.terminated | step.truncated
+            single_steps = not sequential or (self.longest_episode < 2 and bool(ended.all()))
             self.observations_change = (
-                not np.array_equal(values, step.next_observation)
-                if sequential
-                else self._contexts_differ(values)
-            )
+                sequential and not np.array_equal(values, step.next_observation)
+            ) or (single_steps and self._contexts_differ(values))
         first = LEAST_EPISODES + _FIRST_PER_ENV * len(step.reward) * sequential
         for episode in step.episodes:
             self.longest_episode = max(self.longest_episode, int(episode.length))

@@ -28,6 +28,7 @@ def best_choices(tick: Tick) -> tuple[Array, Array | None]:
 
 @dataclass
 class _Period:
+    size: int = 0
     q_sum: float = 0.0
     q_max: float | None = None
     age_sum: float = 0.0
@@ -44,6 +45,7 @@ class Vitals:
 
     def see(self, tick: Tick) -> None:
         period = self._period
+        period.size = len(self._loop.buffer)  # A resume may end the period without the buffer.
         period.actions.update(tick.decision.action.tolist())
         if (q := best_choices(tick)[1]) is not None:
             highest = float(q.max())
@@ -63,7 +65,7 @@ class Vitals:
         if not (rows := period.actions.total()):
             return {}
         row: dict[str, float] = {f"learn/{k}": v for k, v in (period.examined or {}).items()}
-        row |= {"buffer/size": len(buffer), "buffer/evictions": buffer.dropped}
+        row |= {"buffer/size": period.size, "buffer/evictions": buffer.dropped}
         if period.samples:
             row["buffer/sample_age"] = period.age_sum / period.samples
         if period.q_max is not None:

@@ -40,7 +40,7 @@ def remarks(
             "Every observation is the same, so the agent cannot tell one state from another. "
             "Check the env and its preprocessing.",
         )
-    elif subject.sequential and not counts["moved"]:
+    elif subject.sequential and not counts["moved"] and ends < counts["rows"]:
         yield Remark(
             "no_movement",
             "Every next observation equals its observation. The env may be returning one array "

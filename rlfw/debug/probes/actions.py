@@ -13,6 +13,7 @@ import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from tqdm import tqdm
@@ -99,8 +100,11 @@ class Dumper:
             self._folder.mkdir(parents=True, exist_ok=True)
             files = (self._folder / f"{name}.npz" for name in names)
             file = next(file for file in files if not file.exists())
-            with replacing(file) as stream:
-                np.savez_compressed(stream, allow_pickle=False, **arrays)
+            # Not `np.savez`, which cannot take a field that is named `file`.
+            with replacing(file) as stream, ZipFile(stream, "w", ZIP_DEFLATED) as archive:
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        np.save(entry, array, allow_pickle=False)
             self._files, self._bytes = self._files + 1, self._bytes + file.stat().st_size
         self._say(f"{match}. Wrote {counted(match.count, 'row')} to {file}")
         if self._is_full():
@@ -139,7 +143,7 @@ class Debugger:
         scope |= {"step": match.step, "size": match.size, **match.rows}
         scope |= {"__name__": __name__, "__builtins__": builtins}
         try:
-            with _keeping_the_signal_handler(), tqdm.external_write_mode(nolock=True):
+            with _lending_ctrl_c(), tqdm.external_write_mode(nolock=True):
                 types.FunctionType(_probe_matched.__code__, scope)()
         except bdb.BdbQuit:
             # As Ctrl-C would, which lets a run save itself, and reaches the main thread from any.
@@ -167,11 +171,14 @@ def _can_prompt() -> bool:
 
 
 @contextlib.contextmanager
-def _keeping_the_signal_handler() -> Iterator[None]:
-    """pdb's `continue` leaves its own handler of Ctrl-C behind."""
+def _lending_ctrl_c() -> Iterator[None]:
+    """At the prompt it cancels a line. pdb's `continue` would leave its own handler behind."""
     handler = signal.getsignal(signal.SIGINT)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield
     finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
+        signal.signal(signal.SIGINT, handler)

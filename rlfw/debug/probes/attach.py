@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 def probing(settings: DebugSettings, loop: Loop, folder: Path) -> Iterator[None]:
     """Without a probe in `settings`, the buffer is left as it is."""
     if not settings.places:
+        if settings.when or settings.do:
+            _log.info("No probe is set, because of debug.at=[].")
         yield
         return
     request = Request(

@@ -133,10 +133,15 @@ def _aligned(*values: Value) -> list[Value]:
 
 
 def _joined(join: Callable[..., Any], truths: list[Value]) -> Value:
-    """Element by element where the shapes are the same, and else by whether any element holds."""
-    if len({np.shape(truth)[1:] for truth in truths}) > 1:
+    """Element by element within a shape, and between shapes by whether any element holds."""
+    by_shape: dict[tuple[int, ...], Value] = {}
+    for truth in truths:
+        shape = np.shape(truth)[1:]
+        by_shape[shape] = join(by_shape.get(shape, truth), truth)
+    truths = list(by_shape.values())
+    if len(by_shape.keys() - {()}) > 1:
         truths = [_reduced(np.any, truth) for truth in truths]
-    return functools.reduce(join, truths)
+    return functools.reduce(join, _aligned(*truths))
 
 
 def _reduced(function: Callable[..., Any], value: Value) -> Any:
@@ -156,5 +161,5 @@ def _called(name: str, values: list[Value]) -> Any:
     if len(values) > 1:
         return functools.reduce(getattr(np, f"{name}imum"), _aligned(*map(_signed, values)))
     if name in ("min", "max", "mean", "std") and 0 in np.shape(values[0])[1:]:
-        raise ValueError(f"{name} needs at least one element")
+        return np.full(np.shape(values[0])[0], np.nan)
     return _reduced(getattr(np, name), values[0])

@@ -18,18 +18,25 @@ def probed_dataset(
     layout = Layout(dataset.element_spec)
     if not layout.specs:
         raise UsageError("This dataset's elements hold no plain tensor to probe.")
-    leading = int(_looks_batched(layout) if batched is None else batched)
+    leading = int(_looks_batched(dataset, layout) if batched is None else batched)
     probe = Probe(request, layout.fields(leading), dataset, sized=False)
     return _mapped(dataset, lambda element: show(probe, "sample", layout.pick(element), leading))
 
 
-def _looks_batched(layout: Layout) -> bool:
-    """Whether all fields share a first axis. A single field of fixed length is one item."""
+def _looks_batched(dataset: tf.data.Dataset, layout: Layout) -> bool:
+    """In doubt, an element is one item, which matches if any part of it does."""
     shapes = [spec.shape for spec in layout.specs.values()]
-    if not all(shape.rank for shape in shapes):
+    if not all(shape.rank for shape in shapes) or len({shape[0] for shape in shapes} - {None}) > 1:
         return False
-    lengths = {shape[0] for shape in shapes}
-    return lengths == {None} or (len(lengths - {None}) == 1 and len(shapes) > 1)
+    ranks = {shape.rank for shape in shapes}
+    return (1 in ranks and len(ranks) > 1) or _was_batched(dataset)
+
+
+def _was_batched(dataset: tf.data.Dataset) -> bool:
+    step = type(dataset).__name__.lower()
+    if "batch" in step:
+        return "unbatch" not in step
+    return any(map(_was_batched, dataset._inputs()))
 
 
 def _mapped(dataset: tf.data.Dataset, check: Callable[[Any], list[Any]]) -> tf.data.Dataset:

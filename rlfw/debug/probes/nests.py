@@ -29,6 +29,7 @@ class Layout:
             _identifier(name if name and uses[name] == 1 else "_".join(map(str, path))): path
             for path, name in short.items()
         }
+        self._keys = set(spec) if isinstance(spec, Mapping) else set(getattr(spec, "_fields", ()))
         self.specs = {name: leaves[path] for name, path in self._paths.items()}
 
     def fields(self, leading: int = 0) -> Fields:
@@ -56,6 +57,8 @@ class Layout:
     def accepted(self, nest: Any, leading: tuple[int | None, ...]) -> dict[str, tf.Tensor]:
         """The fields as tensors, once each is known to fit its spec behind `leading`."""
         tensors = {}
+        if isinstance(nest, Mapping) and (strays := sorted(nest.keys() - self._keys)):
+            raise ItemError(f"The item has {strays[0]}, which the buffer does not store.")
         for name, value in self.pick(nest).items():
             spec = self.specs[name]
             shape = tf.TensorShape(leading).concatenate(spec.shape)
@@ -81,7 +84,8 @@ def show(
     names, sized = list(tensors), size is not None
 
     def check(size: Array, *values: Array) -> bool:
-        arrays = (np.asarray(value) for value in values)
+        # NumPy's files have no type for bfloat16.
+        arrays = (x.astype("f4") if x.dtype.kind == "V" else x for x in map(np.asarray, values))
         rows = (x.reshape(math.prod(x.shape[:leading]), *x.shape[leading:]) for x in arrays)
         probe.check(place, dict(zip(names, rows, strict=True)), int(size) if sized else None)
         return True

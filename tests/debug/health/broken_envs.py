@@ -15,11 +15,14 @@ class Broken(CartPoleEnv):
 
     def reset(self, **options):
         observation, info = super().reset(**options)
+        self._first = observation
         return observation * (self._bug != "frozen"), info
 
     def step(self, action):
         observation, reward, *rest = super().step(action)
         self._steps += 1
+        if self._bug == "one_step":
+            return self._first, reward, True, False, {}
         if self._bug == "python_argument" and self._steps % 200 == 0:
             self._double(self._steps)
         if self._bug == "new_function" and self._steps % 200 == 0:

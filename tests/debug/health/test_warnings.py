@@ -37,6 +37,10 @@ def test_a_broken_env_gets_its_warning_once_and_no_other(train, bug, steps, code
     assert words in (run.folder / "run.log").read_text()
 
 
+def test_episodes_of_one_step_need_only_differ_from_one_another(train):
+    assert train(*broken("one_step", "run.steps=1000")).summary["health_warnings"] == []
+
+
 def test_memory_that_grows_while_the_buffer_fills_is_no_symptom(train):
     run = train(*broken("leak", "run.steps=7000", "buffer.capacity=10000"))
     assert run.summary["health_warnings"] == []

@@ -30,7 +30,7 @@ def test_a_wrapped_buffer_is_sound_and_shows_the_stacks_that_it_would_give(
 ):
     monkeypatch.setattr(base, "_PAGE_BYTES", 2000)
     spec = spec_of(num_envs=3, stack=stack)
-    buffer = played(spec, 800, capacity=1200, n_step=n_step, compress=compress)
+    buffer = played(spec, 1100, capacity=1200, n_step=n_step, compress=compress)
     state = stored(buffer.get_state())
     assert len(state["pages"]) > 10
     assert 0 not in state["frames/store/chunks"]

@@ -73,6 +73,7 @@ def test_a_method_that_a_driver_already_holds_is_probed_too():
             r"reward must be float32\[1\], but int32\[1\]",
         ),
         ({"observation": tf.zeros([1, 2])}, "The buffer stores reward, but the item lacks it"),
+        ({"score": tf.zeros(1)}, "The item has score, which the buffer does not store"),
     ],
 )
 def test_a_replay_buffer_refuses_an_item_of_the_wrong_shape_or_type(item, message, wrap):
@@ -119,6 +120,30 @@ def test_a_dataset_is_probed_between_a_map_and_a_prefetch_and_gives_the_same(bat
         "sample_6.npz",
     ]
     assert dumped(tmp_path, "sample") == [4, 25]
+
+
+PAIRS = tf.data.Dataset.from_tensor_slices({"x": [[0.0, 9.0]] * 2, "y": [[1.0, 1.0]] * 2})
+
+
+@pytest.mark.parametrize(
+    ("dataset", "shape"),
+    [
+        (PAIRS, (1, 2)),
+        (PAIRS.batch(2).prefetch(1), (2, 2)),
+        (PAIRS.batch(2).unbatch(), (1, 2)),
+        (PAIRS.map(lambda pair: {"x": pair["x"][0]}).batch(2, drop_remainder=True), (2,)),
+        (tf.data.Dataset.range(3, 4).map(lambda n: {"x": tf.range(n)}), (1, 3)),
+        (tf.data.Dataset.from_tensors({"x": tf.zeros([3, 2]), "reward": tf.zeros(3)}), (3, 2)),
+    ],
+)
+def test_a_datasets_rows_are_told_from_its_steps_and_shapes(dataset, shape):
+    list(rlfw.probe(dataset, do="dump"))
+    assert np.load("probes/sample_1.npz")["x"].shape == shape
+
+
+def test_a_dump_keeps_any_name_and_type():
+    list(rlfw.probe(tf.data.Dataset.from_tensors({"file": tf.ones([], "bfloat16")}), do="dump"))
+    assert np.load("probes/sample_1.npz")["file"].tolist() == [1]
 
 
 def test_raise_inside_a_dataset_stops_it_at_the_match_with_the_line():

@@ -45,7 +45,6 @@ def checked(text):
         ("x[reward]", 3, "An index must be a whole number"),
         ("0 < x[4]", 5, "the index is beyond the shape [4]"),
         ("1 + (x + pixels)", 6, "the shapes [4] and [2, 3] do not go together"),
-        ("max(x[0:0])", 1, "max needs at least one element"),
         ("reward" + " or reward" * 50, 501, "longer than 500 characters"),
         ("(" * 21 + "x" + ")" * 21, 21, "nested more than 20 deep"),
         ("-" * 400 + "x", 21, "nested more than 20 deep"),

@@ -77,7 +77,8 @@ def test_a_resume_can_set_a_probe_or_take_it_off(train, cli):
     )
     resumed = cli("resume", str(run.folder), "debug.when=step > 50")
     assert "probe matched at add, step 51: step > 50" in resumed.err
-    assert cli("resume", str(run.folder), "debug.at=[]").status == 0
+    assert "'debug.at=[]'" in resumed.out
+    assert "No probe is set" in cli("resume", str(run.folder), "debug.at=[]").out
     assert ending(run.folder) == ending(whole.folder)
 
 

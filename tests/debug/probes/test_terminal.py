@@ -88,6 +88,17 @@ def test_a_run_goes_on_after_c_and_saves_itself_after_q(terminal):
     assert (summary["status"], summary["checkpoint_step"]) == ("interrupted", summary["steps"])
 
 
+def test_ctrl_c_at_the_prompt_only_cancels_the_line(terminal):
+    probe = ["debug.when=step == 9", "debug.do=break", "buffer=deque"]
+    process = terminal("-m", "rlfw", "run", *tiny("cartpole", "random", *probe))
+    ask(process, "import time; print('a' + 'sleep'); time.sleep(99)")
+    process.expect_exact("asleep")
+    process.sendintr()
+    process.expect_exact("KeyboardInterrupt")
+    ask(process, "c")
+    assert status(process) == 0
+
+
 def test_pythonbreakpoint_chooses_the_debugger(terminal):
     Path("mine.py").write_text(
         "import sys\ndef stop(): print('mine:', sys._getframe(1).f_globals['item'])"
