@@ -1,6 +1,5 @@
 """Starts TensorFlow as a run would, but with two CPU devices for the placement tests."""
 
-import functools
 import json
 import logging
 import os
@@ -49,19 +48,20 @@ class Finished:
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch, request):
+def cli(capsys, tmp_path, monkeypatch):
     """Calls `rlfw ARGUMENTS` in this process."""
     from rlfw.cli.main import main
 
     # Hydra's own flags leave a level behind, and a handler whose stream ends with the test.
-    request.addfinalizer(functools.partial(logging.root.setLevel, logging.root.level))
+    level = logging.root.level
     monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
 
     def call(*arguments, folder="run"):
         status = main(list(arguments))
         return Finished(status, capsys.readouterr(), tmp_path / folder)
 
-    return call
+    yield call
+    logging.root.setLevel(level)
 
 
 @pytest.fixture
