@@ -52,14 +52,16 @@ def cli(capsys, tmp_path, monkeypatch):
     """Calls `rlfw ARGUMENTS` in this process."""
     from rlfw.cli.main import main
 
-    # Hydra's own flags leave a handler behind, whose stream ends with the test.
+    # Hydra's own flags leave a level behind, and a handler whose stream ends with the test.
+    level = logging.root.level
     monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
 
     def call(*arguments, folder="run"):
         status = main(list(arguments))
         return Finished(status, capsys.readouterr(), tmp_path / folder)
 
-    return call
+    yield call
+    logging.root.setLevel(level)
 
 
 @pytest.fixture
