@@ -11,13 +11,15 @@ import numpy as np
 from rlfw.agents.q.settings import DQNSettings
 from rlfw.buffers.deque import DequeBuffer
 from rlfw.buffers.fifo import FifoBuffer
-from rlfw.buffers.settings import RecordBufferSettings
+from rlfw.buffers.prioritized import PrioritizedBuffer
+from rlfw.buffers.settings import PrioritizedSettings, RecordBufferSettings
 from rlfw.buffers.uniform import UniformBuffer
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec
 from rlfw.core.types import Batch, Decision, Episode, Learned
 from rlfw.envs.lockstep import Lockstep, Outcome
 
 BUFFERS = {"uniform": UniformBuffer, "fifo": FifoBuffer, "deque": DequeBuffer}
+BUFFERS["prioritized"] = PrioritizedBuffer
 TINY_DQN = [
     "agent.hidden_units=[8]",
     "agent.batch_size=4",
@@ -27,12 +29,14 @@ TINY_DQN = [
     "agent.target_every=32",
     "buffer.capacity=64",
 ]
+TINY_PQN = ["agent.hidden_units=[8]", "agent.batch_size=6", "agent.train_every=16", "agent.epochs=2"]
 TINY_ATARI = ["env.num_envs=2", "env.frame_size=36", "env.max_frames=80"]
 TINY_BANDIT = ["agent.hidden_units=[8]", "agent.updates_per_day=2", "agent.batch_size=8"]
 
 
 def make_buffer(name, spec, capacity, demand=None, seed=0, **settings):
-    settings = RecordBufferSettings(capacity=capacity, **settings)
+    kind = PrioritizedSettings if name == "prioritized" else RecordBufferSettings
+    settings = kind(capacity=capacity, **settings)
     return BUFFERS[name](settings, spec, demand or Demand(schedule=None), seed)
 
 

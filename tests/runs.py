@@ -9,7 +9,7 @@ import pytest
 from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
 from rlfw.jobs.recorder import Recorder
-from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN
+from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, TINY_PQN
 from tests.tables import WRITERS
 
 COMPOSER = Composer(default_registry())
@@ -22,7 +22,8 @@ ENVS = {
     "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
 } | {env: ["env.day_size=16"] for env in BANDITS}
 ENVS["logs"] = ["columns.time=day"]
-AGENTS = {"dqn": TINY_DQN, "neural_bandit": TINY_BANDIT}
+VARIANTS = ("qr_dqn", "rainbow", "munchausen", "pqn")
+AGENTS = dict.fromkeys(("dqn", *VARIANTS), TINY_DQN) | {"pqn": TINY_PQN, "neural_bandit": TINY_BANDIT}
 
 
 def tiny(env, agent, *more):

@@ -9,6 +9,8 @@ import tensorflow as tf
 from rlfw.agents.graphs import fused
 from rlfw.core.specs import Device
 
+_LOSS_SCALE = 256.0  # Keeps small gradients above what float16 rounds to 0.
+
 
 class Optimizer(ABC):
     """Keeps moving averages of each weight's gradient and of its square, in `variables`."""
@@ -26,6 +28,7 @@ class Optimizer(ABC):
         self._weights = weights
         self._epsilon = epsilon
         self._max_norm = max_norm
+        self._scales_loss = device.precision == "mixed_float16"
         self._steps = {name: fused(functools.partial(self._move, name), device) for name in weights}
         with tf.device(device.name):
             self.variables = {"updates": tf.Variable(0, dtype=tf.int64)} | {
@@ -36,7 +39,7 @@ class Optimizer(ABC):
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         """Takes one step down the gradient of `loss`, and returns its norm before any clipping."""
-        gradients = tape.gradient(loss, list(self._weights.values()))
+        gradients = self._gradients(tape, loss)
         norm = tf.linalg.global_norm(gradients)
         if self._max_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self._max_norm, norm)
@@ -45,6 +48,15 @@ class Optimizer(ABC):
         for name, gradient in zip(self._weights, gradients, strict=True):
             self._steps[name](tf.convert_to_tensor(gradient), rate, update)
         return norm
+
+    def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
+        weights = list(self._weights.values())
+        if not self._scales_loss:
+            return list(tape.gradient(loss, weights))
+        scaled = tape.gradient(loss, weights, tf.constant(_LOSS_SCALE))
+        # An update that overflows counts as a gradient of 0.
+        finite = tf.math.is_finite(tf.linalg.global_norm(scaled))
+        return [tf.where(finite, gradient / _LOSS_SCALE, 0.0) for gradient in scaled]
 
     def _move(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
         mean, square = self.variables[f"{name}/mean"], self.variables[f"{name}/square"]

@@ -125,7 +125,7 @@ class Training:
                 f"{loop.updates_due:,} updates that were due. buffer=uniform allows them all."
             )
         elif schedule and not loop.updates and len(loop.buffer):
-            first = "the first day's end"
+            first = "the end of the first day or rollout"
             if isinstance(schedule, Sampling):
                 step = schedule.steps_of(loop.updates_due, 1)[0]
                 first = f"step {step:,} (see agent.learning_starts)"

@@ -13,6 +13,8 @@ from rlfw.core.errors import UsageError
 from rlfw.core.specs import Device
 from rlfw.runner.settings import RunSettings
 
+_GPU_READ_EVERY = 64  # Updates.
+
 _log = logging.getLogger(__name__)
 
 
@@ -43,7 +45,8 @@ def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -
         _log.info("Training on GPU %d.", index)
     elif requested == "auto" and not quiet:
         _log.info("No GPU was found, so this run uses the CPU.")
-    return Device(visible[0].name, run.xla)
+    read_every = 1 if index is None else _GPU_READ_EVERY
+    return Device(visible[0].name, run.xla, run.precision, read_every)
 
 
 def count_gpus() -> int:

@@ -26,7 +26,7 @@ class TopSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     prefix: ClassVar[str] = "run."
-    adjustable = ("steps", "log_every", "threads", "xla", "deterministic")
+    adjustable = ("steps", "log_every", "threads", "xla", "precision", "deterministic")
 
     steps: int = setting(
         100_000, "Agent steps, summed over envs; for bandits, rows (null: all of a table).", low=1
@@ -37,6 +37,9 @@ class RunSettings(Settings):
         None, "TensorFlow's CPU threads (null: one per core).", low=1, high=1024
     )
     xla: bool | None = setting(None, "Compile with XLA (null: where it wins on a CPU).")
+    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = setting(
+        "float32", "What a Q agent's hidden layers compute in. Its weights stay float32."
+    )
     deterministic: bool = setting(
         False, "Make a GPU as repeatable as a CPU is, at some cost in speed."
     )

@@ -9,7 +9,8 @@ from tensorflow.python.framework import kernels
 
 from rlfw.agents.bandit.neural import NeuralBandit
 from rlfw.agents.bandit.settings import NeuralBanditSettings
-from rlfw.agents.q.family import dqn
+from rlfw.agents.q import settings as q
+from rlfw.agents.q.family import dqn, munchausen, pqn, qr_dqn, rainbow
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.types import Observation
 from tests.fakes import batch, tiny_dqn_settings, vector_spec
@@ -26,6 +27,13 @@ AGENTS = {
         tiny_dqn_settings(layer_norm=True, dueling=True, double=True, target_every=1),
         vector_spec(2),
     ),
+    "impala in bfloat16": lambda seed, device: dqn(
+        tiny_dqn_settings(network="impala"), ATARI, seed, Device(precision="mixed_bfloat16")
+    ),
+    "qr_dqn": functools.partial(qr_dqn, q.QRDQNSettings(), vector_spec(2)),
+    "rainbow": functools.partial(rainbow, q.RainbowSettings(), vector_spec(2)),
+    "munchausen": functools.partial(munchausen, q.MunchausenSettings(), vector_spec(2)),
+    "pqn": functools.partial(pqn, q.PQNSettings(), ATARI),
     "neural_bandit": functools.partial(
         NeuralBandit, NeuralBanditSettings(updates_per_day=2), vector_spec(2)
     ),
@@ -76,7 +84,7 @@ def test_weights_batches_and_results_are_on_the_chosen_device(name, xla):
 
         def spy(inputs, captured, call=graph.concrete._call_flat):
             result = call(inputs, captured)
-            tensors.extend([*inputs, *([] if result is None else [result])])
+            tensors.extend([*inputs, *filter(tf.is_tensor, tf.nest.flatten(result))])
             return result
 
         graph.concrete._call_flat = spy

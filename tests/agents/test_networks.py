@@ -55,3 +55,21 @@ def test_a_wide_layer_has_the_gradients_of_a_plain_one(monkeypatch):
 
     for wide, plain in zip(gradients(1), gradients(10**9), strict=True):
         np.testing.assert_allclose(wide, plain, atol=1e-6)
+
+
+def test_the_impala_network_has_fifteen_convolutions_and_ends_at_11_by_11():
+    variables = network((4, 84, 84), "impala").variables
+    kernels = [tuple(v.shape) for name, v in variables.items() if "kernel" in name]
+    assert [shape[-1] for shape in kernels[:-2]] == [16] * 5 + [32] * 10
+    assert kernels[-2] == (11 * 11 * 32, 512)
+
+
+def test_a_noisy_layer_is_that_of_the_paper_with_its_kernel_built():
+    env = EnvSpec(observation=ArraySpec((2,)), num_actions=3, num_envs=1)
+    options = {"kind": "mlp", "hidden_units": [], "seed": 0, "noise_scale": 0.5}
+    noisy = Network(env, Device(), head=lambda make, x: make.dense("out", x, 3), **options)
+    x, kernel, bias = np.float32([[1, 2]]), *(noisy.variables[f"out/{n}"] for n in ("kernel", "bias"))
+    before, after, sigma = np.array([2, -1]), np.array([1, 0, -3]), 0.5 / 2**0.5
+    expected = x @ (kernel.numpy() + sigma * np.outer(before, after)) + bias.numpy() + sigma * after
+    noise = tf.constant([[4.0, -1.0, 1.0, 0.0, -9.0]])
+    np.testing.assert_allclose(noisy(tf.constant(x), noise), expected, atol=1e-6)

@@ -1,5 +1,6 @@
 """Whole runs, in this process."""
 
+import itertools
 import math
 import signal
 
@@ -10,19 +11,26 @@ from tensorflow.python.framework import func_graph
 from rlfw.envs.lockstep import Lockstep
 from rlfw.jobs.assembly import assemble
 from tests.fakes import BUFFERS
-from tests.runs import BANDITS, COMPOSER, tiny
+from tests.runs import BANDITS, COMPOSER, VARIANTS, tiny
 
 
 def refusal(env, agent):
-    if agent not in ("dqn", "random") and env not in BANDITS:
+    if agent not in ("dqn", *VARIANTS, "random") and env not in BANDITS:
         return "this env is sequential"
     changing = env in ("news", "logs")
-    return "arms come and go" if changing and agent in ("dqn", "tf_agents") else None
+    return "arms come and go" if changing and agent in ("dqn", *VARIANTS, "tf_agents") else None
 
 
-@pytest.mark.parametrize("agent", COMPOSER.options("agent"))
-@pytest.mark.parametrize("buffer", COMPOSER.options("buffer"))
-@pytest.mark.parametrize("env", COMPOSER.options("env"))
+def combinations():
+    """The variants of DQN, which share its learner, meet one env of each kind."""
+    parts = itertools.product(*map(COMPOSER.options, ("env", "buffer", "agent")))
+    for env, buffer, agent in parts:
+        of_its_kind = env in ("breakout", "bandit", "news") and buffer == "prioritized"
+        if agent not in VARIANTS or env == "cartpole" or of_its_kind:
+            yield env, buffer, agent
+
+
+@pytest.mark.parametrize(("env", "buffer", "agent"), list(combinations()))
 def test_every_combination_runs_or_is_refused_with_the_reason(train, env, buffer, agent):
     run = train(*tiny(env, agent, f"buffer={buffer}"))
     if reason := refusal(env, agent):
@@ -31,7 +39,8 @@ def test_every_combination_runs_or_is_refused_with_the_reason(train, env, buffer
         return
     summary = run.summary
     assert (run.status, summary["status"], summary["steps"]) == (0, "finished", 64)
-    updates = {"dqn": (64 - 16) // 8, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
+    updates = dict.fromkeys(("dqn", *VARIANTS), (64 - 16) // 8)
+    updates |= {"pqn": 4 * 2 * 3, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
     assert summary["updates"] == updates.get(agent, 4)
     assert math.isfinite(summary["eval_return"])
     assert ("dr_reward" in summary) == (env == "logs")

@@ -1,7 +1,10 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
-from rlfw.agents.q.family import dqn
+from rlfw.agents.q.family import dqn, munchausen, qr_dqn, rainbow
+from rlfw.agents.q.settings import MunchausenSettings, QRDQNSettings, RainbowSettings
 from rlfw.core.specs import Device
 from rlfw.core.state import section
 from rlfw.core.types import Observation
@@ -38,7 +41,7 @@ def test_it_learns_the_values_of_a_two_state_chain(switches):
         learning_rate=0.01, decay_steps=1000, layer_norm=False, target_every=100, **switches
     )
     learner.learn(chain(1000), np.arange(1000))
-    np.testing.assert_allclose(learner.q_values(STATES), [[0, 0.9], [1, 0]], atol=0.03)
+    np.testing.assert_allclose(learner.q_values(STATES.values), [[0, 0.9], [1, 0]], atol=0.03)
 
 
 def test_the_target_is_the_online_network_as_it_was_at_the_last_multiple():
@@ -65,7 +68,7 @@ def test_a_burst_equals_its_updates_made_one_at_a_time():
     assert learned.metrics["learning_rate"] == pytest.approx(
         together._settings.learning_rate * 8 / 40
     )
-    assert learned.priorities.shape == (32,)
+    assert learned.priorities.shape == (8, 4)
 
 
 @pytest.mark.parametrize(("step", "epsilon"), [(0, 1.0), (50, 0.6), (100, 0.2), (10**6, 0.2)])
@@ -73,7 +76,7 @@ def test_actions_are_drawn_with_the_scheduled_epsilon(step, epsilon):
     learner = agent(epsilon_end=0.2, epsilon_steps=100)
     observation = Observation(np.ones((4000, 2), np.float32))
     decision = learner.act(observation, step)
-    greedy = decision.action == learner.q_values(observation).argmax(axis=1)
+    greedy = decision.action == learner.q_values(observation.values).argmax(axis=1)
     assert greedy.mean() == pytest.approx(1 - epsilon / 2, abs=0.03)
     np.testing.assert_allclose(decision.propensity, np.where(greedy, 1 - epsilon / 2, epsilon / 2))
 
@@ -81,7 +84,7 @@ def test_actions_are_drawn_with_the_scheduled_epsilon(step, epsilon):
 def test_the_network_runs_even_when_every_action_is_random():
     learner = agent(epsilon_start=1.0)
     graph, calls = learner.graphs["act"], []
-    learner.graphs["act"] = lambda values: calls.append(values) or graph(values)
+    learner.graphs["act"] = lambda *arrays: calls.append(arrays) or graph(*arrays)
     learner.act(STATES, 0)
     assert len(calls) == 1
 
@@ -90,4 +93,61 @@ def test_dueling_values_average_to_the_state_value():
     learner = agent(dueling=True, hidden_units=())
     weights = learner.weights()
     value = STATES.values @ weights["value/kernel"] + weights["value/bias"]
-    np.testing.assert_allclose(learner.q_values(STATES).mean(axis=1), value[:, 0], atol=1e-6)
+    np.testing.assert_allclose(learner.q_values(STATES.values).mean(axis=1), value[:, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "own"),
+    [
+        (qr_dqn, QRDQNSettings, {"quantiles": 4, "dueling": True}),
+        (rainbow, RainbowSettings, {"min_return": -1, "max_return": 2, "atoms": 7}),
+        (rainbow, RainbowSettings, {"distributional": False}),
+        (munchausen, MunchausenSettings, {"bonus": 0, "temperature": 0.001}),
+    ],
+)
+def test_each_variant_learns_the_values_of_the_chain(make, kind, own):
+    shared = {"hidden_units": (8,), "batch_size": 4, "learning_rate": 0.02, "decay_steps": 1500}
+    learner = make(kind(**shared, **own), vector_spec(2), 0, Device())
+    learner.learn(chain(1500), np.arange(1500))
+    np.testing.assert_allclose(learner.q_values(STATES.values), [[0, 0.9], [1, 0]], atol=0.05)
+
+
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_learns_the_chain_and_keeps_its_weights_in_float32(precision):
+    settings = tiny_dqn_settings(learning_rate=0.01, decay_steps=1000, target_every=100)
+    learner = dqn(settings, vector_spec(2), 0, Device(precision=precision))
+    learner.learn(chain(1000), np.arange(1000))
+    q = learner.q_values(STATES.values)
+    np.testing.assert_allclose(q, [[0, 0.9], [1, 0]], atol=0.03)
+    assert {array.dtype.name for array in (q, *learner.weights().values())} == {"float32"}
+    types = {op.outputs[0].dtype.name for op in learner.graphs["act"].concrete.graph.get_operations() if op.type == "MatMul"}
+    assert types == {precision.removeprefix("mixed_"), "float32"}
+
+
+def test_a_rows_weight_counts_as_so_many_copies_of_it():
+    weighted, copied = agent(optimizer="rmsprop", batch_size=2), agent(optimizer="rmsprop")
+    rows = batch(STATES.values, action=0, reward=[1, -1])
+    # The mean of 1 and 1/3 is 2/3 of that over three copies and one.
+    loss = weighted.learn(dataclasses.replace(rows, weight=np.float32([0.3, 0.1])), np.array([1]))
+    plain = copied.learn(batch(STATES.values[[0, 0, 0, 1]], 0, [1, 1, 1, -1]), np.array([1]))
+    for name in ("loss", "gradient_norm"):
+        assert loss.metrics[name] == pytest.approx(plain.metrics[name] * 2 / 3)
+
+
+def test_a_noisy_agent_is_greedy_under_noise_of_each_rows_own_and_is_evaluated_without():
+    learner, same = agent(noisy=True), Observation(np.ones((200, 2), np.float32))
+    decision = learner.act(same, 0)
+    assert (decision.action == decision.scores.argmax(axis=1)).all()
+    assert len(np.unique(decision.scores[:, 0])) > 190
+    assert len(np.unique(learner.policy(0)(same).scores.round(5), axis=0)) == 1
+
+
+def test_on_a_gpu_the_figures_of_many_updates_are_read_at_once_also_across_a_resume():
+    def made(read_every):
+        return dqn(tiny_dqn_settings(), vector_spec(2), 0, Device(xla=False, read_every=read_every))
+
+    often, rarely, resumed = made(1), made(3), made(3)
+    losses = [often.learn(chain(1), np.array([step])).metrics["loss"] for step in range(3)]
+    assert "loss" not in rarely.learn(chain(2), np.arange(2)).metrics
+    resumed.set_state(rarely.get_state())
+    assert resumed.learn(chain(1), np.array([2])).metrics["loss"] == pytest.approx(np.mean(losses))

@@ -1,7 +1,9 @@
+import math
+
 import pytest
 import tensorflow as tf
 
-from rlfw.agents.q.losses import Minibatch, TDLoss, huber, squared
+from rlfw.agents.q.losses import Minibatch, MunchausenLoss, ReturnLoss, TDLoss, huber, squared
 
 # Each "network" here returns its input, or its input reversed, as the action values.
 BATCH = Minibatch(
@@ -18,9 +20,9 @@ BATCH = Minibatch(
 )
 def test_the_target_bootstraps_by_the_discount_from_the_chosen_action(double, errors):
     loss = TDLoss(squared, double)
-    losses, priorities = loss(lambda x: x, loss.consult(lambda x: x[:, ::-1], BATCH), BATCH)
+    losses, td_errors, _ = loss(lambda x: x, loss.consult(lambda x: x[:, ::-1], BATCH), BATCH)
     assert losses.numpy().tolist() == [error**2 for error in errors]
-    assert priorities.numpy().tolist() == [abs(error) for error in errors]
+    assert td_errors.numpy().tolist() == errors
 
 
 def test_no_gradient_flows_through_the_target():
@@ -38,3 +40,34 @@ def test_huber_is_half_a_square_within_one_and_its_gradient_is_the_clipped_error
         losses = huber(errors)
     assert losses.numpy().tolist() == [2.5, 0.5, 0.0, 0.125, 1.5]
     assert tape.gradient(losses, errors).numpy().tolist() == [-1.0, -1.0, 0.0, 0.5, 1.0]
+
+
+@pytest.mark.parametrize(("lowest_log", "log_taken"), [(-9.0, 2 * math.log(1 / 4)), (-1.0, -1.0)])
+def test_munchausen_adds_the_clipped_log_policy_and_bootstraps_softly(lowest_log, log_taken):
+    # At a temperature of 2, these values give chances of 1/4 and 3/4, and then of 1/2 each.
+    batch = Minibatch(
+        tf.constant([[0.0, 2 * math.log(3)]]),
+        tf.constant([0]),
+        tf.constant([1.0]),
+        tf.constant([0.5]),
+        tf.constant([[6.0, 6.0]]),
+    )
+    loss = MunchausenLoss(squared, temperature=2.0, bonus=0.9, lowest_log=lowest_log)
+    errors = loss(lambda x: x + 1, loss.consult(lambda x: x, batch), batch)
+    expected = 1 + 0.9 * log_taken + 0.5 * (6 + 2 * math.log(2)) - 1
+    assert errors.td_error.numpy() == pytest.approx([expected])
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_a_cold_munchausen_without_its_bonus_is_q_learning(double):
+    cold = MunchausenLoss(squared, temperature=1e-4, bonus=0.0, lowest_log=-1.0, double=double)
+    ours, plain = (
+        loss(lambda x: x, loss.consult(lambda x: x[:, ::-1], BATCH), BATCH).loss.numpy()
+        for loss in (cold, TDLoss(squared, double))
+    )
+    assert ours == pytest.approx(plain)
+
+
+def test_a_whole_return_is_its_own_target():
+    loss = ReturnLoss(squared)
+    assert loss(lambda x: 3 * x, loss.consult(None, BATCH), BATCH).loss.numpy().tolist() == [4, 25]
