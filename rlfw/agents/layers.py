@@ -41,6 +41,30 @@ class _WideDense(keras.layers.Dense):
         return _times(inputs, self.kernel, training) + self.bias
 
 
+class _LayerNorm(keras.layers.Layer):
+    """Over the last axis (Ba et al. 2016). As separate ops it can cost as much as the layer."""
+
+    def __init__(self, device: Device, **options: Any) -> None:
+        super().__init__(**options)
+        self._normalise = fused(self._normalised, device)
+
+    def build(self, shape: tuple[Any, ...]) -> None:
+        self.gamma = self.add_weight(shape[-1:], "ones", name="gamma", autocast=False)
+        self.beta = self.add_weight(shape[-1:], "zeros", name="beta", autocast=False)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return self._normalise(x, *map(tf.convert_to_tensor, (self.gamma, self.beta)))
+
+    def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return shape
+
+    @staticmethod
+    def _normalised(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tf.Tensor:
+        exact = tf.cast(x, tf.float32)
+        mean, variance = tf.nn.moments(exact, [-1], keepdims=True)
+        return tf.cast((exact - mean) * tf.math.rsqrt(variance + 1e-5) * gamma + beta, x.dtype)
+
+
 class Picture(keras.layers.Layer):
     """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1]."""
 
@@ -93,10 +117,10 @@ class _NoisyDense(keras.layers.Dense):
 class Layers:
     """Adds layers whose first weights depend only on the seed and the layer's name."""
 
-    def __init__(self, seed: int, *, noise_scale: float = 0.0, normalised: bool = False) -> None:
+    def __init__(self, seed: int, device: Device, *, noise_scale: float = 0.0, normalised: bool = False) -> None:
         """With a `noise_scale`, dense layers are noisy. `normalised` is for convolutions."""
         self._seed, self._noise_scale, self._normalised = seed, noise_scale, normalised
-        self.precision = "float32"
+        self._device, self.precision = device, "float32"
         """That of the layers which are added next."""
         self.noise = keras.Input((None,))
         """Standard normal, `[batch or 1, noise_size]`."""
@@ -126,8 +150,7 @@ class Layers:
         return self.layer_norm(f"{name}_norm", x) if self._normalised else x
 
     def layer_norm(self, name: str, x: Features) -> Features:
-        """Over the last axis."""
-        return keras.layers.LayerNormalization(epsilon=1e-5, name=name, dtype=self.precision)(x)
+        return _LayerNorm(self._device, name=name, dtype=self.precision)(x)
 
     def activation(self, x: Features, name: str = "relu") -> Features:
         self.hidden.append(keras.layers.Activation(name, dtype=self.precision)(x))

@@ -108,7 +108,7 @@ class Network:
             kind = "nature" if env.frames else "mlp"
         self.has_convolutions = kind != "mlp"
 
-        layers = Layers(seed, noise_scale=noise_scale, normalised=convolution_norm)
+        layers = Layers(seed, device, noise_scale=noise_scale, normalised=convolution_norm)
         layers.precision = precision
         observation = keras.Input(env.observation.shape, dtype=env.observation.dtype)
         x = Picture(device, precision)(observation) if env.frames else observation
