@@ -29,7 +29,12 @@ TINY_DQN = [
     "agent.target_every=32",
     "buffer.capacity=64",
 ]
-TINY_PQN = ["agent.hidden_units=[8]", "agent.batch_size=6", "agent.train_every=16", "agent.epochs=2"]
+TINY_PQN = [
+    "agent.hidden_units=[8]",
+    "agent.batch_size=6",
+    "agent.train_every=16",
+    "agent.epochs=2",
+]
 TINY_ATARI = ["env.num_envs=2", "env.frame_size=36", "env.max_frames=80"]
 TINY_BANDIT = ["agent.hidden_units=[8]", "agent.updates_per_day=2", "agent.batch_size=8"]
 

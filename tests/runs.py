@@ -23,7 +23,10 @@ ENVS = {
 } | {env: ["env.day_size=16"] for env in BANDITS}
 ENVS["logs"] = ["columns.time=day"]
 VARIANTS = ("qr_dqn", "rainbow", "munchausen", "pqn")
-AGENTS = dict.fromkeys(("dqn", *VARIANTS), TINY_DQN) | {"pqn": TINY_PQN, "neural_bandit": TINY_BANDIT}
+AGENTS = dict.fromkeys(("dqn", *VARIANTS), TINY_DQN) | {
+    "pqn": TINY_PQN,
+    "neural_bandit": TINY_BANDIT,
+}
 
 
 def tiny(env, agent, *more):

@@ -117,7 +117,9 @@ class _NoisyDense(keras.layers.Dense):
 class Layers:
     """Adds layers whose first weights depend only on the seed and the layer's name."""
 
-    def __init__(self, seed: int, device: Device, *, noise_scale: float = 0.0, normalised: bool = False) -> None:
+    def __init__(
+        self, seed: int, device: Device, *, noise_scale: float = 0.0, normalised: bool = False
+    ) -> None:
         """With a `noise_scale`, dense layers are noisy. `normalised` is for convolutions."""
         self._seed, self._noise_scale, self._normalised = seed, noise_scale, normalised
         self._device, self.precision = device, "float32"

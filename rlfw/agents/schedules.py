@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Linear:
-    """From `start` at step 0 to `end` at `steps`, and `end` from then on."""
+    """From `start` until step `delay`, to `end` so many `steps` later, and `end` from then on."""
 
     start: float
     end: float
     steps: int
+    delay: int = 0
 
     def __call__(self, step: int) -> float:
+        step -= self.delay
+        if step < 0:
+            return self.start
         if step >= self.steps:
             return self.end
         return self.start + (self.end - self.start) * step / self.steps

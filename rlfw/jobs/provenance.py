@@ -24,6 +24,7 @@ def provenance(device: Device) -> dict[str, Any]:
             "device": device.name.removeprefix("/device:"),
             "gpu": gpu_name(),
             "cpu": cpu_name(),
+            "precision": device.precision,
             "threads": thread_count(),
             "memory_bytes": psutil.virtual_memory().total,
             "platform": platform.platform(),

@@ -47,10 +47,10 @@ class SavedPolicy:
 
     @contextlib.contextmanager
     def built(self, *, plain_cpu: bool = False) -> Iterator[tuple[Env, Agent]]:
-        """With `plain_cpu`, its graphs name no GPU and need no XLA."""
+        """With `plain_cpu`, its graphs name no GPU, need no XLA and are in float32."""
         config = self.amended.config
         if plain_cpu:
-            run = dataclasses.replace(config.run, xla=False)
+            run = dataclasses.replace(config.run, xla=False, precision="float32")
             config = dataclasses.replace(config, device="cpu", run=run)
         with assemble_player(config, self.folder.gin_file) as (env, agent):
             with fitting(self.checkpoint):

@@ -7,10 +7,12 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from rlfw.core.errors import UsageError
 from rlfw.core.specs import Device
+from rlfw.runner.allocator import keep_freed_memory
 from rlfw.runner.settings import RunSettings
 
 _GPU_READ_EVERY = 64  # Updates.
@@ -36,6 +38,7 @@ def import_tensorflow() -> Any:
 
 def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -> Device:
     tf = import_tensorflow()
+    keep_freed_memory()
     with _stderr_to_log():
         gpus = tf.config.list_physical_devices("GPU")
         index = choose_gpu(requested, len(gpus))
@@ -46,7 +49,22 @@ def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -
     elif requested == "auto" and not quiet:
         _log.info("No GPU was found, so this run uses the CPU.")
     read_every = 1 if index is None else _GPU_READ_EVERY
-    return Device(visible[0].name, run.xla, run.precision, read_every)
+    precision: str = run.precision
+    if precision == "auto":
+        fast = _has_bfloat16(tf, None if index is None else gpus[index])
+        precision = "mixed_bfloat16" if fast else "float32"
+    return Device(visible[0].name, run.xla, precision, read_every)
+
+
+def _has_bfloat16(tf: Any, gpu: Any) -> bool:
+    """In hardware. Elsewhere it is far slower than float32."""
+    if gpu is not None:
+        details = tf.config.experimental.get_device_details(gpu)
+        return bool(details.get("compute_capability", (0, 0)) >= (8, 0))
+    with contextlib.suppress(OSError):
+        flags = Path("/proc/cpuinfo").read_text().split()
+        return "avx512_bf16" in flags and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    return False
 
 
 def count_gpus() -> int:

@@ -1,9 +1,8 @@
 """The one training loop. It reads what the parts declare, and knows none of them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -20,7 +19,7 @@ from rlfw.runner.phases import WHOLE, Phases
 # Bounds the observations in one call to `learn`, whatever the number of updates that are due.
 _BURST_BYTES = 32 * 2**20
 # Envs hold Python's lock while they step. This lets the learner get past its own Python first.
-_HEAD_START_SECONDS = 0.01
+_HEAD_START_SECONDS = float(__import__("os").environ.get("HS", 0.002))
 
 
 @dataclass(frozen=True)
@@ -57,20 +56,22 @@ class Loop:
                 yield tick
 
     def _tick(self, until: int, learner: ThreadPoolExecutor) -> Tick:
-        """A sampling agent learns on a second thread while the envs step.
+        """A second thread samples while the agent acts, and learns while the envs step.
 
         The two share nothing, and the buffer takes the step only when both are done, so there is a
-        fixed lag and no race. A bandit's step can be a whole day, too long a lag, so there it
-        learns afterwards.
+        fixed lag and no race. A bandit's step can be a whole day, too long a lag, so there the
+        agent learns afterwards.
         """
         with self.phases("env"):
             observation = self._observe(until)
+        reached, learning = min(self.steps + len(observation), until), None
+        bursts = self._bursts_due(reached) if self.env.spec.sequential else []
+        prefetched = learner.submit(self._sample, bursts[0]) if bursts else None
         with self.phases("act"):
             decision = self.agent.act(observation, self.steps)
 
-        reached, learning = min(self.steps + len(observation), until), None
-        if self.env.spec.sequential and (bursts := self._bursts_due(reached)):
-            learning = learner.submit(self._sample_and_learn, bursts)
+        if prefetched:
+            learning = learner.submit(self._sample_and_learn, bursts, prefetched.result())
             wait([learning], _HEAD_START_SECONDS)
         with self.phases("env"):
             step = self.env.step(decision)
@@ -81,7 +82,9 @@ class Loop:
         self.steps += len(observation)
         learned += self._sample_and_learn(self._bursts_due(reached))
         if self._drain_is_due(step):
-            learned.append(self._learn(self.buffer.drain, np.array([self.steps])))
+            with self.phases("sample"):
+                drained = self.buffer.drain()
+            learned.append(self._learn(drained, np.array([self.steps])))
         if step.day_ended and isinstance(self.agent, CountsDays):
             self.agent.end_day()
 
@@ -113,21 +116,26 @@ class Loop:
         starts = range(0, count, longest)
         return [sampling.steps_of(first + start, min(longest, count - start)) for start in starts]
 
-    def _sample_and_learn(self, bursts: list[Array]) -> list[Learned]:
-        if not isinstance(self.demand.schedule, Sampling):
-            return []
-        size, sample = self.demand.schedule.batch_size, self.buffer.sample
-        return [self._learn(partial(sample, len(steps) * size), steps) for steps in bursts]
+    def _sample_and_learn(self, bursts: list[Array], first: Batch | None = None) -> list[Learned]:
+        return [
+            self._learn(self._sample(steps) if index or first is None else first, steps)
+            for index, steps in enumerate(bursts)
+        ]
 
-    def _learn(self, take: Callable[[], Batch], steps: Array) -> Learned:
-        self._batch = None  # Two large ones need not be held at once.
+    def _sample(self, steps: Array) -> Batch:
+        sampling = cast(Sampling, self.demand.schedule)
         with self.phases("sample"):
-            self._batch = batch = take()
+            return self.buffer.sample(len(steps) * sampling.batch_size)
+
+    def _learn(self, batch: Batch, steps: Array) -> Learned:
+        self._batch = batch
         with self.phases("learn"):
             learned = self.agent.learn(batch, steps)
         if batch.serial is not None and learned.priorities is not None:
             with self.phases("sample"):
-                cast(Prioritizing, self.buffer).prioritize(batch.serial, np.ravel(learned.priorities))
+                cast(Prioritizing, self.buffer).prioritize(
+                    batch.serial, np.ravel(learned.priorities)
+                )
         return learned
 
     def _drain_is_due(self, step: Step) -> bool:

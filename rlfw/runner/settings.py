@@ -37,8 +37,8 @@ class RunSettings(Settings):
         None, "TensorFlow's CPU threads (null: one per core).", low=1, high=1024
     )
     xla: bool | None = setting(None, "Compile with XLA (null: where it wins on a CPU).")
-    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = setting(
-        "float32", "What a Q agent's hidden layers compute in. Its weights stay float32."
+    precision: Literal["float32", "mixed_bfloat16", "mixed_float16", "auto"] = setting(
+        "float32", "Of a Q agent's hidden layers (auto: bfloat16 where the device has it)."
     )
     deterministic: bool = setting(
         False, "Make a GPU as repeatable as a CPU is, at some cost in speed."

@@ -68,7 +68,10 @@ def test_a_noisy_layer_is_that_of_the_paper_with_its_kernel_built():
     env = EnvSpec(observation=ArraySpec((2,)), num_actions=3, num_envs=1)
     options = {"kind": "mlp", "hidden_units": [], "seed": 0, "noise_scale": 0.5}
     noisy = Network(env, Device(), head=lambda make, x: make.dense("out", x, 3), **options)
-    x, kernel, bias = np.float32([[1, 2]]), *(noisy.variables[f"out/{n}"] for n in ("kernel", "bias"))
+    x, kernel, bias = (
+        np.float32([[1, 2]]),
+        *(noisy.variables[f"out/{n}"] for n in ("kernel", "bias")),
+    )
     before, after, sigma = np.array([2, -1]), np.array([1, 0, -3]), 0.5 / 2**0.5
     expected = x @ (kernel.numpy() + sigma * np.outer(before, after)) + bias.numpy() + sigma * after
     noise = tf.constant([[4.0, -1.0, 1.0, 0.0, -9.0]])

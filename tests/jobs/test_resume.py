@@ -12,7 +12,18 @@ import yaml
 import tests.envs.test_gym  # noqa: F401  It registers Unrepeatable-v0.
 from rlfw.jobs import provenance, training
 from rlfw.storage.run_folder import RunFolder
-from tests.runs import BANDITS, COMPOSER, VARIANTS, Killed, at_step, contents, ending, interrupt, kill, tiny
+from tests.runs import (
+    BANDITS,
+    COMPOSER,
+    VARIANTS,
+    Killed,
+    at_step,
+    contents,
+    ending,
+    interrupt,
+    kill,
+    tiny,
+)
 
 LONGER = ["run.steps=200", "run.log_every=48", "eval.every=60", "env.num_envs=2"]
 CARTPOLE = tiny("cartpole", "dqn", *LONGER)

@@ -68,3 +68,15 @@ def test_a_deterministic_run_on_the_gpu_repeats(tmp_path, overrides):
     assert summaries[0]["hardware"]["device"] == "GPU:0"
     assert summaries[0]["updates"] > 0
     assert summaries[0]["weights_sha256"] == summaries[1]["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision"), [((7, 5), "float32"), ((8, 0), "mixed_bfloat16")]
+)
+def test_auto_mixes_precisions_on_a_gpu_that_has_bfloat16(
+    two_gpus, monkeypatch, capability, precision
+):
+    details = {"compute_capability": capability}
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: details)
+    device = start_tensorflow("gpu", RunSettings(precision="auto"))
+    assert (device.precision, device.read_every) == (precision, 64)

@@ -43,4 +43,5 @@ class EpsilonGreedy:
 def exploration_of(settings: QSettings) -> EpsilonGreedy:
     """A noisy network explores by itself, and acts greedily."""
     ends = (0.0, 0.0) if settings.noisy else (settings.epsilon_start, settings.epsilon_end)
-    return EpsilonGreedy(Linear(*ends, settings.epsilon_steps), settings.eval_epsilon)
+    epsilon = Linear(*ends, settings.epsilon_steps, settings.epsilon_delay)
+    return EpsilonGreedy(epsilon, settings.eval_epsilon)

@@ -114,7 +114,9 @@ class QLearner:
         """`[rows, actions]`."""
         if noise is None:
             noise = np.zeros((1, self._online.noise_size), np.float32)
-        q: Array = self.graphs["act"](np.asarray(observation, self._observation_dtype), noise).numpy()
+        q: Array = self.graphs["act"](
+            np.asarray(observation, self._observation_dtype), noise
+        ).numpy()
         return q
 
     def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
@@ -155,7 +157,9 @@ class QLearner:
                 self.graphs["sync"]()
                 self._target_period = period
                 self.target_syncs += 1
-            rows = (x[start * size : end * size] for x in (*columns, batch.next_observation, weight))
+            rows = (
+                x[start * size : end * size] for x in (*columns, batch.next_observation, weight)
+            )
             noise = self._noise(2 * (end - start))
             figures, priorities = self.graphs["learn"](*rows, rates[start:end], noise)
             self._readings.add(figures)

@@ -18,7 +18,8 @@ class QSettings(AgentSettings):
 
     adjustable: ClassVar[tuple[str, ...]] = (
         *("learning_rate", "decay_to", "decay_steps", "optimizer_epsilon", "max_gradient_norm"),
-        *("batch_size", "epsilon_start", "epsilon_end", "epsilon_steps", "eval_epsilon"),
+        *("batch_size", "epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay"),
+        "eval_epsilon",
     )
     evaluation = ("eval_epsilon",)
 
@@ -47,8 +48,9 @@ class QSettings(AgentSettings):
     noisy: bool = setting(False, "Explore by learned noise in the dense layers, not by epsilon.")
     noise_scale: float = setting(0.5, "That noise's size at first.", above=0)
     epsilon_start: float = setting(1.0, "Chance of a random action at step 0.", low=0, high=1)
-    epsilon_end: float = setting(0.04, "That chance from epsilon_steps on.", low=0, high=1)
+    epsilon_end: float = setting(0.04, "That chance in the end.", low=0, high=1)
     epsilon_steps: int = setting(8000, "Steps over which that chance moves linearly.", low=0)
+    epsilon_delay: int = setting(0, "Steps before it begins to.", low=0)
     eval_epsilon: float = setting(0.0, "That chance in evaluation.", low=0, high=1)
 
     def check_env(self, env: EnvSpec) -> None:
@@ -60,7 +62,7 @@ class QSettings(AgentSettings):
             )
 
     def explores_until(self) -> int:
-        return self.epsilon_steps if self.epsilon_start > self.epsilon_end else 0
+        return (self.epsilon_delay + self.epsilon_steps) * (self.epsilon_start > self.epsilon_end)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from rlfw.debug.inspection.subject import Subject
 from rlfw.debug.inspection.tally import Columns, Tally
 
 _FIELDS = {*STACKS, "action", "reward", "discount", "terminated", "truncated"}
-_KNOWN = re.compile(r"pages|added|dropped|rng|(windows|frames|records)/.*")
+_KNOWN = re.compile(r"pages|added|dropped|rng|(windows|frames|records|priorities)/.*")
 
 
 def has_records(state: Mapping[str, Any]) -> bool:
@@ -44,6 +44,7 @@ class SavedBuffer:
         tally, capacity = self._scan(), subject.setting("buffer.capacity")
         size = tally.counts["rows"]
         self._check_counts(size, capacity)
+        self._check_priorities(size)
         samples = self._samples(size)
         held = range(step - size - waiting + 1, step + 1)
         age = Age(unit="step", newest=waiting, mean=waiting + (size - 1) / 2, oldest=len(held) - 1)
@@ -100,6 +101,13 @@ class SavedBuffer:
         require("counts", dropped >= 0, f"dropped is {dropped:,}")
         most, waiting = self._subject.num_envs * (self._subject.n_step - 1), len(self._waiting)
         require("counts", waiting <= most, f"{waiting:,} open n-step windows, of at most {most:,}")
+
+    def _check_priorities(self, size: int) -> None:
+        if (masses := self._state.get("priorities/masses")) is not None:
+            fault = f"{len(masses):,} priorities for {size:,} records"
+            self._checks.require("counts", len(masses) == size, fault)
+            unusable = ~(np.isfinite(masses) & (masses > 0))
+            self._checks.rows("priority", 0, unusable, lambda row: f"its mass is {masses[row]:g}")
 
     def _samples(self, size: int) -> list[Sample]:
         scores = self._subject.scores("buffer")

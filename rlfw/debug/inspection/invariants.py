@@ -16,6 +16,7 @@ _RULES = {
     "action": "Every action is in range",
     "discount": "The discount is from 0 to 1, and 0 exactly where an episode terminated",
     "propensity": "The propensity is above 0 and at most 1, or unknown",
+    "priority": "Every row can be drawn: its priority is finite and above 0",
     "weight": "No weight or error is negative",
     "frames_stored": "Every frame that a transition needs is stored",
     "frames_decode": "Every stored frame decodes",

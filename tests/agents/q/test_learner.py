@@ -81,6 +81,12 @@ def test_actions_are_drawn_with_the_scheduled_epsilon(step, epsilon):
     np.testing.assert_allclose(decision.propensity, np.where(greedy, 1 - epsilon / 2, epsilon / 2))
 
 
+def test_a_delay_holds_epsilon_before_it_falls():
+    learner = agent(epsilon_end=0.0, epsilon_steps=100, epsilon_delay=20)
+    chances = [learner.act(STATES, step).probabilities.min() for step in (0, 20, 70, 120)]
+    assert chances == [0.5, 0.5, 0.25, 0]
+
+
 def test_the_network_runs_even_when_every_action_is_random():
     learner = agent(epsilon_start=1.0)
     graph, calls = learner.graphs["act"], []
@@ -120,7 +126,11 @@ def test_mixed_precision_learns_the_chain_and_keeps_its_weights_in_float32(preci
     q = learner.q_values(STATES.values)
     np.testing.assert_allclose(q, [[0, 0.9], [1, 0]], atol=0.03)
     assert {array.dtype.name for array in (q, *learner.weights().values())} == {"float32"}
-    types = {op.outputs[0].dtype.name for op in learner.graphs["act"].concrete.graph.get_operations() if op.type == "MatMul"}
+    types = {
+        op.outputs[0].dtype.name
+        for op in learner.graphs["act"].concrete.graph.get_operations()
+        if op.type == "MatMul"
+    }
     assert types == {precision.removeprefix("mixed_"), "float32"}
 
 

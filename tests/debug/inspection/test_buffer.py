@@ -106,7 +106,7 @@ def test_what_is_odd_is_said_in_words():
     assert _codes(walk([1] * 60)) == ["same_reward", "no_ending"]
     assert _codes(walk([1] * 60, ends=[9], actions=[1])) == ["one_action"]
     assert _codes(healthy, subject_of(vector_spec(num_actions=3))) == ["unused_actions"]
-    assert _codes(healthy | {"priorities/tree": np.ones(3)}) == ["unread"]
+    assert _codes(healthy | {"ranks/tree": np.ones(3)}) == ["unread"]
     assert _codes(walk([])) == ["empty"]
     flat = {"buffer/positions": [0, 1], "buffer/scores": np.array([[1.0, 2.0]] * 2)}
     subject = dataclasses.replace(subject_of(vector_spec()), recorded=flat)
@@ -116,6 +116,11 @@ def test_what_is_odd_is_said_in_words():
     assert _codes(healthy) == ["no_movement"]
     records["observation"] = 7
     assert _codes(healthy) == ["same_observation"]
+
+
+def test_a_row_that_a_prioritized_buffer_could_never_draw_is_named():
+    state = walk([0, 1, 2]) | {"priorities/masses": np.array([1.0, 0.0, 2.0])}
+    assert faults(inspected(state)) == {"priority": (1, "position 1: its mass is 0")}
 
 
 def test_inputs_that_never_change_are_named():
