@@ -66,10 +66,17 @@ class _LayerNorm(keras.layers.Layer):
 
 
 class Picture(keras.layers.Layer):
-    """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1]."""
+    """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1].
 
-    def __init__(self, device: Device, precision: str = "float32") -> None:
+    With a `motion_gain`, each older frame is so many times its difference from the newest one,
+    which has its mean taken off. Nothing is lost but that mean, and a small ball stands out.
+    """
+
+    def __init__(
+        self, device: Device, precision: str = "float32", motion_gain: float = 0.0
+    ) -> None:
         super().__init__(name="picture", dtype=precision)
+        self._motion_gain = motion_gain
         self._convert = fused(self._converted, device)
 
     def call(self, frames: tf.Tensor) -> tf.Tensor:
@@ -81,8 +88,12 @@ class Picture(keras.layers.Layer):
 
     def _converted(self, frames: tf.Tensor) -> tf.Tensor:
         order = (0, 2, 3, 1, 4)[: frames.shape.rank]
-        x = tf.cast(tf.cast(frames, tf.float32) * (1 / 255), self.compute_dtype)
-        x = tf.transpose(x, order)
+        x = tf.cast(frames, tf.float32) * (1 / 255)
+        if self._motion_gain:
+            newest = x[:, -1:]
+            centred = newest - tf.reduce_mean(newest, axis=(2, 3), keepdims=True)
+            x = tf.concat([self._motion_gain * (x[:, :-1] - newest), centred], axis=1)
+        x = tf.transpose(tf.cast(x, self.compute_dtype), order)
         return tf.reshape(x, (-1, *self.compute_output_shape(tuple(frames.shape))[1:]))
 
 

@@ -100,6 +100,7 @@ class Network:
         seed: int,
         layer_norm: bool = False,
         convolution_norm: bool = False,
+        motion_gain: float = 0.0,
         noise_scale: float = 0.0,
         precision: str = "float32",
     ) -> None:
@@ -111,7 +112,7 @@ class Network:
         layers = Layers(seed, device, noise_scale=noise_scale, normalised=convolution_norm)
         layers.precision = precision
         observation = keras.Input(env.observation.shape, dtype=env.observation.dtype)
-        x = Picture(device, precision)(observation) if env.frames else observation
+        x = Picture(device, precision, motion_gain)(observation) if env.frames else observation
         if self.has_convolutions:
             x = _CONVOLUTIONS[kind](layers, x)
         if len(x.shape) != 2:

@@ -19,7 +19,7 @@ from rlfw.runner.phases import WHOLE, Phases
 # Bounds the observations in one call to `learn`, whatever the number of updates that are due.
 _BURST_BYTES = 32 * 2**20
 # Envs hold Python's lock while they step. This lets the learner get past its own Python first.
-_HEAD_START_SECONDS = float(__import__("os").environ.get("HS", 0.002))
+_HEAD_START_SECONDS = 0.002
 
 
 @dataclass(frozen=True)

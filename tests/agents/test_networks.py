@@ -76,3 +76,9 @@ def test_a_noisy_layer_is_that_of_the_paper_with_its_kernel_built():
     expected = x @ (kernel.numpy() + sigma * np.outer(before, after)) + bias.numpy() + sigma * after
     noise = tf.constant([[4.0, -1.0, 1.0, 0.0, -9.0]])
     np.testing.assert_allclose(noisy(tf.constant(x), noise), expected, atol=1e-6)
+
+
+def test_with_a_motion_gain_older_frames_are_differences_from_the_newest():
+    frames = tf.constant([[[[51, 0]], [[0, 102]]]], tf.uint8)
+    shown = layers.Picture(Device(), motion_gain=5)(frames)
+    np.testing.assert_allclose(shown, [[[[1, -0.2], [-2, 0.2]]]], rtol=1e-6)

@@ -67,6 +67,7 @@ class QLearner:
             hidden_units=settings.hidden_units,
             layer_norm=settings.layer_norm,
             convolution_norm=settings.convolution_norm,
+            motion_gain=settings.motion_gain,
             noise_scale=settings.noise_scale * settings.noisy,
             precision=device.precision,
             head=head.build,

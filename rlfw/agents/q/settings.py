@@ -31,6 +31,9 @@ class QSettings(AgentSettings):
     )
     layer_norm: bool = setting(True, "Normalise each dense layer before its activation.")
     convolution_norm: bool = setting(False, "Normalise each convolution likewise.")
+    motion_gain: float = setting(
+        0.0, "Show older frames as this times their difference from the newest (0: plain).", low=0
+    )
     dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
     discount: float = setting(0.99, "Weight of a reward one step later.", low=0, high=1)
 
