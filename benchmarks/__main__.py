@@ -10,9 +10,11 @@ from benchmarks import (
     buffers,
     checkpoints,
     coverage,
+    curves,
     daily,
     kills,
     learning,
+    recipes,
     reports,
     speed,
     sweeps,
@@ -21,6 +23,7 @@ from benchmarks import (
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "breakout-speed": lambda flags: speed.breakout(flags.peer_python),
     "cartpole-speed": lambda flags: speed.cartpole(flags.peer_python),
+    "long-run": lambda _: speed.long_run(),
     "buffer-memory": lambda _: buffers.memory(),
     "buffer-scale": lambda _: buffers.scale(),
     "checkpoint-cost": lambda _: checkpoints.cost(),
@@ -34,7 +37,12 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "report-coverage": lambda _: reports.coverage(),
     "report-winners": lambda _: reports.winners(),
     "cartpole-score": lambda _: learning.cartpole(),
+    "control-score": lambda _: learning.control(),
     "breakout-score": lambda _: learning.breakout(),
+    "pong-fast": lambda flags: recipes.timed("pong_fast", 3, flags.peer_python, flags.runs),
+    "breakout-fast": lambda flags: recipes.timed("breakout_fast", 2, flags.peer_python, flags.runs),
+    "dopamine": lambda flags: recipes.dopamine(flags.runs),
+    "curves": lambda flags: curves.draw(flags.runs, Path("docs/curves.png")),
     "bandit-regret": lambda flags: bandits.regret(flags.peer_python, flags.data),
     "bandit-tables": lambda flags: bandits.tables(flags.peer_python, flags.data),
     "bandit-speed": lambda flags: bandits.speed(flags.peer_python, flags.data),
@@ -50,6 +58,7 @@ parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(_BENCHMARKS)}")
 parser.add_argument("--peer-python", required=True, help="an interpreter that has peers.txt")
 parser.add_argument("--data", type=Path, default="data", help="the folder of the bandits' tables")
+parser.add_argument("--runs", type=Path, default="runs/benchmarks", help="keeps the Atari runs")
 flags = parser.parse_args()
 if unknown := set(flags.names) - set(_BENCHMARKS):
     parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(_BENCHMARKS)}")

@@ -3,10 +3,15 @@
 import sys
 from collections.abc import Iterator, Mapping
 
-from benchmarks.turns import Side, race
+from benchmarks import play_product
+from benchmarks.turns import Side, Timing, race
 
 # Without these, glibc gives PyTorch's large buffers back to the kernel after every update.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
+_BREAKOUT_PEER = "breakout --learning-starts 1000 --warm-up 1400 --envs 8"
+# Of the Nature network, a pass over one observation takes 18.7 MFLOP, and its gradient 30.8. A step
+# is one pass to act, and 8 rows of an update, which each take two passes and a gradient.
+_FLOP_PER_STEP = 18.7e6 + 8 * (2 * 18.7e6 + 30.8e6)
 
 
 def _ours(warm_up: int, overrides: str, **environment: str) -> Side:
@@ -19,9 +24,8 @@ def _peer(python: str, arguments: str, **environment: str) -> Side:
     return Side([python, "-m", "benchmarks.play_sb3", *arguments.split()], _MALLOC | environment)
 
 
-def _compare(ours: Mapping[str, Side], peers: Mapping[str, Side]) -> Iterator[str]:
-    timings = race({**ours, **peers})
-    best = max(timings[name].rate for name in peers)
+def _compare(timings: Mapping[str, Timing]) -> Iterator[str]:
+    best = max(timing.rate for name, timing in timings.items() if name.startswith("SB3"))
     for name, timing in timings.items():
         ratio = f"{timing.rate / best:.2f}x the best peer"
         yield f"{name}: {timing.rate:,.0f} steps/s, {timing.seconds:.1f} s, {ratio}"
@@ -30,26 +34,46 @@ def _compare(ours: Mapping[str, Side], peers: Mapping[str, Side]) -> Iterator[st
 def breakout(peer_python: str) -> Iterator[str]:
     """6,000 steps, after 1,000 of filling the buffer and 400 of learning."""
     ours = "experiment=nature_dqn run.steps=7400 agent.learning_starts=1000 buffer.capacity=100000"
-    peer = "breakout --steps 7400 --learning-starts 1000 --warm-up 1400"
-    return _compare(
-        {"rlfw": _ours(1400, ours), "rlfw, 8 envs": _ours(1400, f"{ours} env.num_envs=8")},
+    timings = race(
         {
-            "SB3, 8 envs, RMSProp": _peer(peer_python, f"{peer} --envs 8"),
-            "SB3, 8 envs, Adam": _peer(peer_python, f"{peer} --envs 8 --adam"),
-        },
+            "rlfw": _ours(1400, ours),
+            "rlfw, 8 envs": _ours(1400, f"{ours} env.num_envs=8"),
+            "SB3, RMSProp": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400"),
+            "SB3, Adam": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400 --adam"),
+            "product": Side([sys.executable, "-m", play_product.__name__, "6000"]),
+        }
     )
+    flops = timings.pop("product").rate * 2 * play_product.SIZE**3
+    yield from _compare(timings)
+    limit = flops / _FLOP_PER_STEP
+    share = f"rlfw makes {timings['rlfw'].rate / limit:.0%} of that"
+    yield f"a matrix product: {flops / 1e9:.0f} GFLOP/s, enough for {limit:.0f} steps/s; {share}"
+
+
+def peer_rate(peer_python: str) -> float:
+    """The peer alone on Breakout, over 3,000 steps."""
+    return race({"": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 4400 --adam")})[""].rate
 
 
 def cartpole(peer_python: str) -> Iterator[str]:
     """All 50,000 steps, with rlfw's compiling of its updates."""
     peer = "cartpole --steps 50000 --learning-starts 1000 --warm-up 0"
-    return _compare(
-        {"rlfw": _ours(0, "experiment=cartpole")},
-        {
-            "SB3, the zoo's 1 env": _peer(peer_python, f"{peer} --envs 1"),
-            "SB3, 16 envs, 1 thread": _peer(peer_python, f"{peer} --envs 16", OMP_NUM_THREADS="1"),
-        },
-    )
+    sides = {
+        "rlfw": _ours(0, "experiment=cartpole"),
+        "SB3, the zoo's 1 env": _peer(peer_python, f"{peer} --envs 1"),
+        "SB3, 16 envs, 1 thread": _peer(peer_python, f"{peer} --envs 16", OMP_NUM_THREADS="1"),
+    }
+    return _compare(race(sides))
+
+
+def long_run() -> Iterator[str]:
+    """A run whose buffer has been full for 500,000 steps, against one whose has just filled."""
+    task = "experiment=pong_fast buffer.capacity=20000"
+    ages = {"young": 25_000, "old": 520_000}
+    timings = race({n: _ours(age, f"{task} run.steps={age + 20_000}") for n, age in ages.items()})
+    for name, timing in timings.items():
+        memory = f"{timing.resident_bytes / 1e6:,.0f} MB"
+        yield f"from step {ages[name]:,}: {timing.rate:.0f} steps/s, {memory}"
 
 
 def _cost(warm_up: int, task: str, on: str, off: str, turn_seconds: str) -> str:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 
 _TURN_SECONDS = float(os.environ.get("TURN_SECONDS", 1))
 _MARK = "turn "
@@ -51,6 +52,8 @@ class Timing:
     steps: int = 0
     seconds: float = 0.0
     done: bool = False
+    resident_bytes: int = 0
+    """After its last turn."""
 
     @property
     def rate(self) -> float:
@@ -81,11 +84,18 @@ def race(sides: Mapping[str, Side]) -> dict[str, Timing]:
     return timings
 
 
+def resident_bytes(pid: int) -> int:
+    """Without psutil, which the peers' environment lacks."""
+    pages = Path(f"/proc/{pid}/statm").read_text().split()[1]
+    return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+
 def _await_turn(process: "subprocess.Popen[str]", timing: Timing) -> None:
     for line in process.stdout or ():
         if line.startswith(_MARK):
             steps, seconds, timing.done = json.loads(line.removeprefix(_MARK))
             timing.steps += steps
             timing.seconds += seconds
+            timing.resident_bytes = resident_bytes(process.pid)
             return
     raise RuntimeError(f"{process.args!r} ended with status {process.wait()} before its turn.")

@@ -1,0 +1,42 @@
+"""The Atari experiments: their scores, their times, and their curves beside published ones."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import speed
+from benchmarks.runs import Run, rlfw, run
+
+# Times are also given for a machine on which Stable-Baselines3 makes this many steps a second.
+_REFERENCE_RATE = 66
+_MILLION = 1_000_000
+
+
+def timed(experiment: str, seeds: int, peer_python: str, runs: Path) -> Iterator[str]:
+    """The whole command, with the peer's speed just before and after it."""
+    before = speed.peer_rate(peer_python)
+    for seed in range(seeds):
+        started = time.perf_counter()
+        result = run(f"experiment={experiment} seed={seed}", runs / experiment / str(seed))
+        minutes = (time.perf_counter() - started) / 60
+        after = speed.peer_rate(peer_python)
+        scaled = minutes * (before + after) / 2 / _REFERENCE_RATE
+        yield (
+            f"seed {seed}: {result.summary['eval_return']:.1f} in {minutes:.1f} minutes, with the "
+            f"peer at {before:.0f} and {after:.0f} steps/s; {scaled:.1f} at {_REFERENCE_RATE}"
+        )
+        before = after
+
+
+def dopamine(runs: Path) -> Iterator[str]:
+    """It takes up a run that was stopped."""
+    folder = runs / "dopamine_dqn" / "0"
+    if folder.exists():
+        rlfw("resume", str(folder))
+    else:
+        run("experiment=dopamine_dqn seed=0", folder)
+    games = Run.read(folder).games()
+    for end in (_MILLION, 2 * _MILLION):
+        scores = [score for frame, score in games if end - _MILLION < frame <= end]
+        yield f"the million up to {end:,}: {statistics.fmean(scores):.2f} over {len(scores)} games"
