@@ -162,4 +162,8 @@ def _called(name: str, values: list[Value]) -> Any:
         return functools.reduce(getattr(np, f"{name}imum"), _aligned(*map(_signed, values)))
     if name in ("min", "max", "mean", "std") and 0 in np.shape(values[0])[1:]:
         return np.full(np.shape(values[0])[0], np.nan)
+    if name == "mean" and np.result_type(values[0]) == np.uint8:  # Faster than in floats.
+        size = math.prod(np.shape(values[0])[1:])
+        exact = functools.partial(np.sum, dtype=np.min_scalar_type(255 * size))
+        return _reduced(exact, values[0]) / size
     return _reduced(getattr(np, name), values[0])

@@ -42,6 +42,7 @@ def matches(text, rows=ROWS):
         ("max(reward, x[0]) == -2", [2]),
         ("x[-1] == 2", [0]),
         ("x * reward == 10", [2]),
+        ("mean(pixels) == 150", [1]),
         ("std(pixels) == 0", [0]),
         ("sum(pixels) == 300", [1]),
         ("pixels[0, 0] - pixels[0, 1] < 0", [2]),
