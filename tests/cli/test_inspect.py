@@ -167,3 +167,11 @@ def test_a_state_that_only_looks_familiar_gives_no_traceback(cli):
     refused = cli("inspect", "run")
     assert refused.status == 1
     assert "is not as rlfw writes one" in refused.err
+
+
+@pytest.mark.parametrize("text", ["", "agent:\n\tn_step: 5\n"])
+def test_a_damaged_config_is_not_blamed_on_the_buffer(cli, text):
+    run_with(walk([0, 1])).config_file.write_text(text)
+    refused = cli("inspect", "run")
+    assert refused.status == 1
+    assert "config.yaml" in refused.err

@@ -131,12 +131,14 @@ def _parts(subject: Subject) -> dict[str, str]:
 
 
 def _config_file(run: RunFolder) -> Mapping[str, Any]:
-    """For a checkpoint that has no copy of it."""
+    """For a checkpoint that has no copy of it. Guessed settings would fail a sound buffer."""
     try:
         config = from_yaml(run.config_file.read_bytes())
-    except (OSError, yaml.YAMLError):
-        return {}
-    return config if isinstance(config, dict) else {}
+    except yaml.YAMLError as error:
+        raise StorageError(f"{run.config_file} is not valid YAML: {error}") from error
+    if not isinstance(config, dict):
+        raise StorageError(f"{run.config_file} holds no settings.")
+    return config
 
 
 def _why_no_checkpoint(run: RunFolder) -> str:
