@@ -1,5 +1,8 @@
 import pytest
 
+from rlfw.debug.health.evidence import Lifetime, Window
+from rlfw.debug.health.symptoms import Case, collapsed_policy
+from tests.fakes import vector_spec
 from tests.runs import at_step, ending, interrupt
 
 QUICK = ["eval.episodes=0", "tensorboard.enabled=false"]
@@ -64,6 +67,21 @@ def test_a_mistuned_agent_gets_its_warning_once(train, mistake, code, advice):
     run = train(*SMALL_DQN, *QUICK, *mistake.split())
     assert run.summary["health_warnings"].count(code) == 1
     assert sum(advice in warning for warning in warnings(run)) == 1
+
+
+@pytest.mark.parametrize(("regret", "collapsed"), [(51, True), (50, False)])
+def test_a_bandit_that_keeps_to_one_arm_has_collapsed_if_the_arm_is_poor(regret, collapsed):
+    case = Case(
+        env=vector_spec(sequential=False),
+        discount=0,
+        step=6000,
+        settles_at=1000,
+        finished=False,
+        lifetime=Lifetime(),
+        recent=Window(),
+        settled=Window(steps=5000, greedy={"1": 5000}, regret=regret, uniform_regret=100),
+    )
+    assert ("preferred action 1 in 100%" in (collapsed_policy(case) or "")) == collapsed
 
 
 def test_a_bandit_that_does_no_better_than_uniform_has_stalled(train):
