@@ -137,7 +137,7 @@ def _joined(join: Callable[..., Any], truths: list[Value]) -> Value:
     by_shape: dict[tuple[int, ...], Value] = {}
     for truth in truths:
         shape = np.shape(truth)[1:]
-        by_shape[shape] = join(by_shape.get(shape, truth), truth)
+        by_shape[shape] = join(by_shape[shape], truth) if shape in by_shape else truth
     truths = list(by_shape.values())
     if len(by_shape.keys() - {()}) > 1:
         truths = [_reduced(np.any, truth) for truth in truths]
