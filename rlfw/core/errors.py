@@ -36,6 +36,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(names: Iterable[str], most: int = 6) -> str:
+    items = list(names)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
 def suggestion(name: str, known: Iterable[str], *, prefix: str = "", otherwise: str = "") -> str:
     """A sentence that offers the nearest known name, else `otherwise`, else all the names."""
     options = {option.lower(): option for option in sorted(known)}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rlfw.config.composition import Composer
-from rlfw.core.errors import UsageError, counted
+from rlfw.core.errors import UsageError, counted, listed
 from rlfw.core.protocols import Policy
 from rlfw.core.types import Decision, Observation
 from rlfw.daily.config import DailyConfig, assignments
@@ -20,7 +20,6 @@ from rlfw.offline.logs.judge import Judge
 from rlfw.offline.logs.lessons import Lesson
 from rlfw.offline.logs.schema import Schema, warn_of_undescribed
 from rlfw.offline.logs.spool import Spool
-from rlfw.offline.table import listed
 
 
 def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Composer) -> Evaluation:

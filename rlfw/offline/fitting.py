@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Collection, Iterable, Sequence
 
-from rlfw.core.errors import UsageError, counted
+from rlfw.core.errors import UsageError, counted, listed
 from rlfw.offline.encoder import Column, Encoder
 from rlfw.offline.profile import Profile, typed_name
 from rlfw.offline.settings import MOST_FEATURES, FeatureSettings
-from rlfw.offline.table import Chunk, Table, listed
+from rlfw.offline.table import Chunk, Table
 
 _log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.offline.encoder import Encoder
 from rlfw.offline.numbers import MISSING
 from rlfw.offline.profile import typed_name, warn_of_lookalikes
 from rlfw.offline.settings import MOST_LABELS
-from rlfw.offline.table import BOOLEANS, Chunk, listed
+from rlfw.offline.table import BOOLEANS, Chunk
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _SAMPLE_ROWS = 20_000

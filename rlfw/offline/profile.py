@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.offline.encoder import Column
 from rlfw.offline.numbers import MISSING
 from rlfw.offline.settings import MOST_CATEGORIES
-from rlfw.offline.table import BOOLEANS, Chunk, listed
+from rlfw.offline.table import BOOLEANS, Chunk
 
 _FEWEST_FOR_AN_ID = 50
 _MOST_NUMBERS_AMONG_WORDS = 20

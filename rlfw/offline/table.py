@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from rlfw.core.errors import UsageError, counted, suggestion
+from rlfw.core.errors import UsageError, counted, listed, suggestion
 from rlfw.core.types import Array
 from rlfw.offline.delimited import Delimited
 from rlfw.offline.files import WINDOWS, File
@@ -200,8 +200,3 @@ class Chunk:
         if unread.any():
             raise self.fault(int(unread.argmax()), name, "is neither true nor false. Correct it.")
         return truth
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlfw.core.errors import UsageError, counted
+from rlfw.core.errors import UsageError, counted, listed
 from rlfw.report.groups import Group, grouped
-from rlfw.report.rankings import Ranking, listed, rankings
+from rlfw.report.rankings import Ranking, rankings
 from rlfw.report.runs import Run, Skipped, Survey
 
 # Below this, the intervals are well short of their 95%. docs/reports.md has the measurements.

@@ -1,17 +1,16 @@
 """Decides what is ranked against what: a ranking per task, and one over Atari games."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from rlfw.core.errors import listed
 from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.report.configs import Task
 from rlfw.report.groups import ALL_OBJECTIVES, TRAIN_RETURN, Group
 from rlfw.report.naming import differing
 from rlfw.report.standings import Standing, ranked
 from rlfw.report.verdict import Verdict, judge
-
-_MOST_LISTED = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +43,6 @@ def rankings(groups: Sequence[Group]) -> list[Ranking]:
     aggregates = (_over_games(groups, objective) for objective in (EVAL_RETURN, TRAIN_RETURN))
     singles = (ranking for task in sorted(by_task) for ranking in _of_task(by_task[task]))
     return [*filter(None, aggregates), *singles]
-
-
-def listed(names: Iterable[str]) -> str:
-    items = list(names)
-    rest = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _of_task(groups: Sequence[Group]) -> Iterator[Ranking]:

@@ -4,9 +4,9 @@ from rlfw.cli.arguments import path
 from rlfw.cli.daily.arguments import model_parser
 from rlfw.cli.daily.figures import print_json
 from rlfw.config.builtin import default_registry
+from rlfw.core.errors import listed
 from rlfw.core.settings import spell
 from rlfw.daily.rollback import rollback
-from rlfw.offline.table import listed
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import one_line
 

@@ -2,7 +2,7 @@
 
 import os
 
-from rlfw.core.errors import counted
+from rlfw.core.errors import counted, listed
 from rlfw.debug.doctor.child import Facts, ask
 from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.debug.doctor.repairs import reinstall, repair
@@ -19,9 +19,8 @@ def check_roms(seconds: float) -> Check:
     damaged = facts.get("damaged", [])
     problems = []
     if damaged:
-        more = f" and {len(damaged) - _MOST_NAMES} more" if len(damaged) > _MOST_NAMES else ""
         where = f" in ALE_ROMS_DIR={folder}" if folder else ""
-        message = f"Missing or damaged{where}: {', '.join(damaged[:_MOST_NAMES])}{more}."
+        message = f"Missing or damaged{where}: {listed(damaged, _MOST_NAMES)}."
         problems.append(Problem("damaged_roms", message, restore, "fail" if failure else "warn"))
     if failure and "breakout" not in damaged:
         message = f"{'Breakout' if facts else 'ale-py'} does not load: {failure.detail}."

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rlfw.core.errors import counted
+from rlfw.core.errors import counted, listed
 from rlfw.debug.inspection.findings import Remark, Sample, Statistics
 from rlfw.debug.inspection.subject import Subject
 from rlfw.debug.inspection.tally import Tally
@@ -55,7 +55,7 @@ def remarks(
     # A bandit's encoded rows often have a column that is never used.
     if subject.sequential and tally.changing.any() and not tally.changing.all():
         still = [f"observation{index}" for index in np.argwhere(~tally.changing).tolist()]
-        yield Remark("constant_inputs", f"These inputs never change: {_some(still)}.")
+        yield Remark("constant_inputs", f"These inputs never change: {listed(still, 5)}.")
     if subject.sequential and not ends:
         yield Remark("no_ending", f"No episode ends in the {kind}.")
     yield from _on_actions(statistics, counts["rows"])
@@ -84,9 +84,5 @@ def _on_actions(statistics: Statistics, rows: int) -> Iterator[Remark]:
         )
     elif unused and rows >= _ROWS_PER_ACTION * len(actions):
         yield Remark(
-            "unused_actions", f"No row has {counted(len(unused), 'action')}: {_some(unused)}."
+            "unused_actions", f"No row has {counted(len(unused), 'action')}: {listed(unused, 5)}."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + " and more" * (len(names) > 5)

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.offline.encoder import Encoder
 from rlfw.offline.logs import hashing
 from rlfw.offline.logs.decisions import check_arms, labels
 from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.source import normalised_text
-from rlfw.offline.table import Chunk, Table, listed
+from rlfw.offline.table import Chunk, Table
 from rlfw.offline.times import Times
 
 _USUAL_NAMES = ("action", "arm", "id", "label")

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
 from rlfw.offline.logs.decisions import read_times, turns
 from rlfw.offline.logs.roles import find_roles, open_log
 from rlfw.offline.logs.settings import LogFormat
-from rlfw.offline.table import Table, listed
+from rlfw.offline.table import Table
 from rlfw.offline.times import Times
 
 # First days with less than this share of a usual day's rows are a stub, and no sample.

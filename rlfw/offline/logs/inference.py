@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rlfw.core.errors import UsageError, counted
+from rlfw.core.errors import UsageError, counted, listed
 from rlfw.offline.encoder import Column, Encoder
 from rlfw.offline.fitting import checked_encoder, fit_columns
 from rlfw.offline.logs.arms_files import key_columns, open_arms
@@ -24,7 +24,7 @@ from rlfw.offline.logs.schema import Schema
 from rlfw.offline.logs.settings import ColumnSettings, LogFormat
 from rlfw.offline.profile import typed_name
 from rlfw.offline.settings import FeatureSettings
-from rlfw.offline.table import Chunk, Table, listed
+from rlfw.offline.table import Chunk, Table
 from rlfw.offline.times import Times
 
 _FEW_ROWS = 30

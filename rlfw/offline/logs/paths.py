@@ -7,8 +7,7 @@ from pathlib import Path
 
 import xxhash
 
-from rlfw.core.errors import UsageError
-from rlfw.offline.table import listed
+from rlfw.core.errors import UsageError, listed
 
 _TABLE = re.compile(r"\.(csv|tsv|tab|txt|parquet|pq|jsonl|ndjson|json)(\.gz)?$|\.zip$", re.I)
 

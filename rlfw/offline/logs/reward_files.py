@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.offline.logs.decisions import read_ids, read_rewards, read_times
 from rlfw.offline.logs.settings import LogFormat
-from rlfw.offline.table import Table, listed
+from rlfw.offline.table import Table
 from rlfw.offline.times import Times
 
 EVENT = np.dtype([("id", "<u8"), ("time", "<i8"), ("value", "<f8"), ("since", "<i8")])

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from rlfw.core.errors import counted
+from rlfw.core.errors import counted, listed
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
@@ -22,7 +22,6 @@ from rlfw.offline.logs.catalogue import Catalogue, Shortlist
 from rlfw.offline.logs.decisions import FIRST_FEATURE
 from rlfw.offline.logs.lessons import Lesson
 from rlfw.offline.logs.settings import LogFormat
-from rlfw.offline.table import listed
 from rlfw.offline.times import Times
 
 # Bounds the numbers in the arrays of one step.
