@@ -30,15 +30,20 @@ def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., 
     return tf.matmul(x, kernel), gradients
 
 
-def _times(x: tf.Tensor, kernel: keras.Variable, training: bool) -> tf.Tensor:
+def _affine(
+    x: tf.Tensor, kernel: keras.Variable, bias: keras.Variable, training: bool
+) -> tf.Tensor:
+    if math.prod(kernel.shape) < _WIDE_KERNEL:
+        return tf.matmul(x, kernel) + bias
     # A SavedModel that holds a custom gradient warns whenever it is loaded.
-    wide = training and math.prod(kernel.shape) >= _WIDE_KERNEL
-    return (_product if wide else tf.matmul)(x, tf.convert_to_tensor(kernel))
+    product = (_product if training else tf.matmul)(x, tf.convert_to_tensor(kernel))
+    # A plain `+` is fused into a oneDNN op that transposes the kernel, and takes twice as long.
+    return tf.add_n([product, tf.broadcast_to(bias, tf.shape(product))])
 
 
 class _WideDense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return _times(inputs, self.kernel, training) + self.bias
+        return _affine(inputs, self.kernel, self.bias, training)
 
 
 class _LayerNorm(keras.layers.Layer):
@@ -118,8 +123,8 @@ class _NoisyDense(keras.layers.Dense):
         sizes = list(self.kernel.shape)
         own = tf.cast(noise[:, self._first : self._first + sum(sizes)], inputs.dtype)
         before, after = tf.split(tf.sign(own) * tf.sqrt(tf.abs(own)), sizes, axis=1)
-        spread = _times(inputs * before, self.kernel_noise, training) + self.bias_noise
-        return _times(inputs, self.kernel, training) + self.bias + after * spread
+        spread = _affine(inputs * before, self.kernel_noise, self.bias_noise, training)
+        return _affine(inputs, self.kernel, self.bias, training) + after * spread
 
     def compute_output_spec(self, inputs: Features, noise: Features, **_: Any) -> Features:
         return keras.KerasTensor((None, self.units), self.compute_dtype)
