@@ -14,11 +14,14 @@ agent:
   network: tiny
   hidden_units: [256]
   layer_norm: true
+  motion_gain: 6
   dueling: true
   double: false
-  n_step: 8
-  learning_rate: 1e-3
-  decay_to: 1
+  n_step: 5
+  discount: 0.97
+  learning_rate: 6e-4
+  decay_to: 0.1
+  decay_steps: 240_000
   optimizer_epsilon: 1.5e-4
   batch_size: 64
   learning_starts: 5_000
@@ -30,7 +33,7 @@ agent:
 buffer:
   capacity: 100_000
 run:
-  steps: 160_000
+  steps: 240_000
 eval:
   every: 0
   episodes: 30

@@ -146,9 +146,9 @@ class Layers:
         self.hidden: list[Features] = []
         """The output of each activation."""
 
-    def dense(self, name: str, x: Features, units: int) -> Features:
+    def dense(self, name: str, x: Features, units: int, may_be_noisy: bool = True) -> Features:
         options = self._named(name, fan_in=x.shape[-1])
-        if not self._noise_scale:
+        if not (self._noise_scale and may_be_noisy):
             wide = x.shape[-1] * units >= _WIDE_KERNEL
             return (_WideDense if wide else keras.layers.Dense)(units, **options)(x)
         first, self.noise_size = self.noise_size, self.noise_size + x.shape[-1] + units

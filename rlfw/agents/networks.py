@@ -79,7 +79,8 @@ def dense_layers(
     activation: str = "relu",
 ) -> Features:
     for index, width in enumerate(units):
-        x = layers.dense(f"dense_{index}", x, width)
+        # Noise in a layer that reads the observation would drown its smaller entries.
+        x = layers.dense(f"dense_{index}", x, width, may_be_noisy=bool(layers.hidden))
         if layer_norm:
             x = layers.layer_norm(f"layer_norm_{index}", x)
         x = layers.activation(x, activation)

@@ -151,6 +151,7 @@ class PQNSettings(QSettings):
     adjustable = (*QSettings.adjustable, "trace_decay", "epochs", "loss")
 
     convolution_norm: bool = inherited(QSettings, "convolution_norm", True)
+    epsilon_end: float = inherited(QSettings, "epsilon_end", 0.2)
     train_every: int = setting(512, "Steps in a rollout, over all envs.", low=1)
     trace_decay: float = setting(0.9, "Lambda: 0 is one step, and 1 the rollout.", low=0, high=1)
     epochs: int = setting(8, "Passes over a rollout.", low=1, high=1000)
