@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.learning import regrets
 from benchmarks.turns import Side, race
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.core.types import Arms, Decision
 from rlfw.envs.bandit.base import DailyBandit
 from rlfw.jobs.assembly import make_env

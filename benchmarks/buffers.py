@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import psutil
 
 from benchmarks.turns import Player, Side, race
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.config.schema import Config
 from rlfw.core.protocols import Buffer
 from rlfw.core.types import Transitions

@@ -11,8 +11,8 @@ import time
 import numpy as np
 import psutil
 
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.jobs.assembly import assemble
 from rlfw.runner.loop import Loop
 

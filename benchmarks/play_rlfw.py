@@ -4,8 +4,8 @@ import sys
 import tempfile
 
 from benchmarks.turns import Player
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.jobs.run import run_job
 from rlfw.tracking.tracker import Row
 

@@ -1,31 +1,40 @@
 """Configuration-driven reinforcement-learning experiments on TensorFlow.
 
-The public Python API is `__all__`. The subpackages are internal, and may change in any release.
+The public Python API is the `__all__` of this module, of `rlfw.plugin` and of `rlfw.testing`, as
+docs/api.md lists it. All else is internal, and may change in any release.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rlfw.core.errors import ProbeError, StorageError, UsageError
+from rlfw.core.errors import ProbeError, StorageError, TrainingError, UsageError
 
 if TYPE_CHECKING:
+    from rlfw._api import Policy, Result, load_policy, resume, run
     from rlfw.daily.serving import Choice, DailyModel, load_model
     from rlfw.debug.probes.attach import probe
 
 __all__ = [
     "Choice",
     "DailyModel",
+    "Policy",
     "ProbeError",
+    "Result",
     "StorageError",
+    "TrainingError",
     "UsageError",
     "__version__",
     "load_model",
+    "load_policy",
     "probe",
+    "resume",
+    "run",
 ]
 __version__ = "0.1.0"
 
 _HOMES = {
     **dict.fromkeys(("Choice", "DailyModel", "load_model"), "rlfw.daily.serving"),
+    **dict.fromkeys(("Policy", "Result", "load_policy", "resume", "run"), "rlfw._api"),
     "probe": "rlfw.debug.probes.attach",
 }
 

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.jobs.recorder import Recorder
 from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, TINY_PQN
 from tests.tables import WRITERS

@@ -2,4 +2,3 @@
 # Uniform sampling from a collections.deque, in plain Python for a debugger.
 defaults:
   - /schema/buffer/deque
-  - optional /tuned/buffer: ${kind}

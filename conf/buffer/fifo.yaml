@@ -2,4 +2,3 @@
 # A tf.queue.FIFOQueue: oldest first, each transition once.
 defaults:
   - /schema/buffer/fifo
-  - optional /tuned/buffer: ${kind}

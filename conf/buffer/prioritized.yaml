@@ -2,5 +2,4 @@
 # Samples most what has most to teach, with importance weights.
 defaults:
   - /schema/buffer/prioritized
-  - optional /tuned/buffer: ${kind}
   - optional /tuned/prioritized: ${kind}

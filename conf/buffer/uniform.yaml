@@ -2,4 +2,3 @@
 # Uniform sampling from TF-Agents' TFUniformReplayBuffer.
 defaults:
   - /schema/buffer/uniform
-  - optional /tuned/buffer: ${kind}

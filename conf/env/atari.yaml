@@ -2,4 +2,3 @@
 # Any game of the Arcade Learning Environment; name it with env.game.
 defaults:
   - /schema/env/atari
-  - /kind: atari

@@ -2,4 +2,3 @@
 # A synthetic contextual bandit with a known optimum, so that regret is exact.
 defaults:
   - /schema/env/bandit
-  - /kind: bandit

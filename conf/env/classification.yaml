@@ -2,7 +2,6 @@
 # Any labelled table as a bandit: set env.path and env.label.
 defaults:
   - /schema/env/classification
-  - /kind: bandit
   - _self_
 
 run:

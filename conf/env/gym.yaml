@@ -2,4 +2,3 @@
 # Any Gymnasium env with discrete actions; name it with env.id.
 defaults:
   - /schema/env/gym
-  - /kind: control

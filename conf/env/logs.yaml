@@ -2,7 +2,6 @@
 # A backtest of `rlfw daily` on a team's logs: set env.path and columns.*.
 defaults:
   - /schema/env/logs
-  - /kind: logs
   - _self_
 
 run:

@@ -2,7 +2,6 @@
 # Mushroom from UCI, as in Riquelme et al. 2018: set env.path.
 defaults:
   - /schema/env/mushroom
-  - /kind: bandit
   - _self_
 
 run:

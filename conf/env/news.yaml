@@ -2,7 +2,6 @@
 # Simulated news: clicks on articles that have features, and last two days.
 defaults:
   - /schema/env/news
-  - /kind: bandit
   - _self_
 
 run:

@@ -2,7 +2,6 @@
 # Statlog (Shuttle) from UCI, as in Riquelme et al. 2018: set env.path.
 defaults:
   - /schema/env/statlog
-  - /kind: bandit
   - _self_
 
 run:

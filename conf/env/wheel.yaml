@@ -2,4 +2,3 @@
 # The wheel bandit of Riquelme et al. 2018, which punishes an agent that does not explore.
 defaults:
   - /schema/env/wheel
-  - /kind: bandit

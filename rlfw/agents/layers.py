@@ -145,6 +145,7 @@ class Layers:
         self.noise_size = 0
         self.hidden: list[Features] = []
         """The output of each activation."""
+        self.names: set[str] = set()
 
     def dense(self, name: str, x: Features, units: int, may_be_noisy: bool = True) -> Features:
         options = self._named(name, fan_in=x.shape[-1])
@@ -155,7 +156,13 @@ class Layers:
         return _NoisyDense(units, self._noise_scale, first, **options)(x, self.noise)
 
     def convolution(
-        self, name: str, x: Features, filters: int, kernel: int, stride: int, padding: str
+        self,
+        name: str,
+        x: Features,
+        filters: int,
+        kernel: int,
+        stride: int = 1,
+        padding: str = "valid",
     ) -> Features:
         """Without an activation."""
         if padding == "valid" and min(x.shape[1:3]) < kernel:
@@ -168,6 +175,7 @@ class Layers:
         return self.layer_norm(f"{name}_norm", x) if self._normalised else x
 
     def layer_norm(self, name: str, x: Features) -> Features:
+        self.names.add(name)
         return _LayerNorm(self._device, name=name, dtype=self.precision)(x)
 
     def activation(self, x: Features, name: str = "relu") -> Features:
@@ -176,6 +184,7 @@ class Layers:
 
     def _named(self, name: str, fan_in: int) -> dict[str, Any]:
         """Uniform within 1 / sqrt(fan in), the initialisation that DQN's recipes were tuned on."""
+        self.names.add(name)
         bound = 1 / math.sqrt(fan_in)
         return {"name": name, "dtype": self.precision} | {
             f"{part}_initializer": keras.initializers.RandomUniform(

@@ -1,14 +1,18 @@
 """The networks that agents are built on. gin reaches their internals."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
 
 import gin
 import keras
 import tensorflow as tf
 
 from rlfw.agents.layers import Features, Layers, Picture
+from rlfw.core.errors import UsageError
+from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Device, EnvSpec
 
 
@@ -87,6 +91,31 @@ def dense_layers(
     return x
 
 
+@contextlib.contextmanager
+def _seeded(seed: int, purpose: str) -> Iterator[None]:
+    """For a plugin's own Keras layers, whose initializers take their seeds from `random`."""
+    before = random.getstate()
+    random.seed(derive_seed(seed, purpose))
+    try:
+        yield
+    finally:
+        random.setstate(before)
+
+
+def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf.Variable]]:
+    """Keras numbers its own names through the whole process, so a plugin's layers go by order."""
+    for number, layer in enumerate(model.layers):
+        if len(layer.variables) > len(layer.trainable_weights):
+            raise UsageError(
+                f"The network's layer {layer.name} has state that is not trained, as dropout and "
+                "batch normalisation do. Leave it out, or use layers.layer_norm."
+            )
+        for index, weight in enumerate(layer.weights):
+            named = layer.name in layers.names
+            name = f"{layer.name}/{weight.name}" if named else f"layer_{number}/{index}"
+            yield name, weight.value
+
+
 class Network:
     """Observations `[batch, ...]` through convolutions if any, dense layers, and a head."""
 
@@ -95,7 +124,7 @@ class Network:
         env: EnvSpec,
         device: Device,
         *,
-        kind: str,
+        kind: str | Callable[[Layers, Features], Features],
         hidden_units: Sequence[int],
         head: Callable[[Layers, Features], Features],
         seed: int,
@@ -108,29 +137,27 @@ class Network:
         """The head is always in float32: action values differ by less than bfloat16 can hold."""
         if kind == "auto":
             kind = "nature" if env.frames else "mlp"
-        self.has_convolutions = kind != "mlp"
+        self.has_convolutions = kind != "mlp" and env.frames
 
         layers = Layers(seed, device, noise_scale=noise_scale, normalised=convolution_norm)
         layers.precision = precision
         observation = keras.Input(env.observation.shape, dtype=env.observation.dtype)
         x = Picture(device, precision, motion_gain)(observation) if env.frames else observation
-        if self.has_convolutions:
-            x = _CONVOLUTIONS[kind](layers, x)
+        if kind != "mlp":
+            with _seeded(seed, "network"):
+                x = (_CONVOLUTIONS[kind] if isinstance(kind, str) else kind)(layers, x)
         if len(x.shape) != 2:
             x = keras.layers.Reshape((math.prod(x.shape[1:]),), dtype=precision)(x)
         x = dense_layers(layers, x, hidden_units, layer_norm)
         layers.precision = "float32"
-        output = head(layers, x)
+        with _seeded(seed, "head"):
+            output = head(layers, x)
 
         self.noise_size = layers.noise_size
         inputs = [observation, layers.noise] if self.noise_size else observation
         self._model = keras.Model(inputs, output)
         self._with_hidden = keras.Model(inputs, [output, *layers.hidden])
-        self.variables: dict[str, tf.Variable] = {
-            f"{layer.name}/{weight.name}": weight.value
-            for layer in self._model.layers
-            for weight in layer.weights
-        }
+        self.variables = dict(_named_weights(self._model, layers))
 
     def __call__(
         self, observation: tf.Tensor, noise: tf.Tensor | None = None, training: bool = False

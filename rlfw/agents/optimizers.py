@@ -52,8 +52,8 @@ class Optimizer(ABC):
     def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
         weights = list(self._weights.values())
         if not self._scales_loss:
-            return list(tape.gradient(loss, weights))
-        scaled = tape.gradient(loss, weights, tf.constant(_LOSS_SCALE))
+            return list(tape.gradient(loss, weights, None, "zero"))
+        scaled = tape.gradient(loss, weights, tf.constant(_LOSS_SCALE), "zero")
         # An update that overflows counts as a gradient of 0.
         finite = tf.math.is_finite(tf.linalg.global_norm(scaled))
         return [tf.where(finite, gradient / _LOSS_SCALE, 0.0) for gradient in scaled]

@@ -45,7 +45,7 @@ class RecordBuffer(ABC):
         self.dropped = 0
         self.sample_age = 0.0
         self.on_evict: Callable[[Batch], None] | None = None
-        self.env, self.demand = env, demand
+        self.settings, self.env, self.demand = settings, env, demand
         self._specs = column_specs(env, demand)
         self._dtype: np.dtype[Any] = record_dtype(env, demand)
         self._windows = NStepWindows(self._dtype, demand.n_step, demand.discount)

@@ -6,7 +6,7 @@ import math
 
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.debug.doctor.examination import examine
-from rlfw.debug.doctor.findings import document, failures, text
+from rlfw.debug.doctor.findings import Check, Problem, document, failures, text
 
 
 def main(arguments: list[str]) -> None:
@@ -30,8 +30,18 @@ def main(arguments: list[str]) -> None:
         raise UsageError(f"--timeout {flags.timeout:g} must be a number of seconds above 0.")
 
     checks = examine(flags.timeout)
+    checks = [*checks, *([] if failures(checks) else _plugins())]
     print(json.dumps(document(checks), indent=2) if flags.json else text(checks), flush=True)
     if broken := failures(checks):
         raise TrainingError(f"Training needs what failed above: {', '.join(broken)}.")
     if not flags.json:
         print("\nrlfw can train here.")
+
+
+def _plugins() -> list[Check]:
+    from rlfw.config.discovery import default_registry  # Here, since the rest needs no library.
+
+    registry = default_registry(quiet=True)
+    problems = [Problem("plugin_left_out", text, severity="warn") for text in registry.problems]
+    names = ", ".join(f"{plugin.name} ({plugin.origin})" for plugin in registry.plugins)
+    return [Check("plugins", names or "None in use.", problems)]

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rlfw.cli.arguments import path, saved_run_parser
-from rlfw.config.builtin import default_registry
 from rlfw.core.errors import UsageError, counted
 from rlfw.core.settings import spell
+from rlfw.jobs.recorded_plugins import registry_for
 from rlfw.jobs.saved_policy import SavedPolicy
 from rlfw.storage.run_folder import to_json
 from rlfw.tracking.journal import Journal
@@ -42,7 +42,9 @@ def main(arguments: list[str]) -> None:
         check_video_file(flags.video)
     # An env may print, and stdout is for the result.
     with Journal(quiet=True), contextlib.redirect_stdout(sys.stderr):
-        saved = SavedPolicy.read(flags.folder, flags.overrides, default_registry(), best=flags.best)
+        saved = SavedPolicy.read(
+            flags.folder, flags.overrides, registry_for(flags.folder), best=flags.best
+        )
         result = score(saved, flags.episodes, flags.video)
     if flags.json:
         video = flags.video and str(flags.video)

@@ -3,13 +3,14 @@
 import argparse
 
 from rlfw.cli.arguments import path, saved_run_parser
-from rlfw.config.builtin import default_registry
+from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError
 from rlfw.daily import export as daily
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
 from rlfw.daily.store import Store
 from rlfw.jobs.export import export
+from rlfw.jobs.recorded_plugins import registry_for
 from rlfw.jobs.saved_policy import SavedPolicy
 from rlfw.runner.saved_model import DESCRIPTION
 from rlfw.tracking.journal import Journal
@@ -35,7 +36,9 @@ def main(arguments: list[str]) -> None:
 def _run(flags: argparse.Namespace) -> str:
     if flags.version is not None:
         raise UsageError(f"--version is for a daily model, and {flags.folder} holds none.")
-    saved = SavedPolicy.read(flags.folder, flags.overrides, default_registry(), best=flags.best)
+    saved = SavedPolicy.read(
+        flags.folder, flags.overrides, registry_for(flags.folder), best=flags.best
+    )
     export(saved, flags.out)
     return f"the {saved.kind} policy, of step {saved.checkpoint.step:,},"
 

@@ -2,20 +2,19 @@
 
 import argparse
 import re
-import typing
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rlfw.cli.arguments import existing_folder
-from rlfw.config.builtin import default_registry
-from rlfw.config.composition import EXPERIMENTS, Composer
-from rlfw.config.files import read_text
+from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.config.overrides import CHOICES
-from rlfw.config.registry import GROUPS
+from rlfw.config.registry import GROUPS, PIECES, Registry, key_of
 from rlfw.config.schema import SECTIONS
 from rlfw.core.settings import Settings, spell
 from rlfw.daily.config import DailyConfig
 from rlfw.runner.settings import TopSettings
+
+_OTHER_KINDS = (*PIECES, "tracker")
 
 
 def main(arguments: list[str]) -> None:
@@ -34,8 +33,13 @@ def main(arguments: list[str]) -> None:
     flags = parser.parse_intermixed_args(arguments)
     overrides = flags.overrides
     composer = Composer(default_registry(), extra_folder=flags.config_dir)
-    if len(overrides) == 1 and (group := re.sub("(?<=ch)es$|s$", "", overrides[0])) in CHOICES:
+    group = (
+        re.sub("(?<=ch)es$|(?<=ss)es$|(?<!s)s$", "", overrides[0]) if len(overrides) == 1 else ""
+    )
+    if group in CHOICES:
         lines = _options(composer, group)
+    elif group in _OTHER_KINDS:
+        lines = _pieces(composer.registry, group)
     elif overrides[:1] == ["daily"]:
         daily = DailyConfig.compose(overrides[1:], composer)
         title = f"rlfw daily, with agent={daily.options['agent']} buffer={daily.options['buffer']}"
@@ -48,6 +52,9 @@ def main(arguments: list[str]) -> None:
 def _everything(composer: Composer) -> Iterator[str]:
     for group in CHOICES:
         yield from _options(composer, group)
+    for kind in _OTHER_KINDS:
+        if any(composer.registry.of(kind)):
+            yield from _pieces(composer.registry, kind)
     yield "\nThe values below are defaults. `rlfw list env=breakout` shows those of one run, tuned."
     for part in composer.registry:
         sections = part.settings.sections.values()
@@ -65,37 +72,42 @@ def _one_run(composer: Composer, overrides: Sequence[str]) -> Iterator[str]:
     top = TopSettings(seed=config.seed, device=config.device)
     unknown = "run.steps" if config.steps_unknown else ""
     sections = (getattr(config, name) for name in SECTIONS)
-    yield from _table("The run", top, *sections, unknown=unknown)
+    trackers = (choice.settings for choice in config.trackers)
+    yield from _table("The run", top, *sections, *trackers, unknown=unknown)
 
 
 def _options(composer: Composer, group: str) -> Iterator[str]:
-    folders = [EXPERIMENTS if group == "experiment" else composer.path / group]
-    if composer.extra_folder:
-        folders.insert(0, composer.extra_folder / group)
     yield f"\n{group}"
-    for option in composer.options(group):
-        files = [where / f"{option}.yaml" for where in folders]
-        yield f"  {option:16}{next((_first_comment(f) for f in files if f.is_file()), '')}"
+    for name, option in composer.options(group).items():
+        yield _row(name, option.description, option.origin)
 
 
-def _first_comment(file: Path) -> str:
-    lines = read_text(file).splitlines()
-    return next(
-        (line[2:] for line in lines if line.startswith("# ") and "@package" not in line), ""
-    )
+def _pieces(registry: Registry, kind: str) -> Iterator[str]:
+    yield f"\n{key_of(kind)}"
+    if own := registry.built_in_pieces(kind):
+        yield f"  {', '.join(own)}"
+    for part in registry.of(kind):
+        yield _row(part.name, part.description, str(part.plugin))
+        prefix = f"{part.name}." if kind == "tracker" else "agent."
+        yield from (f"    {line}" for line in _settings(part.settings, prefix))
+
+
+def _row(name: str, description: str, origin: str) -> str:
+    return f"  {name:15} {description}{f'  [{origin}]' if origin else ''}".rstrip()
 
 
 def _table(title: str, *sections: Settings | type[Settings], unknown: str = "") -> Iterator[str]:
     yield f"\n{title}"
     for settings in sections:
-        schema = settings if isinstance(settings, type) else type(settings)
-        values = schema.defaults() if settings is schema else vars(settings)
-        hints = typing.get_type_hints(schema)
-        for field in schema.own_fields():
-            doc, hint = field.metadata.get("doc", ""), hints[field.name]
-            if typing.get_origin(hint) is typing.Literal:
-                doc += f" One of {', '.join(typing.get_args(hint))}."
-            key = schema.prefix + field.name
-            yield f"  {f'{key}={spell(None if key == unknown else values[field.name])}':34} {doc}"
+        yield from _settings(settings, settings.prefix, unknown)
     if not any(settings.own_fields() for settings in sections):
         yield "  (no settings)"
+
+
+def _settings(settings: Settings | type[Settings], prefix: str, unknown: str = "") -> Iterator[str]:
+    values = settings.defaults() if isinstance(settings, type) else vars(settings)
+    for field in settings.own_fields():
+        doc, key = field.metadata.get("doc", ""), prefix + field.name
+        if len(choices := settings.choices(field.name)) > 1:
+            doc += f" One of {', '.join(map(str, choices))}."
+        yield f"  {f'{key}={spell(None if key == unknown else values[field.name])}':34} {doc}"

@@ -20,6 +20,7 @@ _COMMANDS = {
     "inspect": "Show what is in a run's buffer, and check it.",
     "daily": "Train a bandit on each day's logs, act with it, and estimate its value.",
     "list": "Show the envs, buffers, agents and experiments, with their settings.",
+    "new-plugin": "Write a working plugin package, with an env, a buffer and an agent.",
     "doctor": "Check this machine: versions, ROMs, memory, W&B and devices.",
 }
 
@@ -72,12 +73,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(arguments: list[str]) -> None:
     command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help", "help"):
-        rows = (f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items())
+        rows = (f"  {name:12}{purpose}" for name, purpose in _COMMANDS.items())
         print(_HELP.format(commands="\n".join(rows)))
     elif command == "--version":
         print(f"rlfw {__version__}")
     elif command in _COMMANDS:
-        importlib.import_module(f"rlfw.cli.{command}").main(arguments[1:])
+        importlib.import_module(f"rlfw.cli.{command.replace('-', '_')}").main(arguments[1:])
     elif command in ("-sc", "--shell-completion"):
         # Hydra's completion script calls `rlfw -sc query=SHELL`, without `run`.
         _dispatch(["run", *arguments])

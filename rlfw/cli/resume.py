@@ -3,8 +3,8 @@
 import os
 
 from rlfw.cli.arguments import saved_run_parser
-from rlfw.config.builtin import default_registry
 from rlfw.core.errors import UsageError
+from rlfw.jobs.recorded_plugins import registry_for
 from rlfw.jobs.resume import resume_job
 from rlfw.storage.run_folder import SWEEP
 
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> None:
         help="start with an empty buffer, if the saved one is damaged; the resume is not exact",
     )
     flags = parser.parse_intermixed_args(arguments)
-    folder, overrides, registry = flags.folder, flags.overrides, default_registry()
+    folder, overrides, registry = flags.folder, flags.overrides, registry_for(flags.folder)
     if not os.path.isfile(folder / SWEEP):  # noqa: PTH113 - `is_file` raises where it may not look.
         resume_job(folder, overrides, registry, without_buffer=flags.without_buffer)
     elif flags.without_buffer:

@@ -1,17 +1,20 @@
 """`rlfw run`: trains, sweeps, or shows the config that would be used."""
 
 import argparse
-import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import hydra
 
 from rlfw.cli.arguments import existing_folder
-from rlfw.config.builtin import default_registry
-from rlfw.config.composition import CONF, Composer
-from rlfw.config.files import search_path_override
+from rlfw.cli.completion import completions, typed_words
+from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
+from rlfw.config.files import CONF, search_path_overrides
+from rlfw.config.options import stored
 from rlfw.config.overrides import CHOICES, with_condition_quoted
+from rlfw.config.registry import PIECES, key_of
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import to_yaml
 
@@ -73,12 +76,14 @@ def main(arguments: list[str]) -> None:
         flags.info, flags.overrides = "all", [flags.info, *flags.overrides]
     if (flags.package or flags.resolve) and not flags.cfg:
         raise UsageError("--package and --resolve go with --cfg job.")
-    composer = Composer(default_registry(), flags.config_path, flags.config_name, flags.config_dir)
+    registry = default_registry(quiet=flags.shell_completion)
+    composer = Composer(registry, flags.config_path, flags.config_name, flags.config_dir)
 
     if flags.help:
-        groups = (f"  {group + ':':12}{', '.join(composer.options(group))}" for group in CHOICES)
-        parser.epilog = "\n".join(["groups:", *groups, "", _EXAMPLES])
+        parser.epilog = "\n".join([*_choices(composer), "", _EXAMPLES])
         parser.print_help()
+    elif flags.shell_completion and any(one.startswith("query=") for one in flags.overrides):
+        print("\n".join(completions(composer, typed_words())))
     elif flags.cfg == "job":
         _show(composer.compose(flags.overrides).config.to_dict(), flags.package)
     elif flags.cfg or flags.info or flags.shell_completion or flags.hydra_help:
@@ -94,6 +99,15 @@ def main(arguments: list[str]) -> None:
         run_job(composed)
 
 
+def _choices(composer: Composer) -> Iterator[str]:
+    yield "groups:"
+    for group in CHOICES:
+        yield f"  {group + ':':12}{', '.join(composer.options(group))}"
+    if pieces := list(composer.registry.of(*PIECES, "tracker")):
+        yield "\nfrom plugins:"
+        yield from (f"  {key_of(piece.group)}={piece.name}" for piece in pieces)
+
+
 def _show(values: Any, package: str | None) -> None:
     for key in package.split(".") if package and package != "_global_" else ():
         if not isinstance(values, dict) or key not in values:
@@ -106,18 +120,15 @@ def _leave_to_hydra(composer: Composer, flags: argparse.Namespace) -> None:
     """For the flags that show Hydra's own workings, and start no job."""
     if not flags.shell_completion:
         composer.compose(flags.overrides)
-    composer.store_schemas()
     arguments = ["rlfw", *map(with_condition_quoted, flags.overrides)]
-    if composer.extra_folder and not flags.shell_completion:
-        arguments.append(search_path_override(composer.extra_folder))
+    if not flags.shell_completion:
+        arguments += search_path_overrides(composer.searched)
     for name in ("cfg", "info", "package", "resolve", "shell_completion", "hydra_help"):
         if value := getattr(flags, name):
             arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    if "COMP_LINE" in os.environ:
-        # Hydra's completion would take the word `run` for an override.
-        os.environ["COMP_LINE"] = os.environ["COMP_LINE"].replace(" run ", " ", 1)
     original, sys.argv = sys.argv, arguments
     try:
-        hydra.main(str(composer.path), composer.name, version_base="1.3")(lambda config: None)()
+        with stored(composer.registry, composer.folders):
+            hydra.main(str(composer.path), composer.name, version_base="1.3")(lambda config: None)()
     finally:
         sys.argv = original

@@ -53,9 +53,3 @@ def register(registry: Registry) -> None:
     add("agent", "linear_ts", "rlfw.agents.bandit.linear:LinearTS", LinearTSSettings)
     add("agent", "tf_agents", "rlfw.agents.bandit.adapter:TFAgentsBandit", TFAgentsSettings)
     add("agent", "random", "rlfw.agents.random:RandomAgent", RandomSettings)
-
-
-def default_registry() -> Registry:
-    registry = Registry()
-    register(registry)
-    return registry

@@ -1,7 +1,6 @@
 """Composes `conf/`, `experiments/` and overrides with Hydra, and puts its errors in plain words."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any, cast
 
 import hydra
 import yaml
-from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
@@ -17,26 +15,18 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlfw.config.files import search_path_override
+from rlfw.config.files import CONF, SHIPPED, Folder, search_path_overrides
+from rlfw.config.options import Option, options_of, stored
 from rlfw.config.outline import Outline, take_outline
 from rlfw.config.overrides import drop_superseded, forced, parse
 from rlfw.config.registry import GROUPS, Registry
-from rlfw.config.schema import SECTIONS, Config, resolve
+from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.extras import needs_extra
 from rlfw.runner.fit import check_length
-from rlfw.runner.settings import TopSettings
 
 # The options that exist only once an extra is installed.
 _EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
-
-
-def _shipped_folder(name: str) -> Path:
-    """`conf` or `experiments`: inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / name if (package / name).is_dir() else package.parent / name
-
-
-CONF, EXPERIMENTS = _shipped_folder("conf"), _shipped_folder("experiments")
 
 
 @dataclass(frozen=True)
@@ -88,15 +78,12 @@ class Composer:
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         """With the config groups at hand, which `env=glob(*)` needs."""
-        with self._hydra():
-            return parse(overrides)
+        return parse(overrides, self.options)
 
     def _load(self, overrides: Sequence[str]) -> Draft:
         with self._hydra():
-            parsed = parse(overrides)
-            lines = [forced(override) for override in parsed]
-            if self.extra_folder:
-                lines.append(search_path_override(self.extra_folder))
+            parsed = parse(overrides, self.options)
+            lines = [*map(forced, parsed), *search_path_overrides(self.searched)]
             composed = hydra.compose(self.name, lines, return_hydra_config=True)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...}.
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
@@ -109,51 +96,49 @@ class Composer:
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
         return Draft(values, choices, typed, outline, interpolates="${" in str(job))
 
-    def options(self, group: str) -> list[str]:
-        with self._hydra():
-            return GlobalHydra.instance().config_loader().get_group_options(group)
+    @property
+    def searched(self) -> list[Folder]:
+        """After `path`, and before rlfw's own experiments."""
+        extra = self.extra_folder
+        return [*([Folder(extra, origin=str(extra))] if extra else []), *self.registry.folders]
 
-    def store_schemas(self) -> None:
-        """Gives Hydra each settings class's defaults, and `experiments/` as a group."""
-        store = ConfigStore.instance()
-        sections = {name: schema.defaults() for name, schema in SECTIONS.items()}
-        store.store("run", TopSettings.defaults() | sections, "schema", "_global_")
-        for part in self.registry:
-            defaults = {part.group: {"name": part.name, **part.settings.defaults()}}
-            defaults |= {name: one.defaults() for name, one in part.settings.sections.items()}
-            store.store(part.name, defaults, f"schema/{part.group}", "_global_")
-        for file in EXPERIMENTS.glob("*.yaml"):
-            # A user's file of the same name stands in for it.
-            if not (self.extra_folder and (self.extra_folder / "experiment" / file.name).exists()):
-                store.store(file.stem, _experiment(file), "experiment", "_global_")
+    @property
+    def folders(self) -> list[Folder]:
+        return [Folder(self.path), *self.searched, SHIPPED[1]]
+
+    def options(self, group: str) -> dict[str, Option]:
+        return options_of(group, self.folders, self.registry)
 
     @contextlib.contextmanager
     def _hydra(self) -> Iterator[None]:
-        self.store_schemas()
+        """The caller may be a Hydra application itself, and gets its own state back."""
+        singletons = GlobalHydra.instance(), HydraConfig.instance()
+        before = [dict(vars(one)) for one in singletons]
+        singletons[0].clear()
         try:
-            with hydra.initialize_config_dir(str(self.path), job_name="rlfw", version_base="1.3"):
+            with (
+                stored(self.registry, self.folders),
+                hydra.initialize_config_dir(str(self.path), job_name="rlfw", version_base="1.3"),
+            ):
                 yield
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-            raise UsageError(_explained(error)) from error
+            raise UsageError(_explained(error, self.registry.problems)) from error
+        finally:
+            for one, state in zip((GlobalHydra, HydraConfig), before, strict=True):
+                vars(one.instance()).update(state)
 
 
-@functools.cache
-def _experiment(file: Path) -> object:
-    return OmegaConf.load(file)
-
-
-def _explained(error: Exception) -> str:
+def _explained(error: Exception, problems: Sequence[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and name in _EXTRAS:
-            return (
-                f"{group}={name} needs the extra {_EXTRAS[name]}. "
-                f"In rlfw's checkout: pip install '.[{_EXTRAS[name]}]'"
-            )
+            return str(needs_extra(f"{group}={name}", _EXTRAS[name]))
         advice = suggestion(name, error.options, prefix=f"{group}=")
         if group == "env" and not advice.endswith("?"):
             advice += f"\nFor other tasks: env=atari env.game={name}, or env=gym env.id={name}."
-        return f"{group}={name} does not exist. {advice}"
+        if problems:
+            advice += "\nIt may be from what was left out:"
+        return "\n".join([f"{group}={name} does not exist. {advice}", *problems])
     lines = [
         line.strip() for cause in (error, error.__cause__) for line in str(cause or "").splitlines()
     ]

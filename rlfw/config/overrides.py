@@ -1,10 +1,11 @@
 """Reads the overrides of a command line, and lets them win over what the files set."""
 
 import itertools
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any, cast
 
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import (
     IntervalSweep,
@@ -22,9 +23,12 @@ CHOICES = (*GROUPS, "experiment", "launcher", "search")
 MOST_JOBS = 10_000
 
 
-def parse(overrides: Sequence[str]) -> list[Override]:
-    hydra = GlobalHydra.instance()
-    parser = OverridesParser.create(hydra.config_loader() if hydra.is_initialized() else None)
+def parse(
+    overrides: Sequence[str], options: Callable[[str], Iterable[str]] = lambda group: ()
+) -> list[Override]:
+    """`options` gives a group's, for `env=glob(*)`."""
+    loader = SimpleNamespace(get_group_options=lambda group, **_: list(options(group)))
+    parser = OverridesParser.create(cast(ConfigLoader, loader))
     parsed: list[Override] = []
     for line in overrides:
         try:
@@ -113,9 +117,9 @@ def drop_superseded(values: dict[str, Any], typed: Collection[str], registry: Re
         }
         if part.group in typed:
             peers = [other.settings for other in registry if other.group == part.group]
-            stale |= {name for peer in peers for name in peer.defaults()} - set(
-                part.settings.defaults()
-            )
+            pieces = (registry.find(kind, section.get(kind)) for kind in part.settings.pieces)
+            own = {name for one in (part, *pieces) if one for name in one.settings.defaults()}
+            stale |= {name for peer in peers for name in peer.defaults()} - own
         for name in stale:
             if f"{part.group}.{name}" not in typed:
                 section.pop(name, None)

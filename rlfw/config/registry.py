@@ -1,12 +1,27 @@
-"""Which envs, buffers and agents exist. Registering a part does not import it."""
+"""Which parts exist. Registering one does not import it."""
 
+import contextlib
+import dataclasses
+import inspect
 import pkgutil
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from rlfw.config.files import Folder
+from rlfw.config.plugins import Plugin, Record, cause
 from rlfw.core.errors import UsageError, suggestion
-from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
+from rlfw.core.protocols import (
+    Agent,
+    AgentSettings,
+    Buffer,
+    BufferSettings,
+    Env,
+    EnvSettings,
+    lacks,
+)
 from rlfw.core.settings import Settings
 
 GROUPS: dict[str, type[Settings]] = {
@@ -14,39 +29,174 @@ GROUPS: dict[str, type[Settings]] = {
     "buffer": BufferSettings,
     "agent": AgentSettings,
 }
+PIECES = ("network", "head", "loss", "exploration")
+"""Each is chosen by the agent's setting of that name."""
+KINDS = GROUPS | dict.fromkeys((*PIECES, "tracker"), Settings)
+
+_PROTOCOLS: dict[str, type] = {"env": Env, "buffer": Buffer, "agent": Agent}
 
 
 @dataclass(frozen=True)
 class Part:
     group: str
     name: str
-    target: str
-    """`module:attribute` of the class or function that makes it."""
+    target: str | Callable[..., Any]
+    """The class or function that makes it, or its `module:attribute`."""
     settings: type[Settings]
+    plugin: Plugin | None = None
+
+    def __str__(self) -> str:
+        return f"{key_of(self.group)}={self.name}" + (
+            f" of the {self.plugin}" if self.plugin else ""
+        )
+
+    @property
+    def description(self) -> str:
+        """The first line of its settings' docstring, or else of its target's."""
+        own = self.settings is not KINDS[self.group] and self.settings.__doc__
+        if own and not own.startswith(f"{self.settings.__name__}("):  # As `dataclass` makes up.
+            return own.strip().partition("\n")[0]
+        documented = inspect.isfunction(self.target) or inspect.isclass(self.target)
+        return ((documented and self.target.__doc__) or "").strip().partition("\n")[0]
 
     def load(self) -> Callable[..., Any]:
-        factory: Callable[..., Any] = pkgutil.resolve_name(self.target)
+        if not isinstance(self.target, str):
+            return self.target
+        try:
+            factory: Callable[..., Any] = pkgutil.resolve_name(self.target)
+        except (Exception, SystemExit) as error:
+            if not self.plugin:
+                raise
+            raise UsageError(f"{self} cannot be imported. {cause(error)}") from error
         return factory
+
+    def make(self, *arguments: Any) -> Any:
+        """An env, a buffer or an agent, which has all that its protocol names."""
+        factory = self.load()
+        try:
+            inspect.signature(factory).bind(*arguments)
+        except TypeError as error:
+            call = str(_PROTOCOLS[self.group].__doc__).partition(". ")[0].splitlines()[0]
+            raise UsageError(f"{self} cannot be called: {error}. {call.rstrip('.')}.") from None
+        made = factory(*arguments)
+        if missing := lacks(made, _PROTOCOLS[self.group]):
+            raise UsageError(f"{self} lacks {', '.join(missing)}. See docs/plugins.md.")
+        return made
 
 
 class Registry:
-    def __init__(self) -> None:
-        self._parts: dict[str, dict[str, Part]] = {group: {} for group in GROUPS}
+    def __init__(self, recorded: Sequence[Record] = ()) -> None:
+        """`recorded` are the plugins of a stored run, by which a missing part is explained."""
+        self._recorded = recorded
+        self.local_folder: Path | None = None
+        """The working folder, if it has plugins or YAML files."""
+        self.folders: list[Folder] = []
+        """Those with YAML files, in the order in which they are searched."""
+        self.plugins: list[Plugin] = []
+        self.problems: list[str] = []
+        """A sentence for each plugin or file that was left out."""
+        self._parts: dict[tuple[str, str], Part] = {}
+        self._adding: Plugin | None = None
 
     def __iter__(self) -> Iterator[Part]:
-        for parts in self._parts.values():
-            yield from parts.values()
+        return self.of(*GROUPS)
 
-    def add(self, group: str, name: str, target: str, settings: type[Settings]) -> None:
-        """Names a part. Its YAML file then takes its defaults from `/schema/GROUP/NAME`."""
-        if not issubclass(settings, GROUPS[group]):
-            raise TypeError(f"The settings of {group}={name} must extend {GROUPS[group].__name__}.")
-        if taken := self._parts[group].get(name):
-            raise ValueError(f"{group}={name} is already registered, as {taken.target}.")
-        self._parts[group][name] = Part(group, name, target, settings)
+    def of(self, *kinds: str) -> Iterator[Part]:
+        return (part for kind in kinds for part in self._parts.values() if part.group == kind)
 
-    def get(self, group: str, name: str) -> Part:
-        parts = self._parts[group]
-        if name not in parts:
-            raise UsageError(f"{group}.name={name} is not registered. {suggestion(name, parts)}")
-        return parts[name]
+    def add(
+        self,
+        kind: str,
+        name: str,
+        target: str | Callable[..., Any],
+        settings: type[Settings] | None = None,
+    ) -> None:
+        """Names a part. A YAML file for it takes its defaults from `/schema/KIND/NAME`."""
+        if kind not in KINDS:
+            raise ValueError(f"{kind} is not a kind of part. {suggestion(str(kind), KINDS)}")
+        if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
+            raise ValueError(f"{kind}={name} must be a letter, and then letters, digits, _ or -.")
+        if not (isinstance(target, str) or callable(target)):
+            raise TypeError(f"{kind}={name} needs a class, a function or 'module:attribute'.")
+        _check_settings(settings := settings or KINDS[kind], kind, name)
+        if (taken := self._parts.get((kind, name))) or name in self.built_in_pieces(kind):
+            owner = f"the {taken.plugin}" if taken and taken.plugin else "rlfw"
+            raise ValueError(f"The name {kind}={name} is in use by {owner}.")
+        self._parts[kind, name] = Part(kind, name, target, settings, self._adding)
+
+    @contextlib.contextmanager
+    def adding(self, plugin: Plugin) -> Iterator[None]:
+        """What is added inside is the plugin's, and is all taken back after an exception."""
+        before, self._adding = dict(self._parts), plugin
+        try:
+            yield
+        except BaseException:
+            self._parts = before
+            raise
+        finally:
+            self._adding = None
+        self.plugins.append(plugin)
+
+    def built_in_pieces(self, kind: str) -> list[str]:
+        agents = (part.settings for part in self.of("agent") if not part.plugin)
+        names = (name for one in agents if kind in one.pieces for name in one.choices(kind))
+        return list(dict.fromkeys(names))
+
+    def find(self, kind: str, name: object) -> Part | None:
+        return self._parts.get((kind, str(name)))
+
+    def get(self, kind: str, name: str) -> Part:
+        if part := self.find(kind, name):
+            return part
+        raise self.missing(kind, name, (part.name for part in self.of(kind)))
+
+    def missing(self, kind: str, name: str, known: Iterable[str]) -> UsageError:
+        key = key_of(kind)
+        text = f"{key}={name} is not a choice. {suggestion(name, known)}"
+        for record in self._recorded:
+            if f"{kind}={name}" in record["parts"]:
+                text = f"{key}={name} is from the plugin {record['name']} ({record['origin']}), "
+                if any(plugin.name == record["name"] for plugin in self.plugins):
+                    text += "which has changed, and no longer adds it."
+                elif record["local"]:
+                    text += "which is missing. Put it back, or work in a folder that has it."
+                else:
+                    text += "which is missing. Install it."
+        return UsageError("\n".join([text, *self.problems]))
+
+
+def key_of(kind: str) -> str:
+    """What stands before a part's name on the command line."""
+    return f"agent.{kind}" if kind in PIECES else "run.trackers" if kind == "tracker" else kind
+
+
+def records(parts: Iterable[Part]) -> list[Record]:
+    """Of the plugins that `parts` are from."""
+    names: dict[Plugin, list[str]] = {}
+    for part in parts:
+        if part.plugin:
+            names.setdefault(part.plugin, []).append(f"{part.group}={part.name}")
+    return [dataclasses.asdict(plugin) | {"parts": own} for plugin, own in names.items()]
+
+
+def _check_settings(settings: type[Settings], kind: str, name: str) -> None:
+    whose, base = f"The settings of {kind}={name}", KINDS[kind]
+    if not (isinstance(settings, type) and issubclass(settings, base)):
+        raise TypeError(f"{whose} must be a class that extends {base.__name__}.")
+    if "__dataclass_fields__" not in vars(settings) and inspect.get_annotations(settings):
+        raise TypeError(f"{whose} need the line @dataclass(frozen=True, kw_only=True).")
+    reserved = {"name", *dir(base)} - base.defaults().keys()
+    for key, default in settings.defaults().items():
+        if key in reserved:
+            raise TypeError(f"{whose} cannot have a field called {key}. Rename it.")
+        if default is dataclasses.MISSING:
+            raise TypeError(f"{whose} need a default for {key}.")
+        if not _is_plain(default):
+            raise TypeError(f"{whose} have a default for {key} that YAML cannot hold.")
+    settings.hints()
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict | tuple | list):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str)

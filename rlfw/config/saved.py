@@ -38,7 +38,9 @@ def amend_for_resume(
     It supplies what the file has lost, and an edit to the file counts as an override.
     """
     saved = _read(file, registry, checkpointed)
-    trained = resolve(checkpointed, registry) if checkpointed else saved
+    trained = (
+        resolve(with_trackers_at_hand(checkpointed, registry), registry) if checkpointed else saved
+    )
     # The folder may have moved, which changes nothing.
     trained = replace(trained, run=replace(trained.run, dir=saved.run.dir))
     for key, was, new in _changes(trained, saved):
@@ -71,7 +73,8 @@ def amend(
     drop_superseded(values, typed, registry)
     config = resolve(values, registry)
 
-    changes, free = _changes(saved, config), _adjustable_keys(saved)
+    changes = _changes(saved, config)
+    free = dict.fromkeys([*_adjustable_keys(saved), *_adjustable_keys(config)])
     # What was typed is named before what followed from it.
     for key, was, new in sorted(changes, key=lambda change: change.key not in typed):
         if key not in free and not also_free(key):
@@ -99,9 +102,20 @@ def _read(file: Path, registry: Registry, fallback: Mapping[str, Any]) -> Config
         values = OmegaConf.to_container(merged)
         if not isinstance(values, dict) or not values.keys() >= GROUPS.keys():
             raise UsageError("It must have the sections env, buffer and agent.")
-        return resolve({str(key): value for key, value in values.items()}, registry)
+        named = {str(key): value for key, value in values.items()}
+        return resolve(with_trackers_at_hand(named, registry), registry)
     except (OSError, yaml.YAMLError, ValueError, TypeError, AssertionError) as error:
         raise UsageError(f"Cannot use {file}: {error}") from error
+
+
+def with_trackers_at_hand(values: Mapping[str, Any], registry: Registry) -> Mapping[str, Any]:
+    """A run does not need its trackers to go on."""
+    run = values.get("run")
+    if not (isinstance(run, Mapping) and isinstance(names := run.get("trackers"), list | tuple)):
+        return values
+    lost = [name for name in names if not registry.find("tracker", name)]
+    run = {**run, "trackers": [name for name in names if name not in lost]}
+    return {key: value for key, value in values.items() if key not in lost} | {"run": run}
 
 
 def _assignments(overrides: Sequence[str], saved: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -137,6 +151,6 @@ def _flat(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _adjustable_keys(config: Config) -> list[str]:
-    parts = (getattr(config, group).part.settings for group in GROUPS)
+    parts = (type(choice.settings) for choice in config.choices)
     schemas: tuple[type[Settings], ...] = (TopSettings, *SECTIONS.values(), *parts)
     return [key for schema in schemas for key in schema.adjustable_keys()]

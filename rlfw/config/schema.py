@@ -1,15 +1,18 @@
 """A whole run's settings, checked: what a composed config becomes before anything is built."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from rlfw.config.registry import GROUPS, Part, Registry
+from rlfw.config.pieces import joined, pieces_named
+from rlfw.config.registry import GROUPS, PIECES, Part, Registry
 from rlfw.core.errors import MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.debug.settings import DebugSettings
+from rlfw.offline.logs.settings import SECTIONS as LOG_SECTIONS
 from rlfw.runner.settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
 from rlfw.tracking.settings import TensorBoardSettings, WandbSettings
 
@@ -41,6 +44,11 @@ SECTIONS: dict[str, type[Settings]] = {
     "tensorboard": TensorBoardSettings,
     "sweep": SweepSettings,
 }
+TAKEN_SECTIONS = {
+    *(*SECTIONS, *LOG_SECTIONS, *GROUPS, *TopSettings.defaults()),
+    *("experiment", "launcher", "search", "kind", "hydra", "defaults"),
+}
+"""A tracker's settings are in a section of its name, which must be none of these."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ class Choice(Generic[_S]):
 
     part: Part
     settings: _S
+    pieces: tuple[Part, ...] = ()
+    """Those of plugins that its settings name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +76,17 @@ class Config:
     env: Choice[EnvSettings]
     buffer: Choice[BufferSettings]
     agent: Choice[AgentSettings]
+    trackers: tuple[Choice[Settings], ...] = ()
     steps_unknown: bool = False
     """The run is to last as long as data that is not there. It can be shown, but not started."""
+
+    @property
+    def choices(self) -> tuple[Choice[Any], ...]:
+        return self.env, self.buffer, self.agent, *self.trackers
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for choice in self.choices for part in (choice.part, *choice.pieces)]
 
     def to_dict(self) -> dict[str, Any]:
         """Every resolved setting, as `resolve` takes them."""
@@ -77,6 +96,7 @@ class Config:
             values[group] = {"name": choice.part.name, **dataclasses.asdict(choice.settings)}
             values |= {name: values[group].pop(name) for name in choice.settings.sections}
         values |= {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS}
+        values |= {one.part.name: dataclasses.asdict(one.settings) for one in self.trackers}
         if self.steps_unknown:
             values["run"]["steps"] = None
         return values
@@ -86,18 +106,34 @@ def resolve(values: Mapping[str, Any], registry: Registry) -> Config:
     """Checks every key and value. A key that is missing takes its default."""
     schemas = SECTIONS | {group: _part(group, values, registry).settings for group in GROUPS}
     schemas |= {name: one for group in GROUPS for name, one in schemas[group].sections.items()}
+    trackers = {part.name: _tracker_schema(part) for part in registry.of("tracker")}
+    schemas |= trackers
     top = {key: value for key, value in values.items() if key not in schemas}
+    sections = {name: dict(_section(values, name)) for name in SECTIONS}
+    chosen = RunSettings(trackers=sections["run"].get("trackers", ())).trackers
+    used = [registry.get("tracker", name) for name in dict.fromkeys(chosen)]
     _refuse_others_sections(top, registry)
     _refuse_unknown_sections(top, schemas)
 
     fields: dict[str, Any] = dataclasses.asdict(TopSettings(**top))
-    sections = {name: dict(_section(values, name)) for name in SECTIONS}
     if to_the_end := sections["run"].get("steps", 0) is None:
         del sections["run"]["steps"]
     for name, schema in SECTIONS.items():
         fields[name] = schema.from_mapping(sections[name])
     fields |= {group: choose(group, values, registry) for group in GROUPS}
+    made = {
+        name: schema.from_mapping(_section(values, name), owner=f"the tracker {name}")
+        for name, schema in trackers.items()
+        if name in values or name in chosen
+    }
+    fields["trackers"] = tuple(Choice(part, made[part.name]) for part in used)
     return _to_the_end(Config(**fields)) if to_the_end else Config(**fields)
+
+
+@functools.cache
+def _tracker_schema(part: Part) -> type[Settings]:
+    members = {"prefix": f"{part.name}.", "adjustable": tuple(part.settings.defaults())}
+    return type(part.settings.__name__, (part.settings,), members)
 
 
 def _to_the_end(config: Config) -> Config:
@@ -125,12 +161,18 @@ def choose(group: str, values: Mapping[str, Any], registry: Registry) -> Choice[
         name: schema.from_mapping(_section(values, name), owner=owner)
         for name, schema in part.settings.sections.items()
     }
+    pieces = pieces_named(part, own, registry)
+    schema = joined(part, pieces)
     try:
-        return Choice(part, part.settings.from_mapping(own, owner=owner, **sections))
+        return Choice(part, schema.from_mapping(own, owner=owner, **sections), pieces)
     except UsageError as error:
-        unknown = own.keys() - part.settings.defaults().keys()
-        peers = (other.settings for other in registry if other.group == part.group)
-        if unknown and unknown <= {name for peer in peers for name in peer.defaults()}:
+        unknown = own.keys() - schema.defaults().keys()
+        peers = registry.of(group, *(PIECES if group == "agent" else ()))
+        others = {name for peer in peers for name in peer.settings.defaults()}
+        for_another = any(
+            registry.find(kind, own.get(kind)) for kind in {*PIECES} - {*schema.pieces}
+        )
+        if for_another or (unknown and unknown <= others):
             raise MisfitError(str(error)) from None
         raise
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.core.settings import Settings, setting
@@ -103,9 +104,27 @@ class Agent(Stateful, Protocol):
         """All that decides the policy."""
 
 
+def lacks(part: object, protocol: type) -> list[str]:
+    """The members of `protocol` that `part` has not, or has only by extending the protocol."""
+    missing = []
+    for base in reversed(protocol.mro()):
+        members = vars(base) | inspect.get_annotations(base)
+        for name, declared in members.items() if base.__module__.startswith("rlfw.") else ():
+            if not name.startswith("_") or name == "__len__":
+                inherited = getattr(type(part), name, None) is declared
+                missing += [name] * (inherited or not hasattr(part, name))
+    return missing
+
+
+class Loadable(Protocol):
+    def load(self) -> Callable[..., Any]: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings(Settings):
     prefix: ClassVar[str] = "env."
+    kind: ClassVar[Literal["control", "atari", "bandit", "logs"]] = "control"
+    """It picks the agent, the run's length and the tunings."""
     ends: ClassVar[bool] = False
     """Whether its data has an end."""
     objective: ClassVar[Objective] = EVAL_RETURN
@@ -137,6 +156,8 @@ class AgentSettings(Settings):
     """The fields that belong beside a score, because they set how the policy plays."""
     uses_tensorflow: ClassVar[bool] = True
     """False spares a daily model's callers its import."""
+    plugged: ClassVar[Mapping[str, Loadable]] = {}
+    """The plugins' pieces that its fields name, by kind."""
 
     def demand(self, env: EnvSpec) -> Demand:
         """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""

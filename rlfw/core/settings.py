@@ -62,9 +62,11 @@ class Settings:
     """The fields that a resume may change, because a saved state fits any value of them."""
     sections: ClassVar[Mapping[str, type["Settings"]]] = {}
     """For a part, the top-level sections that it takes, each as a field of the same name."""
+    pieces: ClassVar[tuple[str, ...]] = ()
+    """For an agent, the fields that may also name a plugin's piece of that kind."""
 
     def __post_init__(self) -> None:
-        hints = typing.get_type_hints(type(self))
+        hints = self.hints()
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             try:
@@ -72,6 +74,16 @@ class Settings:
             except UsageError as problem:
                 raise UsageError(f"{self.prefix}{field.name}={spell(value)} {problem}") from None
             object.__setattr__(self, field.name, checked)
+
+    @classmethod
+    def hints(cls) -> dict[str, Any]:
+        return typing.get_type_hints(cls)
+
+    @classmethod
+    def choices(cls, name: str) -> tuple[str, ...]:
+        """Those of a field that is a `Literal`."""
+        hint = cls.hints()[name]
+        return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 
     @classmethod
     def own_fields(cls) -> list[dataclasses.Field[Any]]:

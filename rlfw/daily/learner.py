@@ -71,7 +71,7 @@ class Learner:
     def _built(self, state: State | None) -> Agent:
         device, choice = self._device, self._config.agent
         seed = derive_seed(self._config.top.seed, "agent")
-        agent: Agent = choice.part.load()(choice.settings, self._spec, seed, device)
+        agent: Agent = choice.part.make(choice.settings, self._spec, seed, device)
         if state:
             agent.set_state(state)
         return agent
@@ -80,7 +80,7 @@ class Learner:
     def _buffer(self) -> Buffer:
         import_tensorflow()
         choice, seed = self._config.buffer, derive_seed(self._config.top.seed, "buffer")
-        buffer: Buffer = choice.part.load()(choice.settings, self._spec, self._demand, seed)
+        buffer: Buffer = choice.part.make(choice.settings, self._spec, self._demand, seed)
         return buffer
 
     def begin(self, today: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rlfw.config.builtin import default_registry
+from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Observation
 from rlfw.daily.chooser import Chooser
@@ -36,7 +36,7 @@ class Choice:
 
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
     """Reads a version of the model that `rlfw daily` keeps in `folder`; by default the newest."""
-    chooser = Chooser.open(Path(folder).expanduser(), version, {}, default_registry())
+    chooser = Chooser.open(Path(folder).expanduser(), version, {}, default_registry(quiet=True))
     chooser.policy(0)  # Builds the agent, so that the folder is not needed again.
     return DailyModel(chooser)
 

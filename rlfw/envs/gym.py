@@ -6,6 +6,7 @@ import importlib
 import logging
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -27,14 +28,19 @@ _log = logging.getLogger(__name__)
 _FALLBACK_EPISODE_STEPS = 10_000
 _SMALLEST_PICTURE = 16
 
+_Maker = Callable[..., gymnasium.Env[Any, Any]] | None
+
 
 class GymEnv(Lockstep):
     """Pictures become a stack of one frame; all else a vector, with discrete values one-hot."""
 
-    def __init__(self, settings: GymSettings, seed: int, camera: Camera | None = None) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: GymSettings, seed: int, camera: Camera | None = None, make: _Maker = None
+    ) -> None:
+        """`make` is for an env that has no id in Gymnasium's registry."""
+        self._settings, self._make = settings, make
         envs = [
-            _Filmed(settings, camera) if camera else _make(settings)
+            _Filmed(settings, camera, make) if camera else _make(settings, make)
             for _ in range(settings.num_envs)
         ]
         games = [_Replayable(env, generator(seed, "episodes", row)) for row, env in enumerate(envs)]
@@ -48,10 +54,10 @@ class GymEnv(Lockstep):
         super().__init__(games, self.spec.num_actions)
 
     def spawn(self, seed: int) -> "GymEnv":
-        return GymEnv(dataclasses.replace(self._settings, num_envs=1), seed)
+        return GymEnv(dataclasses.replace(self._settings, num_envs=1), seed, None, self._make)
 
     def spawn_filmed(self, camera: Camera, seed: int) -> "GymEnv":
-        return GymEnv(dataclasses.replace(self._settings, num_envs=1), seed, camera)
+        return GymEnv(dataclasses.replace(self._settings, num_envs=1), seed, camera, self._make)
 
     def describe(self) -> Description:
         settings, env = self._settings, self._first_env
@@ -74,15 +80,15 @@ class GymEnv(Lockstep):
 class _Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Draws its first episode, without a display."""
 
-    def __init__(self, settings: GymSettings, camera: Camera) -> None:
+    def __init__(self, settings: GymSettings, camera: Camera, make: _Maker) -> None:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
             os.environ.setdefault(driver, "dummy")
         self._refusal = f"--video: env.id={settings.id} cannot draw itself"
-        with contextlib.closing(_make(settings)) as plain:
+        with contextlib.closing(_make(settings, make)) as plain:
             if "rgb_array" not in plain.metadata.get("render_modes", ()):
                 raise UsageError(f"{self._refusal}: it has no render mode rgb_array.")
         kwargs = settings.kwargs | {"render_mode": "rgb_array"}
-        super().__init__(_make(dataclasses.replace(settings, kwargs=kwargs)))
+        super().__init__(_make(dataclasses.replace(settings, kwargs=kwargs), make))
         self._camera, self._episodes = camera, 0
 
     def reset(self, **arguments: Any) -> Any:
@@ -103,7 +109,15 @@ class _Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def _make(settings: GymSettings) -> gymnasium.Env[Any, Any]:
+def _make(settings: GymSettings, make: _Maker) -> gymnasium.Env[Any, Any]:
+    env = make(**settings.kwargs) if make else _make_by_id(settings)
+    _check_spaces(env, settings.id if make else f"env.id={settings.id}")
+    if env.spec is None or env.spec.max_episode_steps is None:
+        return gymnasium.wrappers.TimeLimit(env, _FALLBACK_EPISODE_STEPS)
+    return env
+
+
+def _make_by_id(settings: GymSettings) -> gymnasium.Env[Any, Any]:
     name = f"env.id={settings.id}"
     if settings.id.count(":") > 1 or settings.id.startswith((":", ".")):
         raise UsageError(f"{name} is not a Gymnasium id. Write Name-v0 or module:Name-v0.")
@@ -130,9 +144,6 @@ def _make(settings: GymSettings) -> gymnasium.Env[Any, Any]:
         raise UsageError(f"{name} does not take env.kwargs={settings.kwargs}: {error}") from error
     for notice in notices:
         _log.debug("%s", notice.message)
-    _check_spaces(env, name)
-    if env.spec is None or env.spec.max_episode_steps is None:
-        return gymnasium.wrappers.TimeLimit(env, _FALLBACK_EPISODE_STEPS)
     return env
 
 

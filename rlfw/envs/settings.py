@@ -20,6 +20,7 @@ _PROTOCOLS = {
 class AtariSettings(EnvSettings):
     """Any game of the Arcade Learning Environment."""
 
+    kind = "atari"
     presets: ClassVar[Mapping[str, tuple[str, ...]]] = {"protocol": tuple(_PROTOCOLS["nature"])}
 
     game: str = setting("breakout", "The ROM's name, such as pong or ms_pacman.")

@@ -61,14 +61,14 @@ def assemble(
     with contextlib.closing(make_env(config)) as env:
         demand = check_parts(config, env, memory.free_bytes() if runs_here else None).demand
         device = start_tensorflow(config.device, config.run)
-        make_buffer, make_agent = config.buffer.part.load(), config.agent.part.load()
+        _import_parts(config)
         mode = eagerly() if config.debug.eager else contextlib.nullcontext()
         with mode, gin_bridge.bound(_gin_settings(config, saved_gin)):
-            buffer = make_buffer(
+            buffer = config.buffer.part.make(
                 config.buffer.settings, env.spec, demand, derive_seed(config.seed, "buffer")
             )
             check_places(config.debug.places, buffer)
-            agent = make_agent(
+            agent = config.agent.part.make(
                 config.agent.settings, env.spec, derive_seed(config.seed, "agent"), device
             )
             yield Assembly(Loop(env, buffer, agent, demand), device, gin_bridge.operative_config())
@@ -80,10 +80,9 @@ def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agen
     with contextlib.closing(make_env(config)) as env:
         config.agent.settings.demand(env.spec)
         device = start_tensorflow(config.device, config.run)
-        make_agent = config.agent.part.load()
-        config.buffer.part.load()  # The gin file may name it.
+        _import_parts(config)
         with gin_bridge.bound(_gin_settings(config, saved_gin)):
-            yield env, make_agent(config.agent.settings, env.spec, 0, device)
+            yield env, config.agent.part.make(config.agent.settings, env.spec, 0, device)
 
 
 @contextlib.contextmanager
@@ -101,8 +100,14 @@ def fitting(checkpoint: Checkpoint) -> Iterator[None]:
 
 
 def make_env(config: Config) -> Env:
-    env: Env = config.env.part.load()(config.env.settings, derive_seed(config.seed, "env"))
+    env: Env = config.env.part.make(config.env.settings, derive_seed(config.seed, "env"))
     return env
+
+
+def _import_parts(config: Config) -> None:
+    """gin knows a name only after that."""
+    for part in (config.buffer.part, config.agent.part, *config.agent.pieces):
+        part.load()
 
 
 def _gin_settings(config: Config, saved: Path | None) -> GinSettings:

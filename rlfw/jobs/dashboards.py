@@ -1,6 +1,7 @@
-"""Sets up a run's W&B and TensorBoard trackers."""
+"""Sets up a run's trackers: W&B, TensorBoard, and those of plugins."""
 
 import dataclasses
+import functools
 import logging
 import os
 import secrets
@@ -10,11 +11,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rlfw.config.schema import Config
+from rlfw.config.schema import Choice, Config
 from rlfw.runner.loop import Loop
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking import wandb
-from rlfw.tracking.tracker import Tracker, TrackerMakers
+from rlfw.tracking.tracker import Row, Tracker, TrackerMakers
 from rlfw.tracking.wrappers import Thinned
 
 _FEWEST_POINTS = 100
@@ -75,6 +76,27 @@ def dashboards(
 
     makers = {"W&B": to_wandb} if client else {}
     return makers | ({"TensorBoard": to_tensorboard} if config.tensorboard.enabled else {})
+
+
+def plugged_trackers(config: Config, folder: RunFolder) -> TrackerMakers:
+    return {
+        str(choice.part): functools.partial(_Plugged, choice, config, folder.path.absolute())
+        for choice in config.trackers
+    }
+
+
+class _Plugged:
+    """A plugin's tracker needs only `log` and `close`, and gets a row of its own."""
+
+    def __init__(self, choice: Choice[Any], config: Config, folder: Path) -> None:
+        tracker = choice.part.load()(choice.settings, folder, config.to_dict())
+        self._log, self.close = tracker.log, tracker.close
+
+    def log(self, row: Row) -> None:
+        self._log(dict(row))
+
+    def advance(self, step: int) -> None:
+        """Only rows reach it."""
 
 
 def _outcome(config: Config, folder: RunFolder) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rlfw.core.errors import ProbeError, StorageError
 from rlfw.core.state import State
 from rlfw.debug.probes.attach import probing
 from rlfw.debug.profiling import Profiler
-from rlfw.jobs.dashboards import dashboards
+from rlfw.jobs.dashboards import dashboards, plugged_trackers
 from rlfw.jobs.history import History
 from rlfw.jobs.signals import Interrupted, Poll
 from rlfw.jobs.training import Training
@@ -51,7 +51,9 @@ class Job:
     progress: State = field(default_factory=dict)
     """The state of `Training`, if the loop was restored."""
 
-    def run(self, poll: Poll, extra_trackers: TrackerMakers | None = None) -> Result:
+    def run(
+        self, poll: Poll, extra_trackers: TrackerMakers | None = None, *, quiet: bool = False
+    ) -> Result:
         folder, loop = self.folder, self.loop
         if self.config.checkpoint.buffer == "never" and loop.demand.schedule:
             _log.warning("checkpoint.buffer=never, so a resume of this run will not be exact.")
@@ -60,9 +62,11 @@ class Job:
             stack.enter_context(closing(metrics))
             makers = {
                 **dashboards(self.config, folder, loop, self.wandb_client, self.history.wandb_id),
-                "The progress bar": lambda: Console(self.config.run.steps, loop.steps),
+                **plugged_trackers(self.config, folder),
                 **(extra_trackers or {}),
             }
+            if not quiet:
+                makers["The progress bar"] = lambda: Console(self.config.run.steps, loop.steps)
             if steps := self.config.debug.profile:
                 makers["The profiler"] = lambda: Profiler(steps, loop, folder.profile_folder)
             stack.enter_context(probing(self.config.debug, loop, folder.probes_folder))

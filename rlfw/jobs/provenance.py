@@ -9,17 +9,22 @@ from typing import Any
 import psutil
 
 import rlfw
+from rlfw.config.plugins import changes
+from rlfw.config.registry import records
+from rlfw.config.schema import Config
 from rlfw.core.specs import Device
+from rlfw.jobs.recorded_plugins import sound
 from rlfw.runner.devices import gpu_name, thread_count
 from rlfw.runner.installation import cpu_name, installed_versions
 
 _HARMLESS = ("memory_bytes", "platform", "python", "hydra-core", "gin-config", "tf-agents")
 
 
-def provenance(device: Device) -> dict[str, Any]:
+def provenance(config: Config, device: Device) -> dict[str, Any]:
     commit = _git("rev-parse", "HEAD")
     return {
         "versions": installed_versions(),
+        "plugins": records(config.parts),
         "hardware": {
             "device": device.name.removeprefix("/device:"),
             "gpu": gpu_name(),
@@ -36,6 +41,7 @@ def provenance(device: Device) -> dict[str, Any]:
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """A sentence for each change between two summaries that can change the weights' last bits."""
+    yield from changes(sound(before.get("plugins")), now["plugins"])
     for group in ("hardware", "versions"):
         for name, old in before.get(group, {}).items():
             new = now[group].get(name)

@@ -15,6 +15,7 @@ from rlfw.jobs.assembly import assemble, fitting
 from rlfw.jobs.history import History
 from rlfw.jobs.job import Job, Result, in_folder
 from rlfw.jobs.provenance import differences, provenance
+from rlfw.jobs.recorded_plugins import sound
 from rlfw.jobs.signals import deferred_signals
 from rlfw.runner.loop import Loop
 from rlfw.storage.checkpoint import Checkpoint, DamageError
@@ -28,11 +29,16 @@ _log = logging.getLogger(__name__)
 
 
 def resume_job(
-    path: Path, overrides: Sequence[str], registry: Registry, *, without_buffer: bool = False
+    path: Path,
+    overrides: Sequence[str],
+    registry: Registry,
+    *,
+    without_buffer: bool = False,
+    quiet: bool = False,
 ) -> Result:
     """Changes nothing in the folder until the run is restored."""
     folder = RunFolder.existing(path)
-    with Journal() as journal, deferred_signals() as poll, ExitStack() as stack:
+    with Journal(quiet=quiet) as journal, deferred_signals() as poll, ExitStack() as stack:
         with writing(path):
             stack.enter_context(locked(path))
         before = folder.read_summary()
@@ -51,9 +57,10 @@ def resume_job(
         if checkpoint and not before:
             _log.warning(f"The summary of {path} is lost. The checkpoint's copy is used.")
             before = checkpoint.value("summary", {})
+        _warn_of_lost_trackers(before, registry)
         client = stack.enter_context(client_process(config.wandb))
         assembly = stack.enter_context(assemble(config, folder.gin_file))
-        origin, history = provenance(assembly.device), History.of(before)
+        origin, history = provenance(config, assembly.device), History.of(before)
         progress: State = {}
         if checkpoint:
             progress, losses = _restore(assembly.loop, checkpoint, buffer=not without_buffer)
@@ -69,7 +76,16 @@ def resume_job(
         start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
         _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
         job = Job(config, folder, assembly.loop, origin, client, history, progress)
-        return job.run(poll)
+        return job.run(poll, quiet=quiet)
+
+
+def _warn_of_lost_trackers(summary: dict[str, Any], registry: Registry) -> None:
+    for record in sound(summary.get("plugins")):
+        for kind, _, name in (part.partition("=") for part in record["parts"]):
+            if kind == "tracker" and not registry.find(kind, name):
+                _log.warning(
+                    f"The run goes on without a tracker. {registry.missing(kind, name, ())}"
+                )
 
 
 def _check_steps(amended: Amended, reached: int) -> None:

@@ -5,6 +5,7 @@ import re
 from contextlib import ExitStack
 
 from rlfw.config.composition import Composed
+from rlfw.config.registry import records
 from rlfw.jobs.assembly import assemble
 from rlfw.jobs.dashboards import with_wandb_home
 from rlfw.jobs.job import Job, Result, in_folder
@@ -20,16 +21,20 @@ from rlfw.tracking.wandb import client_process
 _log = logging.getLogger(__name__)
 
 
-def run_job(composed: Composed, extra_trackers: TrackerMakers | None = None) -> Result:
+def run_job(
+    composed: Composed, extra_trackers: TrackerMakers | None = None, *, quiet: bool = False
+) -> Result:
     """The config is saved before the slow start-up, so that a run killed there can be resumed."""
     config, choices = with_wandb_home(composed.config), composed.choices
     label = re.sub(r"[^\w-]", "-", f"{choices['env']}_{choices['agent']}")
-    with Journal() as journal, deferred_signals() as poll, ExitStack() as stack:
+    with Journal(quiet=quiet) as journal, deferred_signals() as poll, ExitStack() as stack:
         claim = stack.enter_context(claimed(config.run.dir, label))
         folder = RunFolder(claim.path)
         with claim.given_up_on_failure():
             folder.write_config(in_folder(config, folder.path).to_dict())
-            folder.write_summary({"status": "running", "steps": 0})
+            folder.write_summary(
+                {"status": "running", "steps": 0, "plugins": records(config.parts)}
+            )
             parts = " ".join(f"{group}={name}" for group, name in choices.items())
             _log.info(f"{parts} seed={config.seed}")
             client = stack.enter_context(client_process(config.wandb))
@@ -37,5 +42,5 @@ def run_job(composed: Composed, extra_trackers: TrackerMakers | None = None) -> 
             write_text(folder.gin_file, assembly.operative_gin)
             journal.keep_in(folder.log_file)
         _log.info(f"Training for {config.run.steps:,} steps in {folder.path}")
-        job = Job(config, folder, assembly.loop, provenance(assembly.device), client)
-        return job.run(poll, extra_trackers)
+        job = Job(config, folder, assembly.loop, provenance(config, assembly.device), client)
+        return job.run(poll, extra_trackers, quiet=quiet)

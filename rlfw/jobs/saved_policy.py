@@ -2,20 +2,25 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from rlfw.config.registry import Registry
+from rlfw.config.plugins import changes
+from rlfw.config.registry import Registry, records
 from rlfw.config.saved import Amended, amend_for_playing
 from rlfw.core.errors import NotRestoredError, UsageError
 from rlfw.core.extensions import Described, Description
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.state import State, section
 from rlfw.jobs.assembly import assemble_player, fitting
+from rlfw.jobs.recorded_plugins import sound
 from rlfw.storage.checkpoint import Checkpoint
 from rlfw.storage.run_folder import RunFolder
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class SavedPolicy:
                 else f"{path} has no checkpoint yet. Wait for one, or use rlfw resume."
             )
         summary = folder.read_summary()
+        for change in changes(sound(summary.get("plugins")), records(amended.config.parts)):
+            _log.warning(change)
         final = (summary.get("status"), summary.get("steps")) == ("finished", checkpoint.step)
         kind = "best" if best else "final" if final else "latest"
         return cls(folder, amended, checkpoint, checkpoint.state(), kind)

@@ -47,5 +47,6 @@ def deferred_signals() -> Iterator[Poll]:
         if threading.current_thread() is threading.main_thread():
             nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
             for number in (signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])):
-                stack.callback(signal.signal, number, signal.signal(number, note))
+                if signal.getsignal(number) is not None:  # One set from C could not be put back.
+                    stack.callback(signal.signal, number, signal.signal(number, note))
         yield poll

@@ -13,7 +13,7 @@ from rlfw.storage.manifest import ARM
 _TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
-    r"seed|device|run\.(dir|log_every|threads|xla|deterministic)|eval\.(every|episodes)"
+    r"seed|device|run\.(dir|log_every|threads|xla|deterministic|trackers)|eval\.(every|episodes)"
     r"|(checkpoint|debug|wandb|tensorboard|sweep)(\..*)?"
 )
 
@@ -54,7 +54,8 @@ class Setup:
             raise ValueError("it lacks seed, env.name or agent.name")
         if isinstance(paths := flat.get("env.path"), list) and len(paths) == 1:
             flat["env.path"] = paths[0]
-        values = {key: spell(value) for key, value in flat.items() if _matters(key)}
+        trackers = flat["run.trackers"] if isinstance(flat.get("run.trackers"), list) else []
+        values = {key: spell(value) for key, value in flat.items() if _matters(key, trackers)}
         # A run that changed course is no seed of the setting with which it ended.
         for change in reversed(changes):
             key, step = change["key"], change["step"]
@@ -64,8 +65,8 @@ class Setup:
         return cls(task=_task(flat), seed=flat["seed"], values=values, arm=arm, data_file=file)
 
 
-def _matters(key: str) -> bool:
-    return key not in _TASK and not _BOOKKEEPING.fullmatch(key)
+def _matters(key: str, trackers: list[Any]) -> bool:
+    return not (key in _TASK or _BOOKKEEPING.fullmatch(key) or key.partition(".")[0] in trackers)
 
 
 def _flattened(section: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -26,7 +26,7 @@ class TopSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     prefix: ClassVar[str] = "run."
-    adjustable = ("steps", "log_every", "threads", "xla", "precision", "deterministic")
+    adjustable = ("steps", "log_every", "threads", "xla", "precision", "deterministic", "trackers")
 
     steps: int = setting(
         100_000, "Agent steps, summed over envs; for bandits, rows (null: all of a table).", low=1
@@ -43,6 +43,7 @@ class RunSettings(Settings):
     deterministic: bool = setting(
         False, "Make a GPU as repeatable as a CPU is, at some cost in speed."
     )
+    trackers: tuple[str, ...] = setting((), "Plugins' trackers that also get the metrics.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -56,13 +56,22 @@ class Manifest:
     overrides: list[str]
     """As they were typed."""
     sources: dict[str, str] = field(default_factory=dict)
-    """Those of Hydra's --config-path, --config-name and --config-dir that were given."""
+    """Those of Hydra's --config-path, --config-name and --config-dir that were given.
+
+    Also `working_folder`, if that had plugins or YAML files.
+    """
+    plugins: list[Any] = field(default_factory=list)
+    """Those that were there at its start, as `summary.json` has them."""
     launcher: dict[str, Any] = field(default_factory=dict)
     """Hydra's `hydra.launcher`."""
     search: Search | None = None
     amendments: list[str] = field(default_factory=list)
     """The overrides that a resume gave to every job."""
     jobs: list[Entry] = field(default_factory=list)
+
+    @property
+    def working_folder(self) -> Path | None:
+        return Path(folder) if (folder := self.sources.get("working_folder")) else None
 
     @classmethod
     def read(cls, folder: Path) -> Self:

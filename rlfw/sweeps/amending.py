@@ -8,7 +8,8 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from rlfw.config.composition import CONF, Composer
+from rlfw.config.composition import Composer
+from rlfw.config.files import CONF
 from rlfw.config.overrides import alternatives, parse
 from rlfw.config.registry import Registry
 from rlfw.config.saved import amend
@@ -27,13 +28,14 @@ def sources_of(composer: Composer) -> dict[str, str]:
         "config_path": composer.path != CONF and composer.path,
         "config_name": composer.name != Composer.name and composer.name,
         "config_dir": composer.extra_folder,
+        "working_folder": composer.registry.local_folder,
     }
     return {name: str(value) for name, value in given.items() if value}
 
 
 def composer_of(manifest: Manifest, registry: Registry) -> Composer:
     sources = manifest.sources
-    for name in sources.keys() - {"config_name"}:
+    for name in sources.keys() - {"config_name", "working_folder"}:
         if not Path(sources[name]).is_dir():
             raise UsageError(f"The sweep's config folder {sources[name]} is gone. Put it back.")
     return Composer(

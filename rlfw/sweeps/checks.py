@@ -1,21 +1,25 @@
 """Checks a sweep's jobs before any starts. A mistake refuses the sweep; a misfit skips its job."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from rlfw.config.registry import Registry
+from rlfw.config.discovery import default_registry
+from rlfw.config.plugins import changes
+from rlfw.config.registry import Registry, records
+from rlfw.config.saved import with_trackers_at_hand
 from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import MisfitError, UsageError
 from rlfw.jobs.assembly import assemble, check_parts, make_env
+from rlfw.jobs.recorded_plugins import sound
 from rlfw.runner.devices import choose_gpu, count_gpus
-from rlfw.storage.manifest import Entry
+from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.processes import call_apart
 from rlfw.sweeps.states import job_state
 
@@ -38,7 +42,7 @@ def check_jobs(jobs: Sequence[Entry], registry: Registry, *, runs_here: bool) ->
         key = repr([job.config.get(name) for name in sections])
         if key not in sizes:
             try:
-                sizes[key] = _check(resolve(job.config, registry), runs_here=runs_here)
+                sizes[key] = _check(resolve(job.config, registry), registry, runs_here=runs_here)
             except MisfitError as misfit:
                 sizes[key] = misfit
         if isinstance(size := sizes[key], MisfitError):
@@ -61,12 +65,24 @@ def check_resumable(
             )
 
 
+def check_plugins(manifest: Manifest, jobs: Sequence[Entry], registry: Registry) -> None:
+    """Refuses to resume `jobs` without their plugins, and has them look where `registry` did."""
+    if registry.local_folder:
+        manifest.sources["working_folder"] = str(registry.local_folder)
+    if not manifest.plugins:
+        return
+    configs = (with_trackers_at_hand(job.config, registry) for job in jobs if job.config)
+    used = {part: None for config in configs for part in resolve(config, registry).parts}
+    for change in changes(sound(manifest.plugins), records(used)):
+        _log.warning(f"{change} Jobs from before and after that may not be comparable.")
+
+
 def _check_device(device: str, *, runs_here: bool) -> None:
     if runs_here and device.startswith("gpu"):
         choose_gpu(device, local_gpus())
 
 
-def _check(config: Config, *, runs_here: bool) -> int:
+def _check(config: Config, registry: Registry, *, runs_here: bool) -> int:
     _check_device(config.device, runs_here=runs_here)
     # Not the free memory: a skip is for good, and a job that fails can be resumed.
     memory = psutil.virtual_memory().total if runs_here else None
@@ -74,7 +90,7 @@ def _check(config: Config, *, runs_here: bool) -> int:
         with contextlib.closing(make_env(config)) as env:
             size = check_parts(config, env, memory).buffer_bytes
         if config.gin.files or config.gin.bindings:
-            call_apart(_build, dataclasses.replace(config, device="cpu"))
+            call_apart(_build, config.to_dict() | {"device": "cpu"}, registry.local_folder)
     except UsageError:
         raise
     except Exception:
@@ -84,7 +100,8 @@ def _check(config: Config, *, runs_here: bool) -> int:
     return size
 
 
-def _build(config: Config) -> None:
+def _build(values: dict[str, Any], folder: Path | None) -> None:
     """gin's bindings can be checked only by building the parts."""
+    config = resolve(values, default_registry((), folder, quiet=True))
     with assemble(config, runs_here=False):
         pass

@@ -14,11 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composed
+from rlfw.config.discovery import default_registry
 from rlfw.config.registry import GROUPS
+from rlfw.config.saved import with_trackers_at_hand
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, UsageError
+from rlfw.jobs.recorded_plugins import sound
 from rlfw.jobs.resume import resume_job
 from rlfw.jobs.run import run_job
 from rlfw.jobs.signals import Interrupted
@@ -33,6 +35,8 @@ class Order:
     """For a job that has not begun."""
     amendments: Sequence[str]
     """For one that has."""
+    plugins: Sequence[Any] = ()
+    working_folder: Path | None = None
 
     def record_failure(self, error: str) -> None:
         """For a failure that the run itself did not record."""
@@ -74,12 +78,12 @@ def carry_out(order: Order, environment: Mapping[str, str]) -> None:
 
 
 def _train(order: Order) -> None:
-    registry = default_registry()
+    registry = default_registry(sound(order.plugins), order.working_folder, quiet=True)
     if RunFolder(order.folder).config_file.exists():
         resume_job(order.folder, order.amendments, registry)
     else:
         choices = {group: order.config[group]["name"] for group in GROUPS}
-        run_job(Composed(resolve(order.config, registry), choices))
+        run_job(Composed(resolve(with_trackers_at_hand(order.config, registry), registry), choices))
 
 
 def _stop_when_orphaned() -> None:

@@ -22,6 +22,7 @@ from rlfw.config.outline import plugin_name
 from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, quoted
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, TrainingError, UsageError, counted
+from rlfw.core.extras import needs_extra
 from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
 from rlfw.storage.manifest import Entry, Manifest, Search
 from rlfw.sweeps.checks import check_jobs
@@ -89,9 +90,7 @@ def check_search(search: Search) -> None:
     try:
         from hydra_plugins.hydra_optuna_sweeper._impl import create_params_from_overrides
     except ImportError as error:
-        raise UsageError(
-            "A search needs an extra. In rlfw's checkout: pip install '.[optuna]'"
-        ) from error
+        raise needs_extra("A search", "optuna") from error
     for line in search.space:
         try:
             create_params_from_overrides([line])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rlfw.config.composition import Composer
 from rlfw.config.overrides import extremes
-from rlfw.config.registry import Registry
+from rlfw.config.registry import KINDS, Registry, records
 from rlfw.core.errors import TrainingError, UsageError, counted
 from rlfw.jobs.signals import Interrupted, Poll, deferred_signals
 from rlfw.runner.settings import RunSettings
@@ -18,7 +18,7 @@ from rlfw.storage.files import writing
 from rlfw.storage.lock import locked
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.amending import amend_sweep, composer_of, sources_of
-from rlfw.sweeps.checks import check_jobs, check_resumable
+from rlfw.sweeps.checks import check_jobs, check_plugins, check_resumable
 from rlfw.sweeps.launching import Launcher, check_launcher, runs_here
 from rlfw.sweeps.planning import plan_grid
 from rlfw.sweeps.search import check_search, plan_search, run_search
@@ -35,7 +35,10 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
     first = composer.draft([extremes(override)[0] for override in composer.parse(overrides)])
     outline, registry = first.outline, composer.registry
     manifest = Manifest(
-        overrides=list(overrides), sources=sources_of(composer), launcher=outline.launcher
+        overrides=list(overrides),
+        sources=sources_of(composer),
+        plugins=records(registry.of(*KINDS)),
+        launcher=outline.launcher,
     )
     with Journal(), contextlib.ExitStack() as stack:
         check_launcher(manifest.launcher)
@@ -72,6 +75,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> 
             check_launcher(manifest.launcher)
         new_steps = any(line.lstrip("+").startswith("run.steps=") for line in overrides)
         check_resumable(folder, left, runs_here=runs_here(manifest.launcher), new_steps=new_steps)
+        check_plugins(manifest, left, registry)
         composer = composer_of(manifest, registry) if manifest.search else Composer(registry)
         manifest.write(folder)
         _carry_out(folder, manifest, composer, stack.enter_context(deferred_signals()))

@@ -85,7 +85,7 @@ class Task:
             "run": run | {"dir": str(folder), "threads": run["threads"] or self.threads},
             "wandb": wandb | {"name": name, "group": wandb["group"] or self.sweep.name},
         }
-        return Order(folder, config, manifest.amendments)
+        return Order(folder, config, manifest.amendments, manifest.plugins, manifest.working_folder)
 
     @contextlib.contextmanager
     def _gpu(self, device: str) -> Iterator[dict[str, str]]:

@@ -1,20 +1,25 @@
 """Writes pictures to an MP4 or a GIF as they come, so that a long game takes no memory."""
 
+from __future__ import annotations
+
 import contextlib
+import importlib.util
 import math
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import numpy as np
-from av.container import OutputContainer
 from PIL import Image
 
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Camera
+from rlfw.core.extras import needs_extra
 from rlfw.core.types import Array
 from rlfw.storage.files import replacing, writing
+
+with contextlib.suppress(ModuleNotFoundError):  # `check_video_file` says how to add it.
+    import av
 
 # Viewers slow down a GIF that is any faster.
 _FASTEST_GIF = 50
@@ -26,6 +31,8 @@ def check_video_file(file: Path) -> None:
         raise UsageError(f"--video {file} must end in .mp4 or .gif.")
     if file.exists():
         raise UsageError(f"--video {file} already exists. Name a new file.")
+    if not importlib.util.find_spec("av"):
+        raise needs_extra("A video", "video")
 
 
 @contextlib.contextmanager
@@ -41,7 +48,7 @@ def recording(file: Path) -> Iterator[Camera]:
 
 
 class _Encoder:
-    def __init__(self, container: OutputContainer, *, gif: bool) -> None:
+    def __init__(self, container: av.container.OutputContainer, *, gif: bool) -> None:
         self._container, self._gif = container, gif
         self._stream: av.VideoStream | None = None
         self._pictures = 0

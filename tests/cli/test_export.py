@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlfw.config.builtin import default_registry
+from rlfw.config.discovery import default_registry
 from rlfw.core.types import Observation
 from rlfw.jobs.saved_policy import SavedPolicy
 from tests.runs import contents, tiny

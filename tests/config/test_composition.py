@@ -3,8 +3,8 @@ import dataclasses
 import pytest
 
 from rlfw.agents.q.settings import DQNSettings
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.config.overrides import CHOICES
 from rlfw.config.schema import resolve
 from rlfw.core.errors import UsageError

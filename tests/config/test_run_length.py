@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError
 from rlfw.sweeps.planning import plan_grid
 from tests.tables import WRITERS, write_statlog

@@ -1,7 +1,7 @@
 import pytest
 
 from rlfw.agents.q.settings import DQNSettings
-from rlfw.config.builtin import default_registry
+from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError
 
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 import yaml
 
-from rlfw.config.composition import CONF
+from rlfw.config.files import CONF
 from tests.runs import at_step, interrupt, tiny
 from tests.sweeps.folders import UNRULY, begin, config, is_dawdling, summary, wait_for
 from tests.tracking.wandb_records import Server, offline_runs

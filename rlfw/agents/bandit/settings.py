@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
 from rlfw.core.errors import UsageError
+from rlfw.core.extras import needs_extra
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import setting
 from rlfw.core.specs import Demand, Draining, EnvSpec
@@ -191,8 +192,5 @@ class TFAgentsSettings(BanditAgentSettings):
         demand = super().demand(env)
         refuse_changing_arms("agent=tf_agents", env)
         if not importlib.util.find_spec("tf_agents"):
-            raise UsageError(
-                "agent=tf_agents needs TF-Agents, which installs on Python 3.11 only. "
-                "Use agent=linucb or agent=neural_bandit."
-            )
+            raise needs_extra("On this Python, agent=tf_agents", "tf-agents")
         return demand

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from rlfw.agents.graphs import fused, value_of
 from rlfw.agents.q.heads import CategoricalHead
-from rlfw.agents.q.losses import Errors, Forward, Minibatch
+from rlfw.agents.q.pieces import Errors, Forward, Minibatch
 from rlfw.core.specs import Device
 
 

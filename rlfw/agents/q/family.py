@@ -1,26 +1,33 @@
 """The Q agents, each as a head and a loss that are given to the one learner."""
 
+from collections.abc import Callable
+from typing import Any
+
 from rlfw.agents.q import distributional, losses
 from rlfw.agents.q.heads import CategoricalHead, QHead, QuantileHead
 from rlfw.agents.q.learner import QLearner
+from rlfw.agents.q.plugged import Pieces
 from rlfw.agents.q.rollouts import Rollouts
 from rlfw.agents.q.settings import (
-    DQNSettings,
     MunchausenSettings,
     PQNSettings,
     QRDQNSettings,
     RainbowSettings,
+    TDSettings,
 )
 from rlfw.core.specs import Device, EnvSpec
 
 _PENALTIES = {"huber": losses.huber, "squared": losses.squared}
 
 
-def dqn(settings: DQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
-    """Mnih et al. 2015."""
-    head = QHead(env.num_actions, settings.dueling)
-    loss = losses.TDLoss(_PENALTIES[settings.loss], settings.double)
-    return QLearner(settings, env, seed, device, head=head, loss=loss)
+def dqn(
+    settings: TDSettings, env: EnvSpec, seed: int, device: Device, **own: Callable[..., Any] | None
+) -> QLearner:
+    """Mnih et al. 2015. `own` are a variant's pieces, by kind."""
+    pieces = Pieces(settings, own)
+    head = pieces.head(env) or QHead(env.num_actions, settings.dueling)
+    loss = pieces.loss() or losses.TDLoss(_PENALTIES[settings.loss], settings.double, head.q_values)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, pieces=pieces)
 
 
 def qr_dqn(settings: QRDQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:

@@ -1,21 +1,12 @@
 """Heads: the last layers of a Q-network, and how to read action values from them."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from rlfw.agents.layers import Features, Layers
-
-
-class Head(Protocol):
-    def build(self, layers: Layers, features: Features) -> Features:
-        """The network's output, `[batch, actions, ...]`."""
-
-    def q_values(self, output: tf.Tensor) -> tf.Tensor:
-        """`[batch, actions]`."""
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from rlfw.agents.drawing import draw
 from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
 from rlfw.agents.networks import Network
 from rlfw.agents.optimizers import Adam, CenteredRMSProp
-from rlfw.agents.q.exploration import Exploration, exploration_of
-from rlfw.agents.q.heads import Head
-from rlfw.agents.q.losses import Loss, Minibatch
+from rlfw.agents.q.losses import Loss
+from rlfw.agents.q.pieces import Head, Minibatch, PlainLoss
+from rlfw.agents.q.plugged import Pieces
 from rlfw.agents.q.readings import Readings
 from rlfw.agents.q.settings import QSettings, ReplaySettings
 from rlfw.agents.schedules import Linear
@@ -43,12 +43,13 @@ class QLearner:
         device: Device,
         *,
         head: Head,
-        loss: Loss,
-        exploration: Exploration | None = None,
+        loss: Loss | PlainLoss,
+        pieces: Pieces | None = None,
         plan: Plan = lambda batch, steps, *_: [(batch, steps)],
     ) -> None:
         self._settings, self._head, self._loss, self._plan = settings, head, loss, plan
-        self._exploration = exploration or exploration_of(settings)
+        pieces = pieces or Pieces(settings, {})
+        self._exploration = pieces.exploration()
         self._observation_dtype = env.observation.dtype
         self._rng = generator(seed, "acting")
         self._readings = Readings(device.read_every)
@@ -63,7 +64,7 @@ class QLearner:
             Network,
             env,
             device,
-            kind=settings.network,
+            kind=pieces.get("network") or settings.network,
             hidden_units=settings.hidden_units,
             layer_norm=settings.layer_norm,
             convolution_norm=settings.convolution_norm,
@@ -181,14 +182,17 @@ class QLearner:
         """
         size = self._settings.batch_size
         target = functools.partial(self._target, noise=tf.repeat(noise[1::2], size, axis=0))
+        consult = getattr(self._loss, "consult", None)
         minibatches = tf.nest.map_structure(
             lambda rows: tf.reshape(rows, (-1, size, *rows.shape[1:])),
-            (self._loss.consult(target, batch), batch, weights),
+            (consult(target, batch) if consult else (), batch, weights),
         )
 
         def update(index: tf.Tensor) -> tf.Tensor:
             consulted, minibatch, weight = tf.nest.map_structure(lambda x: x[index], minibatches)
             online = functools.partial(self._online, noise=noise[2 * index][None], training=True)
+            if not consult:
+                consulted = functools.partial(self._target, noise=noise[2 * index + 1][None])
             with tf.GradientTape() as tape:
                 losses, errors, priorities = self._loss(online, consulted, minibatch)
                 loss = tf.reduce_mean(losses * weight) / tf.reduce_max(weight)

@@ -2,32 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import tensorflow as tf
 
 from rlfw.agents.graphs import value_of
-
-Forward = Callable[[tf.Tensor], tf.Tensor]
-
-
-class Minibatch(NamedTuple):
-    """Tensors of `[batch, ...]`."""
-
-    observation_tm1: tf.Tensor
-    action_tm1: tf.Tensor
-    reward_t: tf.Tensor
-    discount_t: tf.Tensor
-    observation_t: tf.Tensor
-
-
-class Errors(NamedTuple):
-    """Tensors of `[batch]`."""
-
-    loss: tf.Tensor
-    td_error: tf.Tensor
-    priority: tf.Tensor | None = None
-    """None for the size of the TD error."""
+from rlfw.agents.q.pieces import Errors, Forward, Minibatch
 
 
 class Loss(Protocol):
@@ -72,13 +52,16 @@ def huber(error: tf.Tensor) -> tf.Tensor:
 class TDLoss:
     penalty: Callable[[tf.Tensor], tf.Tensor]
     double: bool = False
+    q_values: Forward = lambda output: output
 
     def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
-        return target(batch.observation_t)
+        return self.q_values(target(batch.observation_t))
 
     def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors:
-        chooser_t = tf.stop_gradient(online(batch.observation_t)) if self.double else consulted
-        q_tm1 = online(batch.observation_tm1)
+        chooser_t = consulted
+        if self.double:
+            chooser_t = tf.stop_gradient(self.q_values(online(batch.observation_t)))
+        q_tm1 = self.q_values(online(batch.observation_tm1))
         error = td_error(
             q_tm1, batch.action_tm1, batch.reward_t, batch.discount_t, consulted, chooser_t
         )

@@ -22,6 +22,7 @@ class QSettings(AgentSettings):
         "eval_epsilon",
     )
     evaluation = ("eval_epsilon",)
+    pieces: ClassVar[tuple[str, ...]] = ("network", "exploration")
 
     network: Literal["auto", "mlp", "nature", "small", "tiny", "impala"] = setting(
         "auto", "Convolutions before the dense layers (auto: nature for frames, else mlp)."
@@ -48,6 +49,9 @@ class QSettings(AgentSettings):
     batch_size: int = setting(64, "Transitions in an update.", low=1, high=LARGEST_BATCH)
     train_every: int = setting(64, "Steps between rounds of updates.", low=1)
 
+    exploration: Literal["epsilon_greedy"] = setting(
+        "epsilon_greedy", "How training picks actions."
+    )
     noisy: bool = setting(False, "Explore by learned noise in the dense layers, not by epsilon.")
     noise_scale: float = setting(0.5, "That noise's size at first.", above=0)
     epsilon_start: float = setting(1.0, "Chance of a random action at step 0.", low=0, high=1)
@@ -58,7 +62,7 @@ class QSettings(AgentSettings):
 
     def check_env(self, env: EnvSpec) -> None:
         refuse_changing_arms("A Q agent", env)
-        if self.network not in ("auto", "mlp") and not env.frames:
+        if self.network not in ("auto", "mlp") and not (env.frames or "network" in self.plugged):
             raise UsageError(
                 f"agent.network={self.network} needs frames, but this env gives vectors. "
                 "Set agent.network=mlp."
@@ -92,12 +96,21 @@ class ReplaySettings(QSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNSettings(ReplaySettings):
-    """Deep Q-learning, with switches for double, dueling, n-step and noisy nets."""
+class TDSettings(ReplaySettings):
+    """Those of an agent with a penalty on its TD errors."""
 
     adjustable: ClassVar[tuple[str, ...]] = (*ReplaySettings.adjustable, "loss")
 
     loss: Literal["huber", "squared"] = setting("squared", "The penalty on a TD error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNSettings(TDSettings):
+    """Deep Q-learning, with switches for double, dueling, n-step and noisy nets."""
+
+    pieces = (*TDSettings.pieces, "head", "loss")
+
+    head: Literal["linear"] = setting("linear", "The last layer.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,11 +126,11 @@ class QRDQNSettings(ReplaySettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RainbowSettings(DQNSettings):
+class RainbowSettings(TDSettings):
     """C51, noisy nets, dueling, double and n-step, on a prioritized buffer."""
 
-    dueling: bool = inherited(DQNSettings, "dueling", True)
-    noisy: bool = inherited(DQNSettings, "noisy", True)
+    dueling: bool = inherited(TDSettings, "dueling", True)
+    noisy: bool = inherited(TDSettings, "noisy", True)
     distributional: bool = setting(True, "Learn each return's distribution, not by agent.loss.")
     atoms: int = setting(51, "The returns that it has a chance for.", low=2, high=_MOST_POINTS)
     min_return: float = setting(-110.0, "The lowest of them, discounted.")
@@ -133,12 +146,12 @@ class RainbowSettings(DQNSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MunchausenSettings(DQNSettings):
+class MunchausenSettings(TDSettings):
     """Soft Q-learning that adds its own policy's logarithm to the reward."""
 
-    adjustable = (*DQNSettings.adjustable, "temperature", "bonus", "lowest_log")
+    adjustable = (*TDSettings.adjustable, "temperature", "bonus", "lowest_log")
 
-    double: bool = inherited(DQNSettings, "double", False)
+    double: bool = inherited(TDSettings, "double", False)
     temperature: float = setting(0.03, "Of the softmax that is that policy.", above=0)
     bonus: float = setting(0.9, "The factor on the logarithm (0: soft DQN).", low=0, high=1)
     lowest_log: float = setting(-1.0, "Clips the logarithm times the temperature.", high=0)
@@ -155,7 +168,7 @@ class PQNSettings(QSettings):
     train_every: int = setting(512, "Steps in a rollout, over all envs.", low=1)
     trace_decay: float = setting(0.9, "Lambda: 0 is one step, and 1 the rollout.", low=0, high=1)
     epochs: int = setting(8, "Passes over a rollout.", low=1, high=1000)
-    loss: Literal["huber", "squared"] = inherited(DQNSettings, "loss", "squared")
+    loss: Literal["huber", "squared"] = inherited(TDSettings, "loss", "squared")
 
     def demand(self, env: EnvSpec) -> Demand:
         self.check_env(env)

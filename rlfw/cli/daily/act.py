@@ -3,7 +3,7 @@
 from rlfw.cli.arguments import path
 from rlfw.cli.daily.arguments import model_parser, split
 from rlfw.cli.daily.figures import print_json
-from rlfw.config.builtin import default_registry
+from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError, counted
 from rlfw.daily.acting import act
 from rlfw.daily.chooser import Chooser

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlfw.cli.arguments import existing_folder, path
-from rlfw.config.builtin import default_registry
 from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
 from rlfw.offline.logs.intake import Delivery
 
 SETTINGS_HELP = "KEY=VALUE sets a setting; `rlfw list daily` shows them."

@@ -29,6 +29,7 @@ _PATHS = ("path", "rewards_path", "arms_path")
 class LogsSettings(EnvSettings):
     """A team's logs, day by day. Each day is judged before it is learned."""
 
+    kind = "logs"
     ends = True
     objective = DR_REWARD
     sections = SECTIONS

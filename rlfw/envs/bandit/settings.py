@@ -13,6 +13,7 @@ from rlfw.core.settings import setting
 class BanditSettings(EnvSettings):
     """What all envs that are built on `DailyBandit` take."""
 
+    kind = "bandit"
     objective = REGRET
 
     day_size: int = setting(250, "Rows in a day.", low=1)

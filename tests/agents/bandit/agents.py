@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from rlfw.config.builtin import default_registry
+from rlfw.config.discovery import default_registry
 from rlfw.core.specs import Device
 from rlfw.core.types import Arms, Observation
 from rlfw.runner.loop import Loop

@@ -1,0 +1,134 @@
+"""Training, resuming and playing from Python. `rlfw` offers these names."""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from rlfw.config.composition import Composer
+from rlfw.config.discovery import default_registry
+from rlfw.core import protocols
+from rlfw.core.errors import UsageError
+from rlfw.core.specs import EnvSpec
+from rlfw.core.types import Array, Observation
+from rlfw.jobs.recorded_plugins import registry_for
+from rlfw.jobs.resume import resume_job
+from rlfw.jobs.run import run_job
+from rlfw.jobs.saved_policy import SavedPolicy
+from rlfw.jobs.signals import Interrupted
+from rlfw.storage.run_folder import SWEEP, RunFolder
+from rlfw.tracking.journal import Journal
+
+# Hydra, gin and the logger are one to a process.
+_TURN = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run that has finished."""
+
+    folder: Path
+    summary: dict[str, Any] = field(repr=False)
+    """What `summary.json` holds."""
+    metrics: list[dict[str, Any]] = field(repr=False)
+    """The lines of `metrics.jsonl`."""
+
+
+def run(overrides: Sequence[str] = (), *, quiet: bool = False) -> Result:
+    """Trains one run, as `rlfw run` does. If `quiet`, it prints only warnings."""
+    lines = _lines(overrides)
+    with _turn():
+        composer = Composer(default_registry())
+        several = any(one.is_sweep_override() for one in composer.parse(lines))
+        if several or (draft := composer.draft(lines)).outline.is_sweep:
+            raise UsageError(
+                "These overrides make a sweep, and rlfw.run trains one run. Call it once for each "
+                "setting, or use the command rlfw run -m. Write a list as key=[a,b]."
+            )
+        return _result(run_job(composer.finish(draft), quiet=quiet).folder)
+
+
+def resume(
+    folder: str | os.PathLike[str], overrides: Sequence[str] = (), *, quiet: bool = False
+) -> Result:
+    """Goes on with one run, as `rlfw resume` does."""
+    path, lines = Path(folder).expanduser(), _lines(overrides)
+    if (path / SWEEP).exists():
+        raise UsageError(
+            f"{path} is a sweep. Name one job's folder, or use the command rlfw resume."
+        )
+    with _turn():
+        return _result(resume_job(path, lines, registry_for(path), quiet=quiet).folder)
+
+
+def load_policy(folder: str | os.PathLike[str], *, best: bool = False, seed: int = 0) -> "Policy":
+    """A run's final policy, or its best. `seed` decides the draws of one that is not greedy."""
+    path = Path(folder).expanduser()
+    with _turn(), Journal(quiet=True):
+        saved = SavedPolicy.read(path, [], registry_for(path), best=best)
+        with saved.built() as (env, agent):
+            return Policy(agent.policy(seed), env.spec)
+
+
+class Policy:
+    """It plays as in evaluation, and no longer needs its folder."""
+
+    def __init__(self, _decide: protocols.Policy, _env: EnvSpec) -> None:
+        self._decide, self._env = _decide, _env
+
+    def act(self, observation: npt.ArrayLike | Observation) -> Any:
+        """An `int` for one observation, and an array of actions for a batch of them."""
+        if isinstance(observation, Observation):
+            return self._decide(observation).action
+        if self._env.changing_arms:
+            raise UsageError("This policy's arms change, so it takes an Observation that has them.")
+        spec = self._env.observation
+        values: Array = np.asarray(observation)
+        if spec.shape not in (values.shape, values.shape[1:]):
+            raise UsageError(
+                f"An observation has the shape {spec.shape}, and a batch one more axis before "
+                f"that. This has {values.shape}."
+            )
+        if self._env.frames and values.dtype.kind == "f":
+            raise UsageError("Frames are whole numbers from 0 to 255. The policy scales them.")
+        rows = values.astype(spec.dtype).reshape(-1, *spec.shape)
+        action = self._decide(Observation(rows)).action
+        return int(action[0]) if values.shape == spec.shape else action
+
+
+def _lines(overrides: Sequence[str]) -> list[str]:
+    lines = [] if isinstance(overrides, str | dict) else list(overrides)
+    if (overrides and not lines) or not all(isinstance(one, str) and "=" in one for one in lines):
+        raise UsageError('Give overrides as a list of KEY=VALUE, such as ["env=pong", "seed=1"].')
+    return lines
+
+
+def _result(path: Path) -> Result:
+    folder = RunFolder(path.absolute())
+    with folder.metrics_file.open("rb") as lines:
+        return Result(folder.path, folder.read_summary(), [json.loads(line) for line in lines])
+
+
+@contextlib.contextmanager
+def _turn() -> Iterator[None]:
+    """A signal reaches the caller's own handler once the run has saved itself."""
+    # With no handler there, TensorFlow's first message would add one to the root logger.
+    stand_in, root = logging.lastResort, logging.getLogger()
+    with _TURN, contextlib.ExitStack() as stack:
+        if stand_in and not root.handlers:
+            root.addHandler(stand_in)
+            stack.callback(root.removeHandler, stand_in)
+        try:
+            yield
+        except Interrupted as interruption:
+            signal.raise_signal(interruption.exit_status - 128)
+            raise KeyboardInterrupt from None

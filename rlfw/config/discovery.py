@@ -1,0 +1,163 @@
+"""Finds the installed plugins and those of the working folder. A broken one is left out whole."""
+
+import contextlib
+import functools
+import importlib
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from rlfw.config import builtin
+from rlfw.config.files import SHIPPED, Folder, yaml_folders
+from rlfw.config.plugins import Plugin, Record, cause, source_hash
+from rlfw.config.registry import GROUPS, Registry
+from rlfw.config.schema import TAKEN_SECTIONS
+from rlfw.runner.devices import set_tensorflow_environment
+
+ENTRY_POINTS = "rlfw.plugins"
+LOCAL = "rlfw_plugins"
+
+
+def default_registry(
+    recorded: Sequence[Record] = (), working_folder: Path | None = None, *, quiet: bool = False
+) -> Registry:
+    """`recorded` are a stored run's plugins. Unless `quiet`, it prints what it left out."""
+    folder = working_folder or local_home(recorded)
+    registry = Registry(recorded)
+    builtin.register(registry)
+    # A plugin may print, and stdout may be for a result.
+    with contextlib.redirect_stdout(sys.stderr):
+        points = importlib.metadata.entry_points(group=ENTRY_POINTS)
+        for point in sorted(points, key=lambda point: point.name):
+            origin = f"{point.dist.name} {point.dist.version}" if point.dist else point.value
+            _admit(registry, Plugin(point.name, origin), functools.partial(_installed, point))
+        if folder:
+            _add_local(registry, folder)
+    for problem in () if quiet else registry.problems:
+        print(f"warning: {problem}", file=sys.stderr)
+    return registry
+
+
+def local_home(recorded: Sequence[Record], otherwise: Path | None = None) -> Path | None:
+    """The working folder, unless it lacks a local plugin of `recorded` that is still elsewhere."""
+    files = [Path(record["origin"]) for record in recorded if record["local"]]
+    with contextlib.suppress(OSError):  # The working folder may be gone.
+        here = Path.cwd()
+        if files and all((here / LOCAL / file.name).exists() for file in files):
+            return here
+        if files and files[0].exists():
+            return files[0].parents[1]
+        return otherwise if otherwise and otherwise.is_dir() else here
+    return None
+
+
+_Loaded = tuple[object, str, list[Folder]]
+"""A module or its `register`, the hash of its source, and its folders of YAML files."""
+
+
+def _admit(registry: Registry, plugin: Plugin, load: Callable[[], _Loaded]) -> None:
+    set_tensorflow_environment()  # In case it imports TensorFlow, which reads that only once.
+    try:
+        if other := next((one for one in registry.plugins if one.name == plugin.name), None):
+            raise ValueError(f"Its name is in use by the {other}.")
+        loaded, sha256, folders = load()
+        plugin = Plugin(plugin.name, plugin.origin, plugin.local, sha256)
+        folders = [Folder(one.path, one.group, str(plugin)) for one in folders]
+        register = getattr(loaded, "register", None) if isinstance(loaded, ModuleType) else loaded
+        if not (callable(register) or folders):
+            raise TypeError("It has no function register(registry).")
+        with registry.adding(plugin):
+            if callable(register):
+                register(registry)
+            _check_names(registry, plugin, folders)
+        registry.folders += folders
+    except (Exception, SystemExit) as error:
+        registry.problems.append(f"The {plugin} is left out. {cause(error)}")
+
+
+def _check_names(registry: Registry, plugin: Plugin, folders: Sequence[Folder]) -> None:
+    taken = {name: one.origin for one in (*SHIPPED, *registry.folders) for name in one.configs()}
+    own = [name for folder in folders for name in folder.configs()]
+    for part in registry.of(*GROUPS):
+        if part.plugin is plugin:
+            own.append(f"{part.group}/{part.name}")
+        elif part.plugin:
+            taken[f"{part.group}/{part.name}"] = str(part.plugin)
+    for name in own:
+        if name in taken:
+            owner = f"the {taken[name]}" if taken[name] else "rlfw"
+            raise ValueError(f"The name {'='.join(name.rsplit('/', 1))} is in use by {owner}.")
+    for part in registry.of("tracker"):
+        if part.name in TAKEN_SECTIONS:
+            raise ValueError(f"The name tracker={part.name} is in use by rlfw.")
+
+
+def _installed(point: importlib.metadata.EntryPoint) -> _Loaded:
+    loaded, names = point.load(), point.module.split(".")
+    parents = (sys.modules[".".join(names[: n + 1])] for n in range(len(names)))
+    # A namespace package has no file, and holds others' code too.
+    files = [Path(file) for one in parents if (file := getattr(one, "__file__", None))]
+    packages = [file.parent for file in files if file.stem == "__init__"]
+    return loaded, _hash_once(*(packages or files)[:1]), yaml_folders(*packages[-1:])
+
+
+@functools.cache
+def _hash_once(*roots: Path) -> str:
+    """Python imports a package once, so a later edit is not what this process runs."""
+    return source_hash(roots)
+
+
+def _add_local(registry: Registry, folder: Path) -> None:
+    try:
+        sources = sorted(filter(_is_source, (folder / LOCAL).glob("[!.]*")))
+        own = [one for one in yaml_folders(folder) if one not in SHIPPED]
+        registry.problems += (line for one in own for line in _ignored_files(one))
+        whole = source_hash(sources)
+    except OSError as error:
+        registry.problems.append(f"The plugins of {folder} are left out. {cause(error)}")
+        return
+    shared = [path for path in sources if path.name.startswith("_")]
+    for path in sources:
+        if path not in shared:
+            load = functools.partial(_local, path, shared, whole)
+            _admit(registry, Plugin(path.stem, str(path), local=True), load)
+    registry.folders[:0] = own
+    registry.local_folder = folder if sources or own else None
+
+
+def _is_source(path: Path) -> bool:
+    return path.suffix == ".py" or (path / "__init__.py").is_file()
+
+
+def _ignored_files(folder: Folder) -> Iterator[str]:
+    """Hydra looks in rlfw's own `conf/` first."""
+    shipped = SHIPPED[0].configs()
+    for name, file in folder.configs().items():
+        if name in shipped and file.read_bytes() != shipped[name].read_bytes():
+            yield f"{file} is left out, since rlfw has a file of that name. Rename it."
+
+
+def _local(path: Path, shared: Sequence[Path], whole: str) -> _Loaded:
+    """It imports the plugins anew after any edit, so that a notebook runs what the files say."""
+    import gin
+
+    version = path.parent, whole
+    if getattr(sys.modules.get(LOCAL), "_version", None) != version:
+        for name in [name for name in sys.modules if name.partition(".")[0] == LOCAL]:
+            del sys.modules[name]
+        spec = importlib.machinery.ModuleSpec(LOCAL, None, is_package=True)
+        sys.modules[LOCAL] = package = importlib.util.module_from_spec(spec)
+        vars(package).update(__path__=[str(path.parent)], _version=version)
+        importlib.invalidate_caches()
+    # Cached bytecode hides an edit that keeps a file's size and its second.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        with gin.config.interactive_mode():
+            module = importlib.import_module(f"{LOCAL}.{path.stem}")
+    finally:
+        sys.dont_write_bytecode = before
+    return module, source_hash([path, *shared]), yaml_folders(path) if path.is_dir() else []

@@ -1,0 +1,87 @@
+"""What a plugin needs; see docs/plugins.md. Importing it does not import TensorFlow."""
+
+import typing as _typing
+from collections import abc as _abc
+
+from rlfw.agents.q.pieces import Errors, Minibatch
+from rlfw.agents.q.settings import DQNSettings
+from rlfw.buffers.ring import RingBuffer
+from rlfw.buffers.settings import RecordBufferSettings as RingBufferSettings
+from rlfw.core.protocols import Agent, AgentSettings, Buffer, BufferSettings, Env, EnvSettings
+from rlfw.core.settings import Settings, setting
+from rlfw.core.specs import ArraySpec, Demand, Device, Draining, EnvSpec, Sampling
+from rlfw.core.types import Batch, Decision, Episode, Learned, Observation, Step, Transitions
+
+__all__ = [
+    "Agent",
+    "AgentSettings",
+    "ArraySpec",
+    "Batch",
+    "Buffer",
+    "BufferSettings",
+    "DQNSettings",
+    "Decision",
+    "Demand",
+    "Device",
+    "Draining",
+    "Env",
+    "EnvSettings",
+    "EnvSpec",
+    "Episode",
+    "Errors",
+    "Learned",
+    "Minibatch",
+    "Observation",
+    "Registry",
+    "RingBuffer",
+    "RingBufferSettings",
+    "Sampling",
+    "Settings",
+    "Step",
+    "Transitions",
+    "dqn",
+    "gym_env",
+    "setting",
+]
+
+_Maker = _abc.Callable[..., _typing.Any]
+
+
+class Registry(_typing.Protocol):
+    """What a plugin's `register` is given."""
+
+    def add(
+        self, kind: str, name: str, target: str | _Maker, settings: type[Settings] | None = None
+    ) -> None:
+        """Names an env, buffer, agent, network, head, loss, exploration or tracker.
+
+        `target` is a class or a function, or `module:attribute`, which is imported only when used.
+        """
+
+
+def dqn(
+    settings: DQNSettings,
+    env: EnvSpec,
+    seed: int,
+    device: Device,
+    *,
+    network: _Maker | None = None,
+    head: _Maker | None = None,
+    loss: _Maker | None = None,
+    exploration: _Maker | None = None,
+) -> Agent:
+    """The agent `dqn`, with any of its pieces replaced."""
+    from rlfw.agents.q import family
+
+    return family.dqn(
+        settings, env, seed, device, network=network, head=head, loss=loss, exploration=exploration
+    )
+
+
+def gym_env(make: _Maker, seed: int, /, *, num_envs: int = 16, **arguments: _typing.Any) -> Env:
+    """Steps `num_envs` Gymnasium envs together, each made as `make(**arguments)`."""
+    from rlfw.envs.gym import GymEnv
+    from rlfw.envs.settings import GymSettings
+
+    name = getattr(make, "__name__", "Env").strip("<>")
+    return GymEnv(GymSettings(id=name, num_envs=num_envs, kwargs=arguments), seed, make=make)
