@@ -53,4 +53,5 @@ bench: setup $(PEERS)/installed
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --extra optuna --extra slurm \
+		--extra video \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock

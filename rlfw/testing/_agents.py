@@ -1,0 +1,119 @@
+"""The check of an agent, in the real loop."""
+
+import copy
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlfw.core.specs import Draining, EnvSpec, Sampling
+from rlfw.core.types import Decision, Learned, Observation
+from rlfw.jobs.assembly import assemble
+from rlfw.runner.loop import Loop
+from rlfw.testing._demands import Snapshot, checking, require, require_array, require_same
+
+_ROUNDS = 2  # Of learning, before the state is taken and again after that.
+
+
+def check_agent(name: str, *overrides: str) -> None:
+    """Checks decisions, seeding, state and evaluation, through a few rounds of learning.
+
+    It plays `env=cartpole` unless the overrides name another, as a bandit needs: `env=bandit`.
+    """
+    with checking("agent", name, overrides) as config:
+        with assemble(config, runs_here=False) as built:
+            loop = built.loop
+            first = list(_train(loop))
+            snapshot, rest = Snapshot(loop.agent), loop.get_state()
+            rest, buffer = copy.deepcopy((rest, loop.buffer.get_state()))
+            _check_policy(loop)
+            second, weights = list(_train(loop)), dict(loop.agent.weights())
+            snapshot.require_unchanged()
+        for key, weight in weights.items():
+            require(isinstance(weight, np.ndarray), f"The weight {key} must be a NumPy array.")
+
+        with assemble(config, runs_here=False) as built:
+            require_same(
+                first,
+                list(_train(built.loop)),
+                "The same seed gave other decisions. Draw only from a generator made from `seed`.",
+            )
+        with assemble(config, runs_here=False) as built:
+            own = {f"agent/{key}": value for key, value in snapshot.stored().items()}
+            built.loop.restore(rest | own, buffer)
+            require_same(
+                {"decisions": second, "weights": weights},
+                {"decisions": list(_train(built.loop)), "weights": built.loop.agent.weights()},
+                "After set_state, a new agent went on otherwise than the one that gave the state. "
+                "The state must hold its weights, its optimizer's, its counters and its generator.",
+            )
+
+
+def _train(loop: Loop) -> Iterator[Decision]:
+    """For a few rounds of learning, or as many steps if the agent never learns."""
+    spec, schedule, rounds = loop.env.spec, loop.demand.schedule, 0
+    require(
+        schedule is None or isinstance(schedule, Sampling | Draining),
+        "Its demand's schedule must be Sampling, Draining or None.",
+    )
+    act = loop.agent.act
+
+    def checked(observation: Observation, step: int) -> Decision:
+        return _checked("act", act(observation, step), observation, spec)
+
+    learn = loop.agent.learn
+    vars(loop.agent).update(act=checked, learn=lambda *given: _checked_lesson(learn(*given)))
+    for tick in loop.run(spec.length or 2**62):
+        yield copy.deepcopy(tick.decision)
+        rounds += bool(tick.learned) or schedule is None
+        if rounds >= _ROUNDS:
+            break
+    vars(loop.agent).update(act=act, learn=learn)
+
+
+def _checked_lesson(learned: Learned) -> Learned:
+    require(isinstance(learned, Learned), "learn must return Learned(updates, metrics).")
+    for name, value in learned.metrics.items():
+        require(np.ndim(value) == 0, f"The metric {name} must be one number.")
+        require(name != "loss" or math.isfinite(value), f"The loss is {value}.")
+    return learned
+
+
+def _checked(what: str, decision: Decision, observation: Observation, spec: EnvSpec) -> Decision:
+    require(isinstance(decision, Decision), f"{what} must return a Decision.")
+    rows, arms = len(observation), observation.arms
+    require_array(f"The action from {what}", decision.action, (rows,), "integer")
+    try:
+        column = (
+            arms.checked_columns(decision.action)
+            if arms
+            else decision.checked_action(spec.num_actions)
+        )
+    except ValueError as error:
+        require(False, f"{what}: {error}")
+    if (chances := decision.probabilities) is not None:
+        shape = rows, len(arms.ids) if arms else spec.num_actions
+        require_array(f"The probabilities from {what}", chances, shape, "floating")
+        sound = (chances >= 0).all() and np.allclose(chances.sum(axis=1), 1, atol=1e-4)
+        require(sound, f"Each row of the probabilities from {what} must sum to 1.")
+        taken = chances[np.arange(rows), column]
+        true = (taken > 0).all() and (
+            decision.propensity is None or np.allclose(decision.propensity, taken)
+        )
+        require(true, f"The propensity from {what} must be its action's probability, above 0.")
+    return decision
+
+
+def _check_policy(loop: Loop) -> None:
+    agent, observation = loop.agent, loop.env.observe()
+    before = Snapshot(agent).stored()
+    one, other = (
+        [_checked("its policy", policy(observation), observation, loop.env.spec) for _ in range(3)]
+        for policy in (agent.policy(1), agent.policy(1))
+    )
+    require_same(
+        before,
+        Snapshot(agent).stored(),
+        "Using its policy changed the agent's state, so evaluating would change what is learned.",
+    )
+    require_same(one, other, "Two policies of the same seed decided otherwise.")

@@ -1,0 +1,137 @@
+"""The check of a buffer, on transitions whose observations say where they are from."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from rlfw.config.schema import Config
+from rlfw.core.protocols import Buffer
+from rlfw.core.specs import ArraySpec, Demand, EnvSpec
+from rlfw.core.types import Array, Batch, Transitions
+from rlfw.testing._demands import Snapshot, checking, require, require_array, require_same
+
+_ENVS, _CAPACITY, _DISCOUNT, _EPISODE, _BATCH = 2, 48, 0.5, 5, 8
+_SPEC = EnvSpec(observation=ArraySpec((2,)), num_actions=3, num_envs=_ENVS)
+_Make = Callable[[], Buffer]
+
+
+def check_buffer(name: str, *overrides: str) -> None:
+    """Checks specs, order, capacity, seeding, state, and n-step returns at episode ends."""
+    with checking("buffer", name, overrides) as config:
+        _check_keeping(functools.partial(_make, config, 1))
+        for n_step in (1, 3):
+            _check_samples(functools.partial(_make, config, n_step), n_step)
+            _check_state(functools.partial(_make, config, n_step))
+
+
+def _make(config: Config, n_step: int) -> Buffer:
+    settings = dataclasses.replace(config.buffer.settings, capacity=_CAPACITY)
+    demand = Demand(schedule=None, n_step=n_step, discount=_DISCOUNT)
+    buffer: Buffer = config.buffer.part.make(settings, _SPEC, demand, 0)
+    return buffer
+
+
+def _rows(env: Array, time: Array, n_step: int) -> Batch:
+    """The truth. Env 0 terminates its episodes, and env 1 truncates them."""
+    span = np.minimum(n_step, _EPISODE - time % _EPISODE)
+    ended = (time + span) % _EPISODE == 0
+    reward = sum(_DISCOUNT**k * (time + k) * (k < span) for k in range(n_step))
+    return Batch(
+        observation=np.stack([env, time], axis=1).astype(np.float32),
+        action=((env + time) % 3).astype(np.int32),
+        reward=np.asarray(reward, np.float32),
+        terminated=ended & (env == 0),
+        truncated=ended & (env == 1),
+        next_observation=np.stack([env, time + span - ended / 2], axis=1).astype(np.float32),
+        discount=(_DISCOUNT**span * ~(ended & (env == 0))).astype(np.float32),
+    )
+
+
+def _fill(buffer: Buffer, times: Iterable[int]) -> Buffer:
+    for time in times:
+        rows = _rows(np.arange(_ENVS), np.full(_ENVS, time), 1)
+        fields = dataclasses.fields(Transitions)
+        buffer.add(Transitions(**{field.name: getattr(rows, field.name) for field in fields}))
+    return buffer
+
+
+def _check_rows(what: str, batch: Batch, count: int, n_step: int) -> None:
+    require(isinstance(batch, Batch), f"{what} must return a Batch.")
+    require_array(f"The observation from {what}", batch.observation, (count, 2), "float32")
+    truth = _rows(*batch.observation.T.astype(int), n_step)
+    for name in ("action", "next_observation", "terminated", "truncated", "reward", "discount"):
+        given, true = getattr(batch, name), getattr(truth, name)
+        require_array(f"The {name} from {what}", given, true.shape, true.dtype.name)
+        for row in np.flatnonzero((given != true).reshape(count, -1).any(axis=1)):
+            end = ", which reaches its episode's end" * bool(
+                (truth.terminated | truth.truncated)[row]
+            )
+            require(
+                False,
+                f"With n_step={n_step} and a discount of {_DISCOUNT}, {what} gave the {name} "
+                f"{given[row]} for a transition{end}. It must be {true[row]}.",
+            )
+
+
+def _check_keeping(make: _Make) -> None:
+    buffer = make()
+    require(
+        len(buffer) == 0 and buffer.capacity == _CAPACITY,
+        "A new one must be empty, and have the capacity of its settings.",
+    )
+    held = len(_fill(buffer, range(10)))
+    require(held == 10 * _ENVS, f"After {10 * _ENVS} transitions, its length is {held}.")
+    counts = len(_fill(buffer, range(10, 40))), buffer.dropped
+    require(
+        counts == (_CAPACITY, 40 * _ENVS - _CAPACITY),
+        f"After {40 * _ENVS} transitions with a capacity of {_CAPACITY}, it holds {counts[0]} and "
+        f"counts {counts[1]} as dropped.",
+    )
+    _check_rows("drain", drained := buffer.drain(), _CAPACITY, 1)
+    newest = [[env, time] for time in range(40 - _CAPACITY // _ENVS, 40) for env in range(_ENVS)]
+    require(drained.observation.tolist() == newest, "drain must give the newest, oldest first.")
+    require(len(buffer) == 0, "drain must leave it empty.")
+    _fill(buffer, range(40, 45)).clear()
+    require(len(buffer) == 0, "clear must leave it empty.")
+
+
+def _check_samples(make: _Make, n_step: int) -> None:
+    buffer, twin = make(), make()
+    for times in (range(10), range(10, 45), range(45, 55)):
+        before = len(_fill(buffer, times))
+        _check_rows("sample", batch := buffer.sample(_BATCH), _BATCH, n_step)
+        oldest = times.stop - _CAPACITY // _ENVS - n_step
+        require(batch.observation[:, 1].min() >= oldest, "sample gave a row that was dropped.")
+        left = before - _BATCH * buffer.sample_removes
+        require(len(buffer) == left, "sample must remove its rows if and only if sample_removes.")
+        require_same(
+            batch,
+            _fill(twin, times).sample(_BATCH),
+            "The same seed gave another sample. Draw only from the generator of its seed.",
+        )
+    count = len(buffer)
+    _check_rows("drain", buffer.drain(), count, n_step)
+    _fill(buffer, range(55, 57)).cut_episodes()
+    require(len(buffer) == 2 * _ENVS, "After cut_episodes, it must hold each step that was added.")
+
+
+def _check_state(make: _Make) -> None:
+    def go_on(buffer: Buffer) -> list[object]:
+        samples = [_fill(buffer, range(t, t + 6)).sample(_BATCH) for t in (32, 38)]
+        return [*samples, buffer.dropped, buffer.drain()]
+
+    buffer, fresh = _fill(make(), range(32)), make()
+    buffer.sample(_BATCH)
+    snapshot = Snapshot(buffer)
+    require_same(snapshot.stored(), dict(buffer.iter_state()), "iter_state must match get_state.")
+    expected = go_on(buffer)
+    snapshot.require_unchanged()
+    fresh.set_state(snapshot.stored())
+    require_same(
+        expected,
+        go_on(fresh),
+        "After set_state, a new buffer went on otherwise than the one that gave the state. "
+        "The state must hold all that decides later samples, its generator's too.",
+    )

@@ -1,0 +1,165 @@
+"""The check of an env."""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rlfw.core.protocols import Env
+from rlfw.core.specs import EnvSpec
+from rlfw.core.types import Decision, Observation, Step
+from rlfw.testing._demands import Snapshot, checking, require, require_array, require_same
+
+_COMPARED = 40  # Calls to `step`.
+
+
+class _Turn(NamedTuple):
+    observation: Observation
+    step: Step
+
+
+def check_env(name: str, *overrides: str, steps: int = 10_000) -> None:
+    """Checks specs, seeding, state and episode ends. Random play must end an episode in `steps`."""
+    with checking("env", name, overrides) as config, contextlib.ExitStack() as stack:
+
+        def make(seed: int = 0) -> Env:
+            env: Env = config.env.part.make(config.env.settings, seed)
+            stack.callback(env.close)
+            return env
+
+        spec = make().spec
+        require(isinstance(spec, EnvSpec), "Its spec must be an EnvSpec.")
+        require(min(spec.num_actions, spec.num_envs) > 0, "Its spec needs an action and an env.")
+        turns = _play_an_episode(make(), steps)
+        _check_seeding(make, turns)
+        _check_state(make, turns)
+        _check_spawn(make, steps)
+
+
+def _play(env: Env, count: int, first: int = 0) -> list[_Turn]:
+    """The actions depend only on a turn's number."""
+    turns = []
+    for number in range(first, first + count):
+        observation = env.observe()
+        _check_observation(env.spec, observation)
+        kept, rng, arms = (
+            copy.deepcopy(observation),
+            np.random.default_rng(number),
+            observation.arms,
+        )
+        if arms:
+            action = arms.ids[(rng.random(arms.available.shape) * arms.available).argmax(axis=1)]
+        else:
+            action = rng.integers(env.spec.num_actions, size=len(observation))
+        step = env.step(Decision(action))
+        require_same(kept, observation, "step changed what observe had returned. Return a copy.")
+        _check_step(env.spec, step, len(action))
+        turns.append(_Turn(kept, copy.deepcopy(step)))
+    return turns
+
+
+def _check_observation(spec: EnvSpec, observation: Observation) -> None:
+    require(isinstance(observation, Observation), "observe must return an Observation.")
+    rows = spec.num_envs if spec.sequential else min(max(1, len(observation)), spec.num_envs)
+    shape, dtype = (rows, *spec.observation.shape), spec.observation.dtype
+    require_array("By its spec, an observation", observation.values, shape, dtype)
+    require(np.isfinite(observation.values).all(), "An observation is not finite.")
+    has_arms = observation.arms is not None
+    require(has_arms == spec.changing_arms, "It must give arms if and only if spec.changing_arms.")
+
+
+def _check_step(spec: EnvSpec, step: Step, rows: int) -> None:
+    require(isinstance(step, Step), "step must return a Step.")
+    columns = {"action": "integer", "reward": "floating", "propensity": "floating"}
+    for column, dtype in (columns | {"terminated": "bool", "truncated": "bool"}).items():
+        require_array(f"A step's {column}", getattr(step, column), (rows,), dtype)
+    shape, dtype = (rows, *spec.observation.shape), spec.observation.dtype
+    require_array("A step's next_observation", step.next_observation, shape, dtype)
+    require(np.isfinite(step.reward).all(), "A reward is not finite.")
+    if spec.sequential:
+        require(
+            len(step.episodes) <= (step.terminated | step.truncated).sum(),
+            "A step reports an episode that was neither terminated nor truncated.",
+        )
+    else:
+        require(step.terminated.all(), "A bandit's rows must all be terminated.")
+        require(bool(step.episodes) == step.day_ended, "A bandit's episode must be its day.")
+
+
+def _play_an_episode(env: Env, most: int) -> list[_Turn]:
+    turns: list[_Turn] = []
+    taken, ended = 0, False
+    while not (ended and len(turns) >= _COMPARED) and taken != env.spec.length:
+        require(
+            ended or len(turns) < most,
+            f"No step reported an episode in {most:,} steps of random play. Give each one that "
+            "ends in Step.episodes, truncate long ones, or raise the check's `steps`.",
+        )
+        turns += _play(env, 1, len(turns))
+        taken += len(turns[-1].observation)
+        ended |= bool(turns[-1].step.episodes)
+    if env.spec.sequential:
+        _check_boundaries(turns)
+    return turns
+
+
+def _check_boundaries(turns: list[_Turn]) -> None:
+    ends, resets = [], []
+    for (_, step), (after, _) in itertools.pairwise(turns):
+        over = step.terminated | step.truncated
+        require(
+            np.array_equal(step.next_observation[~over], after.values[~over]),
+            "Within an episode, a step's next_observation must be the next observation.",
+        )
+        ends += list(step.next_observation[over])
+        resets += list(after.values[over])
+    constant = (turns[0].observation.values == turns[0].step.next_observation).all()
+    require(
+        constant or not ends or not np.array_equal(ends, resets),
+        "At each episode's end, next_observation is what observe gives next. It must be the true "
+        "last observation, and observe must then give the first of a new episode.",
+    )
+
+
+def _check_seeding(make: Callable[[], Env], turns: list[_Turn]) -> None:
+    require_same(
+        turns,
+        _play(make(), len(turns)),
+        "The same seed and actions gave other steps. Draw only from a generator made from `seed`.",
+    )
+
+
+def _check_state(make: Callable[[], Env], turns: list[_Turn]) -> None:
+    """From within the first episode to past its end, and on from there."""
+    first_end = next((n for n, turn in enumerate(turns) if turn.step.episodes), 0)
+    for start in sorted({first_end // 2, min(first_end + 1, len(turns) - 1), len(turns) // 2}):
+        env, fresh, rest = make(), make(), len(turns) - start
+        _play(env, start)
+        snapshot = Snapshot(env)
+        require_same(turns[start:], _play(env, rest, start), "get_state changed how it plays.")
+        snapshot.require_unchanged()
+        fresh.set_state(snapshot.stored())
+        require_same(
+            turns[start:],
+            _play(fresh, rest, start),
+            "After set_state, a new env went on otherwise than the one that gave the state. "
+            "The state must hold all that decides later steps, its generator's too.",
+        )
+
+
+def _check_spawn(make: Callable[[], Env], most: int) -> None:
+    env = make()
+    before = Snapshot(env).stored()
+    with contextlib.closing(env.spawn(1)) as one, contextlib.closing(env.spawn(1)) as other:
+        alone = one.spec.num_envs == 1 or not env.spec.sequential
+        require(alone and one is not env, "spawn must give a separate env with num_envs=1.")
+        require(one.spec.observation == env.spec.observation, "spawn changed the observations.")
+        first = _play(one, 1)
+        require_same(first, _play(other, 1), "spawn gave two envs that differ for one seed.")
+        while not first[-1].step.episodes:
+            require(len(first) < most, f"A spawned env ended no episode in {most:,} steps.")
+            first += _play(one, 1, len(first))
+    require_same(before, Snapshot(env).stored(), "Playing a spawned env changed the original.")
