@@ -16,7 +16,7 @@ from rlfw.config.files import SHIPPED, Folder, yaml_folders
 from rlfw.config.plugins import Plugin, Record, cause, source_hash
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import TAKEN_SECTIONS
-from rlfw.runner.devices import set_tensorflow_environment
+from rlfw.runner.environment import set_tensorflow_environment
 
 ENTRY_POINTS = "rlfw.plugins"
 LOCAL = "rlfw_plugins"

@@ -41,9 +41,9 @@ def _is_hidden(path: Path) -> bool:
 
 def changes(before: Sequence[Record], now: Sequence[Record]) -> Iterator[str]:
     """A sentence for each plugin whose source differs."""
-    hashes = {record["name"]: record["sha256"] for record in before}
+    hashes = {record["name"]: str(record["sha256"]) for record in before}
     for record in now:
-        if (old := hashes.get(record["name"], record["sha256"])) != record["sha256"]:
+        if (old := hashes.get(record["name"])) and old != record["sha256"]:
             yield (
                 f"The plugin {record['name']} ({record['origin']}) has changed: "
                 f"its source had the hash {old[:12]}, and now has {record['sha256'][:12]}."

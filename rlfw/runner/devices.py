@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,19 +12,12 @@ from typing import Any
 from rlfw.core.errors import UsageError
 from rlfw.core.specs import Device
 from rlfw.runner.allocator import keep_freed_memory
+from rlfw.runner.environment import set_tensorflow_environment
 from rlfw.runner.settings import RunSettings
 
 _GPU_READ_EVERY = 64  # Updates.
 
 _log = logging.getLogger(__name__)
-
-
-def set_tensorflow_environment() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        # Off by default on many processors, and a third faster on convolutions.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def import_tensorflow() -> Any:

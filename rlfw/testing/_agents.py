@@ -10,7 +10,7 @@ from rlfw.core.specs import Draining, EnvSpec, Sampling
 from rlfw.core.types import Decision, Learned, Observation
 from rlfw.jobs.assembly import assemble
 from rlfw.runner.loop import Loop
-from rlfw.testing._demands import Snapshot, checking, require, require_array, require_same
+from rlfw.testing._demands import Fault, Snapshot, checking, require, require_array, require_same
 
 _ROUNDS = 2  # Of learning, before the state is taken and again after that.
 
@@ -90,7 +90,7 @@ def _checked(what: str, decision: Decision, observation: Observation, spec: EnvS
             else decision.checked_action(spec.num_actions)
         )
     except ValueError as error:
-        require(False, f"{what}: {error}")
+        raise Fault(f"{what}: {error}") from None
     if (chances := decision.probabilities) is not None:
         shape = rows, len(arms.ids) if arms else spec.num_actions
         require_array(f"The probabilities from {what}", chances, shape, "floating")

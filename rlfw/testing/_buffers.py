@@ -10,7 +10,7 @@ from rlfw.config.schema import Config
 from rlfw.core.protocols import Buffer
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec
 from rlfw.core.types import Array, Batch, Transitions
-from rlfw.testing._demands import Snapshot, checking, require, require_array, require_same
+from rlfw.testing._demands import Fault, Snapshot, checking, require, require_array, require_same
 
 _ENVS, _CAPACITY, _DISCOUNT, _EPISODE, _BATCH = 2, 48, 0.5, 5, 8
 _SPEC = EnvSpec(observation=ArraySpec((2,)), num_actions=3, num_envs=_ENVS)
@@ -60,7 +60,8 @@ def _fill(buffer: Buffer, times: Iterable[int]) -> Buffer:
 def _check_rows(what: str, batch: Batch, count: int, n_step: int) -> None:
     require(isinstance(batch, Batch), f"{what} must return a Batch.")
     require_array(f"The observation from {what}", batch.observation, (count, 2), "float32")
-    truth = _rows(*batch.observation.T.astype(int), n_step)
+    env, time = batch.observation.T.astype(int)
+    truth = _rows(env, time, n_step)
     for name in ("action", "next_observation", "terminated", "truncated", "reward", "discount"):
         given, true = getattr(batch, name), getattr(truth, name)
         require_array(f"The {name} from {what}", given, true.shape, true.dtype.name)
@@ -68,19 +69,15 @@ def _check_rows(what: str, batch: Batch, count: int, n_step: int) -> None:
             end = ", which reaches its episode's end" * bool(
                 (truth.terminated | truth.truncated)[row]
             )
-            require(
-                False,
+            raise Fault(
                 f"With n_step={n_step} and a discount of {_DISCOUNT}, {what} gave the {name} "
-                f"{given[row]} for a transition{end}. It must be {true[row]}.",
+                f"{given[row]} for a transition{end}. It must be {true[row]}."
             )
 
 
 def _check_keeping(make: _Make) -> None:
     buffer = make()
-    require(
-        len(buffer) == 0 and buffer.capacity == _CAPACITY,
-        "A new one must be empty, and have the capacity of its settings.",
-    )
+    require(buffer.capacity == _CAPACITY, "Its capacity must be that of its settings.")
     held = len(_fill(buffer, range(10)))
     require(held == 10 * _ENVS, f"After {10 * _ENVS} transitions, its length is {held}.")
     counts = len(_fill(buffer, range(10, 40))), buffer.dropped

@@ -50,10 +50,6 @@ def require_same(first: Any, second: Any, message: str) -> None:
         raise Fault(f"{message} It differs in {where.lstrip('.')}." if where else message)
 
 
-def differ(first: Any, second: Any) -> bool:
-    return _difference(first, second, "") is not None
-
-
 def _difference(first: Any, second: Any, path: str) -> str | None:
     if dataclasses.is_dataclass(first) and dataclasses.is_dataclass(second):
         first, second = vars(first), vars(second)
@@ -69,7 +65,7 @@ def _difference(first: Any, second: Any, path: str) -> str | None:
         same = first.shape == second.shape and first.tobytes() == second.tobytes()
         return None if same else path
     else:
-        return None if np.all(first == second) or (first != first and second != second) else path
+        return None if np.all(first == second) or repr(first) == repr(second) else path
     return next((where for pair in pairs if (where := _difference(*pair)) is not None), None)
 
 

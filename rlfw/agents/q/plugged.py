@@ -1,6 +1,7 @@
 """Gives plugins' pieces their settings, and checks what they give back."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,13 @@ from rlfw.core.protocols import lacks
 from rlfw.core.specs import EnvSpec
 from rlfw.core.types import Array
 
+_ARGUMENTS = {
+    "network": ("layers", "x"),
+    "head": ("env",),
+    "loss": ("online", "target", "batch"),
+    "exploration": ("q", "step"),
+}
+
 
 @dataclass(frozen=True)
 class Pieces:
@@ -27,7 +35,14 @@ class Pieces:
     def get(self, kind: str) -> Callable[..., Any] | None:
         named = self.settings.plugged.get(kind)
         piece = named.load() if named else self.own.get(kind)
-        return piece and functools.partial(piece, self.settings)
+        if piece is None:
+            return None
+        try:
+            inspect.signature(piece).bind("settings", *_ARGUMENTS[kind])
+        except TypeError:
+            arguments = ", ".join(("settings", *_ARGUMENTS[kind]))
+            raise UsageError(f"{self._title(kind)} cannot be called with ({arguments}).") from None
+        return functools.partial(piece, self.settings)
 
     def head(self, env: EnvSpec) -> Head | None:
         if not (make := self.get("head")):
