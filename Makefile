@@ -4,8 +4,9 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 PEERS := .venv-peers
 DATA ?= data
+PYTHON313 ?= python3.13
 
-.PHONY: setup run test test-gpu test-slurm lint bench lock
+.PHONY: setup run test test-gpu test-install test-slurm lint bench lock
 
 setup: .venv/installed
 ifdef CUDA
@@ -31,6 +32,10 @@ test: setup
 
 test-gpu: setup
 	$(BIN)/python -m pytest -q -m gpu
+
+# It installs the last commit. PYTHON313 is a Python 3.13.
+test-install: setup
+	PYTHON313=$(PYTHON313) $(BIN)/python -m pytest -q -m install
 
 # As root, with Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: setup

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -30,6 +31,19 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def _scratch_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A folder that counts as site-packages, here and in new processes."""
+    (folder := tmp_path / "site").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    paths = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
+    yield folder
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(folder)):
+            del sys.modules[name]
 
 
 class Finished:

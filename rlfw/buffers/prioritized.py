@@ -33,7 +33,8 @@ class PrioritizedBuffer(RingBuffer):
 
     def choose(self, count: int, rng: np.random.Generator) -> Array:
         # Not stratified, since a sample is cut into several minibatches.
-        return (self._tree.find(rng.random(count)) - self._next_serial + self._size) % self.capacity
+        slots = self._tree.find(rng.random(count))
+        return (slots - self._next_serial + self._size) % self.capacity
 
     def _sampled(self, positions: Array, batch: Batch) -> Batch:
         start, steps = self.settings.importance_start, self.settings.importance_steps

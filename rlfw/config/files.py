@@ -72,6 +72,9 @@ class _Source(FileConfigSource):
         first, _, rest = config_path.partition("/")
         return config_path if not self._group else rest if first == self._group else None
 
+    def available(self) -> bool:
+        return Path(self.path).is_dir()
+
     def is_group(self, config_path: str) -> bool:
         return (inside := self._inside(config_path)) is not None and super().is_group(inside)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rlfw.core.types import Array
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from rlfw.agents.layers import Features, Layers
 
-Forward: TypeAlias = "Callable[[tf.Tensor], tf.Tensor]"
+Forward = Callable[["tf.Tensor"], "tf.Tensor"]
 """A network, from observations to its head's output."""
 
 
@@ -43,7 +43,7 @@ class Head(Protocol):
         """`[batch, actions]`."""
 
 
-PlainLoss: TypeAlias = "Callable[[Forward, Forward, Minibatch], Errors]"
+PlainLoss = Callable[[Forward, Forward, Minibatch], Errors]
 """Takes the online network, the target network and a minibatch."""
 
 Rule = Callable[[Array, int], Array]
