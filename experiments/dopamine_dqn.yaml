@@ -36,7 +36,7 @@ agent:
   epsilon_steps: 250_000
   eval_epsilon: 0.001
 gin:
-  bindings: ["nature_cnn.padding = 'same'"]
+  bindings: ["nature_cnn.padding = 'same'", "first_weights.scheme = 'glorot'"]
 buffer:
   capacity: 1_000_000
 run:

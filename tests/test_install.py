@@ -93,9 +93,8 @@ def test_the_wheel_runs_and_takes_a_new_plugin_and_an_extra(built, environment):
     _, install, test, _ = shell("rlfw new-plugin maze").splitlines()
     shell(install)
     assert "4 passed" in shell(test)
-    shell(
-        f"rlfw run -m env=maze_env agent=maze_agent,dqn buffer=maze_buffer,deque {SHORT} run.dir=mix"
-    )
+    mixed = "agent=maze_agent,dqn buffer=maze_buffer,deque"
+    shell(f"rlfw run -m env=maze_env {mixed} {SHORT} run.dir=mix")
     assert [run["status"] for run in summaries("mix/*")] == ["finished"] * 4
 
     filming = "rlfw eval breakout --video play.gif"

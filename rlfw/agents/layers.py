@@ -1,9 +1,11 @@
 """Keras 3 layers with seeded weights and stable names."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import gin
 import keras
 import tensorflow as tf
 
@@ -130,6 +132,20 @@ class _NoisyDense(keras.layers.Dense):
         return keras.KerasTensor((None, self.units), self.compute_dtype)
 
 
+@gin.configurable(module="rlfw", allowlist=["scheme"])
+def first_weights(
+    fan_in: int, kernel_seed: int, bias_seed: int, scheme: str = "fan_in"
+) -> tuple[Any, Any]:
+    """A kernel's initializer and a bias's. `fan_in` is what DQN's recipes were tuned on."""
+    if scheme == "glorot":
+        return keras.initializers.GlorotUniform(kernel_seed), "zeros"
+    if scheme != "fan_in":
+        raise ValueError(f"first_weights.scheme is fan_in or glorot, not {scheme}.")
+    bound = 1 / math.sqrt(fan_in)
+    uniform = functools.partial(keras.initializers.RandomUniform, -bound, bound)
+    return uniform(kernel_seed), uniform(bias_seed)
+
+
 class Layers:
     """Adds layers whose first weights depend only on the seed and the layer's name."""
 
@@ -183,12 +199,8 @@ class Layers:
         return self.hidden[-1]
 
     def _named(self, name: str, fan_in: int) -> dict[str, Any]:
-        """Uniform within 1 / sqrt(fan in), the initialisation that DQN's recipes were tuned on."""
         self.names.add(name)
-        bound = 1 / math.sqrt(fan_in)
-        return {"name": name, "dtype": self.precision} | {
-            f"{part}_initializer": keras.initializers.RandomUniform(
-                -bound, bound, seed=derive_seed(self._seed, name, part) % (2**31 - 1)
-            )
-            for part in ("kernel", "bias")
-        }
+        seeds = (derive_seed(self._seed, name, part) % (2**31 - 1) for part in ("kernel", "bias"))
+        kernel, bias = first_weights(fan_in, *seeds)
+        initializers = {"kernel_initializer": kernel, "bias_initializer": bias}
+        return {"name": name, "dtype": self.precision, **initializers}

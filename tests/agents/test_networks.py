@@ -82,3 +82,21 @@ def test_with_a_motion_gain_older_frames_are_differences_from_the_newest():
     frames = tf.constant([[[[51, 0]], [[0, 102]]]], tf.uint8)
     shown = layers.Picture(Device(), motion_gain=5)(frames)
     np.testing.assert_allclose(shown, [[[[1, -0.2], [-2, 0.2]]]], rtol=1e-6)
+
+
+def test_glorots_first_weights_have_his_bound_and_no_bias():
+    with gin_bridge.bound(GinSettings(bindings=("first_weights.scheme = 'glorot'",))):
+        variables = network((4, 84, 84), "nature").variables
+    largest = np.abs(variables["dense_0/kernel"]).max()
+    assert largest == pytest.approx((6 / (3136 + 512)) ** 0.5, rel=1e-3)
+    assert not np.any(variables["dense_0/bias"])
+
+
+def test_a_layer_that_reads_the_observation_has_no_noise():
+    env = EnvSpec(observation=ArraySpec((2,)), num_actions=3, num_envs=1)
+    options = {"kind": "mlp", "hidden_units": [4, 4], "seed": 0, "noise_scale": 0.5}
+    noisy = Network(env, Device(), head=lambda make, x: make.dense("out", x, 3), **options)
+    assert {name.partition("/")[0] for name in noisy.variables if "noise" in name} == {
+        "dense_1",
+        "out",
+    }
