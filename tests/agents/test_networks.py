@@ -4,6 +4,8 @@ import tensorflow as tf
 
 from rlfw.agents import layers
 from rlfw.agents.networks import Network
+from rlfw.config import gin_bridge
+from rlfw.config.schema import GinSettings
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
 
 
