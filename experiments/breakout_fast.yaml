@@ -3,7 +3,7 @@
 # Cost: see docs/results.md.
 defaults:
   - override /env: breakout
-  - override /agent: dqn
+  - override /agent: munchausen
   - override /buffer: prioritized
 
 env:
@@ -15,16 +15,14 @@ agent:
   layer_norm: true
   motion_gain: 4
   dueling: true
-  double: false
-  n_step: 5
-  discount: 0.97
+  n_step: 3
   learning_rate: 6e-4
   decay_to: 0.1
-  decay_steps: 300_000
+  decay_steps: 400_000
   optimizer_epsilon: 1.5e-4
   batch_size: 64
   learning_starts: 5_000
-  train_every: 8
+  train_every: 12
   target_every: 1_000
   epsilon_end: 0.01
   epsilon_steps: 30_000
@@ -32,7 +30,7 @@ agent:
 buffer:
   capacity: 200_000
 run:
-  steps: 300_000
+  steps: 400_000
 eval:
   every: 0
   episodes: 30

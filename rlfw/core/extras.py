@@ -9,7 +9,11 @@ from rlfw.core.errors import UsageError
 _AFTERWARDS = {"tf-agents": "--no-deps tf-agents==0.18.0"}
 
 
-def needs_extra(what: str, extra: str) -> UsageError:
+def install_line(extra: str) -> str:
     pip = f"{shlex.quote(sys.executable)} -m pip install"
     more = f" && {pip} {_AFTERWARDS[extra]}" if extra in _AFTERWARDS else ""
-    return UsageError(f"{what} needs the extra {extra}. To add it:\n{pip} 'rlfw[{extra}]'{more}")
+    return f"{pip} 'rlfw[{extra}]'{more}"
+
+
+def needs_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f"{what} needs the extra {extra}. To add it:\n{install_line(extra)}")

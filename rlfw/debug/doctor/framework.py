@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from rlfw.core.errors import counted
+from rlfw.core.extras import install_line
 from rlfw.debug.doctor.causes import why_no_gpu
 from rlfw.debug.doctor.child import Answer, Facts, Failure, ask
 from rlfw.debug.doctor.cuda import Build, look_at_build, look_at_driver, look_at_host
@@ -58,8 +59,8 @@ def _broken(package: str, failure: Failure, log: str) -> Problem:
 def _without_tf_agents() -> Problem:
     loss = "Only agent=tf_agents needs it."
     if sys.version_info >= (3, 12):
-        message = f"tf-agents cannot be installed on Python 3.12 or later. {loss} For that:"
-        return Problem("no_tf_agents", message, "python3.11 -m venv FOLDER")
+        message = f"tf-agents does not come with rlfw on Python 3.12 or later. {loss} To add it:"
+        return Problem("no_tf_agents", message, install_line("tf-agents"))
     command = pip("install", requirement("tf-agents"), requirement("tf-keras"))
     return Problem("no_tf_agents", f"tf-agents is not installed. {loss}", command)
 
