@@ -22,7 +22,7 @@ NOT_RLFW = ("make", "source", "git", "cd", "pip", "python3", "pytest", "wandb", 
 SHORTER = {
     r"seed=(0,[\d,]+|'range\(\d+\)')": "seed=0",
     "launcher=slurm hydra.launcher.partition=main": "",
-    r"(experiment=\w+_ablation)": r"\1 seed=0 sweep.arm=default",
+    r"(experiment=\w+_ablation)": r"-m \1 seed=0 sweep.arm=default",
     r"n_trials=\d+": "n_trials=1",
     "seed=3,4": "seed=3",
     r"run.steps=(2e6|25000|800)": "",

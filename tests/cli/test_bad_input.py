@@ -9,7 +9,7 @@ from rlfw.runner import memory
         ("env=brekout", "env=brekout does not exist. Did you mean env=breakout?"),
         ("buffer=unifrom", "Did you mean buffer=uniform?"),
         ("experiment=nature", "Did you mean experiment=nature_dqn?"),
-        ("agent=ppo", "Choose from: dqn, linear_ts, linucb, neural_bandit, random, tf_agents."),
+        ("agent=ppo", "Choose from: dqn, linear_ts, linucb, munchausen, neural_bandit, pqn,"),
         ("evn=pong", "evn is not a setting. Did you mean env?"),
         ("steps=5", "Did you mean run.steps?"),
         ("agnet.n_step=2", "Did you mean agent.n_step?"),

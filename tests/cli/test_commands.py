@@ -82,5 +82,6 @@ def test_list_shows_options_defaults_and_tuned_values(cli):
         "buffer",
         "deque",
         "fifo",
+        "prioritized",
         "uniform",
     ]

@@ -88,7 +88,7 @@ def test_a_registered_part_comes_in_by_the_same_door_as_the_built_in_ones(tmp_pa
         "env=pong", "agent=mine", "agent.temperature=2", composer=composer
     ).agent.settings
     assert vars(settings) == vars(config("env=pong").agent.settings) | {"temperature": 2.0}
-    with pytest.raises(ValueError, match="agent=mine is already registered"):
+    with pytest.raises(ValueError, match="agent=mine is in use"):
         registry.add("agent", "mine", "elsewhere:Mine", Mine)
 
 

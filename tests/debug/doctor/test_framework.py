@@ -55,7 +55,7 @@ def test_a_gpu_that_is_seen_and_cannot_compute_is_a_failure_of_the_devices():
     assert "libdevice" in devices.problems[0].message
 
 
-@pytest.mark.parametrize(("minor", "command"), [(11, "tf-agents"), (12, "python3.11 -m venv")])
+@pytest.mark.parametrize(("minor", "command"), [(11, "tf-agents"), (12, "--no-deps tf-agents")])
 def test_tf_agents_may_be_missing(monkeypatch, minor, command):
     fake = type("Python", (), {"version_info": (3, minor), "executable": sys.executable})
     monkeypatch.setattr(framework, "sys", fake)
