@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -127,6 +128,9 @@ def _turn() -> Iterator[None]:
         if stand_in and not root.handlers:
             root.addHandler(stand_in)
             stack.callback(root.removeHandler, stand_in)
+        if "" not in sys.path:  # As on the command line, for env.id=module:Id-v0.
+            sys.path.append("")
+            stack.callback(sys.path.remove, "")
         try:
             yield
         except Interrupted as interruption:

@@ -7,14 +7,27 @@ from rlfw.agents.q.pieces import Errors, Minibatch
 from rlfw.agents.q.settings import DQNSettings
 from rlfw.buffers.ring import RingBuffer
 from rlfw.buffers.settings import RecordBufferSettings as RingBufferSettings
+from rlfw.core.errors import NotRestoredError
+from rlfw.core.errors import UsageError as _UsageError
 from rlfw.core.protocols import Agent, AgentSettings, Buffer, BufferSettings, Env, EnvSettings
 from rlfw.core.settings import Settings, setting
 from rlfw.core.specs import ArraySpec, Demand, Device, Draining, EnvSpec, Sampling
-from rlfw.core.types import Batch, Decision, Episode, Learned, Observation, Step, Transitions
+from rlfw.core.types import (
+    Arms,
+    Batch,
+    Decision,
+    Episode,
+    Learned,
+    Observation,
+    Regret,
+    Step,
+    Transitions,
+)
 
 __all__ = [
     "Agent",
     "AgentSettings",
+    "Arms",
     "ArraySpec",
     "Batch",
     "Buffer",
@@ -31,8 +44,10 @@ __all__ = [
     "Errors",
     "Learned",
     "Minibatch",
+    "NotRestoredError",
     "Observation",
     "Registry",
+    "Regret",
     "RingBuffer",
     "RingBufferSettings",
     "Sampling",
@@ -71,6 +86,10 @@ def dqn(
     exploration: _Maker | None = None,
 ) -> Agent:
     """The agent `dqn`, with any of its pieces replaced."""
+    if not isinstance(settings, DQNSettings):
+        raise _UsageError(
+            "An agent that dqn makes must be added with settings that extend DQNSettings."
+        )
     from rlfw.agents.q import family
 
     return family.dqn(

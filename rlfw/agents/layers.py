@@ -161,7 +161,8 @@ class Layers:
         self.noise_size = 0
         self.hidden: list[Features] = []
         """The output of each activation."""
-        self.names: set[str] = set()
+        self.names: dict[str, str] = {}
+        """Those that were asked for, by the name that Keras knows."""
 
     def dense(self, name: str, x: Features, units: int, may_be_noisy: bool = True) -> Features:
         options = self._named(name, fan_in=x.shape[-1])
@@ -191,16 +192,21 @@ class Layers:
         return self.layer_norm(f"{name}_norm", x) if self._normalised else x
 
     def layer_norm(self, name: str, x: Features) -> Features:
-        self.names.add(name)
-        return _LayerNorm(self._device, name=name, dtype=self.precision)(x)
+        return _LayerNorm(self._device, name=self._claimed(name), dtype=self.precision)(x)
 
     def activation(self, x: Features, name: str = "relu") -> Features:
         self.hidden.append(keras.layers.Activation(name, dtype=self.precision)(x))
         return self.hidden[-1]
 
     def _named(self, name: str, fan_in: int) -> dict[str, Any]:
-        self.names.add(name)
         seeds = (derive_seed(self._seed, name, part) % (2**31 - 1) for part in ("kernel", "bias"))
         kernel, bias = first_weights(fan_in, *seeds)
         initializers = {"kernel_initializer": kernel, "bias_initializer": bias}
-        return {"name": name, "dtype": self.precision, **initializers}
+        return {"name": self._claimed(name), "dtype": self.precision, **initializers}
+
+    def _claimed(self, name: str) -> str:
+        """Keras may give a name such as `dense_1` to a plugin's own layer."""
+        if (own := f"rlfw_{name}") in self.names:
+            raise UsageError(f"The network has two layers named {name}. Rename the plugin's.")
+        self.names[own] = name
+        return own

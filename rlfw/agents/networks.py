@@ -111,9 +111,8 @@ def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf
                 "batch normalisation do. Leave it out, or use layers.layer_norm."
             )
         for index, weight in enumerate(layer.weights):
-            named = layer.name in layers.names
-            name = f"{layer.name}/{weight.name}" if named else f"layer_{number}/{index}"
-            yield name, weight.value
+            name = layers.names.get(layer.name)
+            yield f"{name}/{weight.name}" if name else f"layer_{number}/{index}", weight.value
 
 
 class Network:

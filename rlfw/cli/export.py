@@ -3,11 +3,11 @@
 import argparse
 
 from rlfw.cli.arguments import path, saved_run_parser
-from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError
 from rlfw.daily import export as daily
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
+from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.daily.store import Store
 from rlfw.jobs.export import export
 from rlfw.jobs.recorded_plugins import registry_for
@@ -47,6 +47,6 @@ def _daily_model(flags: argparse.Namespace) -> str:
     if flags.best:
         raise UsageError("--best is for a run. To choose among a daily model's, use --version N.")
     typed = assignments(flags.overrides)
-    chooser = Chooser.open(flags.folder, flags.version, typed, default_registry())
+    chooser = Chooser.open(flags.folder, flags.version, typed, registry_for_model(flags.folder))
     daily.export(chooser, flags.out)
     return f"version {chooser.version}"

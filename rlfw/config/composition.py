@@ -122,13 +122,13 @@ class Composer:
             ):
                 yield
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-            raise UsageError(_explained(error, self.registry.problems)) from error
+            raise UsageError(_explained(error, self)) from error
         finally:
             for one, state in zip((GlobalHydra, HydraConfig), before, strict=True):
                 vars(one.instance()).update(state)
 
 
-def _explained(error: Exception, problems: Sequence[str]) -> str:
+def _explained(error: Exception, composer: Composer) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and name in _EXTRAS:
@@ -136,7 +136,11 @@ def _explained(error: Exception, problems: Sequence[str]) -> str:
         advice = suggestion(name, error.options, prefix=f"{group}=")
         if group == "env" and not advice.endswith("?"):
             advice += f"\nFor other tasks: env=atari env.game={name}, or env=gym env.id={name}."
-        if problems:
+        for folder in composer.searched:
+            file = folder.path / (group if not folder.group else "") / f"{name}.yml"
+            if file.is_file():
+                advice = f"Hydra reads only files that end in .yaml. Rename {file}."
+        if problems := composer.registry.problems:
             advice += "\nIt may be from what was left out:"
         return "\n".join([f"{group}={name} does not exist. {advice}", *problems])
     lines = [

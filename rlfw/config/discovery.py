@@ -6,13 +6,14 @@ import importlib
 import importlib.machinery
 import importlib.metadata
 import importlib.util
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from rlfw.config import builtin
-from rlfw.config.files import SHIPPED, Folder, yaml_folders
+from rlfw.config.files import SHIPPED, Folder, read_text, yaml_folders
 from rlfw.config.plugins import Plugin, Record, cause, source_hash
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import TAKEN_SECTIONS
@@ -69,7 +70,8 @@ def _admit(registry: Registry, plugin: Plugin, load: Callable[[], _Loaded]) -> N
         folders = [Folder(one.path, one.group, str(plugin)) for one in folders]
         register = getattr(loaded, "register", None) if isinstance(loaded, ModuleType) else loaded
         if not (callable(register) or folders):
-            raise TypeError("It has no function register(registry).")
+            advice = " If plugins share it, start its name with _." * plugin.local
+            raise TypeError(f"It has no function register(registry).{advice}")
         with registry.adding(plugin):
             if callable(register):
                 register(registry)
@@ -120,17 +122,30 @@ def _add_local(registry: Registry, folder: Path) -> None:
     except OSError as error:
         registry.problems.append(f"The plugins of {folder} are left out. {cause(error)}")
         return
-    shared = [path for path in sources if path.name.startswith("_")]
+    if sources and str(folder) not in sys.path:
+        sys.path.append(str(folder))  # For the modules that plugins import from there.
     for path in sources:
-        if path not in shared:
-            load = functools.partial(_local, path, shared, whole)
+        if not path.name.startswith("_"):
+            load = functools.partial(_local, path, sources, whole)
             _admit(registry, Plugin(path.stem, str(path), local=True), load)
     registry.folders[:0] = own
     registry.local_folder = folder if sources or own else None
 
 
 def _is_source(path: Path) -> bool:
-    return path.suffix == ".py" or (path / "__init__.py").is_file()
+    return path.suffix == ".py" or any(path.glob("*.py"))
+
+
+def _with_what_it_imports(path: Path, sources: Sequence[Path]) -> list[Path]:
+    """The shared files, and any other plugin that a line of an import or a target names."""
+    found = [path, *(one for one in sources if one.name.startswith("_"))]
+    for one in found:  # It grows.
+        files = one.rglob("*.py") if one.is_dir() else [one]
+        lines = (line for file in files for line in read_text(file).splitlines())
+        importing = " ".join(line for line in lines if re.search(rf"\bimport\b|{LOCAL}\.", line))
+        words = set(re.findall(r"\w+", importing))
+        found += [other for other in sources if other.stem in words and other not in found]
+    return found
 
 
 def _ignored_files(folder: Folder) -> Iterator[str]:
@@ -141,10 +156,14 @@ def _ignored_files(folder: Folder) -> Iterator[str]:
             yield f"{file} is left out, since rlfw has a file of that name. Rename it."
 
 
-def _local(path: Path, shared: Sequence[Path], whole: str) -> _Loaded:
+def _local(path: Path, sources: Sequence[Path], whole: str) -> _Loaded:
     """It imports the plugins anew after any edit, so that a notebook runs what the files say."""
     import gin
 
+    if "." in path.stem:
+        raise ValueError("Python cannot import a name with a dot in it. Rename it.")
+    if path.is_dir() and not (path / "__init__.py").is_file():
+        raise ValueError("It has no __init__.py. Add one, or start its name with _.")
     version = path.parent, whole
     if getattr(sys.modules.get(LOCAL), "_version", None) != version:
         for name in [name for name in sys.modules if name.partition(".")[0] == LOCAL]:
@@ -160,4 +179,8 @@ def _local(path: Path, shared: Sequence[Path], whole: str) -> _Loaded:
             module = importlib.import_module(f"{LOCAL}.{path.stem}")
     finally:
         sys.dont_write_bytecode = before
-    return module, source_hash([path, *shared]), yaml_folders(path) if path.is_dir() else []
+    return (
+        module,
+        source_hash(_with_what_it_imports(path, sources)),
+        yaml_folders(path) if path.is_dir() else [],
+    )

@@ -10,6 +10,7 @@ from typing import Any
 
 Record = Mapping[str, Any]
 """A plugin as a run or a sweep stores it: `name`, `origin`, `local`, `sha256` and `parts`."""
+_KEYS = {"name", "origin", "local", "sha256", "parts"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ def source_hash(roots: Iterable[Path]) -> str:
 
 def _is_hidden(path: Path) -> bool:
     return any(part.startswith(".") for part in path.parts)
+
+
+def sound(stored: object) -> list[Record]:
+    """Passes over what an edit has damaged."""
+    records = stored if isinstance(stored, list) else []
+    return [one for one in records if isinstance(one, dict) and one.keys() >= _KEYS]
 
 
 def changes(before: Sequence[Record], now: Sequence[Record]) -> Iterator[str]:

@@ -22,7 +22,7 @@ from rlfw.core.protocols import (
     EnvSettings,
     lacks,
 )
-from rlfw.core.settings import Settings
+from rlfw.core.settings import Settings, is_checked
 
 GROUPS: dict[str, type[Settings]] = {
     "env": EnvSettings,
@@ -185,15 +185,33 @@ def _check_settings(settings: type[Settings], kind: str, name: str) -> None:
         raise TypeError(f"{whose} must be a class that extends {base.__name__}.")
     if "__dataclass_fields__" not in vars(settings) and inspect.get_annotations(settings):
         raise TypeError(f"{whose} need the line @dataclass(frozen=True, kw_only=True).")
+    for schema in settings.mro():
+        if bare := sorted(
+            vars(schema).keys()
+            & settings.defaults().keys() - inspect.get_annotations(schema).keys()
+        ):
+            raise TypeError(f"{whose} need a type for {bare[0]}, or its value is not the default.")
     reserved = {"name", *dir(base)} - base.defaults().keys()
     for key, default in settings.defaults().items():
         if key in reserved:
-            raise TypeError(f"{whose} cannot have a field called {key}. Rename it.")
+            raise TypeError(
+                f"{whose} cannot have a field called {key}. "
+                + (
+                    "Rename it."
+                    if key == "name"
+                    else "Rename it, or leave out its type to set the class attribute."
+                )
+            )
         if default is dataclasses.MISSING:
             raise TypeError(f"{whose} need a default for {key}.")
         if not _is_plain(default):
             raise TypeError(f"{whose} have a default for {key} that YAML cannot hold.")
-    settings.hints()
+    for key, hint in settings.hints().items():
+        if key in settings.defaults() and not is_checked(hint):
+            raise TypeError(
+                f"{whose} have the type {hint} for {key}. Use bool, int, float, str, a Literal, "
+                "tuple[X, ...], dict[str, X] or X | None."
+            )
 
 
 def _is_plain(value: object) -> bool:

@@ -117,7 +117,7 @@ class Settings:
         for name in map(str, values):
             if name not in known:
                 # `lr` most likely means `learning_rate`.
-                initials = {"".join(word[0] for word in key.split("_")): key for key in known}
+                initials = {"".join(word[:1] for word in key.split("_")): key for key in known}
                 advice = suggestion(initials.get(name, name), known, prefix=cls.prefix)
                 raise UsageError(f"{cls.prefix}{name} is not a setting of {owner}. {advice}")
         return cls(**values, **sections)
@@ -132,6 +132,15 @@ def spell(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spell, value))}]"
     return str(value)
+
+
+def is_checked(hint: Any) -> bool:
+    """Whether a field of this type has its values checked."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union, tuple):
+        last = ... if origin is tuple else types.NoneType
+        return arguments[1:] == (last,) and is_checked(arguments[0])
+    return hint in (bool, int, float, str, Any) or origin in (Literal, dict)
 
 
 def _convert(value: Any, hint: Any, allowed: _Range) -> Any:

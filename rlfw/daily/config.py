@@ -1,13 +1,15 @@
 """A model's settings: composed once, as those of `env=logs` are, and then saved with it."""
 
 import dataclasses
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from rlfw.config.composition import Composer
 from rlfw.config.overrides import drop_superseded, parse
-from rlfw.config.registry import Registry
+from rlfw.config.plugins import changes, sound
+from rlfw.config.registry import Registry, records
 from rlfw.config.schema import Choice, choose
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings
@@ -16,6 +18,8 @@ from rlfw.offline.logs.settings import SECTIONS, LogFormat
 from rlfw.runner.settings import TopSettings
 
 PARTS = ("agent", "buffer")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +71,11 @@ class DailyConfig:
             )
         top = TopSettings(**{key: values[key] for key in TopSettings.defaults() if key in values})
         agent, buffer = (choose(group, values, registry) for group in PARTS)
-        return cls(top, agent, buffer, LogFormat(**sections), keep, values["options"])
+        config = cls(top, agent, buffer, LogFormat(**sections), keep, values["options"])
+        if recorded := sound(values.get("plugins")):
+            for change in changes(recorded, config.to_dict().get("plugins", ())):
+                _log.warning(change)
+        return config
 
     @property
     def sections(self) -> dict[str, Settings]:
@@ -76,9 +84,13 @@ class DailyConfig:
 
     def to_dict(self) -> dict[str, Any]:
         """Without `device`, which belongs to a machine."""
-        values = {name: dataclasses.asdict(one) for name, one in self.sections.items()}
+        values: dict[str, Any] = {
+            name: dataclasses.asdict(one) for name, one in self.sections.items()
+        }
         for group in PARTS:
             values[group] = {"name": getattr(self, group).part.name, **values[group]}
+        if plugins := records((self.agent.part, *self.agent.pieces, self.buffer.part)):
+            values["plugins"] = plugins
         return {"seed": self.top.seed, "options": dict(self.options), **values}
 
     def amended(

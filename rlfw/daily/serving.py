@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Observation
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.one_row import compact_row
+from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.offline.logs.arms_files import Listing, listing_of, open_arms
 from rlfw.offline.logs.catalogue import Shortlist
 from rlfw.offline.logs.roles import open_log
@@ -36,7 +36,8 @@ class Choice:
 
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
     """Reads a version of the model that `rlfw daily` keeps in `folder`; by default the newest."""
-    chooser = Chooser.open(Path(folder).expanduser(), version, {}, default_registry(quiet=True))
+    path = Path(folder).expanduser()
+    chooser = Chooser.open(path, version, {}, registry_for_model(path, quiet=True))
     chooser.policy(0)  # Builds the agent, so that the folder is not needed again.
     return DailyModel(chooser)
 

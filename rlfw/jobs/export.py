@@ -16,7 +16,11 @@ def export(saved: SavedPolicy, out: Path) -> None:
     config = saved.amended.config
     with saved.built(plain_cpu=True) as (env, agent):
         if not isinstance(agent, Exportable):
-            raise UsageError(f"agent={config.agent.part.name} has no network to export.")
+            raise UsageError(
+                f"agent={config.agent.part.name} has no network to export."
+                + " A plugin's agent needs a method serve for that."
+                * bool(config.agent.part.plugin)
+            )
         task, (module, given) = saved.describe(env), _module(agent, env.spec)
         traced = module.__call__.get_concrete_function()
         description = {

@@ -9,11 +9,10 @@ from typing import Any
 import psutil
 
 import rlfw
-from rlfw.config.plugins import changes
+from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import records
 from rlfw.config.schema import Config
 from rlfw.core.specs import Device
-from rlfw.jobs.recorded_plugins import sound
 from rlfw.runner.devices import gpu_name, thread_count
 from rlfw.runner.installation import cpu_name, installed_versions
 

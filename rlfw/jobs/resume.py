@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from rlfw.config.plugins import sound
 from rlfw.config.registry import Registry
 from rlfw.config.saved import Amended, amend_for_resume
 from rlfw.core.errors import StorageError, UsageError
@@ -15,7 +16,6 @@ from rlfw.jobs.assembly import assemble, fitting
 from rlfw.jobs.history import History
 from rlfw.jobs.job import Job, Result, in_folder
 from rlfw.jobs.provenance import differences, provenance
-from rlfw.jobs.recorded_plugins import sound
 from rlfw.jobs.signals import deferred_signals
 from rlfw.runner.loop import Loop
 from rlfw.storage.checkpoint import Checkpoint, DamageError

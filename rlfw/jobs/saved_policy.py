@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from rlfw.config.plugins import changes
+from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
 from rlfw.config.saved import Amended, amend_for_playing
 from rlfw.core.errors import NotRestoredError, UsageError
@@ -16,7 +16,6 @@ from rlfw.core.extensions import Described, Description
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.state import State, section
 from rlfw.jobs.assembly import assemble_player, fitting
-from rlfw.jobs.recorded_plugins import sound
 from rlfw.storage.checkpoint import Checkpoint
 from rlfw.storage.run_folder import RunFolder
 

@@ -11,13 +11,12 @@ from typing import Any
 import psutil
 
 from rlfw.config.discovery import default_registry
-from rlfw.config.plugins import changes
+from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
 from rlfw.config.saved import with_trackers_at_hand
 from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import MisfitError, UsageError
 from rlfw.jobs.assembly import assemble, check_parts, make_env
-from rlfw.jobs.recorded_plugins import sound
 from rlfw.runner.devices import choose_gpu, count_gpus
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.processes import call_apart

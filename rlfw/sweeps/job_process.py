@@ -16,11 +16,11 @@ from typing import Any
 
 from rlfw.config.composition import Composed
 from rlfw.config.discovery import default_registry
+from rlfw.config.plugins import sound
 from rlfw.config.registry import GROUPS
 from rlfw.config.saved import with_trackers_at_hand
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, UsageError
-from rlfw.jobs.recorded_plugins import sound
 from rlfw.jobs.resume import resume_job
 from rlfw.jobs.run import run_job
 from rlfw.jobs.signals import Interrupted

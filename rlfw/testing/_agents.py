@@ -1,74 +1,110 @@
 """The check of an agent, in the real loop."""
 
+import contextlib
 import copy
+import dataclasses
 import math
 from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import cast
 
 import numpy as np
 
+from rlfw.config.schema import Config
+from rlfw.core.protocols import Agent, AgentSettings
 from rlfw.core.specs import Draining, EnvSpec, Sampling
 from rlfw.core.types import Decision, Learned, Observation
-from rlfw.jobs.assembly import assemble
+from rlfw.jobs.assembly import assemble, make_env
 from rlfw.runner.loop import Loop
-from rlfw.testing._demands import Fault, Snapshot, checking, require, require_array, require_same
+from rlfw.testing._demands import (
+    Fault,
+    Snapshot,
+    checking,
+    require,
+    require_array,
+    require_same,
+    require_seeded,
+)
 
 _ROUNDS = 2  # Of learning, before the state is taken and again after that.
+_DRAINED = 1_000  # The capacity for an agent that learns only when its buffer is full.
 
 
-def check_agent(name: str, *overrides: str) -> None:
-    """Checks decisions, seeding, state and evaluation, through a few rounds of learning.
+def check_agent(name: str, *overrides: str, steps: int = 2_000) -> None:
+    """Checks decisions, seeding, state and evaluation, through twice `steps` of learning.
 
     It plays `env=cartpole` unless the overrides name another, as a bandit needs: `env=bandit`.
     """
     with checking("agent", name, overrides) as config:
+        config = _quick_to_drain(config)
         with assemble(config, runs_here=False) as built:
             loop = built.loop
-            first = list(_train(loop))
+            require(
+                type(config.agent.settings).demand is not AgentSettings.demand
+                or not loop.agent.weights(),
+                "It has weights, but would never be asked to learn. Give its settings a demand.",
+            )
+            first = list(_train(loop, steps))
             snapshot, rest = Snapshot(loop.agent), loop.get_state()
             rest, buffer = copy.deepcopy((rest, loop.buffer.get_state()))
             _check_policy(loop)
-            second, weights = list(_train(loop)), dict(loop.agent.weights())
+            second, weights = list(_train(loop, steps)), dict(loop.agent.weights())
             snapshot.require_unchanged()
         for key, weight in weights.items():
             require(isinstance(weight, np.ndarray), f"The weight {key} must be a NumPy array.")
+            require(np.isfinite(weight).all(), f"After learning, the weight {key} is not finite.")
 
         with assemble(config, runs_here=False) as built:
             require_same(
                 first,
-                list(_train(built.loop)),
+                list(_train(built.loop, steps)),
                 "The same seed gave other decisions. Draw only from a generator made from `seed`.",
             )
         with assemble(config, runs_here=False) as built:
+            settings, spec = config.agent.settings, built.loop.env.spec
+            require_seeded(
+                built.loop.agent, config.agent.part.make(settings, spec, 1, built.device)
+            )
             own = {f"agent/{key}": value for key, value in snapshot.stored().items()}
             built.loop.restore(rest | own, buffer)
             require_same(
                 {"decisions": second, "weights": weights},
-                {"decisions": list(_train(built.loop)), "weights": built.loop.agent.weights()},
+                {
+                    "decisions": list(_train(built.loop, steps)),
+                    "weights": built.loop.agent.weights(),
+                },
                 "After set_state, a new agent went on otherwise than the one that gave the state. "
                 "The state must hold its weights, its optimizer's, its counters and its generator.",
             )
 
 
-def _train(loop: Loop) -> Iterator[Decision]:
-    """For a few rounds of learning, or as many steps if the agent never learns."""
-    spec, schedule, rounds = loop.env.spec, loop.demand.schedule, 0
+def _quick_to_drain(config: Config) -> Config:
+    with contextlib.closing(make_env(config)) as env:
+        if config.agent.settings.demand(env.spec).schedule != Draining() or not env.spec.sequential:
+            return config
+    settings = dataclasses.replace(config.buffer.settings, capacity=_DRAINED)
+    return dataclasses.replace(config, buffer=dataclasses.replace(config.buffer, settings=settings))
+
+
+def _train(loop: Loop, steps: int) -> Iterator[Decision]:
+    """For `steps`, and on until it has had a few rounds of learning."""
+    agent, spec, schedule = loop.agent, loop.env.spec, loop.demand.schedule
     require(
         schedule is None or isinstance(schedule, Sampling | Draining),
         "Its demand's schedule must be Sampling, Draining or None.",
     )
-    act = loop.agent.act
-
-    def checked(observation: Observation, step: int) -> Decision:
-        return _checked("act", act(observation, step), observation, spec)
-
-    learn = loop.agent.learn
-    vars(loop.agent).update(act=checked, learn=lambda *given: _checked_lesson(learn(*given)))
+    watched = SimpleNamespace(
+        act=lambda seen, step: _checked("act", agent.act(seen, step), seen, spec),
+        learn=lambda batch, due: _checked_lesson(agent.learn(batch, due)),
+        end_day=getattr(agent, "end_day", lambda: None),
+    )
+    loop.agent, until, rounds = cast(Agent, watched), loop.steps + steps, 0
     for tick in loop.run(spec.length or 2**62):
         yield copy.deepcopy(tick.decision)
         rounds += bool(tick.learned) or schedule is None
-        if rounds >= _ROUNDS:
+        if rounds >= _ROUNDS and loop.steps >= until:
             break
-    vars(loop.agent).update(act=act, learn=learn)
+    loop.agent = agent
 
 
 def _checked_lesson(learned: Learned) -> Learned:

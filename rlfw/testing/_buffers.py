@@ -6,11 +6,22 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from rlfw.buffers.records import batch_of, columns_of
 from rlfw.config.schema import Config
+from rlfw.core.errors import UsageError
 from rlfw.core.protocols import Buffer
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec
 from rlfw.core.types import Array, Batch, Transitions
-from rlfw.testing._demands import Fault, Snapshot, checking, require, require_array, require_same
+from rlfw.runner.devices import import_tensorflow
+from rlfw.testing._demands import (
+    Fault,
+    Snapshot,
+    checking,
+    require,
+    require_array,
+    require_same,
+    require_seeded,
+)
 
 _ENVS, _CAPACITY, _DISCOUNT, _EPISODE, _BATCH = 2, 48, 0.5, 5, 8
 _SPEC = EnvSpec(observation=ArraySpec((2,)), num_actions=3, num_envs=_ENVS)
@@ -21,15 +32,28 @@ def check_buffer(name: str, *overrides: str) -> None:
     """Checks specs, order, capacity, seeding, state, and n-step returns at episode ends."""
     with checking("buffer", name, overrides) as config:
         _check_keeping(functools.partial(_make, config, 1))
-        for n_step in (1, 3):
+        require_seeded(_make(config, 1), _make(config, 1, seed=1))
+        _check_dataset(_fill(_make(config, 1), range(10)))
+        for n_step in _n_steps(config):
             _check_samples(functools.partial(_make, config, n_step), n_step)
             _check_state(functools.partial(_make, config, n_step))
 
 
-def _make(config: Config, n_step: int) -> Buffer:
+def _n_steps(config: Config) -> list[int]:
+    """A buffer may refuse n-step returns, as long as it says so."""
+    try:
+        _make(config, 3)
+    except UsageError:
+        return [1]
+    return [1, 3]
+
+
+def _make(config: Config, n_step: int, seed: int = 0) -> Buffer:
     settings = dataclasses.replace(config.buffer.settings, capacity=_CAPACITY)
-    demand = Demand(schedule=None, n_step=n_step, discount=_DISCOUNT)
-    buffer: Buffer = config.buffer.part.make(settings, _SPEC, demand, 0)
+    demand = Demand(
+        schedule=None, n_step=n_step, discount=_DISCOUNT, extras={"note": ArraySpec(())}
+    )
+    buffer: Buffer = config.buffer.part.make(settings, _SPEC, demand, seed)
     return buffer
 
 
@@ -42,6 +66,8 @@ def _rows(env: Array, time: Array, n_step: int) -> Batch:
         observation=np.stack([env, time], axis=1).astype(np.float32),
         action=((env + time) % 3).astype(np.int32),
         reward=np.asarray(reward, np.float32),
+        propensity=(1 / (2 + time)).astype(np.float32),
+        extras={"note": (-time).astype(np.float32)},
         terminated=ended & (env == 0),
         truncated=ended & (env == 1),
         next_observation=np.stack([env, time + span - ended / 2], axis=1).astype(np.float32),
@@ -62,8 +88,10 @@ def _check_rows(what: str, batch: Batch, count: int, n_step: int) -> None:
     require_array(f"The observation from {what}", batch.observation, (count, 2), "float32")
     env, time = batch.observation.T.astype(int)
     truth = _rows(env, time, n_step)
-    for name in ("action", "next_observation", "terminated", "truncated", "reward", "discount"):
-        given, true = getattr(batch, name), getattr(truth, name)
+    columns = columns_of(batch)
+    for name, true in columns_of(truth).items():
+        require(name in columns, f"{what} must give the {name} that was added.")
+        given = columns[name]
         require_array(f"The {name} from {what}", given, true.shape, true.dtype.name)
         for row in np.flatnonzero((given != true).reshape(count, -1).any(axis=1)):
             end = ", which reaches its episode's end" * bool(
@@ -73,6 +101,15 @@ def _check_rows(what: str, batch: Batch, count: int, n_step: int) -> None:
                 f"With n_step={n_step} and a discount of {_DISCOUNT}, {what} gave the {name} "
                 f"{given[row]} for a transition{end}. It must be {true[row]}."
             )
+
+
+def _check_dataset(buffer: Buffer) -> None:
+    import_tensorflow()
+    try:
+        columns = next(buffer.as_dataset(_BATCH).as_numpy_iterator())
+    except NotImplementedError:
+        raise Fault("as_dataset must give calls to sample, as dictionaries of tensors.") from None
+    _check_rows("as_dataset", batch_of(columns), _BATCH, 1)
 
 
 def _check_keeping(make: _Make) -> None:

@@ -69,6 +69,15 @@ def _difference(first: Any, second: Any, path: str) -> str | None:
     return next((where for pair in pairs if (where := _difference(*pair)) is not None), None)
 
 
+def require_seeded(one: Stateful, other: Stateful) -> None:
+    """Of two new parts with different seeds. One that draws nothing need not differ."""
+    first, second = (
+        [x for x in part.get_state().values() if isinstance(x, dict) and "bit_generator" in x]
+        for part in (one, other)
+    )
+    require(not first or first != second, "Its generator is the same for two seeds. Use `seed`.")
+
+
 class Snapshot:
     """A part's state, and a copy of it as a checkpoint would give it back."""
 

@@ -10,10 +10,18 @@ import numpy as np
 
 from rlfw.core.protocols import Env
 from rlfw.core.specs import EnvSpec
-from rlfw.core.types import Decision, Observation, Step
-from rlfw.testing._demands import Snapshot, checking, require, require_array, require_same
+from rlfw.core.types import Decision, Episode, Observation, Step
+from rlfw.testing._demands import (
+    Snapshot,
+    checking,
+    require,
+    require_array,
+    require_same,
+    require_seeded,
+)
 
 _COMPARED = 40  # Calls to `step`.
+_NO_CHANCE = 4  # So many truncations that all end where episodes start.
 
 
 class _Turn(NamedTuple):
@@ -35,6 +43,7 @@ def check_env(name: str, *overrides: str, steps: int = 10_000) -> None:
         require(min(spec.num_actions, spec.num_envs) > 0, "Its spec needs an action and an env.")
         turns = _play_an_episode(make(), steps)
         _check_seeding(make, turns)
+        require_seeded(make(0), make(1))
         _check_state(make, turns)
         _check_spawn(make, steps)
 
@@ -79,6 +88,11 @@ def _check_step(spec: EnvSpec, step: Step, rows: int) -> None:
     shape, dtype = (rows, *spec.observation.shape), spec.observation.dtype
     require_array("A step's next_observation", step.next_observation, shape, dtype)
     require(np.isfinite(step.reward).all(), "A reward is not finite.")
+    known = spec.changing_arms or ((step.action >= 0) & (step.action < spec.num_actions)).all()
+    require(known, "A step's action must be the one that was taken, which is in range.")
+    for episode in step.episodes:
+        require(isinstance(episode, Episode), "A step's episodes must each be an Episode.")
+        require(np.isfinite(episode.score) and episode.length > 0, f"{episode} cannot be true.")
     if spec.sequential:
         require(
             len(step.episodes) <= (step.terminated | step.truncated).sum(),
@@ -107,21 +121,25 @@ def _play_an_episode(env: Env, most: int) -> list[_Turn]:
 
 
 def _check_boundaries(turns: list[_Turn]) -> None:
-    ends, resets = [], []
+    last: dict[str, list[tuple[bytes, bytes]]] = {"terminated": [], "truncated": []}
     for (_, step), (after, _) in itertools.pairwise(turns):
         over = step.terminated | step.truncated
         require(
             np.array_equal(step.next_observation[~over], after.values[~over]),
             "Within an episode, a step's next_observation must be the next observation.",
         )
-        ends += list(step.next_observation[over])
-        resets += list(after.values[over])
-    constant = (turns[0].observation.values == turns[0].step.next_observation).all()
-    require(
-        constant or not ends or not np.array_equal(ends, resets),
-        "At each episode's end, next_observation is what observe gives next. It must be the true "
-        "last observation, and observe must then give the first of a new episode.",
-    )
+        for row in np.flatnonzero(over):
+            pair = step.next_observation[row].tobytes(), after.values[row].tobytes()
+            last["terminated" if step.terminated[row] else "truncated"].append(pair)
+    moves = any((seen.values != step.next_observation).any() for seen, step in turns)
+    for how, pairs in last.items():
+        # An episode may truly end at a fixed start, but not at the next of many starts.
+        telling = len(set(pairs)) > 1 or (how == "truncated" and len(pairs) >= _NO_CHANCE)
+        require(
+            not (moves and telling and all(end == start for end, start in pairs)),
+            f"When an episode is {how}, next_observation is what observe gives next. It must be "
+            "the true last observation, and observe must then give the first of a new episode.",
+        )
 
 
 def _check_seeding(make: Callable[[], Env], turns: list[_Turn]) -> None:

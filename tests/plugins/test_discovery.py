@@ -92,6 +92,9 @@ def test_plugins_are_discovered_without_tensorflow(maze):
         (adding("agent", "my agent"), "must be a letter, and then"),
         (settings("x: int = 1", decorator=""), "need the line @dataclass"),
         (settings("x: int = 1", base="EnvSettings"), "extends AgentSettings"),
+        (settings("learning_rate = 0.5", base="DQNSettings"), "need a type for learning_rate"),
+        (settings("x: tuple[int, float] = (1, 0.5)"), "Use bool, int, float, str"),
+        (settings("x: int | float = 1"), "Use bool, int, float, str"),
         (settings("x: int"), "need a default for x"),
         (settings("name: str = ''"), "cannot have a field called name"),
         (settings("x: object = print"), "that YAML cannot hold"),
@@ -173,6 +176,47 @@ def test_an_edit_reaches_the_next_run_of_the_same_process():
     for name in ("aaa", "bbb"):
         local("mine", randomly(name))
         assert [part.name for part in default_registry() if part.plugin] == [name]
+
+
+def test_a_plugins_hash_covers_the_plugins_that_it_imports_and_no_others():
+    def hashes():
+        return {plugin.name: plugin.sha256 for plugin in default_registry().plugins}
+
+    local("child", "from .parent import register as _\n" + adding("agent", "child"))
+    local("stranger", adding("agent", "stranger"))
+    local("parent", adding("agent", "first"))
+    before = hashes()
+    local("parent", adding("agent", "second"))
+    assert [name for name, now in hashes().items() if now != before[name]] == ["child", "parent"]
+
+
+def test_a_file_that_python_or_hydra_would_pass_over_is_explained(cli):
+    local("v1.2", "")
+    local("folder/part", "")
+    write("experiments/mine.yml", "seed: 1")
+    refused = cli("run", "experiment=mine").err
+    for cause in ("a name with a dot", "has no __init__.py", "only files that end in .yaml"):
+        assert cause in refused
+
+
+def test_a_daily_model_finds_its_plugin_from_elsewhere_and_says_if_it_changed(
+    cli, tmp_path, monkeypatch
+):
+    source = """
+    from rlfw.agents.bandit.settings import LinUCBSettings
+    def register(registry):
+        registry.add("agent", "mine", "rlfw.agents.bandit.linear:LinUCB", LinUCBSettings)
+    """
+    file = local("mine", source).resolve()
+    write("log.csv", "x,action,propensity,reward\n" + "1,a,0.5,1\n2,b,0.5,0\n" * 5)
+    assert cli("daily", "train", "model", "log.csv", "agent=mine").status == 0
+    write("elsewhere/rows.csv", "x\n1\n")
+    monkeypatch.chdir("elsewhere")
+    file.write_text(file.read_text() + "# An edit.\n")
+    acted = cli("daily", "act", "../model", "rows.csv", "-o", "out.csv")
+    assert (acted.status, acted.err.count("mine.py) has changed")) == (0, 1)
+    file.unlink()
+    assert "which is missing" in cli("daily", "act", "../model", "rows.csv", "-o", "more.csv").err
 
 
 def test_a_hash_counts_the_source_but_not_its_place_or_line_ends():

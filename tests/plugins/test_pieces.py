@@ -125,6 +125,12 @@ def test_a_piece_that_breaks_its_contract_is_told_how(train, kind, body, cause):
     assert cause in run.err
 
 
+def test_keras_own_layers_cannot_take_the_name_of_one_of_rlfws(train):
+    layer = "keras.layers.Dense(4, name='dense_0')"
+    network = piece("network", f"import keras\ndef piece(settings, layers, x): return {layer}(x)")
+    assert train(*TINY, network).status == 0
+
+
 def test_a_piece_or_its_setting_is_a_misfit_for_an_agent_without_it():
     from_the_docs("rlfw_plugins/boltzmann.py")
     with pytest.raises(MisfitError, match="softness is not a setting"):

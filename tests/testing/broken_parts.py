@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from rlfw import UsageError
 from rlfw.plugin import (
     AgentSettings,
     ArraySpec,
@@ -40,8 +41,8 @@ class Walk:
             action=decision.action,
             propensity=decision.propensity_or_nan(),
             reward=np.ones(rows, np.float32),
-            terminated=np.full(rows, over),
-            truncated=np.zeros(rows, bool),
+            terminated=np.zeros(rows, bool),
+            truncated=np.full(rows, over),
             next_observation=last,
             episodes=(Episode(self.length, self.length),) * rows * over,
         )
@@ -98,6 +99,28 @@ class SpawnsItself(Walk):
 class HoldsAnObject(Walk):
     def get_state(self):
         return {"rng": self.rng}
+
+
+class IgnoresItsSeed(Walk):
+    def __init__(self, settings, seed):
+        super().__init__(settings, 0)
+
+
+class ReportsTuples(Walk):
+    def step(self, decision):
+        return dataclasses.replace(super().step(decision), episodes=((1.0, 7),))
+
+
+class OneStep(RingBuffer):
+    def __init__(self, settings, env, demand, seed):
+        if demand.n_step > 1:
+            raise UsageError("Set agent.n_step=1.")
+        super().__init__(settings, env, demand, seed)
+
+
+class DropsPropensities(RingBuffer):
+    def sample(self, batch_size):
+        return dataclasses.replace(super().sample(batch_size), propensity=None)
 
 
 class IgnoresNStep(RingBuffer):
@@ -181,6 +204,20 @@ class EvaluatesWithItsGenerator(Counter):
 class SharesItsState(Counter):
     def get_state(self):
         return super().get_state() | {"count": self.count}
+
+
+class Diverges(Counter):
+    def weights(self):
+        return {"count": self.count * np.nan}
+
+
+class ForgetsARarePeriod(Counter):
+    updates = 0
+
+    def learn(self, batch, steps):
+        self.updates += 1
+        self.count *= self.updates % 100 != 0
+        return super().learn(batch, steps)
 
 
 class LacksAMethod(Counter):

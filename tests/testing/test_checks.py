@@ -22,7 +22,7 @@ def test_every_built_in_buffer_conforms(name):
 @pytest.mark.parametrize("name", COMPOSER.options("agent"))
 def test_every_built_in_agent_conforms(name):
     sequential = name in AGENTS and name != "neural_bandit"
-    check_agent(name, *tiny("cartpole" if sequential else "bandit", name))
+    check_agent(name, *tiny("cartpole" if sequential else "bandit", name), steps=32)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,12 @@ def test_every_built_in_agent_conforms(name):
             "HoldsAnObject",
             "state's rng must be a NumPy array of numbers or a JSON value",
         ),
-        (check_buffer, "IgnoresNStep", "With n_step=3 .* gave the next_observation"),
+        (check_env, "IgnoresItsSeed", "generator is the same for two seeds"),
+        (check_env, "ReportsTuples", "episodes must each be an Episode"),
+        (check_buffer, "DropsPropensities", "must give the propensity that was added"),
+        (check_agent, "Diverges", "the weight count is not finite"),
+        (check_agent, "ForgetsARarePeriod", "After set_state, a new agent went on otherwise"),
+        (check_buffer, "IgnoresNStep", "With n_step=3 .* gave the reward"),
         (check_buffer, "StopsAtTruncation", "discount 0.0 .* episode's end. It must be 0.5"),
         (check_buffer, "UnseededBuffer", "same seed gave another sample"),
         (check_buffer, "Counts", "After set_state, a new buffer went on otherwise"),
@@ -59,7 +64,9 @@ def test_a_broken_part_fails_with_the_cause(check, name, message):
         check(name)
 
 
-@pytest.mark.parametrize(("check", "name"), [(check_env, "Walk"), (check_agent, "Counter")])
-def test_the_parts_that_those_are_made_from_pass(check, name):
+@pytest.mark.parametrize(
+    ("check", "name"), [(check_env, "Walk"), (check_agent, "Counter"), (check_buffer, "OneStep")]
+)
+def test_the_parts_that_have_no_fault_pass(check, name):
     local("broken", BROKEN.read_text())
     assert check(name) is None

@@ -3,11 +3,11 @@
 from rlfw.cli.arguments import path
 from rlfw.cli.daily.arguments import model_parser, split
 from rlfw.cli.daily.figures import print_json
-from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError, counted
 from rlfw.daily.acting import act
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
+from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.offline.logs.arms_files import listing_of, open_arms
 from rlfw.runner.settings import TopSettings
 from rlfw.tracking.journal import Journal
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> None:
         raise UsageError(f"-o {flags.out} is inside the model's folder. Write it elsewhere.")
     seed = None if (given := typed.pop("seed", None)) is None else TopSettings(seed=given).seed
     with Journal(quiet=flags.json):
-        chooser = Chooser.open(folder, flags.version, typed, default_registry())
+        chooser = Chooser.open(folder, flags.version, typed, registry_for_model(folder))
         if flags.arms:
             chooser = chooser.among(open_arms(flags.arms, chooser.config.form))
         elif flags.actions is not None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rlfw.cli.arguments import existing_folder, path
 from rlfw.config.composition import Composer
-from rlfw.config.discovery import default_registry
+from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.offline.logs.intake import Delivery
 
 SETTINGS_HELP = "KEY=VALUE sets a setting; `rlfw list daily` shows them."
@@ -31,7 +31,9 @@ def add_config_dir(parser: argparse.ArgumentParser) -> None:
 
 
 def composer(flags: argparse.Namespace) -> Composer:
-    return Composer(default_registry(), extra_folder=getattr(flags, "config_dir", None))
+    return Composer(
+        registry_for_model(path(flags.model)), extra_folder=getattr(flags, "config_dir", None)
+    )
 
 
 def add_logs(parser: argparse.ArgumentParser) -> None:

@@ -3,9 +3,9 @@
 from rlfw.cli.arguments import path
 from rlfw.cli.daily.arguments import model_parser
 from rlfw.cli.daily.figures import print_json
-from rlfw.config.discovery import default_registry
 from rlfw.core.errors import listed
 from rlfw.core.settings import spell
+from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.daily.rollback import rollback
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import one_line
@@ -28,7 +28,9 @@ def main(arguments: list[str]) -> None:
     )
     flags = parser.parse_args(arguments)
     with Journal(quiet=True):
-        done = rollback(path(flags.model), flags.version, flags.exclude, default_registry())
+        done = rollback(
+            path(flags.model), flags.version, flags.exclude, registry_for_model(path(flags.model))
+        )
     if flags.json:
         print_json(vars(done))
         return

@@ -104,7 +104,7 @@ def _inspect(run: RunFolder, checkpoint: Checkpoint) -> Inspection:
         name, entries = subject.setting("buffer.name"), sorted({n.split("/")[0] for n in saved})
         message = (
             f"buffer={name} saves its state in a layout of its own ({', '.join(entries[:8])}). "
-            "rlfw inspect reads only buffers that are built on RecordBuffer."
+            "rlfw inspect reads only rlfw's buffers, and those that extend RingBuffer."
         )
         remarks.append(Remark("unknown_layout", message))
     if buffer is None and memory is None:
