@@ -33,8 +33,9 @@ class PrioritizedBuffer(RingBuffer):
 
     def choose(self, count: int, rng: np.random.Generator) -> Array:
         # Not stratified, since a sample is cut into several minibatches.
-        slots = self._tree.find(rng.random(count))
-        return (slots - self._next_serial + self._size) % self.capacity
+        oldest = self._next_serial - self._size
+        positions: Array = (self._tree.find(rng.random(count)) - oldest) % self.capacity
+        return positions
 
     def _sampled(self, positions: Array, batch: Batch) -> Batch:
         start, steps = self.settings.importance_start, self.settings.importance_steps

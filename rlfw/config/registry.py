@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlfw.config.declarations import check_declaration
 from rlfw.config.files import Folder
 from rlfw.config.plugins import Plugin, Record, cause
 from rlfw.core.errors import UsageError, suggestion
@@ -22,7 +23,7 @@ from rlfw.core.protocols import (
     EnvSettings,
     lacks,
 )
-from rlfw.core.settings import Settings, is_checked
+from rlfw.core.settings import Settings
 
 GROUPS: dict[str, type[Settings]] = {
     "env": EnvSettings,
@@ -118,7 +119,8 @@ class Registry:
             raise ValueError(f"{kind}={name} must be a letter, and then letters, digits, _ or -.")
         if not (isinstance(target, str) or callable(target)):
             raise TypeError(f"{kind}={name} needs a class, a function or 'module:attribute'.")
-        _check_settings(settings := settings or KINDS[kind], kind, name)
+        settings = settings or KINDS[kind]
+        check_declaration(settings, KINDS[kind], f"The settings of {kind}={name}")
         if (taken := self._parts.get((kind, name))) or name in self.built_in_pieces(kind):
             owner = f"the {taken.plugin}" if taken and taken.plugin else "rlfw"
             raise ValueError(f"The name {kind}={name} is in use by {owner}.")
@@ -177,44 +179,3 @@ def records(parts: Iterable[Part]) -> list[Record]:
         if part.plugin:
             names.setdefault(part.plugin, []).append(f"{part.group}={part.name}")
     return [dataclasses.asdict(plugin) | {"parts": own} for plugin, own in names.items()]
-
-
-def _check_settings(settings: type[Settings], kind: str, name: str) -> None:
-    whose, base = f"The settings of {kind}={name}", KINDS[kind]
-    if not (isinstance(settings, type) and issubclass(settings, base)):
-        raise TypeError(f"{whose} must be a class that extends {base.__name__}.")
-    if "__dataclass_fields__" not in vars(settings) and inspect.get_annotations(settings):
-        raise TypeError(f"{whose} need the line @dataclass(frozen=True, kw_only=True).")
-    for schema in settings.mro():
-        if bare := sorted(
-            vars(schema).keys()
-            & settings.defaults().keys() - inspect.get_annotations(schema).keys()
-        ):
-            raise TypeError(f"{whose} need a type for {bare[0]}, or its value is not the default.")
-    reserved = {"name", *dir(base)} - base.defaults().keys()
-    for key, default in settings.defaults().items():
-        if key in reserved:
-            raise TypeError(
-                f"{whose} cannot have a field called {key}. "
-                + (
-                    "Rename it."
-                    if key == "name"
-                    else "Rename it, or leave out its type to set the class attribute."
-                )
-            )
-        if default is dataclasses.MISSING:
-            raise TypeError(f"{whose} need a default for {key}.")
-        if not _is_plain(default):
-            raise TypeError(f"{whose} have a default for {key} that YAML cannot hold.")
-    for key, hint in settings.hints().items():
-        if key in settings.defaults() and not is_checked(hint):
-            raise TypeError(
-                f"{whose} have the type {hint} for {key}. Use bool, int, float, str, a Literal, "
-                "tuple[X, ...], dict[str, X] or X | None."
-            )
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, dict | tuple | list):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or type(value) in (bool, int, float, str)

@@ -14,7 +14,6 @@ from rlfw.debug.doctor.child import Failure
 MODULES = {
     "numpy": "numpy",
     "ale-py": "ale_py",
-    "av": "av",
     "gin-config": "gin",
     "gymnasium": "gymnasium",
     "hydra-core": "hydra",
