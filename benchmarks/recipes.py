@@ -14,18 +14,24 @@ _MILLION = 1_000_000
 
 
 def timed(experiment: str, seeds: int, peer_python: str, runs: Path) -> Iterator[str]:
-    """The whole command, with the peer's speed just before and after it."""
-    before = speed.peer_rate(peer_python)
+    """The whole command, with the peer's speed just before and after it. A seed is run only once."""
+    before = None
     for seed in range(seeds):
+        folder = runs / experiment / str(seed)
+        if (record := folder / "timing.txt").exists():
+            yield record.read_text()
+            continue
+        before = before or speed.peer_rate(peer_python)
         started = time.perf_counter()
-        result = run(f"experiment={experiment} seed={seed}", runs / experiment / str(seed))
+        result = run(f"experiment={experiment} seed={seed}", folder)
         minutes = (time.perf_counter() - started) / 60
         after = speed.peer_rate(peer_python)
         scaled = minutes * (before + after) / 2 / _REFERENCE_RATE
-        yield (
+        record.write_text(
             f"seed {seed}: {result.summary['eval_return']:.1f} in {minutes:.1f} minutes, with the "
             f"peer at {before:.0f} and {after:.0f} steps/s; {scaled:.1f} at {_REFERENCE_RATE}"
         )
+        yield record.read_text()
         before = after
 
 

@@ -33,10 +33,10 @@ def check_buffer(name: str, *overrides: str) -> None:
     with checking("buffer", name, overrides) as config:
         _check_keeping(functools.partial(_make, config, 1))
         require_seeded(_make(config, 1), _make(config, 1, seed=1))
-        _check_dataset(_fill(_make(config, 1), range(10)))
         for n_step in _n_steps(config):
             _check_samples(functools.partial(_make, config, n_step), n_step)
             _check_state(functools.partial(_make, config, n_step))
+        _check_dataset(_fill(_make(config, 1), range(10)))
 
 
 def _n_steps(config: Config) -> list[int]:

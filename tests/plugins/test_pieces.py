@@ -29,7 +29,7 @@ def piece(kind, body):
 def test_the_worked_example_is_short_and_has_public_names_only():
     lines = from_the_docs("rlfw_plugins/advantage.py").read_text().splitlines()
     assert len(lines) < 30
-    assert [line.split()[1] for line in lines if "rlfw" in line and "import" in line] == [
+    assert [line.split()[1] for line in lines if line.startswith(("from rlfw", "import rlfw"))] == [
         "rlfw.plugin"
     ]
 

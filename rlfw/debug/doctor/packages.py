@@ -9,7 +9,7 @@ from rlfw.debug.doctor.repairs import MODULES, pip, repair, requirement, version
 from rlfw.runner.installation import installed_versions
 
 _CHECKED_ELSEWHERE = ("ale-py", "keras", "tensorflow", "tf-agents", "tf-keras", "wandb")
-_ONLY_FOR = {"av": "Videos need it.", "matplotlib": "Reports need it."}
+_ONLY_FOR = {"matplotlib": "Reports need it."}
 
 
 def check_packages(seconds: float) -> Check:

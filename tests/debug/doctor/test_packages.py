@@ -11,7 +11,9 @@ from rlfw.debug.doctor.packages import check_packages
 
 @pytest.fixture(autouse=True)
 def _few_packages(monkeypatch):
-    monkeypatch.setattr(packages, "MODULES", dict.fromkeys(["xxhash", "av", "tqdm", "tzdata"]))
+    monkeypatch.setattr(
+        packages, "MODULES", dict.fromkeys(["xxhash", "matplotlib", "tqdm", "tzdata"])
+    )
 
 
 def test_doctor_knows_every_dependency():
@@ -21,7 +23,7 @@ def test_doctor_knows_every_dependency():
 
 def test_the_packages_after_one_that_crashes_are_still_tried(shadow):
     shadow("xxhash", "import os; os.abort()")
-    shadow("av", "print('noise'); raise OSError('no libavcodec')")
+    shadow("matplotlib", "print('noise'); raise OSError('no libavcodec')")
     crash, error = check_packages(60).problems
     assert (crash.severity, "--no-deps xxhash==" in crash.command) == ("fail", True)
     assert (error.severity, "no libavcodec" in error.message) == ("warn", True)
@@ -29,7 +31,7 @@ def test_the_packages_after_one_that_crashes_are_still_tried(shadow):
 
 def test_a_missing_package_is_named_once_with_the_versions_to_install(shadow, monkeypatch):
     shadow("xxhash")
-    shadow("av", "import xxhash")
+    shadow("matplotlib", "import xxhash")
     real = repairs.version
     for module in (packages, repairs):
         monkeypatch.setattr(
@@ -41,7 +43,7 @@ def test_a_missing_package_is_named_once_with_the_versions_to_install(shadow, mo
 
 
 def test_a_version_that_rlfw_does_not_ask_for_is_a_warning(shadow, tmp_path):
-    shadow("av", "")
+    shadow("matplotlib", "")
     record = tmp_path / "shadows/keras-2.15.0.dist-info"
     record.mkdir()
     (record / "METADATA").write_text("Name: keras\nVersion: 2.15.0\n")
