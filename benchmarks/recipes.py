@@ -14,7 +14,7 @@ _MILLION = 1_000_000
 
 
 def timed(experiment: str, seeds: int, peer_python: str, runs: Path) -> Iterator[str]:
-    """The whole command, with the peer's speed just before and after it. A seed is run only once."""
+    """The whole command, with the peer's speed just before and after. A seed runs only once."""
     before = None
     for seed in range(seeds):
         folder = runs / experiment / str(seed)
