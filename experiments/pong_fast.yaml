@@ -21,7 +21,7 @@ agent:
   discount: 0.97
   learning_rate: 6e-4
   decay_to: 0.1
-  decay_steps: 240_000
+  decay_steps: 280_000
   optimizer_epsilon: 1.5e-4
   batch_size: 64
   learning_starts: 5_000
@@ -33,7 +33,7 @@ agent:
 buffer:
   capacity: 100_000
 run:
-  steps: 240_000
+  steps: 280_000
 eval:
   every: 0
   episodes: 30
