@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from rlfw.core.extras import pip
 from rlfw.debug.doctor.cuda import Build, Driver, Host
 from rlfw.debug.doctor.findings import Problem
-from rlfw.debug.doctor.repairs import pip
 
 _NO_DEVICE = 100
 _STUB = 34

@@ -3,11 +3,8 @@
 import importlib.metadata
 import importlib.util
 import re
-import shlex
-import shutil
-import sys
-from pathlib import Path
 
+from rlfw.core.extras import pip
 from rlfw.debug.doctor.child import Failure
 
 # Each dependency, with the module that shows whether it works.
@@ -39,15 +36,6 @@ MODULES = {
     "xxhash": "xxhash",
     "zstandard": "zstandard",
 }
-
-
-def pip(action: str, *arguments: str) -> str:
-    found = shutil.which("python")
-    active = found and Path(found).parent == Path(sys.executable).parent
-    python = "python" if active else sys.executable
-    if importlib.util.find_spec("pip"):
-        return shlex.join([python, "-m", "pip", action, *arguments])
-    return shlex.join(["uv", "pip", action, "--python", sys.executable, *arguments])
 
 
 def version(package: str) -> str | None:
