@@ -52,7 +52,7 @@ def _panel(axes: Axes, folder: Path, game: str, agents: Sequence[str], millions:
         counts, edges = np.histogram(frames, _POINTS, (0, frames[-1]))
         sums, _ = np.histogram(frames, edges, weights=scores)
         middles, seen = (edges[1:] + edges[:-1]) / 2e6, counts > 0
-        label = None if index else "rlfw, a line a seed"
+        label = None if index else "rlfw" + ", not sticky" * (folder.name != "dopamine_dqn")
         axes.plot(middles[seen], sums[seen] / counts[seen], color=_COLOURS["rlfw"], label=label)
     for agent in agents:
         mean, low, high = np.array(_DOPAMINE[game, agent][:millions]).T
@@ -63,7 +63,7 @@ def _panel(axes: Axes, folder: Path, game: str, agents: Sequence[str], millions:
             fmt="o--",
             capsize=3,
             color=_COLOURS[agent],
-            label=f"Dopamine's {agent}",
+            label=f"Dopamine's {agent}, sticky",
         )
     axes.set(title=folder.name, xlabel="Millions of frames", xlim=(0, millions))
     axes.legend()

@@ -25,7 +25,7 @@ def control() -> Iterator[str]:
 
 def breakout() -> Iterator[str]:
     task = "env=breakout env.protocol=nature run.steps=100000 eval.episodes=30"
-    runs = sweep(f"{task} agent.network=small agent.hidden_units=[256] agent={','.join(_Q_AGENTS)}")
+    runs = sweep(f"{task} agent={','.join(_Q_AGENTS)}")
     for agent, run in zip(_Q_AGENTS, runs, strict=True):
         last = statistics.fmean(score for _, score in run.games()[-100:])
         yield f"{agent}: evaluation {run.summary['eval_return']:.1f}, last 100 games {last:.1f}"

@@ -1,5 +1,6 @@
 """The Atari experiments: their scores, their times, and their curves beside published ones."""
 
+import shutil
 import statistics
 import time
 from collections.abc import Iterator
@@ -14,13 +15,14 @@ _MILLION = 1_000_000
 
 
 def timed(experiment: str, seeds: int, peer_python: str, runs: Path) -> Iterator[str]:
-    """The whole command, with the peer's speed just before and after. A seed runs only once."""
+    """The whole command, with the peer's speed just before and after."""
     before = None
     for seed in range(seeds):
         folder = runs / experiment / str(seed)
         if (record := folder / "timing.txt").exists():
-            yield record.read_text()
+            yield f"{record.read_text()} (from an earlier call; delete {folder} to run it again)"
             continue
+        shutil.rmtree(folder, ignore_errors=True)  # A run that was stopped has no whole time.
         before = before or speed.peer_rate(peer_python)
         started = time.perf_counter()
         result = run(f"experiment={experiment} seed={seed}", folder)

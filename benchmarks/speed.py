@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from benchmarks import play_product
 from benchmarks.turns import Side, Timing, race
+from rlfw.runner.devices import count_cores
 
 # Without these, glibc gives PyTorch's large buffers back to the kernel after every update.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
@@ -40,14 +41,17 @@ def breakout(peer_python: str) -> Iterator[str]:
             "rlfw, 8 envs": _ours(1400, f"{ours} env.num_envs=8"),
             "SB3, RMSProp": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400"),
             "SB3, Adam": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400 --adam"),
+            "emulator": _ours(1400, "experiment=nature_dqn run.steps=7400 agent=random"),
             "product": Side([sys.executable, "-m", play_product.__name__, "6000"]),
         }
     )
     flops = timings.pop("product").rate * 2 * play_product.SIZE**3
+    emulated = timings.pop("emulator").rate
     yield from _compare(timings)
-    limit = flops / _FLOP_PER_STEP
-    share = f"rlfw makes {timings['rlfw'].rate / limit:.0%} of that"
-    yield f"a matrix product: {flops / 1e9:.0f} GFLOP/s, enough for {limit:.0f} steps/s; {share}"
+    yield f"a matrix product: {flops / 1e9:.0f} GFLOP/s; a random agent: {emulated:.0f} steps/s"
+    # The emulator takes one core.
+    limit = 1 / (_FLOP_PER_STEP / flops + 1 / (emulated * count_cores()))
+    yield f"the limit: {limit:.0f} steps/s, of which rlfw makes {timings['rlfw'].rate / limit:.0%}"
 
 
 def peer_rate(peer_python: str) -> float:

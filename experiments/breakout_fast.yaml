@@ -29,6 +29,7 @@ agent:
   eval_epsilon: 0.001
 buffer:
   capacity: 200_000
+  importance_steps: 10_000_000
 run:
   steps: 400_000
 eval:

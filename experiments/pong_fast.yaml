@@ -32,6 +32,7 @@ agent:
   eval_epsilon: 0.001
 buffer:
   capacity: 100_000
+  importance_steps: 10_000_000
 run:
   steps: 280_000
 eval:

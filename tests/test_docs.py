@@ -15,8 +15,8 @@ from tests.tables import write_labelled, write_mushroom, write_statlog
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
-# A page that goes on from another's files.
-AFTER = {"serving": "daily"}
+# `daily/test_docs.py` and `debug/test_docs.py` run these, and check what they print.
+ELSEWHERE = {"daily", "serving", "debugging"}
 # `make test-install` runs pip, and the tests of tracking run W&B and TensorBoard.
 NOT_RLFW = ("make", "source", "git", "cd", "pip", "python3", "pytest", "wandb", "tensorboard")
 SHORTER = {
@@ -25,7 +25,7 @@ SHORTER = {
     r"(experiment=\w+_ablation)": r"-m \1 seed=0 sweep.arm=default",
     r"n_trials=\d+": "n_trials=1",
     "seed=3,4": "seed=3",
-    r"run.steps=(2e6|25000|800)": "",
+    r"run.steps=(2e6|800)": "",
     "run.steps=120000": "run.steps=128",
     "debug.do=break": "debug.do=print",
 }
@@ -87,7 +87,7 @@ def follow(page, cli, site):
                     assert program in NOT_RLFW, line
 
 
-@pytest.mark.parametrize("page", sorted({*filter(blocks, PAGES)} - {*AFTER.values()}))
+@pytest.mark.parametrize("page", sorted({*filter(blocks, PAGES)} - ELSEWHERE))
 def test_what_a_page_shows_works(page, cli, site, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     given_files()
@@ -96,8 +96,7 @@ def test_what_a_page_shows_works(page, cli, site, monkeypatch):
             cli("run", "env=bandit", "agent=linucb", *QUICK, f"seed={seed}", f"run.dir=runs/{name}")
     if page == "README":
         write("logs/1.csv", "x,action,propensity,reward\n" + "1,a,0.5,1\n2,b,0.5,0\n" * 20)
-    for one in filter(None, (AFTER.get(page), page)):
-        follow(one, cli, site)
+    follow(page, cli, site)
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

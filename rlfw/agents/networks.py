@@ -84,7 +84,8 @@ def dense_layers(
 ) -> Features:
     for index, width in enumerate(units):
         # Noise in a layer that reads the observation would drown its smaller entries.
-        x = layers.dense(f"dense_{index}", x, width, may_be_noisy=bool(layers.hidden))
+        reads_observation = not layers.hidden
+        x = layers.dense(f"dense_{index}", x, width, may_be_noisy=not reads_observation)
         if layer_norm:
             x = layers.layer_norm(f"layer_norm_{index}", x)
         x = layers.activation(x, activation)

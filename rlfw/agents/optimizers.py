@@ -9,7 +9,9 @@ import tensorflow as tf
 from rlfw.agents.graphs import fused
 from rlfw.core.specs import Device
 
-_LOSS_SCALE = 256.0  # Keeps small gradients above what float16 rounds to 0.
+LOSS_SCALE = 256.0
+"""At first and at most. It keeps small gradients above what float16 rounds to 0."""
+_REGROWTH = 2 ** (1 / 1000)  # An overflow halves the scale, and 1,000 sound updates double it.
 
 
 class Optimizer(ABC):
@@ -24,11 +26,11 @@ class Optimizer(ABC):
         device: Device,
         epsilon: float,
         max_norm: float | None = None,
+        scales_loss: bool = False,
     ) -> None:
         self._weights = weights
         self._epsilon = epsilon
         self._max_norm = max_norm
-        self._scales_loss = device.precision == "mixed_float16"
         self._steps = {name: fused(functools.partial(self._move, name), device) for name in weights}
         with tf.device(device.name):
             self.variables = {"updates": tf.Variable(0, dtype=tf.int64)} | {
@@ -36,6 +38,8 @@ class Optimizer(ABC):
                 for name, weight in weights.items()
                 for average in ("mean", "square")
             }
+            if scales_loss:
+                self.variables["loss_scale"] = tf.Variable(LOSS_SCALE)
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         """Takes one step down the gradient of `loss`, and returns its norm before any clipping."""
@@ -51,12 +55,14 @@ class Optimizer(ABC):
 
     def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
         weights = list(self._weights.values())
-        if not self._scales_loss:
+        if (variable := self.variables.get("loss_scale")) is None:
             return list(tape.gradient(loss, weights, None, "zero"))
-        scaled = tape.gradient(loss, weights, tf.constant(_LOSS_SCALE), "zero")
+        scale = variable.read_value()
+        scaled = tape.gradient(loss, weights, scale, "zero")
         # An update that overflows counts as a gradient of 0.
         finite = tf.math.is_finite(tf.linalg.global_norm(scaled))
-        return [tf.where(finite, gradient / _LOSS_SCALE, 0.0) for gradient in scaled]
+        variable.assign(tf.where(finite, tf.minimum(scale * _REGROWTH, LOSS_SCALE), scale / 2))
+        return [tf.where(finite, gradient / scale, 0.0) for gradient in scaled]
 
     def _move(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
         mean, square = self.variables[f"{name}/mean"], self.variables[f"{name}/square"]

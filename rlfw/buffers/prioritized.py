@@ -26,6 +26,7 @@ class PrioritizedBuffer(RingBuffer):
         super()._make_container()
         self._tree = SumTree(self.capacity)
         self._largest = 1.0
+        self.earlier_rows = 0
 
     def _push(self, records: Array) -> None:
         self._tree.set(self._slots(self._size + np.arange(len(records))), self._largest)
@@ -39,7 +40,7 @@ class PrioritizedBuffer(RingBuffer):
 
     def _sampled(self, positions: Array, batch: Batch) -> Batch:
         start, steps = self.settings.importance_start, self.settings.importance_steps
-        importance = start + (1 - start) * min(1, self._added / steps)
+        importance = start + (1 - start) * min(1, (self.earlier_rows + self._added) / steps)
         masses = self._tree.get(self._slots(positions))
         weight = ((masses.min() / masses) ** importance).astype(np.float32)
         return dataclasses.replace(batch, weight=weight, serial=self._serials(positions))
@@ -62,6 +63,7 @@ class PrioritizedBuffer(RingBuffer):
             yield from super().iter_state()
             yield "priorities/masses", self._tree.get(self._slots(np.arange(self._size)))
             yield "priorities/largest", self._largest
+            yield "priorities/earlier_rows", self.earlier_rows
             yield "priorities/first_serial", self._next_serial - self._size
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -69,6 +71,7 @@ class PrioritizedBuffer(RingBuffer):
         with self._lock:
             self._next_serial = state.get("priorities/first_serial", 0)
             self._largest = state.get("priorities/largest", 1.0)
+            self.earlier_rows = state.get("priorities/earlier_rows", 0)
             super().set_state(state)
             masses = state.get("priorities/masses", self._largest)
             self._tree.set(self._slots(np.arange(self._size)), masses)

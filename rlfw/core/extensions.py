@@ -69,6 +69,9 @@ class Transparent(Protocol):
 class Prioritizing(Protocol):
     """A buffer that samples by what its rows had to teach."""
 
+    earlier_rows: int
+    """Those of its run from before it was made, which its schedule counts too."""
+
     def prioritize(self, serial: Array, priorities: Array) -> None:
         """Takes a batch's `serial`. Rows that have since left the buffer are passed over."""
 

@@ -117,10 +117,10 @@ class Loop:
         return [sampling.steps_of(first + start, min(longest, count - start)) for start in starts]
 
     def _sample_and_learn(self, bursts: list[Array], first: Batch | None = None) -> list[Learned]:
-        return [
-            self._learn(self._sample(steps) if index or first is None else first, steps)
-            for index, steps in enumerate(bursts)
-        ]
+        """`first` is the first burst's batch, if that was sampled ahead."""
+        learned = [] if first is None else [self._learn(first, bursts[0])]
+        rest = bursts[len(learned) :]
+        return learned + [self._learn(self._sample(steps), steps) for steps in rest]
 
     def _sample(self, steps: Array) -> Batch:
         sampling = cast(Sampling, self.demand.schedule)
@@ -173,6 +173,8 @@ class Loop:
         elif isinstance(sampling := self.demand.schedule, Sampling):
             # Learning from the first few transitions alone would undo what the agent knows.
             self.updates_due = sampling.due_by(self.steps + sampling.starts)
+            if isinstance(self.buffer, Prioritizing):
+                self.buffer.earlier_rows = self.steps
             losses.append(
                 f"The buffer starts empty, and learning waits {sampling.starts:,} steps for it."
             )

@@ -5,8 +5,8 @@ import tensorflow as tf
 from rlfw.agents import layers
 from rlfw.agents.networks import Network
 from rlfw.config import gin_bridge
-from rlfw.config.schema import GinSettings
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
+from tests.runs import COMPOSER
 
 
 def network(shape, kind="auto", seed=0):
@@ -59,6 +59,14 @@ def test_a_wide_layer_has_the_gradients_of_a_plain_one(monkeypatch):
         np.testing.assert_allclose(wide, plain, atol=1e-6)
 
 
+def test_layer_norm_standardises_each_row_and_then_scales_and_shifts_it():
+    layer = layers._LayerNorm(Device())
+    layer.build((None, 2))
+    layer.gamma.assign([2, 3])
+    layer.beta.assign([0, 10])
+    np.testing.assert_allclose(layer(tf.constant([[1.0, 5], [9, 3]])), [[-2, 13], [2, 7]], 1e-5)
+
+
 def test_the_impala_network_has_fifteen_convolutions_and_ends_at_11_by_11():
     variables = network((4, 84, 84), "impala").variables
     kernels = [tuple(v.shape) for name, v in variables.items() if "kernel" in name]
@@ -86,11 +94,11 @@ def test_with_a_motion_gain_older_frames_are_differences_from_the_newest():
     np.testing.assert_allclose(shown, [[[[1, -0.2], [-2, 0.2]]]], rtol=1e-6)
 
 
-def test_glorots_first_weights_have_his_bound_and_no_bias():
-    with gin_bridge.bound(GinSettings(bindings=("first_weights.scheme = 'glorot'",))):
+def test_dopamines_network_is_padded_and_has_glorots_first_weights():
+    with gin_bridge.bound(COMPOSER.compose(["experiment=dopamine_dqn"]).config.gin):
         variables = network((4, 84, 84), "nature").variables
     largest = np.abs(variables["dense_0/kernel"]).max()
-    assert largest == pytest.approx((6 / (3136 + 512)) ** 0.5, rel=1e-3)
+    assert largest == pytest.approx((6 / (11 * 11 * 64 + 512)) ** 0.5, rel=1e-3)
     assert not np.any(variables["dense_0/bias"])
 
 

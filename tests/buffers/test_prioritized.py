@@ -70,6 +70,28 @@ def test_weights_undo_a_share_of_the_bias_that_rises_to_all(steps, importance):
     assert batch.weight == pytest.approx(np.array([1, 2, 5])[batch.serial] ** -importance)
 
 
+def test_that_share_goes_on_rising_after_a_resume_without_the_buffer():
+    class Stateless(Listener):
+        def get_state(self):
+            return {}
+
+        def set_state(self, state):
+            assert not state
+
+    def made():
+        env, demand = CounterEnv(99), Demand(schedule=Sampling(batch_size=1, starts=99))
+        buffer = make_buffer("prioritized", env.spec, 20, demand, importance_steps=12)
+        return Loop(env, buffer, Stateless(), demand)
+
+    first, second, third = made(), made(), made()
+    list(first.run(10))
+    second.restore(first.get_state(), None)
+    list(second.run(12))
+    third.restore(second.get_state(), stored(second.buffer.get_state()))
+    third.buffer.prioritize(np.arange(2), np.array([1.0, 4.0]))
+    assert set(third.buffer.sample(50).weight) == {1, 0.5}
+
+
 def test_a_wrapped_buffer_draws_the_same_after_a_restore():
     buffer, restored = holding(range(1, 26)), holding([9, 9])
     restored.set_state(stored(buffer.get_state()))

@@ -123,6 +123,19 @@ def test_nature_dqn_has_the_papers_values():
     assert nature.env.settings.protocol == "nature"
 
 
+def test_dopamine_dqn_has_dopamines_values():
+    dopamine = config("experiment=dopamine_dqn").to_dict()
+    published = {
+        "env": {"protocol": "sticky"},
+        "buffer": {"name": "uniform", "capacity": 10**6},
+        "agent": {"learning_rate": 6.25e-5, "optimizer_epsilon": 1.5e-4, "loss": "squared"}
+        | {"learning_starts": 20_000, "target_every": 8000, "train_every": 4, "batch_size": 32}
+        | {"epsilon_end": 0.01, "epsilon_steps": 250_000, "n_step": 1, "double": False},
+    }
+    for section, values in published.items():
+        assert {key: dopamine[section][key] for key in values} == values
+
+
 def test_a_key_that_a_saved_config_lacks_takes_its_default():
     saved = config("env=cartpole").to_dict()
     del saved["agent"]["n_step"], saved["eval"]

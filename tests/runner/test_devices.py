@@ -4,9 +4,11 @@ import pytest
 import tensorflow as tf
 
 from rlfw.core.errors import UsageError
+from rlfw.runner import devices
 from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.settings import RunSettings
 from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, start
+from tests.runs import AGENTS, VARIANTS
 
 
 @pytest.fixture
@@ -47,7 +49,7 @@ def test_a_gpu_beyond_the_last_is_refused(two_gpus):
     "overrides",
     [
         ["env=breakout", *TINY_ATARI, *TINY_DQN],
-        ["env=cartpole", *TINY_DQN],
+        *(["env=cartpole", f"agent={name}", *AGENTS[name]] for name in ("dqn", *VARIANTS, "pqn")),
         ["env=bandit", *TINY_BANDIT],
     ],
 )
@@ -80,3 +82,13 @@ def test_auto_mixes_precisions_on_a_gpu_that_has_bfloat16(
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: details)
     device = start_tensorflow("gpu", RunSettings(precision="auto"))
     assert (device.precision, device.read_every) == (precision, 64)
+
+
+@pytest.mark.parametrize(
+    ("flags", "precision"), [("avx2 avx512f", "float32"), ("avx2 avx512_bf16", "mixed_bfloat16")]
+)
+def test_and_on_a_processor_that_has_it(two_gpus, monkeypatch, tmp_path, flags, precision):
+    (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
+    monkeypatch.setattr(devices, "Path", lambda _: tmp_path / "cpuinfo")
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
+    assert start_tensorflow("cpu", RunSettings(precision="auto")).precision == precision

@@ -1,5 +1,5 @@
 # @package _global_
-# The paper's lambda, epochs, batch and rate, with shorter rollouts and exploration for a few envs.
+# The paper's lambda, epochs, batch and rate, with less exploration, and rollouts for a few envs.
 agent:
   hidden_units: [512]
   learning_rate: 2.5e-4

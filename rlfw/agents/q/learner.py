@@ -9,7 +9,7 @@ import tensorflow as tf
 from rlfw.agents.drawing import draw
 from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
 from rlfw.agents.networks import Network
-from rlfw.agents.optimizers import Adam, CenteredRMSProp
+from rlfw.agents.optimizers import LOSS_SCALE, Adam, CenteredRMSProp
 from rlfw.agents.q.losses import Loss
 from rlfw.agents.q.pieces import Head, Minibatch, PlainLoss
 from rlfw.agents.q.plugged import Pieces
@@ -78,7 +78,11 @@ class QLearner:
             self._online = network()
             self._target = network() if self._target_every else self._online
         self._optimizer = optimizer(
-            self._online.variables, device, settings.optimizer_epsilon, settings.max_gradient_norm
+            self._online.variables,
+            device,
+            settings.optimizer_epsilon,
+            settings.max_gradient_norm,
+            scales_loss=device.precision == "mixed_float16",
         )
         self.variables = {
             **prefixed("online", self._online.variables),
@@ -220,7 +224,8 @@ class QLearner:
         }
 
     def set_state(self, state: State) -> None:
-        write_variables(self.variables, state)
+        # A resume may be the first to use float16.
+        write_variables(self.variables, {"optimizer/loss_scale": np.float32(LOSS_SCALE), **state})
         self._readings.set_state(state)
         self._target_period, self.target_syncs = state["target_period"], state["target_syncs"]
         self._rng.bit_generator.state = state["rng"]

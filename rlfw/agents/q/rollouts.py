@@ -62,6 +62,10 @@ class Rollouts:
             return batch.reward
         parts = np.array_split(batch.next_observation, -(-len(batch) // self._settings.batch_size))
         value = np.concatenate([q_values(part).max(axis=1) for part in parts])
-        columns = batch.reward, batch.discount, value, batch.terminated | batch.truncated
-        reward, discount, value, ended = (x.reshape(-1, self._env.num_envs) for x in columns)
+        envs, ended = self._env.num_envs, batch.terminated | batch.truncated
+        # An episode that a resume could not restore ends with no flag.
+        jumps = batch.next_observation[:-envs] != batch.observation[envs:]
+        ended[:-envs] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
+        columns = batch.reward, batch.discount, value, ended
+        reward, discount, value, ended = (x.reshape(-1, envs) for x in columns)
         return lambda_returns(reward, discount, value, ended, self._settings.trace_decay).ravel()

@@ -152,9 +152,9 @@ class MunchausenSettings(TDSettings):
     adjustable = (*TDSettings.adjustable, "temperature", "bonus", "lowest_log")
 
     double: bool = inherited(TDSettings, "double", False)
-    temperature: float = setting(0.03, "Of the softmax that is that policy.", above=0)
-    bonus: float = setting(0.9, "The factor on the logarithm (0: soft DQN).", low=0, high=1)
-    lowest_log: float = setting(-1.0, "Clips the logarithm times the temperature.", high=0)
+    temperature: float = setting(0.03, "Tau, of the softmax that is that policy.", above=0)
+    bonus: float = setting(0.9, "Alpha, the logarithm's factor (0: soft DQN).", low=0, high=1)
+    lowest_log: float = setting(-1.0, "l0, which clips the logarithm times tau.", high=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ _COLLAPSED_SHARE = 0.98
 _FINE_REGRET, _UNLEARNED_REGRET = 0.5, 0.95  # Of the uniform policy's.
 # Sound runs overshoot the bound for a while, since a maximum over noisy values is biased upward.
 _OVERSHOOT = 1.5
+_EXPLORE_MORE = "raise agent.epsilon_steps, or for noisy nets agent.noise_scale"
 _LOW_ERROR = 0.25  # Of the size of the Q-values or the rewards.
 
 
@@ -49,7 +50,7 @@ def no_reward(case: Case) -> str | None:
         return None
     advice = "Check the env's reward, or the column that it is read from."
     if case.env.sequential:
-        advice = "Check the env's reward. If it is only rare, raise agent.epsilon_steps."
+        advice = f"Check the env's reward. If it is only rare, {_EXPLORE_MORE}."
     return f"No reward has reached the buffer in {steps:,} steps, so nothing is learned. {advice}"
 
 
@@ -71,7 +72,7 @@ def collapsed_policy(case: Case) -> str | None:
         return None
     # One action may simply be the best one.
     if case.env.sequential:
-        advice = "Try another agent.learning_rate, or raise agent.epsilon_steps."
+        advice = f"Try another agent.learning_rate, or {_EXPLORE_MORE}."
         if case.beats_start(window.return_sum, window.episodes):
             return None
     else:

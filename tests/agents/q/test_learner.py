@@ -134,6 +134,15 @@ def test_mixed_precision_learns_the_chain_and_keeps_its_weights_in_float32(preci
     assert types == {precision.removeprefix("mixed_"), "float32"}
 
 
+def test_float16_lowers_its_loss_scale_until_large_rewards_are_learned():
+    learner = dqn(tiny_dqn_settings(), vector_spec(2), 0, Device(precision="mixed_float16"))
+    learner.set_state(agent().get_state())
+    rows = batch(np.ones((4, 2)), action=0, reward=1e5)
+    norms = [learner.learn(rows, np.array([n])).metrics["gradient_norm"] for n in range(20)]
+    assert norms[0] == 0
+    assert 1e4 < norms[-1] < np.inf
+
+
 def test_a_rows_weight_counts_as_so_many_copies_of_it():
     weighted, copied = agent(optimizer="rmsprop", batch_size=2), agent(optimizer="rmsprop")
     rows = batch(STATES.values, action=0, reward=[1, -1])
@@ -150,6 +159,19 @@ def test_a_noisy_agent_is_greedy_under_noise_of_each_rows_own_and_is_evaluated_w
     assert (decision.action == decision.scores.argmax(axis=1)).all()
     assert len(np.unique(decision.scores[:, 0])) > 190
     assert len(np.unique(learner.policy(0)(same).scores.round(5), axis=0)) == 1
+
+
+def test_the_size_of_the_noise_is_learned_and_the_target_has_noise_of_its_own():
+    def loss_with(noise):
+        learner = agent(noisy=True, double=False)
+        learner._noise = lambda rows: np.outer(noise, np.ones(learner._online.noise_size, "f"))
+        return learner.learn(chain(1), np.array([1])).metrics["loss"]
+
+    assert len({loss_with(np.float32(noise)) for noise in ([0, 0], [0, 1], [1, 0], [1, 1])}) == 4
+    learner = agent(noisy=True)
+    first = learner.weights()["actions/kernel_noise"]
+    learner.learn(chain(1), np.array([1]))
+    assert (learner.weights()["actions/kernel_noise"] != first).any()
 
 
 def test_on_a_gpu_the_figures_of_many_updates_are_read_at_once_also_across_a_resume():

@@ -30,7 +30,7 @@ def test_lambda_returns_are_those_worked_by_hand(decay, middle, expected):
 def test_each_epoch_has_every_row_once_with_the_return_of_its_own_env():
     settings = PQNSettings(batch_size=4, epochs=2, trace_decay=1)
     rows = batch(np.arange(6)[:, None], action=0, reward=[1, 10, 1, 10, 1, 10], discount=1.0)
-    rows = dataclasses.replace(rows, next_observation=np.float32([[0], [0], [0], [0], [100], [0]]))
+    rows = dataclasses.replace(rows, next_observation=np.float32([[2], [3], [4], [5], [100], [0]]))
     plan = Rollouts(settings, vector_spec(num_envs=2))
     epochs = list(plan(rows, np.array([6]), lambda x: x, np.random.default_rng(0)))
     for shuffled, steps in epochs:
@@ -39,6 +39,14 @@ def test_each_epoch_has_every_row_once_with_the_return_of_its_own_env():
         assert sorted(pairs) == list(enumerate([103, 30, 102, 20, 101, 10]))
         assert (steps.tolist(), shuffled.weight.tolist().count(0)) == ([6, 6], 2)
     assert (epochs[0][0].observation != epochs[1][0].observation).any()
+
+
+def test_a_return_does_not_reach_into_an_episode_that_began_with_no_flag():
+    rows = batch(np.array([[1], [0]]), action=0, reward=[1, 50], discount=1.0)
+    rows = dataclasses.replace(rows, next_observation=np.float32([[2], [1]]))
+    plan = Rollouts(PQNSettings(batch_size=2, epochs=1, trace_decay=1), vector_spec())
+    ((shuffled, _),) = plan(rows, np.array([2]), lambda x: x, np.random.default_rng(0))
+    assert sorted(shuffled.reward) == [1 + 2, 50 + 1]
 
 
 def test_pqn_keeps_no_target_network():
