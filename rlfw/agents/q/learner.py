@@ -225,7 +225,8 @@ class QLearner:
 
     def set_state(self, state: State) -> None:
         # A resume may be the first to use float16.
-        write_variables(self.variables, {"optimizer/loss_scale": np.float32(LOSS_SCALE), **state})
+        first_scale = np.array(LOSS_SCALE, np.float32)
+        write_variables(self.variables, {"optimizer/loss_scale": first_scale, **state})
         self._readings.set_state(state)
         self._target_period, self.target_syncs = state["target_period"], state["target_syncs"]
         self._rng.bit_generator.state = state["rng"]
