@@ -129,6 +129,12 @@ class Counter:
         over = self.observation[0] == self.length
         return Outcome(1.0, over, False, Episode(float(self.length), self.length) if over else None)
 
+    def get_state(self):
+        return {"observation": self.observation}
+
+    def set_state(self, state):
+        self.observation = state["observation"]
+
     def close(self):
         pass
 
