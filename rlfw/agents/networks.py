@@ -116,6 +116,17 @@ def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf
             yield f"{name}/{weight.name}" if name else f"layer_{number}/{index}", weight.value
 
 
+def _paired(rows: tf.Tensor) -> tf.Tensor:
+    """A lone row twice, and more rows as they are, with no copy.
+
+    For a batch of one, TensorFlow gives oneDNN the filters in a layout that has no fast
+    convolution on processors without AVX-512. There one row takes 20 times as long as two.
+    """
+    copies = 1 + tf.cast(tf.equal(tf.shape(rows)[0], 1), tf.int32)
+    tiled = tf.tile(rows, [copies, *[1] * (len(rows.shape) - 1)])
+    return tf.ensure_shape(tiled, (None, *rows.shape[1:]))
+
+
 class Network:
     """Observations `[batch, ...]` through convolutions if any, dense layers, and a head."""
 
@@ -138,6 +149,7 @@ class Network:
         if kind == "auto":
             kind = "nature" if env.frames else "mlp"
         self.has_convolutions = kind != "mlp" and env.frames
+        self._pairs_rows = self.has_convolutions and "CPU" in device.name
 
         layers = Layers(seed, device, noise_scale=noise_scale, normalised=convolution_norm)
         layers.precision = precision
@@ -163,7 +175,10 @@ class Network:
         self, observation: tf.Tensor, noise: tf.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
         """`noise` is standard normal, `[batch or 1, noise_size]`. None is no noise."""
-        return self._model(self._inputs(observation, noise), training=training)
+        if not self._pairs_rows or observation.shape[0] not in (None, 1):
+            return self._model(self._inputs(observation, noise), training=training)
+        output = self._model(self._inputs(_paired(observation), noise), training=training)
+        return tf.nest.map_structure(lambda x: x[: tf.shape(observation)[0]], output)
 
     def _inputs(self, observation: tf.Tensor, noise: tf.Tensor | None) -> object:
         if not self.noise_size:

@@ -1,8 +1,10 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from rlfw.agents import layers
+from rlfw.agents.graphs import Graph
 from rlfw.agents.networks import Network
 from rlfw.config import gin_bridge
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
@@ -110,3 +112,20 @@ def test_a_layer_that_reads_the_observation_has_no_noise():
         "dense_1",
         "out",
     }
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_a_lone_row_is_convolved_as_a_pair_and_comes_back_alone(xla):
+    def rows_seen(make, x):
+        convolved = make.convolution("convolution", x, 2, 3, 1, "valid")
+        return keras.layers.Lambda(lambda y: y + tf.cast(tf.shape(y)[0], y.dtype))(convolved)
+
+    model = network((2, 5, 5), rows_seen)
+    signature = tf.TensorSpec((None, 2, 5, 5), tf.uint8)
+    graph = Graph(model, signature, device=Device(xla=xla))
+    frames = np.random.default_rng(0).integers(256, size=(3, 2, 5, 5), dtype=np.uint8)
+    one, two, three = (graph(frames[:rows]).numpy() for rows in (1, 2, 3))
+    assert (len(one), len(two), len(three)) == (1, 2, 3)
+    np.testing.assert_allclose(one, two[:1], rtol=1e-5)
+    np.testing.assert_allclose(model(tf.constant(frames[:1])), one, rtol=1e-5)
+    assert not np.allclose(one, three[:1], rtol=0.01)
