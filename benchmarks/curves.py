@@ -30,20 +30,29 @@ _DOPAMINE = {
         *((32.34, 30.58, 33.86), (35.08, 33.2, 37.82)),
     ],
 }
+# An experiment's game, the published agents beside it, and the millions of frames shown.
+_PANELS = {
+    "pong_fast": ("pong", ("DQN", "QR-DQN"), 5),
+    "breakout_fast": ("breakout", ("DQN", "QR-DQN"), 5),
+    "dopamine_dqn": ("breakout", ("DQN",), 2),
+}
 _COLOURS = {"rlfw": "#0072b2", "DQN": "#d55e00", "QR-DQN": "#009e73"}
 _POINTS = 20  # Of a curve of ours. Each is the mean of the games that ended in its stretch.
 
 
 def draw(runs: Path, picture: Path) -> Iterator[str]:
+    """A panel for each experiment that has been run."""
+    names = [name for name in _PANELS if (runs / name).exists()]
+    if not names:
+        raise SystemExit(f"{runs} holds no run. Run pong-fast, breakout-fast or dopamine first.")
     with styled():
         figure = Figure((10, 3.2), layout="constrained")
-        pong, breakout, dopamine = figure.subplots(1, 3)
-        _panel(pong, runs / "pong_fast", "pong", ("DQN", "QR-DQN"), millions=5)
-        _panel(breakout, runs / "breakout_fast", "breakout", ("DQN", "QR-DQN"), millions=5)
-        _panel(dopamine, runs / "dopamine_dqn", "breakout", ("DQN",), millions=2)
-        pong.set_ylabel("Training score")
+        panels = figure.subplots(1, len(names), squeeze=False)[0]
+        for axes, name in zip(panels, names, strict=True):
+            _panel(axes, runs / name, *_PANELS[name])
+        panels[0].set_ylabel("Training score")
         figure.savefig(picture, dpi=100)
-    yield f"wrote {picture}"
+    yield f"wrote {picture}, of {', '.join(names)}"
 
 
 def _panel(axes: Axes, folder: Path, game: str, agents: Sequence[str], millions: int) -> None:

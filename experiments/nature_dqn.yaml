@@ -1,7 +1,7 @@
 # @package _global_
 # DQN as in the 2015 Nature paper, on Breakout; add env=pong or env.game=NAME for another game.
 # Settings: Mnih et al. 2015, Extended Data Table 1, counted in agent steps.
-# Cost: 7.2 GB of memory, and for all 200 million frames about four days on two CPU cores.
+# Cost: 7.2 GB of memory, and for all 200 million frames four to eight days on two CPU cores.
 defaults:
   - override /env: breakout
   - override /agent: dqn
