@@ -1,6 +1,7 @@
 """What can be known about running on a GPU, without one."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,7 +29,10 @@ AGENTS = {
         vector_spec(2),
     ),
     "impala in bfloat16": lambda seed, device: dqn(
-        tiny_dqn_settings(network="impala"), ATARI, seed, Device(precision="mixed_bfloat16")
+        tiny_dqn_settings(network="impala"),
+        ATARI,
+        seed,
+        replace(device, precision="mixed_bfloat16"),
     ),
     "qr_dqn": functools.partial(qr_dqn, q.QRDQNSettings(), vector_spec(2)),
     "rainbow": functools.partial(rainbow, q.RainbowSettings(), vector_spec(2)),
@@ -63,9 +67,8 @@ def has_gpu_kernel(node):
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU kernels")
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_op_of_acting_and_learning_has_a_gpu_kernel_for_its_types(name):
-    nodes = [
-        node for graph in AGENTS[name](0, Device()).graphs.values() for node in nodes_of(graph)
-    ]
+    agent = AGENTS[name](0, Device("/device:GPU:0"))
+    nodes = [node for graph in agent.graphs.values() for node in nodes_of(graph)]
     assert "MatMul" in {node.op for node in nodes}
     assert {node.op for node in nodes if not has_gpu_kernel(node)} == set()
 
