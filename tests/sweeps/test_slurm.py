@@ -1,6 +1,7 @@
 """A sweep on a real Slurm of one node. `make test-slurm` runs this in a network of its own."""
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
@@ -12,8 +13,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.fakes import TINY_DQN, start
+from tests.plugins.making import from_the_docs, install, randomly, write
 from tests.runs import ending
-from tests.sweeps.folders import UNRULY, begin, is_dawdling, statuses, summary, wait_for
+from tests.sweeps.folders import QUICK, UNRULY, begin, is_dawdling, statuses, summary, wait_for
 
 pytestmark = pytest.mark.slurm
 
@@ -121,3 +124,16 @@ def test_cancelled_jobs_are_saved_and_end_the_sweep():
     _, err = process.communicate()
     assert (process.returncode, statuses("sweep")) == (1, ["interrupted"])
     assert "rlfw resume sweep" in err
+
+
+def test_jobs_find_installed_and_local_plugins(site):
+    write(site / "rlfw_dice.py", randomly("dice"))
+    install(site, "dice", "rlfw_dice:register")
+    from_the_docs("rlfw_plugins/advantage.py")
+    arms = {"installed": ["agent=dice"], "local": ["agent=advantage", *TINY_DQN]}
+    write("experiments/mixed.yaml", json.dumps({"sweep": {"arms": arms}}))
+    process = start("run", "experiment=mixed", "env=cartpole", "run.steps=64", *QUICK, *SLURM)
+    output = process.communicate()
+    assert (process.returncode, statuses("sweep")) == (0, ["finished"] * 2), output
+    used = [[plugin["name"] for plugin in summary(f"sweep/{job}")["plugins"]] for job in (0, 1)]
+    assert used == [["dice"], ["advantage"]]
