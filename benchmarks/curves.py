@@ -46,11 +46,12 @@ def draw(runs: Path, picture: Path) -> Iterator[str]:
     if not names:
         raise SystemExit(f"{runs} holds no run. Run pong-fast, breakout-fast or dopamine first.")
     with styled():
-        figure = Figure((10, 3.2), layout="constrained")
+        figure = Figure((10, 3.4), layout="constrained")
         panels = figure.subplots(1, len(names), squeeze=False)[0]
         for axes, name in zip(panels, names, strict=True):
             _panel(axes, runs / name, *_PANELS[name])
         panels[0].set_ylabel("Training score")
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
         figure.savefig(picture, dpi=100)
     yield f"wrote {picture}, of {', '.join(names)}"
 
@@ -61,7 +62,7 @@ def _panel(axes: Axes, folder: Path, game: str, agents: Sequence[str], millions:
         counts, edges = np.histogram(frames, _POINTS, (0, frames[-1]))
         sums, _ = np.histogram(frames, edges, weights=scores)
         middles, seen = (edges[1:] + edges[:-1]) / 2e6, counts > 0
-        label = None if index else "rlfw" + ", not sticky" * (folder.name != "dopamine_dqn")
+        label = None if index else "rlfw"
         axes.plot(middles[seen], sums[seen] / counts[seen], color=_COLOURS["rlfw"], label=label)
     for agent in agents:
         mean, low, high = np.array(_DOPAMINE[game, agent][:millions]).T
@@ -74,5 +75,5 @@ def _panel(axes: Axes, folder: Path, game: str, agents: Sequence[str], millions:
             color=_COLOURS[agent],
             label=f"Dopamine's {agent}, sticky",
         )
-    axes.set(title=folder.name, xlabel="Millions of frames", xlim=(0, millions))
-    axes.legend()
+    protocol = "sticky" if folder.name == "dopamine_dqn" else "not sticky"
+    axes.set(title=f"{folder.name}, {protocol}", xlabel="Millions of frames", xlim=(0, millions))

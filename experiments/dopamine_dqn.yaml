@@ -1,8 +1,7 @@
 # @package _global_
 # Dopamine's DQN with Adam and a squared loss, on Breakout for two million frames.
 # Settings: google/dopamine, dopamine/jax/agents/dqn/configs/dqn.gin.
-# Its convolutions are padded, and so are these. docs/results.md has the curves of both.
-# Cost: 4 GB of memory, and one to two hours on two CPU cores.
+# Its convolutions are padded, and so are these. docs/results.md has the curves of both, and the cost.
 defaults:
   - override /env: breakout
   - override /agent: dqn
