@@ -14,7 +14,7 @@ import rlfw
 import rlfw.plugin
 import rlfw.testing
 from rlfw.cli.main import main
-from rlfw.config.overrides import CHOICES
+from rlfw.config.registry import CHOICES
 from rlfw.config.schema import SECTIONS
 from rlfw.core.settings import Settings
 from rlfw.daily.config import DAILY_SECTIONS

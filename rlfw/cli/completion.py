@@ -6,8 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from rlfw.config.composition import Composer
-from rlfw.config.overrides import CHOICES
-from rlfw.config.registry import PIECES
+from rlfw.config.registry import CHOICES, PIECES
 from rlfw.config.schema import SECTIONS
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import Settings, spell

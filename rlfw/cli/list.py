@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from rlfw.cli.arguments import existing_folder
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.config.overrides import CHOICES
-from rlfw.config.registry import GROUPS, PIECES, Registry, key_of
+from rlfw.config.registry import CHOICES, GROUPS, PIECES, Registry, key_of
 from rlfw.config.schema import SECTIONS
 from rlfw.core.settings import Settings, spell
 from rlfw.daily.config import DailyConfig

@@ -13,8 +13,8 @@ from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.config.files import CONF, search_path_overrides
 from rlfw.config.options import stored
-from rlfw.config.overrides import CHOICES, with_condition_quoted
-from rlfw.config.registry import PIECES, key_of
+from rlfw.config.overrides import with_condition_quoted
+from rlfw.config.registry import CHOICES, PIECES, key_of
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import to_yaml
 

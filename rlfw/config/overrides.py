@@ -16,10 +16,9 @@ from hydra.core.override_parser.types import (
 )
 from hydra.errors import HydraException
 
-from rlfw.config.registry import GROUPS, Registry
+from rlfw.config.registry import CHOICES, Registry
 from rlfw.core.errors import UsageError
 
-CHOICES = (*GROUPS, "experiment", "launcher", "search")
 MOST_JOBS = 10_000
 
 

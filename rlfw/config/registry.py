@@ -30,6 +30,7 @@ GROUPS: dict[str, type[Settings]] = {
     "buffer": BufferSettings,
     "agent": AgentSettings,
 }
+CHOICES = (*GROUPS, "experiment", "launcher", "search")
 PIECES = ("network", "head", "loss", "exploration")
 """Each is chosen by the agent's setting of that name."""
 KINDS = GROUPS | dict.fromkeys((*PIECES, "tracker"), Settings)

@@ -9,8 +9,8 @@ import yaml
 from omegaconf import OmegaConf
 
 from rlfw.config.files import read_text
-from rlfw.config.overrides import CHOICES, drop_superseded, parse
-from rlfw.config.registry import GROUPS, Registry
+from rlfw.config.overrides import drop_superseded, parse
+from rlfw.config.registry import CHOICES, GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import Settings, spell

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from rlfw.config.pieces import joined, pieces_named
-from rlfw.config.registry import GROUPS, PIECES, Part, Registry
+from rlfw.config.registry import CHOICES, GROUPS, PIECES, Part, Registry
 from rlfw.core.errors import MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.settings import Settings, setting, spell
@@ -45,8 +45,8 @@ SECTIONS: dict[str, type[Settings]] = {
     "sweep": SweepSettings,
 }
 TAKEN_SECTIONS = {
-    *(*SECTIONS, *LOG_SECTIONS, *GROUPS, *TopSettings.defaults()),
-    *("experiment", "launcher", "search", "kind", "hydra", "defaults"),
+    *(*SECTIONS, *LOG_SECTIONS, *CHOICES, *TopSettings.defaults()),
+    *("kind", "hydra", "defaults"),
 }
 """A tracker's settings are in a section of its name, which must be none of these."""
 
@@ -200,7 +200,7 @@ def _refuse_unknown_sections(top: Mapping[str, Any], schemas: Mapping[str, type[
             raise UsageError("An experiment's file must start with the line: # @package _global_")
         typed = f"{name}.{next(iter(value))}" if isinstance(value, Mapping) and value else str(name)
         keys = [key for schema in schemas.values() for key in schema.dotted_keys()]
-        known = [*TopSettings.dotted_keys(), *GROUPS, "experiment", "launcher", "search", *keys]
+        known = [*TopSettings.dotted_keys(), *CHOICES, *keys]
         # `steps=` most likely means `run.steps=`.
         meant = next((key for key in keys if key.endswith(f".{typed}")), typed)
         advice = suggestion(meant, known, otherwise="`rlfw list` shows what there is.")

@@ -5,7 +5,7 @@ import pytest
 from rlfw.agents.q.settings import DQNSettings
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.config.overrides import CHOICES
+from rlfw.config.registry import CHOICES
 from rlfw.config.schema import resolve
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import setting
