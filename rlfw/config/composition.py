@@ -1,7 +1,7 @@
 """Composes `conf/`, `experiments/` and overrides with Hydra, and puts its errors in plain words."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -34,6 +34,8 @@ class Composed:
     config: Config
     choices: dict[str, str]
     """The option taken in each group, such as `env: breakout`."""
+    typed: Collection[str] = ()
+    """The keys that overrides set."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Composer:
         config = resolve(draft.values, self.registry)
         check_length(config.run.steps, config.env.settings.steps_in_data())
         names = {group: draft.values[group]["name"] for group in GROUPS}
-        return Composed(config, names | draft.choices)
+        return Composed(config, names | draft.choices, draft.typed)
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         """With the config groups at hand, which `env=glob(*)` needs."""

@@ -166,3 +166,7 @@ class AgentSettings(Settings):
     def explores_until(self) -> int:
         """The step at which its exploration stops falling. Its policy is judged only after that."""
         return 0
+
+    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+        """Those that are switched off, each with the end of the sentence "It has no effect ..."."""
+        return {}

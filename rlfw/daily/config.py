@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from rlfw.config.composition import Composer
+from rlfw.config.idle import idle_warnings
 from rlfw.config.overrides import drop_superseded, parse
 from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
@@ -54,7 +55,9 @@ class DailyConfig:
         draft = composer.draft(["env=logs", *overrides])
         drop_superseded(draft.values, draft.typed, composer.registry)
         options = {group: draft.choices[group] for group in PARTS}
-        return cls.from_dict(draft.values | {"options": options}, composer.registry)
+        config = cls.from_dict(draft.values | {"options": options}, composer.registry)
+        config._warn_of_idle(draft.typed)
+        return config
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], registry: Registry) -> Self:
@@ -112,7 +115,12 @@ class DailyConfig:
                 key, value = f"{section}.{name}", getattr(new.sections[section], name, None)
                 if value != was and (name not in settings.adjustable or key in fixed):
                     raise _settled(key, value, was)
+        new._warn_of_idle(typed)
         return new
+
+    def _warn_of_idle(self, typed: Collection[str]) -> None:
+        for warning in idle_warnings(self.agent, typed, frames=False):
+            _log.warning(warning)
 
 
 def _settled(key: str, value: object, was: object) -> UsageError:

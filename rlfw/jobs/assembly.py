@@ -1,12 +1,14 @@
 """Builds the parts that a config names, after the checks that need no TensorFlow."""
 
 import contextlib
-from collections.abc import Iterator
+import logging
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from rlfw.config import gin_bridge
+from rlfw.config.idle import idle_warnings
 from rlfw.config.schema import Config, GinSettings
 from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.protocols import Agent, Env
@@ -20,6 +22,8 @@ from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.fit import check_fit, check_length
 from rlfw.runner.loop import Loop
 from rlfw.storage.checkpoint import Checkpoint
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,17 @@ def check_parts(config: Config, env: Env, free: int | None) -> Needs:
 
 @contextlib.contextmanager
 def assemble(
-    config: Config, saved_gin: Path | None = None, *, runs_here: bool = True
+    config: Config,
+    saved_gin: Path | None = None,
+    *,
+    typed: Collection[str] = (),
+    runs_here: bool = True,
 ) -> Iterator[Assembly]:
     """Raises `UsageError` for whatever would stop the run. It writes no file."""
     with contextlib.closing(make_env(config)) as env:
         demand = check_parts(config, env, memory.free_bytes() if runs_here else None).demand
+        for warning in idle_warnings(config.agent, typed, frames=env.spec.frames):
+            _log.warning(warning)
         device = start_tensorflow(config.device, config.run)
         _import_parts(config)
         mode = eagerly() if config.debug.eager else contextlib.nullcontext()

@@ -59,7 +59,8 @@ def resume_job(
             before = checkpoint.value("summary", {})
         _warn_of_lost_trackers(before, registry)
         client = stack.enter_context(client_process(config.wandb))
-        assembly = stack.enter_context(assemble(config, folder.gin_file))
+        changed = [change.key for change in amended.changes]
+        assembly = stack.enter_context(assemble(config, folder.gin_file, typed=changed))
         origin, history = provenance(config, assembly.device), History.of(before)
         progress: State = {}
         if checkpoint:

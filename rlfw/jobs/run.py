@@ -38,7 +38,7 @@ def run_job(
             parts = " ".join(f"{group}={name}" for group, name in choices.items())
             _log.info(f"{parts} seed={config.seed}")
             client = stack.enter_context(client_process(config.wandb))
-            assembly = stack.enter_context(assemble(config))
+            assembly = stack.enter_context(assemble(config, typed=composed.typed))
             write_text(folder.gin_file, assembly.operative_gin)
             journal.keep_in(folder.log_file)
         _log.info(f"Training for {config.run.steps:,} steps in {folder.path}")

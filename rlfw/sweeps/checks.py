@@ -4,13 +4,14 @@ import contextlib
 import functools
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from rlfw.config.discovery import default_registry
+from rlfw.config.idle import idle_warnings
 from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
 from rlfw.config.saved import with_trackers_at_hand
@@ -31,23 +32,38 @@ def local_gpus() -> int:
     return call_apart(count_gpus) if shutil.which("nvidia-smi") else 0
 
 
-def check_jobs(jobs: Sequence[Entry], registry: Registry, *, runs_here: bool) -> None:
-    """Marks the misfits as skipped, and notes the size of each other job's buffer."""
-    sizes: dict[str, int | MisfitError] = {}
+class _Fit(NamedTuple):
+    buffer_bytes: int
+    warnings: Sequence[str] = ()
+
+
+def check_jobs(
+    jobs: Sequence[Entry], registry: Registry, *, runs_here: bool, typed: Collection[str] = ()
+) -> None:
+    """Marks the misfits as skipped, and notes the size of each other job's buffer.
+
+    It warns once of each key in `typed` that has no effect on some job.
+    """
+    fits: dict[str, _Fit | MisfitError] = {}
+    warnings: dict[str, None] = {}
     for job in jobs:
         if job.config is None:
             continue
         sections = ("device", "env", "buffer", "agent", "gin", "debug")
         key = repr([job.config.get(name) for name in sections])
-        if key not in sizes:
+        if key not in fits:
             try:
-                sizes[key] = _check(resolve(job.config, registry), registry, runs_here=runs_here)
+                config = resolve(job.config, registry)
+                fits[key] = _check(config, registry, typed, runs_here=runs_here)
             except MisfitError as misfit:
-                sizes[key] = misfit
-        if isinstance(size := sizes[key], MisfitError):
-            job.config, job.skipped = None, str(size)
+                fits[key] = misfit
+        if isinstance(fit := fits[key], MisfitError):
+            job.config, job.skipped = None, str(fit)
         else:
-            job.buffer_bytes = size
+            job.buffer_bytes = fit.buffer_bytes
+            warnings |= dict.fromkeys(fit.warnings)
+    for warning in warnings:
+        _log.warning(warning)
 
 
 def check_resumable(
@@ -81,7 +97,7 @@ def _check_device(device: str, *, runs_here: bool) -> None:
         choose_gpu(device, local_gpus())
 
 
-def _check(config: Config, registry: Registry, *, runs_here: bool) -> int:
+def _check(config: Config, registry: Registry, typed: Collection[str], *, runs_here: bool) -> _Fit:
     _check_device(config.device, runs_here=runs_here)
     # Not the free memory: a skip is for good, and a job that fails can be resumed.
     memory = psutil.virtual_memory().total if runs_here else None
@@ -95,8 +111,8 @@ def _check(config: Config, registry: Registry, *, runs_here: bool) -> int:
     except Exception:
         # The job will meet the same fault, and leave its traceback in its own folder.
         _log.debug("A job could not be checked.", exc_info=True)
-        return 0
-    return size
+        return _Fit(0)
+    return _Fit(size, idle_warnings(config.agent, typed, frames=env.spec.frames))
 
 
 def _build(values: dict[str, Any], folder: Path | None) -> None:

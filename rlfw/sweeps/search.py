@@ -58,7 +58,8 @@ def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
         plan_job(composer, composer.draft([*fixed, *seeds[:1], *corner, line]), 0, {})
         for line in [*(line for one in space for line in extremes(one)), *seeds[1:]]
     ]
-    check_jobs(tried, composer.registry, runs_here=runs_here(manifest.launcher))
+    keys = {one.key_or_group for one in typed}
+    check_jobs(tried, composer.registry, runs_here=runs_here(manifest.launcher), typed=keys)
     objective = _objective(tried, composer)
     # A resume may come from another working folder.
     (files, *others) = {job.config["gin"]["files"] for job in tried if job.config}

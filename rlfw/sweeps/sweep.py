@@ -46,7 +46,8 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
             manifest.search = plan_search(composer, manifest, first)
         else:
             manifest.jobs = plan_grid(composer, overrides, first)
-            check_jobs(manifest.jobs, registry, runs_here=runs_here(manifest.launcher))
+            typed = first.typed.union(*(job.varied for job in manifest.jobs))
+            check_jobs(manifest.jobs, registry, runs_here=runs_here(manifest.launcher), typed=typed)
             if all(job.skipped for job in manifest.jobs):
                 raise UsageError(f"No job of this sweep can run. {manifest.jobs[0].skipped}")
         if requested := RunSettings(dir=first.values["run"].get("dir")).dir:

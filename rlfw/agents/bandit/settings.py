@@ -18,6 +18,12 @@ WIDEST_SHORTCUT = 128
 
 _MOST_MATRIX_ENTRIES = 100_000_000
 _SAMPLES = "Posterior draws, whose shares of wins are Thompson's probabilities."
+_READ_BY = {
+    "alpha": ("ucb", "thompson"),
+    "samples": ("thompson",),
+    "greed": ("squarecb",),
+    "epsilon": ("epsilon_greedy",),
+}
 
 
 def last_layer_width(inputs: int, hidden_units: Sequence[int]) -> int:
@@ -173,6 +179,10 @@ class NeuralBanditSettings(TurnoverSettings):
     def features(self, env: EnvSpec) -> int:
         return last_layer_width(math.prod(env.observation.shape), self.hidden_units)
 
+    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+        unused = (name for name, rules in _READ_BY.items() if self.exploration not in rules)
+        return dict.fromkeys(unused, f"with agent.exploration={self.exploration}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TFAgentsSettings(BanditAgentSettings):
@@ -194,3 +204,7 @@ class TFAgentsSettings(BanditAgentSettings):
         if not importlib.util.find_spec("tf_agents"):
             raise needs_extra("On this Python, agent=tf_agents", "tf-agents")
         return demand
+
+    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+        unused = ("batch_size", "updates_per_day") if self.algorithm == "linucb" else ()
+        return dict.fromkeys(unused, "with agent.algorithm=linucb")

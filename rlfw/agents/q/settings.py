@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
 from rlfw.core.errors import UsageError
 from rlfw.core.protocols import AgentSettings
-from rlfw.core.settings import inherited, setting
+from rlfw.core.settings import inherited, setting, spell
 from rlfw.core.specs import Demand, Draining, EnvSpec, Sampling
 
 _MOST_POINTS = 1000  # Of a distribution. A loss takes their square in memory for each row.
@@ -70,6 +70,18 @@ class QSettings(AgentSettings):
 
     def explores_until(self) -> int:
         return (self.epsilon_delay + self.epsilon_steps) * (self.epsilon_start > self.epsilon_end)
+
+    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+        epsilons = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay")
+        unused = epsilons if self.noisy else ("noise_scale",)
+        idle = dict.fromkeys(unused, f"with agent.noisy={spell(self.noisy)}")
+        if self.decay_to == 1:
+            idle["decay_steps"] = "with agent.decay_to=1"
+        if not frames:
+            idle |= dict.fromkeys(("motion_gain", "convolution_norm"), "on vectors")
+        elif self.network == "mlp":
+            idle["convolution_norm"] = "with agent.network=mlp"
+        return idle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +155,11 @@ class RainbowSettings(TDSettings):
                 f"agent.min_return={self.min_return} must be below "
                 f"agent.max_return={self.max_return}."
             )
+
+    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+        unused = ("loss",) if self.distributional else ("atoms", "min_return", "max_return")
+        cause = f"with agent.distributional={spell(self.distributional)}"
+        return super().idle_fields(frames=frames) | dict.fromkeys(unused, cause)
 
 
 @dataclass(frozen=True, kw_only=True)
