@@ -21,6 +21,7 @@ def named(text):
         ("cartpole", "rainbow", "", f"{EPSILONS} loss=huber motion_gain=2 convolution_norm=true"),
         ("cartpole", "rainbow", "distributional=false", "atoms=5 min_return=0 max_return=1"),
         ("breakout", "dqn", "network=mlp", "noise_scale=0.3 decay_steps=9 convolution_norm=true"),
+        ("cartpole", "pqn", "", "noise_every=9"),
         ("bandit", "neural_bandit", "", "epsilon=0.5 greed=1 samples=3"),
         ("bandit", "neural_bandit", "exploration=squarecb", "alpha=3 epsilon=0.5"),
         ("bandit", "tf_agents", "", "batch_size=3 updates_per_day=2"),

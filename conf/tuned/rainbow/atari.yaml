@@ -1,5 +1,6 @@
 # @package _global_
-# DQN's tuning, with the paper's range for clipped rewards.
+# DQN's tuning, with the paper's range for clipped rewards, and new noise at each step.
 agent:
+  noise_every: 1
   min_return: -10
   max_return: 10

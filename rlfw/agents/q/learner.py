@@ -51,7 +51,7 @@ class QLearner:
         pieces = pieces or Pieces(settings, {})
         self._exploration = pieces.exploration()
         self._observation_dtype = env.observation.dtype
-        self._rng = generator(seed, "acting")
+        self._seed, self._rng = seed, generator(seed, "acting")
         self._readings = Readings(device.read_every)
         self._target_every = settings.target_every if isinstance(settings, ReplaySettings) else 0
         self._target_period = 0
@@ -104,7 +104,8 @@ class QLearner:
         }
 
     def act(self, observation: Observation, step: int) -> Decision:
-        q = self.q_values(observation.values, self._noise(len(observation)))
+        period = generator(self._seed, "noise", step // self._settings.noise_every)
+        q = self.q_values(observation.values, self._noise(len(observation), period))
         return draw(self._exploration.probabilities(q, step), self._rng, scores=q)
 
     def policy(self, seed: int) -> Policy:
@@ -130,8 +131,8 @@ class QLearner:
         greedy = tf.argmax(q, axis=1)
         return {"action": greedy, "probabilities": self._exploration.served(q), "q_values": q}
 
-    def _noise(self, rows: int) -> Array:
-        return self._rng.standard_normal((rows, self._online.noise_size), np.float32)
+    def _noise(self, rows: int, rng: np.random.Generator) -> Array:
+        return rng.standard_normal((rows, self._online.noise_size), np.float32)
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
         plan = self._plan(batch, steps, self.q_values, self._rng)
@@ -166,7 +167,7 @@ class QLearner:
             rows = (
                 x[start * size : end * size] for x in (*columns, batch.next_observation, weight)
             )
-            noise = self._noise(2 * (end - start))
+            noise = self._noise(2 * (end - start), self._rng)
             figures, priorities = self.graphs["learn"](*rows, rates[start:end], noise)
             self._readings.add(figures)
             yield priorities

@@ -19,7 +19,7 @@ class QSettings(AgentSettings):
     adjustable: ClassVar[tuple[str, ...]] = (
         *("learning_rate", "decay_to", "decay_steps", "optimizer_epsilon", "max_gradient_norm"),
         *("batch_size", "epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay"),
-        "eval_epsilon",
+        *("eval_epsilon", "noise_every"),
     )
     evaluation = ("eval_epsilon",)
     pieces: ClassVar[tuple[str, ...]] = ("network", "exploration")
@@ -54,6 +54,7 @@ class QSettings(AgentSettings):
     )
     noisy: bool = setting(False, "Explore by learned noise in the dense layers, not by epsilon.")
     noise_scale: float = setting(0.5, "That noise's size at first.", above=0)
+    noise_every: int = setting(1, "Steps between draws of the noise that each env acts by.", low=1)
     epsilon_start: float = setting(1.0, "Chance of a random action at step 0.", low=0, high=1)
     epsilon_end: float = setting(0.04, "That chance in the end.", low=0, high=1)
     epsilon_steps: int = setting(8000, "Steps over which that chance moves linearly.", low=0)
@@ -73,7 +74,7 @@ class QSettings(AgentSettings):
 
     def idle_fields(self, *, frames: bool) -> dict[str, str]:
         epsilons = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay")
-        unused = epsilons if self.noisy else ("noise_scale",)
+        unused = epsilons if self.noisy else ("noise_scale", "noise_every")
         idle = dict.fromkeys(unused, f"with agent.noisy={spell(self.noisy)}")
         if self.decay_to == 1:
             idle["decay_steps"] = "with agent.decay_to=1"
@@ -143,6 +144,7 @@ class RainbowSettings(TDSettings):
 
     dueling: bool = inherited(TDSettings, "dueling", True)
     noisy: bool = inherited(TDSettings, "noisy", True)
+    noise_every: int = inherited(TDSettings, "noise_every", 3200)
     distributional: bool = setting(True, "Learn each return's distribution, not by agent.loss.")
     atoms: int = setting(51, "The returns that it has a chance for.", low=2, high=_MOST_POINTS)
     min_return: float = setting(-110.0, "The lowest of them, discounted.")

@@ -161,10 +161,18 @@ def test_a_noisy_agent_is_greedy_under_noise_of_each_rows_own_and_is_evaluated_w
     assert len(np.unique(learner.policy(0)(same).scores.round(5), axis=0)) == 1
 
 
+@pytest.mark.parametrize(("every", "periods"), [(1, [0, 1, 2, 3, 4]), (100, [0, 0, 2, 2, 4])])
+def test_each_env_keeps_its_noise_until_the_next_multiple_of_noise_every(every, periods):
+    learner = agent(noisy=True, noise_every=every)
+    same = Observation(np.ones((3, 2), np.float32))
+    scores = [learner.act(same, step).scores.tobytes() for step in (0, 99, 100, 199, 200)]
+    assert [scores.index(one) for one in scores] == periods
+
+
 def test_the_size_of_the_noise_is_learned_and_the_target_has_noise_of_its_own():
     def loss_with(noise):
         learner = agent(noisy=True, double=False)
-        learner._noise = lambda rows: np.outer(noise, np.ones(learner._online.noise_size, "f"))
+        learner._noise = lambda *_: np.outer(noise, np.ones(learner._online.noise_size, "f"))
         return learner.learn(chain(1), np.array([1])).metrics["loss"]
 
     assert len({loss_with(np.float32(noise)) for noise in ([0, 0], [0, 1], [1, 0], [1, 1])}) == 4
