@@ -27,8 +27,9 @@ def breakout() -> Iterator[str]:
     task = "env=breakout env.protocol=nature run.steps=100000 eval.episodes=30"
     runs = sweep(f"{task} agent={','.join(_Q_AGENTS)}")
     for agent, run in zip(_Q_AGENTS, runs, strict=True):
-        last = statistics.fmean(score for _, score in run.games()[-100:])
-        yield f"{agent}: evaluation {run.summary['eval_return']:.1f}, last 100 games {last:.1f}"
+        scores = [score for _, score in run.games()]
+        ends = listed(map(statistics.fmean, (scores[:100], scores[-100:])))
+        yield f"{agent}: first and last 100 games {ends}; final {run.summary['eval_return']:.1f}"
 
 
 def regrets(overrides: str, seeds: int = 5) -> list[float]:
