@@ -1,7 +1,7 @@
 # @package _global_
 # What each of Rainbow's six parts adds on CartPole: each arm takes one away. Add env=NAME for another task.
 # The runs are short, so it shows how soon an arm learns, not how well in the end.
-# Cost: 35 jobs, roughly half an hour on two CPU cores with launcher=parallel.
+# Cost: 35 jobs, about 20 minutes on two CPU cores with launcher=parallel.
 defaults:
   - override /env: cartpole
   - override /agent: rainbow
