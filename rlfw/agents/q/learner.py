@@ -104,8 +104,11 @@ class QLearner:
         }
 
     def act(self, observation: Observation, step: int) -> Decision:
-        period = generator(self._seed, "noise", step // self._settings.noise_every)
-        q = self.q_values(observation.values, self._noise(len(observation), period))
+        noise = None
+        if self._settings.noisy:  # Seeded by its period, so a resume needs no saved noise.
+            rng = generator(self._seed, "noise", step // self._settings.noise_every)
+            noise = self._noise(len(observation), rng)
+        q = self.q_values(observation.values, noise)
         return draw(self._exploration.probabilities(q, step), self._rng, scores=q)
 
     def policy(self, seed: int) -> Policy:
