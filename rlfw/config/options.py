@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.core.config_store import ConfigStore
+from hydra.core.config_store import ConfigNode, ConfigStore
 from hydra.core.plugins import Plugins
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from rlfw.config.files import Folder, read_text
 from rlfw.config.registry import GROUPS, Part, Registry
@@ -54,19 +54,46 @@ def stored(registry: Registry, folders: Sequence[Folder]) -> Iterator[None]:
     before = store.repo
     store.repo = {name: group for name, group in before.items() if name not in own}
     try:
-        sections = {name: schema.defaults() for name, schema in SECTIONS.items()}
-        store.store("run", TopSettings.defaults() | sections, "schema", "_global_")
+        _store("schema", "run", _run_schema)
         for part in registry:
-            store.store(part.name, _schema(part, registry), f"schema/{part.group}", "_global_")
+            _store(f"schema/{part.group}", part.name, _schema, part, registry)
         for group in ("experiment", *GROUPS):
             for name, option in options_of(group, folders, registry).items():
                 if isinstance(option.source, Part):
-                    store.store(name, {"defaults": [f"/schema/{group}/{name}"]}, group, "_global_")
+                    _store(group, name, dict, {"defaults": [f"/schema/{group}/{name}"]})
                 elif group == "experiment" and not option.origin:
-                    store.store(name, _experiment(option.source), group, "_global_")
+                    _store(group, name, OmegaConf.load, option.source)
         yield
     finally:
         store.repo = before
+
+
+class _LazyNode(ConfigNode):
+    """An entry of Hydra's store whose config is made only if a composition uses it.
+
+    Hydra copies its whole store for each composition, and configs are slow to make and to copy.
+    """
+
+    def __init__(self, group: str, name: str, make: Callable[[], Any]) -> None:
+        self.name, self.group, self.package, self.provider = name, group, "_global_", None
+        self._make = make
+
+    @functools.cached_property
+    def node(self) -> DictConfig:  # type: ignore[override]
+        return DictConfig(self._make())
+
+
+def _store(group: str, name: str, make: Callable[..., Any], *arguments: Any) -> None:
+    """Gives Hydra the config `make(*arguments)` as an option of `group`."""
+    entries, file_name = ConfigStore.instance().repo, f"{name}.yaml"
+    for folder in group.split("/"):
+        entries = entries.setdefault(folder, {})
+    # A copy of the store shares a lambda, where it would copy a partial's arguments.
+    entries[file_name] = _LazyNode(group, file_name, lambda: make(*arguments))
+
+
+def _run_schema() -> dict[str, Any]:
+    return TopSettings.defaults() | {name: one.defaults() for name, one in SECTIONS.items()}
 
 
 def _schema(part: Part, registry: Registry) -> dict[str, Any]:
@@ -95,8 +122,3 @@ def _varied(part: Part, registry: Registry) -> Part | None:
     built_in = {one.settings: one for one in registry.of("agent") if not one.plugin}
     bases = (built_in[schema] for schema in part.settings.mro() if schema in built_in)
     return next(bases, None) if part.plugin else None
-
-
-@functools.cache
-def _experiment(file: Path) -> object:
-    return OmegaConf.load(file)

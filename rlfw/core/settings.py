@@ -1,6 +1,7 @@
 """The base of every settings dataclass: each field has a default, a help text and a range."""
 
 import dataclasses
+import functools
 import math
 import re
 import types
@@ -76,7 +77,8 @@ class Settings:
             object.__setattr__(self, field.name, checked)
 
     @classmethod
-    def hints(cls) -> dict[str, Any]:
+    @functools.cache
+    def hints(cls) -> Mapping[str, Any]:
         return typing.get_type_hints(cls)
 
     @classmethod
