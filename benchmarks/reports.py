@@ -16,9 +16,9 @@ from rlfw.core.types import Array
 from rlfw.envs.atari_scores import BASELINES
 from rlfw.report import bootstrap, significance
 from rlfw.storage.manifest import Entry, Manifest
-from rlfw.storage.run_folder import RunFolder, from_yaml
+from rlfw.storage.run_folder import RunFolder
 
-_TEMPLATE = Path(__file__).parents[1] / "tests/fixtures/format_1/breakout"
+_TEMPLATE = Path(__file__).parents[1] / "tests/fixtures/0399c82/runs/rainbow"
 _STEPS, _EPISODES, _EVALUATIONS = 1_000_000, 1000, 20
 _TRIALS = 1000
 _Draw = Callable[[np.random.Generator, int], Array]
@@ -86,7 +86,7 @@ def _holds(ends: Sequence[Any], truth: Any) -> bool:
 
 def write_sweep(folder: Path, games: Sequence[str], settings: int, seeds: int) -> None:
     """Finished runs with a real run's config and summary, and about 1,400 lines of metrics."""
-    config = from_yaml((_TEMPLATE / "config.yaml").read_bytes())
+    config = RunFolder(_TEMPLATE).read_config()
     summary = RunFolder(_TEMPLATE).read_summary() | {"status": "finished", "steps": _STEPS}
     jobs = []
     for job, (game, setting, seed) in enumerate(
