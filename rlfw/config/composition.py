@@ -8,11 +8,12 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlfw.config.files import CONF, SHIPPED, Folder, search_path_overrides
@@ -20,6 +21,7 @@ from rlfw.config.options import Option, options_of, stored
 from rlfw.config.outline import Outline, take_outline
 from rlfw.config.overrides import drop_superseded, forced, parse
 from rlfw.config.registry import GROUPS, Registry
+from rlfw.config.saved import repeatable
 from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.extras import needs_extra
@@ -27,6 +29,7 @@ from rlfw.runner.fit import check_length
 
 # The options that exist only once an extra is installed.
 _EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
+_SAVED_RUN = "saved_run"
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Composer:
         with self._hydra():
             parsed = parse(overrides, self.options)
             lines = [*map(forced, parsed), *search_path_overrides(self.searched)]
-            composed = hydra.compose(self.name, lines, return_hydra_config=True)
+            composed = self._merged(lines)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...}.
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
             values = cast(
@@ -97,6 +100,17 @@ class Composer:
         taken = composed.hydra.runtime.choices
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
         return Draft(values, choices, typed, outline, interpolates="${" in str(job))
+
+    def _merged(self, overrides: list[str]) -> DictConfig:
+        return hydra.compose(self._primary_config(), overrides, return_hydra_config=True)
+
+    def _primary_config(self) -> str:
+        """Its name. A run's saved config is first brought to the newest format."""
+        file = self.path / f"{self.name.removesuffix('.yaml')}.yaml"
+        if self.path == CONF or (saved := repeatable(file)) is None:
+            return self.name
+        ConfigStore.instance().store(_SAVED_RUN, saved)  # Until `_hydra` ends.
+        return _SAVED_RUN
 
     @property
     def searched(self) -> list[Folder]:

@@ -16,6 +16,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.settings import Settings, spell
 from rlfw.runner.fit import check_length
 from rlfw.runner.settings import TopSettings
+from rlfw.storage.migrations import RUN_FORMAT
 
 
 class Change(NamedTuple):
@@ -43,14 +44,14 @@ def amend_for_resume(
     )
     # The folder may have moved, which changes nothing.
     trained = replace(trained, run=replace(trained.run, dir=saved.run.dir))
-    for key, was, new in _changes(trained, saved):
+    for key, was, new in differences(trained, saved):
         if key not in _adjustable_keys(saved):
             raise UsageError(
                 f"{file} has {key}={spell(new)}, but the run was trained with {key}={spell(was)}. "
                 "Put that back, or start a new run."
             )
     config = amend(saved, overrides, registry).config
-    return Amended(config, _changes(trained, config))
+    return Amended(config, differences(trained, config))
 
 
 def amend_for_playing(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
@@ -73,7 +74,7 @@ def amend(
     drop_superseded(values, typed, registry)
     config = resolve(values, registry)
 
-    changes = _changes(saved, config)
+    changes = differences(saved, config)
     free = dict.fromkeys([*_adjustable_keys(saved), *_adjustable_keys(config)])
     # What was typed is named before what followed from it.
     for key, was, new in sorted(changes, key=lambda change: change.key not in typed):
@@ -90,16 +91,34 @@ def amend(
     return Amended(config, changes)
 
 
-def _changes(old: Config, new: Config) -> list[Change]:
+def differences(old: Config, new: Config) -> list[Change]:
+    """Each setting of `new` that has another value in `old`."""
     before = dict(_flat(old.to_dict()))
     every = (Change(key, before.get(key), value) for key, value in _flat(new.to_dict()))
     return [change for change in every if change.old != change.new]
 
 
+def repeatable(file: Path) -> dict[str, Any] | None:
+    """The settings of a run's saved config, for `--config-path`. None for any other file.
+
+    A saved config holds the parts' settings itself, where others name them in `defaults`.
+    """
+    stored = _stored(file) if file.is_file() else {}
+    if "defaults" in stored or not stored.keys() >= GROUPS.keys():
+        return None
+    return RUN_FORMAT.read("config", stored, file.parent)
+
+
+def _stored(file: Path) -> dict[Any, Any]:
+    """Read as Hydra reads it, which takes an edit such as `1e-3` for a number."""
+    values = OmegaConf.to_container(OmegaConf.create(read_text(file)))
+    return values if isinstance(values, dict) else {}
+
+
 def _read(file: Path, registry: Registry, fallback: Mapping[str, Any]) -> Config:
     try:
-        merged = OmegaConf.merge(dict(fallback), OmegaConf.create(read_text(file)))
-        values = OmegaConf.to_container(merged)
+        stored = RUN_FORMAT.read("config", _stored(file), file.parent)
+        values = OmegaConf.to_container(OmegaConf.merge(dict(fallback), stored))
         if not isinstance(values, dict) or not values.keys() >= GROUPS.keys():
             raise UsageError("It must have the sections env, buffer and agent.")
         named = {str(key): value for key, value in values.items()}

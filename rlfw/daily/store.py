@@ -25,7 +25,7 @@ from rlfw.storage.arrays import SharedArrays, content_name, read_shared
 from rlfw.storage.checkpoint import DamageError
 from rlfw.storage.files import sync_folder, write_text, writing
 from rlfw.storage.lock import LOCK_FILE, locked
-from rlfw.storage.versions import MODEL_FORMAT_VERSION, check_version
+from rlfw.storage.migrations import MODEL_FORMAT, VERSION_KEY
 
 MARKER = "model.json"
 _VERSIONS, _ARRAYS = "versions", "arrays"
@@ -77,13 +77,17 @@ class Store:
 
     def numbers(self) -> list[int]:
         """Of the versions that are kept, oldest first."""
-        try:
-            format_version = json.loads((self.folder / MARKER).read_bytes())["format_version"]
-        except (OSError, ValueError, KeyError, TypeError):
-            format_version = MODEL_FORMAT_VERSION  # Each version names it too.
-        check_version(format_version, self.folder, MODEL_FORMAT_VERSION)
+        if (marked := self._marked_format()) is not None:
+            MODEL_FORMAT.check(marked, self.folder)
         names = (file.name for file in self.folder.glob(f"{_VERSIONS}/*.json"))
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{6,}\.json", name))
+
+    def _marked_format(self) -> object:
+        """None if the marker is missing or damaged. Each version names its own format too."""
+        try:
+            return json.loads((self.folder / MARKER).read_bytes())[VERSION_KEY]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
     def _file(self, number: int) -> Path:
         return self.folder / _VERSIONS / f"{number:06}.json"
@@ -119,13 +123,15 @@ class Store:
             raise StorageError(f"Cannot read {file}: {error.strerror}.") from error
         except (ValueError, TypeError):
             record = {}
-        check_version(record.get("format_version", 1), self.folder, MODEL_FORMAT_VERSION)
+        written_in = MODEL_FORMAT.check(record.get(VERSION_KEY, 1), self.folder)
         if record.pop("checksum", None) != _checksum(record):
             raise DamageError(f"{file} is damaged. Go back with rlfw daily rollback.")
-        del record["format_version"]
+        del record[VERSION_KEY]
         arrays = record.pop("arrays").items()
         blocks = {key: SavedBlock(self.folder / _ARRAYS / Path(name).name) for key, name in arrays}
-        return Version(state=record.pop("values") | blocks, **record)
+        config = MODEL_FORMAT.migrate("config", record.pop("config"), written_in)
+        state = MODEL_FORMAT.migrate("state", record.pop("values") | blocks, written_in)
+        return Version(config=config, state=state, **record)
 
     def readable(self) -> Iterator[Version]:
         """Newest first, without any that are damaged."""
@@ -175,16 +181,14 @@ class Store:
         return {name: saved(value) for name, value in state.items()}
 
     def write(self, version: Version) -> None:
-        record = {"format_version": MODEL_FORMAT_VERSION, **vars(version)}
+        record = {VERSION_KEY: MODEL_FORMAT.version, **vars(version)}
         state = self.stored(record.pop("state"))
         arrays = {key: one.file.name for key, one in state.items() if isinstance(one, SavedBlock)}
         record |= {"values": {key: state[key] for key in state if key not in arrays}}
         record |= {"arrays": arrays}
         self._arrays.sync()
-        if not (self.folder / MARKER).exists():
-            write_text(
-                self.folder / MARKER, json.dumps({"format_version": MODEL_FORMAT_VERSION}) + "\n"
-            )
+        if self._marked_format() != MODEL_FORMAT.version:
+            write_text(self.folder / MARKER, json.dumps({VERSION_KEY: MODEL_FORMAT.version}) + "\n")
         (self.folder / _VERSIONS).mkdir(exist_ok=True)
         sync_folder(self.folder)
         text = json.dumps(record | {"checksum": _checksum(record)})

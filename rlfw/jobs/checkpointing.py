@@ -28,7 +28,7 @@ class Checkpointer:
         self.best_return: float | None = None
         try:
             if best := shelf.newest("best", buffer=False):
-                self.best_step, self.best_return = best.step, best.value("eval_return", None)
+                self.best_step, self.best_return = best.step, best.best_return
         except DamageError as error:
             _log.warning(f"The best policy so far is lost. {error}")
 

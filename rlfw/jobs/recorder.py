@@ -81,8 +81,7 @@ class Recorder:
         self._started = time.perf_counter() - state["seconds"]
         self._learning = defaultdict(list, state["learning"])
         self._day_regret = Regret(*state["day_regret"])
-        if vitals := section("vitals", state):
-            self._vitals.set_state(vitals)
+        self._vitals.set_state(section("vitals", state))
 
     def _log(self, values: Row) -> None:
         row = {"step": self._loop.steps, "seconds": round(self.seconds, 3), **values}

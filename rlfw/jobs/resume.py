@@ -44,7 +44,7 @@ def resume_job(
         before = folder.read_summary()
         checkpoint = _newest(folder, before, buffer=not without_buffer)
         step = checkpoint.step if checkpoint else 0
-        checkpointed = checkpoint.value("config", {}) if checkpoint else {}
+        checkpointed = checkpoint.copy_of("config") if checkpoint else {}
         amended = amend_for_resume(folder.config_file, overrides, registry, checkpointed)
         config = amended.config
         _check_steps(amended, step)
@@ -56,7 +56,7 @@ def resume_job(
 
         if checkpoint and not before:
             _log.warning(f"The summary of {path} is lost. The checkpoint's copy is used.")
-            before = checkpoint.value("summary", {})
+            before = checkpoint.copy_of("summary")
         _warn_of_lost_trackers(before, registry)
         client = stack.enter_context(client_process(config.wandb))
         changed = [change.key for change in amended.changes]

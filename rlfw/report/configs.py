@@ -47,9 +47,9 @@ class Setup:
     data_file: str | None
 
     @classmethod
-    def of(cls, config: Any, changes: Any = ()) -> Self:
+    def of(cls, config: Mapping[str, Any], changes: Any = ()) -> Self:
         """`changes` are the summary's. Raises ValueError if this is no run's config."""
-        flat = dict(_flattened(config)) if isinstance(config, Mapping) else {}
+        flat = dict(_flattened(config))
         if type(flat.get("seed")) is not int or not {"env.name", "agent.name"} <= flat.keys():
             raise ValueError("it lacks seed, env.name or agent.name")
         if isinstance(paths := flat.get("env.path"), list) and len(paths) == 1:

@@ -6,14 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.report.configs import Setup
 from rlfw.report.metrics import Curve, number, read_curve
 from rlfw.storage.manifest import Manifest
-from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP, RunFolder, from_yaml
-from rlfw.storage.versions import FORMAT_VERSION, check_version
+from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP, RunFolder
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -123,17 +120,16 @@ def _read(path: Path, planned: Any, sweep: Path | None) -> Run:
     """`planned` is the manifest's config, which stands in until the job has written its own."""
     folder = RunFolder(path)
     summary = folder.read_summary()
-    check_version(summary.get("format_version", FORMAT_VERSION), path)
     try:
-        own = planned is None or folder.config_file.exists()
-        config = from_yaml(folder.config_file.read_bytes()) if own else planned
+        config = folder.read_config() if planned is None or folder.config_file.exists() else planned
         setup = Setup.of(config, summary.get("changes", ()))
         started = folder.metrics_file.exists()
+    except UsageError:
+        raise
     except OSError as error:
-        raise StorageError(f"Cannot read {path / CONFIG}: {error.strerror}.") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        reason = getattr(error, "problem", None) or " ".join(str(error).split())
-        raise StorageError(f"{path / CONFIG} is damaged: {reason}.") from error
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise StorageError(f"{path / CONFIG} is damaged: {error}.") from error
     except (TypeError, KeyError) as error:
         raise StorageError(f"The summary of {path} has damaged changes.") from error
     if started and "status" not in summary:

@@ -9,7 +9,7 @@ from typing import Any
 import rlfw
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.storage.files import write_text, writing
-from rlfw.storage.versions import FORMAT_VERSION
+from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
 
 DESCRIPTION = "policy.json"
 
@@ -42,7 +42,7 @@ def save(
                 tf.saved_model.save(module, str(model), signatures=dict(signatures))
             except tf.errors.OpError as error:
                 raise StorageError(f"Cannot write the SavedModel: {error.message}") from error
-            versions = {"format_version": FORMAT_VERSION, "rlfw_version": rlfw.__version__}
+            versions = {VERSION_KEY: RUN_FORMAT.version, "rlfw_version": rlfw.__version__}
             write_text(model / DESCRIPTION, json.dumps(versions | {**description}, indent=2) + "\n")
             if target.is_dir():  # Replacing it would strand a shell that is inside it.
                 for entry in list(model.iterdir()):

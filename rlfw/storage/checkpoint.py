@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from rlfw.core.errors import StorageError
 from rlfw.core.state import State
 from rlfw.storage.arrays import SharedArrays, read_shared
 from rlfw.storage.files import checksum, replacing, sync_folder
-from rlfw.storage.versions import FORMAT_VERSION, check_version
+from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
 
 SHARED = "shared"
 
@@ -35,7 +35,7 @@ def write_checkpoint(
     if buffer is not None:
         parts["buffer"] = _write_part(folder / "buffer.npz", buffer, shared)
         shared.sync()
-    manifest = {"format_version": FORMAT_VERSION, "step": step, "parts": parts}
+    manifest = {VERSION_KEY: RUN_FORMAT.version, "step": step, "parts": parts}
     with replacing(folder / _MANIFEST) as stream:
         stream.write(json.dumps(manifest, default=np.generic.item).encode())
     with replacing(folder / _SEAL) as stream:
@@ -71,7 +71,7 @@ class Checkpoint:
         except DamageError as error:
             raise DamageError(f"{error} ({_SEAL})") from None
         manifest = json.loads((folder / _MANIFEST).read_bytes())
-        check_version(manifest["format_version"], folder)
+        self._version = RUN_FORMAT.check(manifest[VERSION_KEY], folder)
         self.step: int = manifest["step"]
         self._parts: dict[str, dict[str, Any]] = manifest["parts"]
 
@@ -89,9 +89,16 @@ class Checkpoint:
         """Their checksums, by name."""
         return dict(file for part in self._parts.values() for file in part["shared"].values())
 
-    def value(self, name: str, default: Any) -> Any:
-        """One JSON value of the state, without reading the arrays."""
-        return self._parts["state"]["values"].get(name, default)
+    def copy_of(self, document: Literal["config", "summary"]) -> dict[str, Any]:
+        """What a resume needs of that file. A best policy has no copies."""
+        copy: dict[str, Any] = self._parts["state"]["values"][document]
+        return RUN_FORMAT.migrate(document, copy, self._version)
+
+    @property
+    def best_return(self) -> float | None:
+        """The mean return that made it a best policy, or None if it is not one."""
+        mean_return: float | None = self._parts["state"]["values"].get("eval_return")
+        return mean_return
 
     def verify(self, *, buffer: bool) -> None:
         _verify(self.folder / "state.npz", self._parts["state"]["checksum"])
@@ -102,13 +109,13 @@ class Checkpoint:
 
     def state(self) -> State:
         """All but the buffer."""
-        return self._own("state")
+        return RUN_FORMAT.migrate("state", self._own("state"), self._version)
 
     def buffer(self) -> Mapping[str, Any]:
         """Its large arrays are read only as they are looked up."""
         folder, shared = self.folder.parent / SHARED, self._parts["buffer"]["shared"]
         files = {name: folder / file for name, (file, _) in shared.items()}
-        return _OnDemand(self._own("buffer") | files)
+        return RUN_FORMAT.migrate("buffer", _OnDemand(self._own("buffer") | files), self._version)
 
     def buffer_bytes(self) -> int:
         """On the disk, with the files that other checkpoints share."""

@@ -10,8 +10,8 @@ import yaml
 
 from rlfw.core.errors import StorageError
 from rlfw.storage.files import write_text
+from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
 from rlfw.storage.run_folder import SWEEP, from_yaml, to_yaml
-from rlfw.storage.versions import FORMAT_VERSION, check_version
 
 ARM = "sweep.arm"
 
@@ -80,13 +80,14 @@ class Manifest:
             values = dict(from_yaml(file.read_bytes()))
         except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
             raise StorageError(f"Cannot read {file}: {error}") from error
-        check_version(values.pop("format_version", None), folder)
+        version = RUN_FORMAT.check(values.pop(VERSION_KEY, None), folder)
         try:
+            values = RUN_FORMAT.migrate("sweep", values, version)
             jobs = [Entry(**job) for job in values.pop("jobs")]
-            search = values.pop("search", None)
+            search = values.pop("search")
             manifest = cls(**values, jobs=jobs, search=search and Search(**search))
-        except KeyError:
-            raise StorageError(f"{file} lists no jobs. Resume each run by its folder.") from None
+        except KeyError as error:
+            raise StorageError(f"{file} is damaged: it lacks {error}.") from None
         except TypeError as error:
             raise StorageError(f"{file} is damaged: {error}") from error
         for number, job in enumerate(jobs):
@@ -94,6 +95,7 @@ class Manifest:
                 raise StorageError(f"{file} is damaged at job {number}.")
             if not isinstance(job.config, dict) and not job.skipped:
                 raise StorageError(f"{file} is damaged: job {number} has no config.")
+            job.config = job.config and RUN_FORMAT.migrate("config", job.config, version)
         return manifest
 
     def write(self, folder: Path) -> None:
@@ -109,4 +111,4 @@ class Manifest:
                 }
             jobs.append(record)
         values = dataclasses.asdict(dataclasses.replace(self, jobs=[])) | {"jobs": jobs}
-        write_text(folder / SWEEP, to_yaml({"format_version": FORMAT_VERSION, **values}))
+        write_text(folder / SWEEP, to_yaml({VERSION_KEY: RUN_FORMAT.version, **values}))

@@ -11,8 +11,8 @@ import yaml
 from rlfw.core.errors import StorageError, UsageError, counted
 from rlfw.storage.files import write_text, writing
 from rlfw.storage.lock import is_locked
+from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
 from rlfw.storage.shelf import Shelf
-from rlfw.storage.versions import FORMAT_VERSION, check_version
 
 CONFIG, SWEEP = "config.yaml", "sweep.yaml"
 _GIN, _METRICS, _SUMMARY, _LOG = "operative.gin", "metrics.jsonl", "summary.json", "run.log"
@@ -66,11 +66,26 @@ class RunFolder:
                 raise UsageError(_why_no_run(path))
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-        check_version(folder.read_summary().get("format_version", FORMAT_VERSION), path)
+        folder.read_summary()  # It checks the format version.
         return folder
 
+    def read_config(self) -> dict[str, Any]:
+        """The saved settings as plain data, in the newest format. They are not checked."""
+        try:
+            config = from_yaml(self.config_file.read_bytes())
+        except OSError as error:
+            raise StorageError(f"Cannot read {self.config_file}: {error.strerror}.") from error
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            reason = getattr(error, "problem", None) or " ".join(str(error).split())
+            raise StorageError(f"{self.config_file} is damaged: {reason}.") from error
+        if not isinstance(config, dict):
+            raise StorageError(f"{self.config_file} is damaged: it holds no settings.")
+        return RUN_FORMAT.read("config", config, self.path)
+
     def write_config(self, config: Mapping[str, Any]) -> None:
-        write_text(self.config_file, to_yaml(config))
+        """From format 2 on the file names its own version, since it is used without the summary."""
+        version = {VERSION_KEY: RUN_FORMAT.version} if RUN_FORMAT.version > 1 else {}
+        write_text(self.config_file, to_yaml({**version, **config}))
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none to read: a run can go on without it."""
@@ -80,7 +95,9 @@ class RunFolder:
             return {}
         except OSError as error:
             raise StorageError(f"Cannot read {self.summary_file}: {error.strerror}.") from error
-        return summary if isinstance(summary, dict) else {}
+        if not (summary and isinstance(summary, dict)):
+            return {}
+        return {VERSION_KEY: RUN_FORMAT.version, **RUN_FORMAT.read("summary", summary, self.path)}
 
     def status(self, summary: Mapping[str, Any]) -> str:
         """The summary's, but `waiting` without one, and `interrupted` if its process was killed."""
@@ -94,7 +111,7 @@ class RunFolder:
     def write_summary(self, summary: Mapping[str, Any], *, last: bool = False) -> None:
         """On a full disk, the `last` one goes into the space that the old one has."""
         file = self.summary_file
-        text = to_json({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n"
+        text = to_json({VERSION_KEY: RUN_FORMAT.version, **summary}, indent=2) + "\n"
         try:
             write_text(file, text)
         except StorageError:

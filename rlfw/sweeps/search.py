@@ -20,6 +20,8 @@ from hydra.core.utils import JobReturn, JobStatus
 from rlfw.config.composition import Composer, Draft
 from rlfw.config.outline import plugin_name
 from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, quoted
+from rlfw.config.registry import GROUPS
+from rlfw.config.saved import differences
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, TrainingError, UsageError, counted
 from rlfw.core.extras import needs_extra
@@ -184,15 +186,43 @@ class _Trials:
         }
 
     def _add(self, trial: int, lines: Sequence[str]) -> None:
-        jobs, composer = self.manifest.jobs, self.composer
+        jobs = self.manifest.jobs
         drawn = varied(lines, {line.lstrip("+").partition("=")[0] for line in lines})
         labels = {key: _DRAWN.sub(lambda x: f"{float(x[0]):.4g}", v) for key, v in drawn.items()}
         for seed in [[line] for line in self.search.seeds] or [[]]:
-            overrides = [*self.search.fixed, *seed, *lines, *self.manifest.amendments]
-            job = plan_job(composer, composer.draft(overrides), len(jobs), labels)
-            check_jobs([job], composer.registry, runs_here=runs_here(self.manifest.launcher))
+            job = self._plan([*seed, *lines], labels)
+            self._keep_earlier_settings(job)
+            check_jobs([job], self.composer.registry, runs_here=runs_here(self.manifest.launcher))
             job.trial = trial
             jobs.append(job)
+
+    def _plan(self, lines: Sequence[str], labels: dict[str, str]) -> Entry:
+        draft = self.composer.draft([*self.search.fixed, *lines, *self.manifest.amendments])
+        return plan_job(self.composer, draft, len(self.manifest.jobs), labels)
+
+    def _keep_earlier_settings(self, job: Entry) -> None:
+        """Undoes what an upgrade or an edited YAML file has changed since the earlier trials.
+
+        It finds those changes by planning an earlier job again, one with the same parts if it can.
+        """
+        planned = [one for one in self.manifest.jobs if one.config]
+        if not (job.config and planned):
+            return
+        earlier = next((one for one in planned if _parts(one) == _parts(job)), planned[0])
+        drawn = self.study.trials[earlier.trial].params | {"seed": earlier.varied["seed"]}
+        again = self._plan([f"{key}={value}" for key, value in drawn.items()], {})
+        if not (earlier.config and again.config):
+            return
+        then, now = (resolve(one, self.composer.registry) for one in (earlier.config, again.config))
+        if _parts(again) != _parts(earlier):
+            raise UsageError(
+                f"The search's files now choose other parts than job {earlier.id} has."
+            )
+        for key, old, new in differences(then, now):
+            section, _, name = key.rpartition(".")
+            values = job.config[section] if section else job.config
+            if key not in drawn and name in values and values[name] == new:
+                values[name] = old
 
     def _values(self, trials: Sequence[int]) -> list[float | None]:
         """Runs the trials' jobs. One with a job that fails or is skipped has no value."""
@@ -211,6 +241,10 @@ class _Trials:
             statistics.fmean(values) if values and None not in values else None
             for values in results.values()
         ]
+
+
+def _parts(job: Entry) -> list[str]:
+    return [job.config[group]["name"] for group in GROUPS] if job.config else []
 
 
 def _objective(jobs: Sequence[Entry], composer: Composer) -> Objective:

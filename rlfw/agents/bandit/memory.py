@@ -87,8 +87,7 @@ class Memory:
 
     def set_state(self, state: State) -> None:
         self._size = len(state["action"])
-        dated = {"day": np.zeros(self._size, np.int32)} | state
-        self._columns = {name: dated[name].copy() for name in self._columns}
+        self._columns = {name: state[name].copy() for name in self._columns}
 
     def expired(self, load: Callable[[str], Array], first_day: int) -> State:
         """A saved state without the rows of earlier days. Empty if it has none."""

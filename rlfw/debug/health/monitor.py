@@ -82,8 +82,6 @@ class Monitor:
         }
 
     def set_state(self, state: State) -> None:
-        """A checkpoint may hold none."""
-        self.warned = list(state.get("warned", ()))
-        self._lifetime = Lifetime(**state.get("lifetime", {}))
-        self._recent = Window(**state.get("recent", {}))
-        self._settled = Window(**state.get("settled", {}))
+        self.warned = list(state["warned"])
+        self._lifetime = Lifetime(**state["lifetime"])
+        self._recent, self._settled = Window(**state["recent"]), Window(**state["settled"])

@@ -130,10 +130,6 @@ class SavedBuffer:
         if not size:
             why = ": this agent empties it each time that it learns" * self._subject.drains
             yield Remark("empty", f"The buffer is empty{why}.")
-        if self._frames and not self._subject.observation_shape:
-            yield Remark(
-                "no_shape", "The checkpoint does not give its frames' shape, so none was decoded."
-            )
         if more := sorted({n.split("/")[0] for n in self._state if not _KNOWN.fullmatch(n)}):
             yield Remark(
                 "unread", f"The buffer also stores {', '.join(more)}, which is not checked."

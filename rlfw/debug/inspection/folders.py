@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 import zstandard
 
 from rlfw.core.errors import StorageError, UsageError
@@ -18,7 +17,7 @@ from rlfw.debug.inspection.memory import inspect_memory
 from rlfw.debug.inspection.recording import MEMORY
 from rlfw.debug.inspection.subject import Subject
 from rlfw.storage.checkpoint import Checkpoint
-from rlfw.storage.run_folder import RunFolder, from_yaml
+from rlfw.storage.run_folder import RunFolder
 
 _ATTEMPTS = 3
 _REFILL_STEPS = 10_000
@@ -52,7 +51,7 @@ def inspect_folder(path: Path) -> Inspection:
 
 def inspect_model(path: Path, version: int, config: Mapping[str, Any], state: State) -> Inspection:
     """Takes a version of a daily model, with its memory's arrays loaded."""
-    names = [label for label, *_ in state.get("schema/arms/learned", ())]
+    names = [label for label, *_ in state["schema/arms/learned"]]
     subject = Subject(config=config, action_names=names)
     memory = inspect_memory(section(f"learner/{MEMORY}", state), subject, state["learner/today"])
     if memory is None:
@@ -90,7 +89,8 @@ def _read(run: RunFolder, folder: Path | None) -> Inspection:
 
 def _inspect(run: RunFolder, checkpoint: Checkpoint) -> Inspection:
     state = checkpoint.state()
-    subject = Subject.of(state.get("config") or _config_file(run), state)
+    is_best = checkpoint.best_return is not None
+    subject = Subject.of(run.read_config() if is_best else checkpoint.copy_of("config"), state)
     memory = inspect_memory(section(MEMORY, state), subject)
     buffer: Holding | None = None
     remarks = []
@@ -109,7 +109,7 @@ def _inspect(run: RunFolder, checkpoint: Checkpoint) -> Inspection:
         remarks.append(Remark("unknown_layout", message))
     if buffer is None and memory is None:
         raise UsageError(remarks[0].message)
-    if state.get("updates") == 0:
+    if state["updates"] == 0:
         remarks.append(Remark("no_updates", "The agent had made no update by this step."))
     summary = run.read_summary()
     return Inspection(
@@ -130,17 +130,6 @@ def _parts(subject: Subject) -> dict[str, str]:
     return {kind: str(name) for kind, name in names.items() if name}
 
 
-def _config_file(run: RunFolder) -> Mapping[str, Any]:
-    """For a checkpoint that has no copy of it. Guessed settings would fail a sound buffer."""
-    try:
-        config = from_yaml(run.config_file.read_bytes())
-    except yaml.YAMLError as error:
-        raise StorageError(f"{run.config_file} is not valid YAML: {error}") from error
-    if not isinstance(config, dict):
-        raise StorageError(f"{run.config_file} holds no settings.")
-    return config
-
-
 def _why_no_checkpoint(run: RunFolder) -> str:
     if run.status(run.read_summary()) == "running":
         return (
@@ -152,7 +141,7 @@ def _why_no_checkpoint(run: RunFolder) -> str:
 
 def _why_no_buffer(run: RunFolder, checkpoint: Checkpoint, subject: Subject) -> str:
     path = shlex.quote(str(run.path))
-    if checkpoint.value("eval_return", None) is not None:
+    if checkpoint.best_return is not None:
         return (
             f"{checkpoint.folder} is a best policy, which is saved without a buffer. For the "
             f"latest buffer: rlfw inspect {path}"

@@ -17,10 +17,10 @@ MISSING = -1
 
 
 class SavedFrames:
-    def __init__(self, state: Mapping[str, Any], shape: Sequence[int] | None, checks: Checks):
-        """`shape` is a stack's. Without it, frames can be followed but not decoded."""
+    def __init__(self, state: Mapping[str, Any], shape: Sequence[int], checks: Checks):
+        """`shape` is a stack's."""
         self._state, self._shape = state, shape
-        self.depth = shape[0] if shape else 1
+        self.depth = shape[0]
         self._decompressor = zstandard.ZstdDecompressor()
         names = ("data", "spans", "gaps")
         listed = sorted(state[f"{STORE}/chunks"])
@@ -43,19 +43,18 @@ class SavedFrames:
         self.count, self.nbytes = self.count + used, self.nbytes + len(data)
         prints = []
         for number, (start, end) in enumerate(spans[:used].tolist(), first):
-            frame = self._decoded(data, start, end) if self._shape else data[start:end]
+            frame = self._decoded(data, start, end)
             if frame is None:
                 checks.require("frames_decode", False, f"frame {number:,}")
             prints.append(xxhash.xxh3_64_intdigest(frame or b""))
         self._prints[place] = prints
-        if self._shape:
-            checks.require("frames_decode", True, "")
+        checks.require("frames_decode", True, "")
 
     def _chunk(self, chunk: int) -> tuple[memoryview, Array]:
         return self._state[f"{STORE}/{chunk}/data"].data, self._state[f"{STORE}/{chunk}/spans"]
 
     def _decoded(self, data: memoryview, start: int, end: int) -> memoryview | bytes | None:
-        size = math.prod((self._shape or ())[1:])
+        size = math.prod(self._shape[1:])
         if not 0 <= start < end <= len(data):
             return None
         if end - start == size:
@@ -95,7 +94,7 @@ class SavedFrames:
     def stack(self, number: int) -> Array | None:
         """None if it cannot be read."""
         members = self.members(np.array([number]))[0]
-        if not self._shape or not self.stored(members).all():
+        if not self.stored(members).all():
             return None
         chunks = {chunk: self._chunk(chunk) for chunk in set((members // CHUNK_FRAMES).tolist())}
         frames = []

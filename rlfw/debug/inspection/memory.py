@@ -39,7 +39,7 @@ def inspect_memory(memory: State, subject: Subject, today: int | None = None) ->
         if row < size
     ]
     age = None
-    if today is not None and size and "day" in memory:
+    if today is not None and size:
         days = today - memory["day"]
         age = Age(unit="day", newest=int(days.min()), mean=days.mean(), oldest=int(days.max()))
     stands_for = columns["weight"].sum(where=np.isfinite(columns["weight"]))

@@ -1,0 +1,72 @@
+"""The format versions of what rlfw stores, and the migration from each version to the next.
+
+Every reader passes what it has read through here, so the rest of rlfw knows only the newest
+format. A migration works in memory: reading an old folder never changes it.
+docs/formats.md says when one is needed.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from rlfw.core.errors import UsageError
+
+VERSION_KEY = "format_version"
+
+Document = Literal["config", "state", "buffer", "summary", "sweep"]
+"""What a migration can change.
+
+- `config`: every resolved setting of a run, of a sweep's job, or of a daily model's version.
+- `state`: the flat state of a checkpoint, of a best policy, or of a daily model's version.
+- `buffer`: the flat state of a checkpoint's buffer. Its arrays are read as they are looked up.
+- `summary`: `summary.json`, or the part of it that a checkpoint holds a copy of.
+- `sweep`: `sweep.yaml`. Its jobs' configs are migrated afterwards, each as a `config`.
+"""
+
+Migration = Mapping[Document, Callable[[Any], Any]]
+"""For each document that changed, a function from its old form to its new one.
+
+The function returns a new mapping and leaves its argument as it is, since jobs share sections.
+"""
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Format:
+    migrations: Sequence[Migration]
+    """The first leads from version 1 to version 2."""
+
+    @property
+    def version(self) -> int:
+        """The newest one, which is the only one that rlfw writes."""
+        return 1 + len(self.migrations)
+
+    def check(self, version: object, folder: Path) -> int:
+        """Returns the `version` that `folder` names, or refuses it if this rlfw cannot read it."""
+        if type(version) is not int or not 1 <= version <= self.version:
+            raise UsageError(
+                f"{folder} has format version {version}, and this rlfw reads up to version "
+                f"{self.version}. Upgrade rlfw to open a folder that a newer one wrote."
+            )
+        return version
+
+    def migrate(self, document: Document, stored: _T, version: int) -> _T:
+        """Brings a document that was written in a checked `version` to the newest one."""
+        for migration in self.migrations[version - 1 :]:
+            if document in migration:
+                stored = migration[document](stored)
+        return stored
+
+    def read(self, document: Document, stored: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        """Checks and migrates a file that names its own version. One that names none has 1."""
+        values = dict(stored)
+        return self.migrate(document, values, self.check(values.pop(VERSION_KEY, 1), folder))
+
+
+RUN_FORMAT = Format(migrations=())
+"""Of runs, sweeps and exports."""
+
+MODEL_FORMAT = Format(migrations=())
+"""Of daily models. It has versions of its own, since the hosts that serve them upgrade late."""
