@@ -2,11 +2,12 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 UV := $(BIN)/uv
+PYTEST := $(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup
 PEERS := .venv-peers
 DATA ?= data
 PYTHON313 ?= python3.13
 
-.PHONY: setup run test test-gpu test-install test-slurm lint bench lock
+.PHONY: setup run test test-all test-gpu test-install test-slurm lint bench lock
 
 setup: .venv/installed
 ifdef CUDA
@@ -28,7 +29,10 @@ run: setup
 		run.steps=15000 eval.episodes=5
 
 test: setup
-	$(BIN)/python -m pytest -q --numprocesses 2
+	$(PYTEST) -m 'not (slow or gpu or slurm or install)'
+
+test-all: setup
+	$(PYTEST)
 
 test-gpu: setup
 	$(BIN)/python -m pytest -q -m gpu

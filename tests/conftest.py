@@ -1,8 +1,11 @@
 """Starts TensorFlow as a run would, but with two CPU devices for the placement tests."""
 
+import contextlib
+import gc
 import json
 import logging
 import os
+import shutil
 import sys
 
 import pytest
@@ -11,6 +14,8 @@ from hypothesis import settings
 os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="1", TF_FORCE_GPU_ALLOW_GROWTH="true"
 )
+# The suite runs a process on each core, where NumPy's idle threads would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # A test that wants W&B says so with wandb.mode. Without these, its client would look for a cloud.
 os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
 os.environ.update(WANDB_X_DISABLE_STATS="true", WANDB_X_DISABLE_MACHINE_INFO="true")
@@ -20,12 +25,38 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        return  # This process only hands out the tests, and its workers wait for it.
     import tensorflow as tf
 
     # The GPU tests start processes of their own.
     tf.config.set_visible_devices([], "GPU")
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if marker := item.get_closest_marker("slow_except"):
+            given = item.callspec.params
+            if not all(given[name] in values for name, values in marker.kwargs.items()):
+                item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Keeps Python's garbage collector from walking TensorFlow's modules again and again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def _cached_composition(request, monkeypatch):
+    from tests import hydra_cache
+
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(hydra_cache.Composer, "_merged", hydra_cache.merged)
 
 
 @pytest.fixture(autouse=True)
@@ -86,5 +117,29 @@ def train(cli):
     def call(*overrides):
         folder = next(folders)
         return cli("run", f"run.dir={folder}", *overrides, folder=folder)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def _trained_runs():
+    return {}
+
+
+@pytest.fixture
+def trained(cli, _trained_runs, tmp_path_factory, tmp_path):
+    """A copy, in `folder`, of a run that is trained only once for all tests that ask for it.
+
+    With `stopped_at`, a signal has interrupted it at that step.
+    """
+    from tests.runs import at_step, interrupt
+
+    def call(*overrides, stopped_at=None, folder="run0"):
+        if (key := (overrides, stopped_at)) not in _trained_runs:
+            original = tmp_path_factory.mktemp("trained") / "run"
+            with at_step(stopped_at, interrupt) if stopped_at else contextlib.nullcontext():
+                _trained_runs[key] = cli("run", f"run.dir={original}", *overrides, folder=original)
+        run = _trained_runs[key]
+        return Finished(run.status, run, shutil.copytree(run.folder, tmp_path / folder))
 
     return call

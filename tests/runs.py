@@ -44,6 +44,10 @@ def tiny(env, agent, *more):
     ]
 
 
+LINEAR = tiny("bandit", "linucb", "buffer=deque", "env.num_envs=2", "tensorboard.enabled=false")
+"""A run that learns and builds no graph, for tests to which the agent does not matter."""
+
+
 class Killed(BaseException):
     """Stands in for `kill -9`: no handler of rlfw's catches it."""
 

@@ -13,21 +13,22 @@ import pytest
 from hydra.core.config_store import ConfigStore
 
 import rlfw
-from tests.runs import at_step, ending, tiny
+from tests.runs import LINEAR, at_step, ending, tiny
 
 CARTPOLE = tiny("cartpole", "dqn")
 
 
 def test_a_result_holds_what_the_command_line_would_have_stored(train, capsys):
-    result = rlfw.run(CARTPOLE, quiet=True)
+    result = rlfw.run(LINEAR, quiet=True)
     assert capsys.readouterr().out == ""
     assert result.folder.parent == Path.cwd() / "runs"
-    command = train(*CARTPOLE)
+    command = train(*LINEAR)
     assert ending(result.folder) == ending(command.folder)
     assert result.summary["weights_sha256"] == command.summary["weights_sha256"]
     assert [row["step"] for row in result.metrics] == [row["step"] for row in command.rows()]
 
 
+@pytest.mark.slow
 def test_calls_from_several_threads_give_what_calls_in_turn_do():
     def weights(seed):
         result = rlfw.run([*CARTPOLE, f"seed={seed}"])
@@ -39,6 +40,7 @@ def test_calls_from_several_threads_give_what_calls_in_turn_do():
     assert first == again == weights(0) != other
 
 
+@pytest.mark.slow
 def test_a_new_process_is_left_as_it_was_by_a_run_and_by_a_mistake():
     program = f"""
 import contextlib, logging, os, signal, sys, rlfw
@@ -71,11 +73,11 @@ def test_it_works_inside_a_hydra_application_and_leaves_that_its_config():
 def test_ctrl_c_saves_the_run_and_reaches_the_caller_who_can_resume():
     level = logging.getLogger("rlfw").level
     with at_step(40, lambda: os.kill(os.getpid(), signal.SIGINT)), pytest.raises(KeyboardInterrupt):
-        rlfw.run([*CARTPOLE, "run.dir=stopped"])
+        rlfw.run([*LINEAR, "run.dir=stopped"])
     assert logging.getLogger("rlfw").level == level
     resumed = rlfw.resume("stopped")
     assert resumed.summary["resumed_from"] == [40]
-    assert ending(resumed.folder) == ending(rlfw.run(CARTPOLE).folder)
+    assert ending(resumed.folder) == ending(rlfw.run(LINEAR).folder)
     assert rlfw.resume(resumed.folder, ["run.steps=80"]).summary["steps"] == 80
 
 
@@ -96,6 +98,7 @@ def test_a_mistake_is_a_usage_error_and_leaves_no_folder(overrides, cause):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_acts_as_the_export_does(cli):
     import tensorflow as tf
 

@@ -1,6 +1,7 @@
-"""What a release offered must keep working, so `public_interface.txt` may only gain lines.
+"""The names that a release's user docs show keep working. All other names may change freely.
 
-To rewrite it: python -m tests.test_public_interface
+`public_interface.txt` lists them. At a release, python -m tests.test_public_interface rewrites it
+from the docs.
 """
 
 import contextlib
@@ -22,22 +23,21 @@ from rlfw.runner.settings import TopSettings
 from tests.runs import COMPOSER
 
 PINNED = Path(__file__).with_name("public_interface.txt")
+ROOT = Path(__file__).parents[1]
 MODULES = rlfw, rlfw.plugin, rlfw.testing
+PYTHON_PAGES = {"api", "plugins", "serving", "probes"}
+DEVELOPERS_PAGES = {"architecture", "benchmarks"}
 
 
-def parameters(function):
-    """Their names and kinds, and whether each may be left out."""
-    plain = [
-        one.replace(annotation=one.empty, default=one.default if one.default is one.empty else ...)
-        for one in inspect.signature(function).parameters.values()
-        if not one.name.startswith("_")
-    ]
-    return str(inspect.Signature(plain)).replace("Ellipsis", "...")
+def with_parameters(name, function):
+    yield name
+    names = inspect.signature(function).parameters
+    yield from (f"{name}({one})" for one in names if one != "self" and not one.startswith("_"))
 
 
 def members(name, thing):
     if inspect.isfunction(thing):
-        yield name + parameters(thing)
+        yield from with_parameters(name, thing)
         return
     yield name
     if not inspect.isclass(thing) or issubclass(thing, Settings | Exception):
@@ -49,7 +49,7 @@ def members(name, thing):
     if not fields:
         for key, member in inspect.getmembers(thing):
             if not key.startswith("_") and inspect.isfunction(member):
-                yield f"{name}.{key}{parameters(member)}"
+                yield from with_parameters(f"{name}.{key}", member)
             elif not key.startswith("_") and isinstance(member, property):
                 yield f"{name}.{key}"
 
@@ -73,22 +73,44 @@ def keys():
     for owner, schema in owners:
         for field in schema.own_fields():
             key = f"{owner}{schema.prefix}{field.name}"
-            yield from [f"{key}={choice}" for choice in schema.choices(field.name)] or [key]
+            yield from (key, *(f"{key}={choice}" for choice in schema.choices(field.name)))
 
 
-def interface():
+def python_names():
     named = ((f"{m.__name__}.{name}", getattr(m, name)) for m in MODULES for name in m.__all__)
-    return {*(line for one in named for line in members(*one)), *commands(), *keys()}
+    return {line for one in named for line in members(*one)}
 
 
-def test_the_names_commands_and_keys_are_those_that_are_pinned():
-    pinned, now = set(PINNED.read_text().splitlines()), interface()
-    assert sorted(pinned - now) == [], "These were offered, and must keep working."
-    assert sorted(now - pinned) == [], "These are new. Pin them if they are meant to last."
+def code_in(pages):
+    """Their code blocks, and what stands between backticks."""
+    text = "\n".join(page.read_text() for page in pages)
+    return "\n".join(re.findall(r"^```.*?^```|`[^`\n]+`", text, re.MULTILINE | re.DOTALL))
+
+
+def shown(lines, code):
+    """Those of `lines` of which every word is in `code`."""
+    words = set(re.findall(word := r"-*\w[\w-]*", code))
+    return {line for line in lines if set(re.findall(word, line)) <= words}
+
+
+def documented_interface():
+    """The package that `new-plugin` writes counts as docs, since users start from it."""
+    pages = [page for page in ROOT.glob("docs/*.md") if page.stem not in DEVELOPERS_PAGES]
+    template = (file.read_text() for file in ROOT.glob("rlfw/cli/new_plugin/**/*.py.in"))
+    python = code_in(page for page in pages if page.stem in PYTHON_PAGES) + "".join(template)
+    typed = code_in([ROOT / "README.md", *pages])
+    return shown(python_names(), python) | shown([*commands(), *keys()], typed)
+
+
+def test_every_name_command_and_key_that_a_releases_docs_show_is_still_there():
+    gone = set(PINNED.read_text().splitlines()) - {*python_names(), *commands(), *keys()}
+    assert sorted(gone) == [], (
+        "Keep these, or unpin them and give the upgrade step in CHANGELOG.md."
+    )
 
 
 def test_the_api_page_lists_every_public_name():
-    page = (Path(__file__).parents[1] / "docs/api.md").read_text()
+    page = (ROOT / "docs/api.md").read_text()
     sections = dict(re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL))
     for module in MODULES:
         first_cells = "".join(re.findall(r"^\| (.*?) \|", sections[module.__name__], re.MULTILINE))
@@ -96,4 +118,4 @@ def test_the_api_page_lists_every_public_name():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(interface())))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(documented_interface())))

@@ -64,6 +64,7 @@ def has_gpu_kernel(node):
     )
 
 
+@pytest.mark.slow_except(name=["dqn"])
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU kernels")
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_op_of_acting_and_learning_has_a_gpu_kernel_for_its_types(name):
@@ -78,6 +79,7 @@ def test_the_kernel_check_can_fail():
     assert not all(has_gpu_kernel(node) for node in graph.as_graph_def().node)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xla", [True, False])
 @pytest.mark.parametrize("name", ["dqn", "neural_bandit"])
 def test_weights_batches_and_results_are_on_the_chosen_device(name, xla):

@@ -37,6 +37,7 @@ def counting(step, reward=1.0, terminated=False, truncated=False):
     )
 
 
+@pytest.mark.slow_except(name=["deque", "prioritized"])
 @given(
     capacity=st.integers(1, 30),
     num_envs=st.integers(1, 3),
@@ -102,6 +103,7 @@ def test_stacks_that_share_no_frames_come_back_as_they_were(name):
     np.testing.assert_array_equal(batch.next_observation, pictures[-5:, 1, 0])
 
 
+@pytest.mark.slow_except(name=["deque"])
 def test_a_full_buffer_holds_about_one_frame_per_transition_however_long_it_runs(name):
     spec = spec_of(num_envs=2, stack=4)
     buffer = make_buffer(name, spec, 200, Demand(schedule=None, n_step=3))

@@ -98,6 +98,7 @@ def test_real_frames_compress_tenfold_without_loss():
     assert store.nbytes < store.count * 84 * 84 / 10
 
 
+@pytest.mark.slow
 def test_the_estimate_for_compressed_frames_covers_a_game_that_starts_plain():
     env = AtariEnv(AtariSettings(game="riverraid", num_envs=1), seed=1)
     store = FrameStore(env.spec.observation, compress=True)

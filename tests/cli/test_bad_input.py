@@ -74,6 +74,7 @@ def test_a_missing_gpu_is_an_error_under_gpu_and_a_line_under_auto(train, monkey
     assert train("agent=random", "run.steps=8").out.count("GPU") == 1
 
 
+@pytest.mark.slow
 def test_a_buffer_that_fits_only_compressed_is_told_so(train, monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 2 * 10**9)
     overrides = [

@@ -6,6 +6,7 @@ import yaml
 from tests.fakes import TINY_ATARI, TINY_DQN, start
 
 
+@pytest.mark.slow_except(arguments=["run agent.learning_rat=1"])
 @pytest.mark.parametrize(
     ("arguments", "status", "shown"),
     [
@@ -27,6 +28,7 @@ def test_help_and_mistakes_do_not_import_tensorflow(arguments, status, shown):
     assert not imported & {"tensorflow", "keras", "wandb"}
 
 
+@pytest.mark.slow
 def test_two_new_processes_train_quietly_to_the_same_weights(tmp_path):
     overrides = [
         "env=breakout",

@@ -13,6 +13,7 @@ from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.runner.devices import choose_gpu
 
 
+@pytest.mark.slow
 def test_this_machine_can_train_with_its_gpus_hidden(cli, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     done = cli("doctor", "--json")
@@ -26,6 +27,7 @@ def test_this_machine_can_train_with_its_gpus_hidden(cli, monkeypatch):
     assert checks["devices"]["problems"][-1]["code"] in ("hidden", "macos")
 
 
+@pytest.mark.slow
 def test_with_no_dependency_installed_it_still_reports(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     done = subprocess.run(

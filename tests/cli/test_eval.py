@@ -7,11 +7,16 @@ from ale_py import roms
 
 import tests.envs.test_gym  # noqa: F401  It registers Unrepeatable-v0.
 from rlfw.envs.atari_scores import BASELINES
-from tests.runs import at_step, contents, interrupt, tiny
+from tests.runs import LINEAR, at_step, contents, interrupt, tiny
 
 
 @pytest.mark.parametrize(
-    "overrides", [tiny("cartpole", "dqn"), tiny("bandit", "neural_bandit", "env.drift=20")]
+    "overrides",
+    [
+        pytest.param(tiny("cartpole", "dqn"), marks=pytest.mark.slow),
+        pytest.param(tiny("bandit", "neural_bandit", "env.drift=20"), marks=pytest.mark.slow),
+        [*LINEAR, "env.drift=20"],
+    ],
 )
 def test_it_repeats_the_runs_last_evaluation_and_changes_nothing(train, cli, overrides):
     run = train(*overrides, "eval.episodes=4")
@@ -24,6 +29,7 @@ def test_it_repeats_the_runs_last_evaluation_and_changes_nothing(train, cli, ove
     assert contents(run.folder) == before
 
 
+@pytest.mark.slow
 def test_an_atari_score_comes_with_its_protocol_and_is_human_normalised(train, cli):
     train(*tiny("pong", "random", "env.game=Pong"))
     shown = cli("eval", "run0", "--episodes", "3", "env.protocol=nature").out
@@ -36,11 +42,12 @@ def test_an_atari_score_comes_with_its_protocol_and_is_human_normalised(train, c
 
 def test_it_says_which_policy_it_scores(train, cli):
     with at_step(50, interrupt):
-        run = train(*tiny("cartpole", "dqn", "eval.every=20"))
+        run = train(*LINEAR, "eval.every=20")
     assert "latest, step 50" in cli("eval", "run0").out
     assert f"best, step {run.summary['best_step']}" in cli("eval", "run0", "--best").out
 
 
+@pytest.mark.slow_except(env=["cartpole"])
 @pytest.mark.parametrize(
     ("env", "file", "size"),
     [
@@ -73,12 +80,14 @@ def test_a_video_shows_the_first_scored_episode(train, cli, tmp_path, env, file,
         (tiny("cartpole", "random"), "--video old.gif", "already exists"),
         (tiny("cartpole", "random"), "--episodes 0", "at least 1"),
         (tiny("cartpole", "random"), "--best", "never evaluated"),
-        (tiny("cartpole", "dqn"), "env.id=Acrobot-v1", "does not fit"),
-        (tiny("cartpole", "dqn"), "agent.hidden_units=[3]", "agent.hidden_units=[3] cannot"),
+        pytest.param(
+            tiny("cartpole", "dqn"), "env.id=Acrobot-v1", "does not fit", marks=pytest.mark.slow
+        ),
+        (LINEAR, "agent.max_arms=99", "agent.max_arms=99 cannot"),
     ],
 )
-def test_what_cannot_be_done_is_refused(train, cli, tmp_path, overrides, arguments, message):
-    train(*overrides, "eval.episodes=0")
+def test_what_cannot_be_done_is_refused(trained, cli, tmp_path, overrides, arguments, message):
+    trained(*overrides, "eval.episodes=0")
     (tmp_path / "old.gif").write_text("precious")
     before, refused = contents(tmp_path), cli("eval", "run0", *arguments.split())
     assert (refused.status, message in refused.err) == (2, True)

@@ -29,6 +29,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 def test_it_picks_the_agents_actions_in_a_process_without_rlfw(train, cli, tmp_path):
     expected, rng = {}, np.random.default_rng(0)
     for name, overrides in RUNS.items():
@@ -60,6 +61,7 @@ def test_it_picks_the_agents_actions_in_a_process_without_rlfw(train, cli, tmp_p
     assert "Resize it to 36x36 with OpenCV's INTER_AREA." in description["preprocessing"]["steps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["neural_bandit", "linear_ts"])
 def test_where_arms_change_it_takes_them_as_inputs(train, cli, agent):
     run = train(*tiny("news", agent))
@@ -79,10 +81,10 @@ def test_where_arms_change_it_takes_them_as_inputs(train, cli, agent):
 
 @pytest.mark.parametrize(
     ("agent", "out", "message"),
-    [("random", "out", "no network"), ("dqn", "run0", "already exists")],
+    [("random", "out", "no network"), ("linucb", "run0", "already exists")],
 )
 def test_what_cannot_be_exported_is_refused(train, cli, tmp_path, agent, out, message):
-    train(*tiny("cartpole", agent))
+    train(*tiny("bandit", agent))
     before, refused = contents(tmp_path), cli("export", "run0", "-o", out)
     assert (refused.status, message in refused.err) == (2, True)
     assert contents(tmp_path) == before

@@ -13,10 +13,12 @@ from PIL import Image
 from rlfw.storage.checkpoint import Checkpoint
 from rlfw.storage.lock import locked
 from rlfw.storage.run_folder import RunFolder
-from tests.debug.inspection.saved import FIXTURES, run_with, walk
+from tests.debug.inspection.saved import STATE, run_with, walk
 from tests.fakes import start
+from tests.release.frozen import FIRST_RELEASE
 from tests.runs import contents, flip_byte, tiny
 
+RAINBOW, BANDIT = FIRST_RELEASE / "runs/rainbow", FIRST_RELEASE / "runs/linear_ts"
 _FACTS = {"num_actions": 2, "sequential": True}
 
 
@@ -24,6 +26,7 @@ def _strict(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_the_page_shows_a_runs_stacks_and_q_values(train, cli):
     run = train(*tiny("breakout", "dqn", "eval.episodes=0", "agent.n_step=1"))
     before = contents(run.folder)
@@ -45,19 +48,19 @@ def test_the_page_shows_a_runs_stacks_and_q_values(train, cli):
     np.testing.assert_array_equal(stack, state["env/1/observation"])
 
 
-@pytest.mark.parametrize("name", ["breakout", "cartpole", "bandit", "news", "linear", "daily/late"])
-def test_folders_without_a_record_show_rows_without_scores(cli, name):
-    shown = cli("inspect", str(FIXTURES / name), "-o", "page.html")
+@pytest.mark.parametrize("name", ["runs/rainbow", "runs/neural_bandit", "models/with_ids"])
+def test_the_page_has_pictures_only_of_frames_and_scores_only_if_they_were_recorded(cli, name):
+    shown = cli("inspect", str(FIRST_RELEASE / name), "-o", "page.html")
     assert shown.status == 0
     assert re.search(r"All \d+ invariants hold.\nWrote page.html\n$", shown.out)
     page = Path("page.html").read_text()
     assert "<article>" in page
-    assert "were recorded for them" in page
-    assert ("<img" in page) == (name == "breakout")
+    assert ("were recorded for them" in page) == (name == "models/with_ids")
+    assert ("<img" in page) == (name == "runs/rainbow")
 
 
 def test_it_imports_no_tensorflow():
-    arguments = ("inspect", str(FIXTURES / "breakout"), "-o", "page.html")
+    arguments = ("inspect", str(RAINBOW), "-o", "page.html")
     process = start(*arguments, python_flags=["-X", "importtime"])
     imports = process.communicate()[1]
     assert process.returncode == 0
@@ -65,10 +68,10 @@ def test_it_imports_no_tensorflow():
 
 
 def test_a_checkpoint_can_be_named_from_inside(cli, monkeypatch):
-    monkeypatch.chdir(FIXTURES / "breakout/checkpoints/00002-step-90")
-    for path in (".", "../00002-step-90", "../../checkpoints/00002-step-90/"):
+    monkeypatch.chdir(RAINBOW / "checkpoints/00002-step-92")
+    for path in (".", "../00002-step-92", "../../checkpoints/00002-step-92/"):
         buffer = _strict(cli("inspect", path, "--json").out)["buffer"]
-        assert (buffer["size"], buffer["capacity"], buffer["episodes"]["logged"]) == (64, 64, 4)
+        assert (buffer["size"], buffer["capacity"], buffer["episodes"]["logged"]) == (64, 64, 2)
 
 
 def test_a_broken_invariant_gives_status_1_and_still_the_page_and_the_json(cli):
@@ -94,6 +97,7 @@ def test_text_from_the_folder_is_escaped(cli):
     assert re.search('class="greedy">.*?left:25.0%;width:75.0%', page)
 
 
+@pytest.mark.slow
 def test_the_advice_for_a_run_without_a_buffer_works(train, cli, monkeypatch):
     monkeypatch.setattr("rlfw.debug.inspection.folders._REFILL_STEPS", 20)
     train(*tiny("cartpole", "dqn", "checkpoint.buffer=until_finished"))
@@ -113,9 +117,9 @@ def test_the_advice_for_a_run_without_a_buffer_works(train, cli, monkeypatch):
         (["run/checkpoints"], "Did you mean run?"),
         (["run/config.yaml"], "Did you mean run?"),
         (["run", "-o", "run/config.yaml"], "must end in .html"),
-        ([FIXTURES / "news/checkpoints/00001-best-60/state.npz"], "is not a run's folder"),
-        ([FIXTURES / "breakout/checkpoints/00001-best-60"], "is a best policy"),
-        ([FIXTURES / "daily/plain"], "agent=linear_ts has no memory"),
+        ([BANDIT / "checkpoints/00001-best-60/state.npz"], "is not a run's folder"),
+        ([BANDIT / "checkpoints/00001-best-60"], "is a best policy"),
+        ([FIRST_RELEASE / "models/plain"], "agent=linear_ts has no memory"),
     ],
 )
 def test_a_mistake_is_explained(cli, arguments, words):
@@ -140,7 +144,7 @@ def test_a_checkpoint_that_is_replaced_while_it_is_read_gives_way_to_the_next(cl
 
     def replaced(checkpoint):
         if checkpoint.step == 10:
-            folder.shelf.add("step", 20, {}, walk([0, 1, 2]).items(), keep=1)
+            folder.shelf.add("step", 20, STATE, walk([0, 1, 2]).items(), keep=1)
         return read(checkpoint)
 
     monkeypatch.setattr(Checkpoint, "state", replaced)
@@ -149,7 +153,7 @@ def test_a_checkpoint_that_is_replaced_while_it_is_read_gives_way_to_the_next(cl
 
 def test_damage_is_named_and_an_older_checkpoint_is_used(cli):
     folder = run_with(walk([0, 1]))
-    folder.shelf.add("step", 20, {}, walk([0, 1, 2]).items(), keep=2)
+    folder.shelf.add("step", 20, STATE, walk([0, 1, 2]).items(), keep=2)
     newer, older = folder.shelf.folders()
     flip_byte(newer / "buffer.npz")
     shown = cli("inspect", "run", "--json")
@@ -170,8 +174,9 @@ def test_a_state_that_only_looks_familiar_gives_no_traceback(cli):
 
 
 @pytest.mark.parametrize("text", ["", "agent:\n\tn_step: 5\n"])
-def test_a_damaged_config_is_not_blamed_on_the_buffer(cli, text):
-    run_with(walk([0, 1])).config_file.write_text(text)
-    refused = cli("inspect", "run")
-    assert refused.status == 1
-    assert "config.yaml" in refused.err
+def test_a_damaged_config_matters_only_to_a_best_policy_which_has_no_copy_of_it(cli, text):
+    shutil.copytree(FIRST_RELEASE / "runs/neural_bandit", "run")
+    Path("run/config.yaml").write_text(text)
+    assert cli("inspect", "run").status == 0
+    refused = cli("inspect", "run/checkpoints/00001-best-60")
+    assert (refused.status, "config.yaml is damaged" in refused.err) == (1, True)

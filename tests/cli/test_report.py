@@ -101,6 +101,7 @@ def test_a_mistake_is_refused_and_changes_no_file(cli, arguments, message):
     assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
 
 
+@pytest.mark.slow
 def test_it_never_imports_tensorflow_and_only_figures_import_matplotlib():
     seeds([1, 2])
     script = """if True:

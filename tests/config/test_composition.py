@@ -136,10 +136,18 @@ def test_dopamine_dqn_has_dopamines_values():
         assert {key: dopamine[section][key] for key in values} == values
 
 
-def test_a_key_that_a_saved_config_lacks_takes_its_default():
+def test_a_key_that_a_config_lacks_takes_its_default():
     saved = config("env=cartpole").to_dict()
     del saved["agent"]["n_step"], saved["eval"]
     assert resolve(saved, COMPOSER.registry) == config("env=cartpole")
+
+
+def test_the_quick_tests_cache_gives_what_hydra_does(monkeypatch):
+    overrides = ["agent.n_step=2", "env=pong", "launcher=parallel", "hydra.launcher.n_jobs=3"]
+    COMPOSER.draft([*overrides, "agent.double=false"])
+    cached = COMPOSER.draft(overrides)
+    monkeypatch.undo()
+    assert cached == COMPOSER.draft(overrides)
 
 
 def test_a_broken_yaml_file_is_the_users_mistake(tmp_path):

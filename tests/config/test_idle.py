@@ -15,6 +15,7 @@ def named(text):
     return sorted(re.findall(r"agent\.(\w+) has no effect", text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "agent", "switches", "idle"),
     [
@@ -37,12 +38,14 @@ def test_each_setting_that_is_warned_of_leaves_the_weights_as_they_are(
     assert run.summary["weights_sha256"] == plain.summary["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_setting_that_is_switched_on_is_not_warned_of(train):
     on = ["agent.noisy=false", "agent.epsilon_end=0.3", "agent.motion_gain=2"]
     run = train(*tiny("breakout", "rainbow", *on, "agent.convolution_norm=true", "agent.atoms=5"))
     assert (run.status, named(run.err)) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_plugins_piece_may_read_any_setting(train):
     Path("rlfw_plugins").mkdir()
     Path("rlfw_plugins/even.py").write_text(
@@ -53,6 +56,7 @@ def test_a_plugins_piece_may_read_any_setting(train):
     assert (run.status, named(run.err)) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_resume_warns_of_what_it_changes(train, cli):
     run = train(*tiny("cartpole", "rainbow", "agent.epsilon_start=0.5"))
     resumed = cli("resume", str(run.folder), "run.steps=80", "agent.epsilon_end=0.3")
@@ -60,12 +64,14 @@ def test_a_resume_warns_of_what_it_changes(train, cli):
     assert (resumed.status, named(resumed.err)) == (0, ["epsilon_end"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", [[], ["search=optuna", "hydra.sweeper.n_trials=2"]])
 def test_a_sweep_warns_once_and_runs(train, search):
     sweep = train("-m", *tiny("bandit", "neural_bandit", "agent.greed=1,2"), *search)
     assert (sweep.status, named(sweep.err)) == (0, ["greed"])
 
 
+@pytest.mark.slow
 def test_a_daily_model_warns_when_it_is_made_and_when_it_is_changed(cli):
     first = cli("daily", "train", "m", str(write("a.csv", day(1, 40))), *DATED, "agent.alpha=2")
     later = cli("daily", "train", "m", str(write("b.csv", day(2, 40))), "agent.epsilon=0.1")

@@ -15,6 +15,7 @@ def _logs(_scratch_working_folder):
         write(f"logs/{number}.csv", day(number, 300))
 
 
+@pytest.mark.slow_except(agent=[LINEAR])
 @pytest.mark.parametrize("agent", [LINEAR, NEURAL])
 def test_it_learns_what_daily_train_learns_and_gives_its_estimates(train, daily, agent):
     settings = (*agent, "agent.discount=0.9", "buffer.capacity=200")
@@ -27,6 +28,7 @@ def test_it_learns_what_daily_train_learns_and_gives_its_estimates(train, daily,
     assert returns[2] / 300 == pytest.approx(days[2]["estimate"]["dr"]["value"], abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_agents_by_the_doubly_robust_reward(cli):
     assert cli("run", "-m", *RUN, "agent=random,linucb", "buffer=deque", "run.dir=s").status == 0
     (ranking,) = json.loads(cli("report", "s", "--json").out)["rankings"]

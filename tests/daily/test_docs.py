@@ -4,9 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
+@pytest.mark.slow
 def test_the_walk_through_and_the_serving_page_work_as_they_say(cli, capsys):
     printed = {}
     for page in ("daily.md", "serving.md"):

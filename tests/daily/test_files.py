@@ -80,6 +80,7 @@ def test_another_form_gives_the_same_model_and_is_known_as_the_same_rows(daily, 
     assert total(daily("train", "clean", file)) == 0
 
 
+@pytest.mark.slow
 def test_the_model_does_not_depend_on_where_the_reader_cuts_a_file(daily, monkeypatch):
     file, settings = write("log.csv", ROWS), (*DATED, *NEURAL, "buffer.capacity=30")
     whole = daily("train", "whole", file, *settings)["days"][1]["estimate"]["dr"]

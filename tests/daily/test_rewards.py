@@ -102,6 +102,7 @@ def test_evaluate_joins_the_clicks_and_leaves_open_windows_out(daily):
     assert "pending" in [one["code"] for one in found["warnings"]]
 
 
+@pytest.mark.slow
 def test_days_of_news_through_files_beat_uniform_and_equal_one_call(daily, tmp_path):
     site, settings = Site(tmp_path, 400, seed=0), (*LINEAR, "agent.alpha=0.1")
     site.run(daily, "each", 8, *settings)

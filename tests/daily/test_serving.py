@@ -86,12 +86,14 @@ def test_a_bad_row_is_refused_with_its_column(model, row, message):
         model.act(row)
 
 
+@pytest.mark.slow
 def test_a_linear_model_serves_without_tensorflow(model):
     script = "import rlfw, sys; rlfw.load_model('m').act_table('a.csv'); print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert b"tensorflow" not in printed.stdout.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [LINEAR, NEURAL, (*NEURAL, "agent.exploration=thompson")])
 def test_the_export_gives_the_models_probabilities_for_arms_that_it_never_met(daily, cli, agent):
     log = write("a.csv", renamed(day(1, 333), age="Age (years)", member="class"))
@@ -121,6 +123,7 @@ def test_the_export_gives_the_models_probabilities_for_arms_that_it_never_met(da
     assert served["model_version"].numpy().tolist() == [1] * 3
 
 
+@pytest.mark.slow
 def test_the_export_holds_no_rows(daily, cli):
     sizes = []
     for count in (100, 3000):

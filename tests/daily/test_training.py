@@ -35,6 +35,7 @@ def best_arm(model, **row):
     return max(scores, key=scores.get)
 
 
+@pytest.mark.slow_except(agent=[LINEAR])
 @pytest.mark.parametrize("agent", [LINEAR, NEURAL, ("agent=linucb", "buffer=fifo")])
 def test_it_learns_the_arm_that_pays_for_each_device(daily, agent):
     daily("train", "m", write("a.csv", day(1, 300) + day(2, 300)), *DATED, *agent)
@@ -111,6 +112,14 @@ def test_equal_rows_count_as_often_as_they_occur_in_their_day(daily):
     assert total(daily("train", "m", write("b.csv", [row | {"time": "2026-01-02"}] * 2))) == 2
 
 
+def test_a_row_is_known_again_however_its_zero_is_spelled(daily):
+    def log(zero):
+        return write("a.csv", [row | {"age": zero, "reward": zero} for row in day(1, 5)] + day(2))
+
+    assert total(daily("train", "m", log("0"), *DATED, *LINEAR)) == 65
+    assert [total(daily("train", "m", log(zero))) for zero in ("-0.0", "0e0")] == [0, 0]
+
+
 def test_a_file_that_is_overwritten_each_day_is_a_new_day_though_its_rows_recur(daily):
     def plain(number, count):
         return write("log.csv", without(day(number, count), "id", "time", "age", "member"))
@@ -141,6 +150,7 @@ def test_ids_keep_their_leading_zeros(daily):
     assert total(daily("train", "m", write("a.csv", rows), *BY_ID, *LINEAR)) == 3
 
 
+@pytest.mark.slow
 def test_a_call_a_day_gives_the_model_of_one_call_with_late_rows_and_new_values(daily):
     later = BEST | {"watch": "travel"}
     files = [
@@ -192,6 +202,7 @@ def test_a_stub_of_a_first_day_does_not_decide_the_columns_alone(daily):
     assert state("m")["schema/columns"][1]["categories"] == ["desk", "phone", "tablet"]
 
 
+@pytest.mark.slow_except(agent=[LINEAR])
 @pytest.mark.parametrize("agent", [LINEAR, (*NEURAL, "agent.exploration=ucb")])
 def test_the_agent_grows_when_many_arms_come_and_keeps_what_it_knew(daily, agent):
     daily("train", "m", write("a.csv", day(1, 600)), *DATED, *agent)

@@ -90,6 +90,7 @@ def test_a_version_goes_once_it_has_been_replaced_for_long_enough(daily, monkeyp
     assert {file.name for file in (tmp_path / "m/arrays").iterdir()} == set(named)
 
 
+@pytest.mark.slow
 def test_rows_expire_from_every_version_and_the_policies_stay(daily):
     three_days(daily, *BY_ID, *NEURAL, "rewards.window_hours=6")
     first = (np.datetime64("2026-01-01") - np.datetime64("1970-01-01")).astype(int)
@@ -105,6 +106,7 @@ def test_rows_expire_from_every_version_and_the_policies_stay(daily):
     assert rlfw.load_model("m", version=1).act(row).scores == scores
 
 
+@pytest.mark.slow_except(exists=[True])
 @pytest.mark.parametrize("exists", [False, True])
 def test_a_kill_at_any_rename_leaves_a_whole_model_and_the_rerun_ends_the_same(
     daily, monkeypatch, exists

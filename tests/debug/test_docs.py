@@ -5,6 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -12,6 +14,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
 
 
+@pytest.mark.slow
 def test_the_planted_bug_is_found_as_the_page_says(cli, monkeypatch, tmp_path):
     Path("pole.py").write_text(*blocks("debugging.md", "python"))
     monkeypatch.syspath_prepend(tmp_path)

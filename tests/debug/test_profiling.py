@@ -5,6 +5,7 @@ from rlfw.agents.q import family
 from tests.runs import ending, tiny
 
 
+@pytest.mark.slow
 def test_a_trace_names_the_loops_phases_and_changes_nothing(train):
     plain = train(*tiny("cartpole", "dqn"))
     run = train(*tiny("cartpole", "dqn", "debug.profile=[20,40]"))
@@ -27,6 +28,7 @@ def test_a_range_needs_a_first_step_and_a_later_one(train, steps):
     assert "must be a first step and a later one" in run.err
 
 
+@pytest.mark.slow
 def test_eager_mode_shows_python_the_values_of_every_update(train, monkeypatch):
     graph, errors = train(*tiny("cartpole", "dqn")), []
 
@@ -42,6 +44,7 @@ def test_eager_mode_shows_python_the_values_of_every_update(train, monkeypatch):
     assert not tf.config.functions_run_eagerly()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "agent"), [("breakout", "dqn"), ("news", "neural_bandit")])
 def test_other_networks_run_eagerly_too(train, env, agent):
     run = train(*tiny(env, agent, "debug.eager=true"))

@@ -117,6 +117,7 @@ def test_fire_replaces_each_lifes_first_action_and_says_so():
     assert steps[0].propensity[0] == 1
 
 
+@pytest.mark.slow
 def test_an_action_sticks_on_a_quarter_of_frames():
     env = atari(sticky_actions=0.25, frame_skip=1)
     stuck = 0
@@ -137,6 +138,7 @@ def test_protocols_fill_in_only_what_is_not_set():
     assert values(protocol="nature", noop_max=0) == (0.0, 0, True)
 
 
+@pytest.mark.slow_except(game=["breakout"])
 @pytest.mark.parametrize(
     ("game", "skip"), [("breakout", 4), ("pong", 1), ("qbert", 4), ("tetris", 4)]
 )

@@ -13,10 +13,11 @@ from rlfw.agents.q.learner import QLearner
 from rlfw.jobs.history import History
 from rlfw.storage.lock import locked
 from tests.fakes import start
-from tests.runs import at_step, contents, ending, flip_byte, interrupt, kill, tiny, truncate
+from tests.runs import LINEAR, at_step, contents, ending, flip_byte, interrupt, kill, tiny, truncate
 
 BREAKOUT = tiny("breakout", "dqn", "agent.network=mlp", "run.steps=200", "checkpoint.every=50")
 CARTPOLE = tiny("cartpole", "dqn", "run.steps=200", "checkpoint.every=50")
+RUN = [*LINEAR, "run.steps=200", "checkpoint.every=50"]
 
 
 def checkpoints(folder):
@@ -24,17 +25,18 @@ def checkpoints(folder):
 
 
 def test_it_keeps_the_last_few_checkpoints_and_the_best_policy(train):
-    run = train(*CARTPOLE, "eval.every=40", "checkpoint.keep=2")
+    run = train(*RUN, "eval.every=40", "checkpoint.keep=2")
     best = max(run.rows("eval/mean_return"), key=lambda row: (row["eval/mean_return"], row["step"]))
     assert checkpoints(run.folder) == [f"best-{best['step']}", "step-150", "step-200"]
     assert run.summary["best_eval_return"] == best["eval/mean_return"]
 
 
 def test_checkpoints_also_fall_due_by_time(train):
-    run = train(*CARTPOLE, "checkpoint.every=0", "checkpoint.minutes=1e-9", "run.steps=8")
+    run = train(*RUN, "checkpoint.every=0", "checkpoint.minutes=1e-9", "run.steps=8")
     assert checkpoints(run.folder) == ["best-8", "step-4", "step-6", "step-8"]
 
 
+@pytest.mark.slow
 def test_a_sweep_drops_each_buffer_when_its_job_finishes(train):
     with at_step(120, interrupt):
         stopped = train(*BREAKOUT, "checkpoint.buffer=until_finished")
@@ -47,19 +49,20 @@ def test_a_sweep_drops_each_buffer_when_its_job_finishes(train):
 @pytest.mark.parametrize("damage", [flip_byte, truncate])
 def test_a_damaged_checkpoint_is_passed_over_with_a_warning(train, cli, tmp_path, damage):
     with at_step(130, kill):
-        train(*BREAKOUT)
+        train(*RUN)
     (file,) = tmp_path.glob("run0/checkpoints/*-step-100/state.npz")
     damage(file)
     resumed = cli("resume", "run0", folder="run0")
     assert f"warning: {file.relative_to(tmp_path)} does not match" in resumed.err
     assert resumed.summary["resumed_from"] == [50]
-    assert ending(resumed.folder) == ending(train(*BREAKOUT).folder)
+    assert ending(resumed.folder) == ending(train(*RUN).folder)
     assert "step-100.damaged" in checkpoints(resumed.folder)
 
 
-def test_if_only_the_buffer_is_damaged_a_resume_without_it_is_offered(train, cli):
+def test_if_only_the_buffer_is_damaged_a_resume_without_it_is_offered(train, cli, monkeypatch):
+    monkeypatch.setattr("rlfw.storage.checkpoint._SHARED_FROM_BYTES", 1)
     with at_step(130, interrupt):
-        run = train(*BREAKOUT, "checkpoint.keep=1")
+        run = train(*RUN, "checkpoint.keep=1")
     (file,) = run.folder.rglob("*.zst")
     flip_byte(file)
     before, refused = contents(run.folder), cli("resume", "run0")
@@ -73,7 +76,7 @@ def test_if_only_the_buffer_is_damaged_a_resume_without_it_is_offered(train, cli
 @pytest.mark.parametrize("lost", ["state.npz", "checkpoints"])
 def test_with_no_whole_checkpoint_the_file_is_named_and_the_metrics_stay(train, cli, lost):
     with at_step(30, interrupt):
-        run = train(*CARTPOLE)
+        run = train(*RUN)
     (path,) = run.folder.rglob(lost)
     shutil.rmtree(path) if path.is_dir() else truncate(path)
     before, refused = contents(run.folder), cli("resume", "run0")
@@ -88,14 +91,15 @@ def test_a_full_disk_fails_the_run_clearly_and_it_resumes_once_there_is_room(
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch, at_step(70, lambda: patch.setattr(os, "fsync", no_room)):
-        run = train(*CARTPOLE)
+        run = train(*RUN)
     assert (run.status, run.summary["status"], run.summary["steps"]) == (1, "failed", 100)
     assert "the disk is full" in run.err
     assert "checkpoint of step 50: rlfw resume run0" in run.out
     cli("resume", "run0")
-    assert ending(run.folder) == ending(train(*CARTPOLE).folder)
+    assert ending(run.folder) == ending(train(*RUN).folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [70, 98])
 def test_weights_that_turn_nan_never_replace_a_good_checkpoint(train, cli, monkeypatch, step):
     """From step 98, the checkpoint falls due before the next loss would show it."""
@@ -115,7 +119,7 @@ def test_weights_that_turn_nan_never_replace_a_good_checkpoint(train, cli, monke
 
 def test_a_step_that_raises_leaves_the_last_checkpoint_and_names_its_step(train, tmp_path):
     with at_step(70, lambda: 1 / 0), pytest.raises(ZeroDivisionError):
-        train(*CARTPOLE)
+        train(*RUN)
     summary = json.loads((tmp_path / "run0/summary.json").read_text())
     assert (summary["steps"], summary["error"]) == (70, "ZeroDivisionError: division by zero")
     assert checkpoints(tmp_path / "run0") == ["step-50"]
@@ -129,7 +133,7 @@ def test_a_second_sigint_quits_without_saving_but_a_second_sigterm_does_not(trai
         signal.raise_signal(second)
 
     with at_step(70, twice):
-        run = train(*CARTPOLE)
+        run = train(*RUN)
     assert (run.status, run.summary["status"]) == (128 + second, "interrupted")
     assert run.summary["checkpoint_step"] == saved
 
@@ -143,6 +147,7 @@ def test_a_folder_in_use_is_refused(train, cli, tmp_path):
         assert cli("eval", "run0").status == 0
 
 
+@pytest.mark.slow
 def test_a_killed_process_leaves_no_lock_and_ctrl_c_into_a_pipe_still_saves(cli, tmp_path):
     def wait_for(pattern, process):
         while not any(tmp_path.glob(pattern)):
@@ -164,11 +169,11 @@ def test_a_killed_process_leaves_no_lock_and_ctrl_c_into_a_pipe_still_saves(cli,
 
 
 @pytest.mark.parametrize("command", [["resume"], ["eval"], ["export", "-o", "out"]])
-def test_a_newer_format_and_a_folder_without_a_run_are_refused(train, cli, command):
-    run = train(*tiny("cartpole", "random"))
-    (run.folder / "summary.json").write_text('{"format_version": 2}')
+def test_a_newer_format_and_a_folder_without_a_run_are_refused(trained, cli, command):
+    run = trained(*LINEAR)
+    (run.folder / "summary.json").write_text('{"format_version": 99}')
     for folder, message in [
-        ("run0", "format version 2"),
+        ("run0", "format version 99"),
         ("nowhere", "does not exist"),
         (".", "such as run0"),
         ("run0/checkpoints", "Did you mean run0?"),
@@ -179,27 +184,27 @@ def test_a_newer_format_and_a_folder_without_a_run_are_refused(train, cli, comma
 
 def test_a_config_that_lost_its_end_is_mended_from_the_checkpoint(train, cli):
     with at_step(130, interrupt):
-        run = train(*CARTPOLE)
+        run = train(*RUN, "agent.ridge=3")
     config = run.folder / "config.yaml"
-    config.write_text(config.read_text().partition("  learning_rate:")[0])
+    config.write_text(config.read_text().partition("  ridge:")[0])
     assert cli("resume", "run0").status == 0
-    assert ending(run.folder) == ending(train(*CARTPOLE).folder)
+    assert ending(run.folder) == ending(train(*RUN, "agent.ridge=3").folder)
 
 
 def test_an_edit_to_the_config_is_refused_or_recorded_as_an_override_is(train, cli):
-    run = train(*CARTPOLE, "agent.discount=0.9")
+    run = train(*RUN, "env.noise=0.9")
     config = run.folder / "config.yaml"
     text = config.read_text()
-    config.write_text(text.replace("discount: 0.9", "discount: 0.1"))
+    config.write_text(text.replace("noise: 0.9", "noise: 0.1"))
     refused = cli("resume", "run0", "run.steps=220")
-    assert (refused.status, "was trained with agent.discount=0.9" in refused.err) == (2, True)
+    assert (refused.status, "was trained with env.noise=0.9" in refused.err) == (2, True)
     config.write_text(text.replace("  steps: 200", "  steps: 220"))
     cli("resume", "run0")
     assert run.summary["changes"] == [{"step": 200, "key": "run.steps", "old": 200, "new": 220}]
 
 
 def test_a_finished_run_makes_its_damaged_final_checkpoint_again(train, cli):
-    run = train(*CARTPOLE)
+    run = train(*RUN)
     expected = ending(run.folder)
     truncate(*run.folder.glob("checkpoints/*-step-200/state.npz"))
     assert "step 150 is used" in cli("resume", "run0").err
@@ -207,7 +212,7 @@ def test_a_finished_run_makes_its_damaged_final_checkpoint_again(train, cli):
 
 
 def test_a_lost_summary_does_not_make_an_inexact_run_exact(train, cli):
-    run = train(*CARTPOLE, "run.steps=100")
+    run = train(*RUN, "run.steps=100")
     cli("resume", "run0", "--without-buffer", "run.steps=150")
     truncate(run.folder / "summary.json")
     assert "summary of run0 is lost" in cli("resume", "run0", "run.steps=200").err
@@ -217,7 +222,7 @@ def test_a_lost_summary_does_not_make_an_inexact_run_exact(train, cli):
 def test_a_resume_that_is_stopped_before_its_first_step_leaves_the_checkpoint(
     train, cli, monkeypatch
 ):
-    run = train(*CARTPOLE, "run.steps=100")
+    run = train(*RUN, "run.steps=100")
     before = contents(run.folder / "checkpoints")
     monkeypatch.setattr(History, "note_resume", lambda *all: interrupt())
     assert cli("resume", "run0", "--without-buffer", "run.steps=150").status == 128 + signal.SIGTERM

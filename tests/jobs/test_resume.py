@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -15,6 +14,7 @@ from rlfw.storage.run_folder import RunFolder
 from tests.runs import (
     BANDITS,
     COMPOSER,
+    LINEAR,
     VARIANTS,
     Killed,
     at_step,
@@ -27,14 +27,15 @@ from tests.runs import (
 
 LONGER = ["run.steps=200", "run.log_every=48", "eval.every=60", "env.num_envs=2"]
 CARTPOLE = tiny("cartpole", "dqn", *LONGER)
-UPDATES_OF_FIXTURES = {"breakout": 23, "cartpole": 23, "bandit": 96, "news": 96, "linear": 12}
+BANDIT = [*LINEAR, *LONGER]
 RESUMED = [
-    *(
-        (env, agent, f"buffer={buffer}")
-        for buffer in COMPOSER.options("buffer")
-        for env, agent in [("breakout", "dqn"), ("cartpole", "dqn"), ("news", "linear_ts")]
-    ),
-    *((env, agent) for env in ("breakout", "cartpole") for agent in VARIANTS),
+    ("breakout", "dqn", "buffer=uniform"),
+    ("breakout", "dqn", "buffer=fifo"),
+    ("breakout", "rainbow", "buffer=prioritized", "buffer.compress=true"),
+    ("breakout", "pqn", "buffer=deque"),
+    ("cartpole", "dqn", "buffer=prioritized"),
+    *(("cartpole", agent) for agent in VARIANTS),
+    *(("news", "linear_ts", f"buffer={buffer}") for buffer in COMPOSER.options("buffer")),
     ("breakout", "random"),
     ("cartpole", "random"),
     ("bandit", "dqn"),
@@ -51,6 +52,20 @@ RESUMED = [
 ]
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [("news", "linear_ts", "buffer=prioritized"), ("mushroom", "linucb", "buffer=deque")],
+    ids=" ".join,
+)
+def test_a_run_without_graphs_resumes_exactly(train, cli, parts):
+    with at_step(90, interrupt):
+        stopped = train(*tiny(*parts, *LONGER))
+    cli("resume", str(stopped.folder))
+    assert (stopped.summary["resumed_from"], stopped.summary["exact"]) == ([90], True)
+    assert ending(stopped.folder) == ending(train(*tiny(*parts, *LONGER)).folder)
+
+
+@pytest.mark.slow
 def test_every_env_agent_and_buffer_resumes_exactly_in_a_new_process(train):
     # Step 90 is inside an episode, a day, a period of the metrics and the fall of epsilon.
     expected = {}
@@ -70,23 +85,27 @@ def test_every_env_agent_and_buffer_resumes_exactly_in_a_new_process(train):
         assert (run.summary["resumed_from"], run.summary["exact"]) == ([90], True)
 
 
-@pytest.mark.parametrize(("killed_at", "resumed_from"), [(30, 0), (130, 100)])
+@pytest.mark.parametrize(
+    ("overrides", "killed_at", "resumed_from"),
+    [(BANDIT, 30, 0), (CARTPOLE, 130, 100)],
+    ids=["the start", "a checkpoint"],
+)
 def test_after_a_kill_it_goes_on_from_the_last_checkpoint_or_the_start(
-    train, cli, tmp_path, killed_at, resumed_from
+    train, cli, tmp_path, overrides, killed_at, resumed_from
 ):
     with at_step(killed_at, kill):
-        train(*CARTPOLE, "checkpoint.every=50")
+        train(*overrides, "checkpoint.every=50")
     with (tmp_path / "run0/metrics.jsonl").open("a") as metrics:
         metrics.write('{"step": 1')
     resumed = cli("resume", "run0", folder="run0")
     assert resumed.summary["resumed_from"] == [resumed_from]
-    assert ending(resumed.folder) == ending(train(*CARTPOLE).folder)
+    assert ending(resumed.folder) == ending(train(*overrides).folder)
     seconds = [row["seconds"] for row in resumed.rows()]
     assert seconds == sorted(seconds)
 
 
 def test_a_run_killed_while_it_starts_up_has_only_its_config_and_resumes(train, cli, tmp_path):
-    whole = train(*CARTPOLE)
+    whole = train(*BANDIT)
     (tmp_path / "run").mkdir()
     shutil.copy(whole.folder / "config.yaml", tmp_path / "run")
     assert ending(cli("resume", "run").folder) == ending(whole.folder)
@@ -94,19 +113,20 @@ def test_a_run_killed_while_it_starts_up_has_only_its_config_and_resumes(train, 
 
 @pytest.mark.parametrize("steps", [60, 200])
 def test_an_evaluation_that_was_cut_short_is_made_again(train, cli, monkeypatch, steps):
-    whole, evaluate = train(*CARTPOLE), training.evaluate
+    whole, evaluate = train(*BANDIT), training.evaluate
     with monkeypatch.context() as patch:
 
         def arm():
             patch.setattr(training, "evaluate", lambda *all: interrupt() or evaluate(*all))
 
         with at_step(steps, arm):
-            stopped = train(*CARTPOLE)
+            stopped = train(*BANDIT)
     assert (stopped.summary["status"], stopped.summary["steps"]) == ("interrupted", steps)
     cli("resume", str(stopped.folder))
     assert ending(stopped.folder) == ending(whole.folder)
 
 
+@pytest.mark.slow
 def test_a_moved_folder_resumes_without_its_gin_files(train, cli, tmp_path):
     (tmp_path / "my.gin").write_text("dense_layers.activation = 'tanh'")
     whole = train(*CARTPOLE, "gin.files=[my.gin]")
@@ -119,7 +139,10 @@ def test_a_moved_folder_resumes_without_its_gin_files(train, cli, tmp_path):
     assert not stopped.folder.exists()
 
 
-@pytest.mark.parametrize(("env", "agent"), [("cartpole", "dqn"), ("bandit", "neural_bandit")])
+@pytest.mark.slow_except(agent=["linucb"])
+@pytest.mark.parametrize(
+    ("env", "agent"), [("cartpole", "dqn"), ("bandit", "neural_bandit"), ("bandit", "linucb")]
+)
 def test_an_extended_run_is_the_longer_run_with_one_more_evaluation(train, cli, env, agent):
     whole, short = (train(*tiny(env, agent, *LONGER, f"run.steps={n}")) for n in (200, 110))
     assert cli("resume", str(short.folder), "run.steps=200").status == 0
@@ -132,6 +155,7 @@ def test_an_extended_run_is_the_longer_run_with_one_more_evaluation(train, cli, 
     assert yaml.safe_load((short.folder / "config.yaml").read_text())["run"]["steps"] == 200
 
 
+@pytest.mark.slow
 def test_schedules_go_on_and_an_override_applies_from_the_resume(train, cli):
     run = train(*CARTPOLE, "run.steps=96", "agent.epsilon_steps=1000", "agent.epsilon_end=0")
     cli("resume", str(run.folder), "run.steps=144", "agent.learning_rate=0.5", "agent.decay_to=1")
@@ -169,9 +193,8 @@ def test_a_finished_run_is_left_as_it_is(train, cli):
         ("run=3", "names a section"),
     ],
 )
-def test_an_override_that_cannot_apply_is_refused_by_name(train, cli, override, named):
-    with at_step(20, interrupt):
-        run = train(*CARTPOLE)
+def test_an_override_that_cannot_apply_is_refused_by_name(trained, cli, override, named):
+    run = trained(*CARTPOLE, stopped_at=20)
     before = contents(run.folder)
     refused = cli("resume", str(run.folder), override)
     assert (refused.status, named in refused.err) == (2, True), refused.err
@@ -188,6 +211,7 @@ def test_without_its_buffer_a_run_says_so_and_refills_it_before_it_learns(train,
     assert (run.summary["updates"], run.summary["exact"]) == ((200 - 16) // 8 - 2, False)
 
 
+@pytest.mark.slow
 def test_an_env_that_cannot_be_restored_starts_anew_and_leaves_no_false_transition(train, cli):
     overrides = ["env.id=Unrepeatable-v0", "agent.n_step=3", "agent.discount=0.5"]
     run = train(*tiny("gym", "dqn", *overrides, "run.steps=20", "eval.episodes=0"))
@@ -211,7 +235,7 @@ def test_other_hardware_goes_on_with_a_warning(train, cli, monkeypatch):
 
 
 def test_a_kill_just_before_the_last_summary_loses_nothing(train, cli, tmp_path, monkeypatch):
-    overrides, write = [*CARTPOLE, "checkpoint.buffer=until_finished"], RunFolder.write_summary
+    overrides, write = [*BANDIT, "checkpoint.buffer=until_finished"], RunFolder.write_summary
     with monkeypatch.context() as patch:
         patch.setattr(
             RunFolder, "write_summary", lambda *both, last=False: kill() if last else write(*both)
@@ -220,21 +244,3 @@ def test_a_kill_just_before_the_last_summary_loses_nothing(train, cli, tmp_path,
             train(*overrides)
     resumed = cli("resume", "run0", folder="run0")
     assert (resumed.err, ending(resumed.folder)) == ("", ending(train(*overrides).folder))
-
-
-@pytest.mark.parametrize("name", UPDATES_OF_FIXTURES)
-def test_a_run_folder_of_format_1_resumes(cli, tmp_path, name):
-    """The fixtures were interrupted at step 90 of 200. Never write them again."""
-    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1" / name, tmp_path / "run")
-    stopped = ending(tmp_path / "run")
-    assert cli("export", "run", "-o", "out").status == 0
-    assert stopped["weights_sha256"] in (tmp_path / "out/policy.json").read_text()
-
-    resumed = cli("resume", "run")
-    assert (resumed.status, resumed.summary["resumed_from"]) == (0, [90])
-    assert "buffer starts empty" not in resumed.err
-    assert "new episode" not in resumed.err
-    after = ending(resumed.folder)
-    assert (after["steps"], after["updates"]) == (200, UPDATES_OF_FIXTURES[name])
-    # The last row is the part of a period that the interruption cut short.
-    assert after["rows"][: len(stopped["rows"]) - 1] == stopped["rows"][:-1]

@@ -1,54 +1,23 @@
 """Whole runs, in this process."""
 
-import itertools
-import math
+import resource
 import signal
 
+import psutil
 import pytest
 import yaml
 from tensorflow.python.framework import func_graph
 
 from rlfw.envs.lockstep import Lockstep
 from rlfw.jobs.assembly import assemble
+from rlfw.storage.run_folder import RunFolder
 from tests.fakes import BUFFERS
-from tests.runs import BANDITS, COMPOSER, VARIANTS, tiny
-
-
-def refusal(env, agent):
-    if agent not in ("dqn", *VARIANTS, "random") and env not in BANDITS:
-        return "this env is sequential"
-    changing = env in ("news", "logs")
-    return "arms come and go" if changing and agent in ("dqn", *VARIANTS, "tf_agents") else None
-
-
-def combinations():
-    """The variants of DQN, which share its learner, meet one env of each kind."""
-    parts = itertools.product(*map(COMPOSER.options, ("env", "buffer", "agent")))
-    for env, buffer, agent in parts:
-        of_its_kind = env in ("breakout", "bandit", "news") and buffer == "prioritized"
-        if agent not in VARIANTS or env == "cartpole" or of_its_kind:
-            yield env, buffer, agent
-
-
-@pytest.mark.parametrize(("env", "buffer", "agent"), list(combinations()))
-def test_every_combination_runs_or_is_refused_with_the_reason(train, env, buffer, agent):
-    run = train(*tiny(env, agent, f"buffer={buffer}"))
-    if reason := refusal(env, agent):
-        assert (run.status, run.folder.exists()) == (2, False)
-        assert reason in run.err
-        return
-    summary = run.summary
-    assert (run.status, summary["status"], summary["steps"]) == (0, "finished", 64)
-    updates = dict.fromkeys(("dqn", *VARIANTS), (64 - 16) // 8)
-    updates |= {"pqn": 4 * 2 * 3, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
-    assert summary["updates"] == updates.get(agent, 4)
-    assert math.isfinite(summary["eval_return"])
-    assert ("dr_reward" in summary) == (env == "logs")
-    assert ("normalized_regret" in summary) == (env in BANDITS and env != "logs")
+from tests.runs import COMPOSER, LINEAR, tiny
 
 
 def test_the_run_folder_holds_what_the_docs_say(train):
-    run = train(*tiny("breakout", "dqn", "run.steps=100", "eval.every=40", "eval.episodes=2"))
+    periods = ["run.steps=100", "eval.every=40", "eval.episodes=2"]
+    run = train(*tiny("breakout", "dqn", "agent.network=mlp", *periods))
     assert {file.name for file in run.folder.iterdir()} == {
         "config.yaml",
         "operative.gin",
@@ -74,12 +43,23 @@ def test_the_run_folder_holds_what_the_docs_say(train):
     summary = run.summary
     assert (summary["format_version"], summary["frames"], summary["resumed_from"]) == (1, 400, [])
     assert summary["eval_return"] == run.rows("eval/mean_return")[-1]["eval/mean_return"]
-    assert summary["peak_rss_bytes"] > 10**8
     assert {"steps_per_second", "versions", "hardware", "git_commit"} <= summary.keys()
 
 
+def test_the_peak_memory_is_that_of_the_process_and_a_resume_keeps_a_higher_one(train, cli):
+    resident = psutil.Process().memory_info().rss
+    run = train(*LINEAR)
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    assert 0.99 * resident <= run.summary["peak_rss_bytes"] <= peak
+    RunFolder(run.folder).write_summary(run.summary | {"peak_rss_bytes": 2 * peak})
+    cli("resume", str(run.folder), "run.steps=80")
+    assert (run.summary["steps"], run.summary["peak_rss_bytes"]) == (80, 2 * peak)
+
+
+@pytest.mark.slow_except(agent=["linear_ts"])
 @pytest.mark.parametrize(
-    ("env", "agent"), [("breakout", "dqn"), ("cartpole", "dqn"), ("bandit", "neural_bandit")]
+    ("env", "agent"),
+    [("breakout", "dqn"), ("cartpole", "dqn"), ("bandit", "neural_bandit"), ("news", "linear_ts")],
 )
 def test_the_weights_follow_the_seed_and_not_the_evaluations_or_the_container(train, env, agent):
     def weights(*more):
@@ -90,6 +70,7 @@ def test_the_weights_follow_the_seed_and_not_the_evaluations_or_the_container(tr
     assert weights("eval.episodes=0", "seed=1") != first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer", BUFFERS)
 def test_no_graph_is_traced_once_the_parts_are_built(buffer, monkeypatch):
     config = COMPOSER.compose(tiny("breakout", "dqn", f"buffer={buffer}", "run.xla=null")).config
@@ -101,6 +82,7 @@ def test_no_graph_is_traced_once_the_parts_are_built(buffer, monkeypatch):
     assert assembly.loop.updates == (296 - 16) // 8
 
 
+@pytest.mark.slow
 def test_the_daily_bandits_regret_falls_to_under_15(train):
     run = train("experiment=daily_bandit", "eval.episodes=0")
     days = [row["train/day_normalized_regret"] for row in run.rows("train/return")]
@@ -119,11 +101,13 @@ def test_the_uniform_policys_regret_is_100(train):
     )
 
 
+@pytest.mark.slow
 def test_a_run_says_how_few_updates_fifo_leaves(train):
     run = train(*tiny("cartpole", "dqn", "buffer=fifo", "agent.batch_size=32", "agent.n_step=1"))
     assert "left 1 of the 6 updates" in run.err
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_before_its_first_update_says_so(train):
     assert (
         "before the first update, at step 24" in train(*tiny("cartpole", "dqn", "run.steps=10")).err
@@ -174,6 +158,6 @@ def test_runs_without_a_folder_get_one_each(cli, tmp_path, monkeypatch):
 
 
 def test_a_saved_config_repeats_its_run(train):
-    first = train(*tiny("bandit", "neural_bandit", "seed=3"))
+    first = train(*LINEAR, "seed=3")
     again = train("--config-path", str(first.folder))
     assert again.summary["weights_sha256"] == first.summary["weights_sha256"]

@@ -63,6 +63,7 @@ def test_pieces_and_trackers_show_there_too(cli, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_plugins_are_discovered_without_tensorflow(maze):
     for name in ("advantage", "boltzmann", "to_csv", "pooled"):
         from_the_docs(f"rlfw_plugins/{name}.py")

@@ -16,6 +16,7 @@ def rlfw(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_new_plugin_passes_its_own_tests_and_the_linter(maze):
     project = tomllib.loads(Path("maze/pyproject.toml").read_text())["project"]
     assert project["entry-points"] == {"rlfw.plugins": {"maze": "rlfw_maze:register"}}
@@ -39,6 +40,7 @@ def test_a_name_may_have_a_dash_and_a_path(cli):
     assert os.listdir("deep") == ["My-Maze"]  # noqa: PTH208
 
 
+@pytest.mark.slow
 def test_plugins_mix_with_built_in_parts_in_parallel_and_resume_from_elsewhere(maze, tmp_path):
     file = from_the_docs("rlfw_plugins/advantage.py")
     arms = {"maze": ["agent=maze_agent"], "mine": ["agent=advantage", *TINY_DQN]}

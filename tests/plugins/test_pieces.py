@@ -68,6 +68,7 @@ def test_a_variants_own_default_wins_over_the_tunings():
     assert config.buffer.settings.capacity == 1_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "overrides"),
     [
@@ -91,6 +92,7 @@ def test_the_docs_pieces_change_training_and_resume_and_export(cli, train, file,
     assert plain.summary["weights_sha256"] != whole.summary["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_plugins_loss_that_is_dqns_gives_dqns_weights(train):
     loss = """
 import tensorflow as tf
@@ -125,6 +127,7 @@ def test_a_piece_that_breaks_its_contract_is_told_how(train, kind, body, cause):
     assert cause in run.err
 
 
+@pytest.mark.slow
 def test_keras_own_layers_cannot_take_the_name_of_one_of_rlfws(train):
     layer = "keras.layers.Dense(4, name='dense_0')"
     network = piece("network", f"import keras\ndef piece(settings, layers, x): return {layer}(x)")

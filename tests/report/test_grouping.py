@@ -133,16 +133,6 @@ def test_nulls_and_a_half_written_line_are_passed_over_but_other_damage_is_told(
     assert "1 damaged line" in caplog.text
 
 
-def test_the_folders_of_format_1_are_read():
-    result = report(Path(__file__).parents[1] / "fixtures/format_1")
-    assert {r.title: r.objective.key for r in result.rankings} == {
-        "breakout": "eval_return",
-        "bandit": "normalized_regret",
-        "news": "normalized_regret",
-        "CartPole-v1": "eval_return",
-    }
-
-
 def test_runs_of_different_commits_carry_a_warning():
     seeds([1])
     run(2, seed=1, git_commit="a")

@@ -27,6 +27,7 @@ def test_an_episode_of_t_steps_gives_t_transitions_and_none_into_a_reset(n_step)
     np.testing.assert_array_equal(batch.next_observation - batch.observation, batch.reward[:, None])
 
 
+@pytest.mark.slow_except(num_envs=[3])
 @pytest.mark.parametrize("num_envs", [1, 3, 16])
 def test_the_updates_and_target_syncs_do_not_depend_on_the_number_of_envs(num_envs):
     env = CounterEnv(*[5] * num_envs)
@@ -81,6 +82,7 @@ def test_a_draining_agent_loses_nothing_to_a_small_buffer():
     assert sum(map(len, loop.agent.batches)) + len(loop.buffer) == 60
 
 
+@pytest.mark.slow_except(name=["deque"])
 @pytest.mark.parametrize("name", BUFFERS)
 def test_a_sampled_stack_is_one_that_the_agent_acted_on(name):
     class Watcher(Listener):

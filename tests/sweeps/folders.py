@@ -4,10 +4,13 @@ import json
 import time
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.fakes import TINY_BANDIT, TINY_DQN, start
 
+FORKS_JOBS = pytest.mark.xdist_group("sweeps")
+"""Keeps tests in one process, so that only one starts the server that jobs are forked from."""
 QUICK = ["eval.episodes=0", "run.xla=false"]
 BANDIT = ["env=bandit", "run.steps=500", *TINY_BANDIT, *QUICK]
 RANDOM = ["env=bandit", "agent=random", "run.steps=10", *QUICK]

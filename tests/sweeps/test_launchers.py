@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 
 from rlfw.runner.devices import count_cores
 from tests.runs import ending
@@ -15,6 +16,7 @@ def family(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
+@pytest.mark.slow
 def test_parallel_jobs_share_the_cores_stop_on_ctrl_c_and_equal_lone_runs(cli):
     Path("dawdle").touch()
     parallel = ["launcher=parallel", "hydra.launcher.n_jobs=2", "device=cpu"]
@@ -37,6 +39,7 @@ def test_parallel_jobs_share_the_cores_stop_on_ctrl_c_and_equal_lone_runs(cli):
     assert ending(Path("sweep/1")) == ending(Path("alone/0"))
 
 
+@pytest.mark.slow
 def test_a_parallel_job_that_crashes_takes_no_other_with_it():
     parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "run.dir=sweep"]
     process = begin("run", "-m", *UNRULY, *parallel, "env.kwargs.fault=segfault,null,raise")
@@ -44,6 +47,7 @@ def test_a_parallel_job_that_crashes_takes_no_other_with_it():
     assert (process.returncode, statuses("sweep")) == (1, ["failed", "finished", "failed"])
 
 
+@pytest.mark.slow
 def test_a_preempted_job_checkpoints_requeues_and_ends_as_if_unbroken(train):
     Path("dawdle").touch()
     process = begin("run", *UNRULY, "hydra/launcher=submitit_local", "run.dir=sweep")

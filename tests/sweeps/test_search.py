@@ -9,9 +9,10 @@ import yaml
 from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
 from rlfw.sweeps.search import plan_search
-from tests.runs import COMPOSER
+from tests.plugins.making import write
+from tests.runs import COMPOSER, LINEAR
 from tests.sweeps.folders import (
-    BANDIT,
+    FORKS_JOBS,
     RANDOM,
     UNRULY,
     begin,
@@ -22,7 +23,10 @@ from tests.sweeps.folders import (
     wait_for,
 )
 
+pytestmark = FORKS_JOBS
+
 RATES = "agent.learning_rate=tag(log,interval(1e-4,1e-1))"
+SEARCH = ["search=optuna", "agent.alpha=interval(0.01,1.0)"]
 
 
 def trials(sweep):
@@ -31,16 +35,27 @@ def trials(sweep):
 
 
 def test_a_bandits_search_minimises_the_mean_regret_over_its_seeds(train):
-    sweep = train("-m", *BANDIT, "search=optuna", RATES, "seed=0,1", "hydra.sweeper.n_trials=2")
+    sweep = train("-m", *LINEAR, *SEARCH, "seed=0,1", "hydra.sweeper.n_trials=2")
     regrets = [summary(sweep.folder / str(job))["normalized_regret"] for job in range(4)]
     means = [statistics.fmean(regrets[:2]), statistics.fmean(regrets[2:])]
     assert (sweep.status, [trial.value for trial in trials(sweep.folder)]) == (0, means)
     best = yaml.safe_load((sweep.folder / "optimization_results.yaml").read_text())
-    rate = config(sweep.folder / str(2 * means.index(min(means))))["agent"]["learning_rate"]
-    assert best["best_params"] == {"agent.learning_rate": rate}
-    assert f"agent.learning_rate={rate}" in sweep.out
+    alpha = config(sweep.folder / str(2 * means.index(min(means))))["agent"]["alpha"]
+    assert best["best_params"] == {"agent.alpha": alpha}
+    assert f"agent.alpha={alpha}" in sweep.out
 
 
+def test_new_trials_keep_the_earlier_ones_settings_after_their_files_have_changed(cli):
+    file = write("experiments/mine.yaml", "agent: {ridge: 3, floor: '${agent.alpha}'}")
+    cli("run", "-m", *LINEAR, *SEARCH, "experiment=mine", "hydra.sweeper.n_trials=1", "run.dir=s")
+    file.write_text(file.read_text().replace("ridge: 3", "ridge: 4, discount: 0.5"))
+    assert cli("resume", "s", "hydra.sweeper.n_trials=2").status == 0
+    first, second = (config(f"s/{job}")["agent"] for job in (0, 1))
+    assert first["alpha"] != second["alpha"]
+    assert second == first | {"alpha": second["alpha"], "floor": second["alpha"]}
+
+
+@pytest.mark.slow
 def test_a_study_goes_on_after_a_kill_with_its_open_trial_and_new_values(cli):
     Path("dawdle").touch()
     search = ["search=optuna", RATES, "hydra.sweeper.n_trials=2", "eval.episodes=1"]
@@ -62,6 +77,7 @@ def test_a_study_goes_on_after_a_kill_with_its_open_trial_and_new_values(cli):
     assert "could not be compared" in cli("resume", "sweep", "seed=1").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("other", "outcome"), [("null", "The best of"), ("exit", "No trial has")])
 def test_a_failed_trial_does_not_end_the_search(train, other, outcome):
     search = ["search=optuna", "hydra.sweeper.n_trials=3", "agent=random", "env=gym"]
@@ -73,6 +89,7 @@ def test_a_failed_trial_does_not_end_the_search(train, other, outcome):
         assert (trial.value is None) == (trial.params["env.kwargs.fault"] != "null")
 
 
+@pytest.mark.slow
 def test_the_shipped_search_is_sound():
     overrides = ["experiment=dqn_search"]
     first = COMPOSER.draft([extremes(one)[0] for one in COMPOSER.parse(overrides)])
@@ -85,6 +102,7 @@ def test_the_shipped_search_is_sound():
     )
 
 
+@pytest.mark.slow
 def test_a_resume_finds_the_gin_files_and_a_missing_one_uses_up_no_trial(cli, monkeypatch):
     gin = Path("my.gin").resolve()
     gin.write_text("")

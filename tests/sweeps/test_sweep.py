@@ -10,6 +10,7 @@ from rlfw.storage.lock import is_locked, locked
 from tests.runs import contents, ending
 from tests.sweeps.folders import (
     BANDIT,
+    FORKS_JOBS,
     RANDOM,
     UNRULY,
     begin,
@@ -21,7 +22,10 @@ from tests.sweeps.folders import (
     wait_for,
 )
 
+pytestmark = FORKS_JOBS
 
+
+@pytest.mark.slow
 def test_each_job_gets_a_folder_and_the_weights_that_it_would_alone(train):
     sweep = train(*BANDIT, "buffer=uniform,fifo", "-m", "seed=0,1")
     configs = [config(sweep.folder / str(job)) for job in range(4)]
@@ -38,6 +42,7 @@ def test_each_job_gets_a_folder_and_the_weights_that_it_would_alone(train):
     assert "buffer=fifo" in (sweep.folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_gin_bindings_and_threads_stay_with_their_job(train):
     tanh = "gin.bindings=[\"dense_layers.activation='tanh'\"],[]"
     sweep = train("-m", *BANDIT, tanh, "run.threads=1,null")
@@ -47,6 +52,7 @@ def test_gin_bindings_and_threads_stay_with_their_job(train):
     assert ending(sweep.folder / "3") == ending(alone.folder) != ending(sweep.folder / "1")
 
 
+@pytest.mark.slow_except(reason=["GB is free"])
 @pytest.mark.parametrize(
     ("overrides", "reason"),
     [
@@ -95,6 +101,7 @@ def test_a_mistake_in_any_job_is_refused_before_the_first_starts(train, override
     assert message in sweep.err
 
 
+@pytest.mark.slow
 def test_jobs_that_fail_in_any_way_leave_the_cause_and_the_others_go_on(train, cli):
     sweep = train("-m", *UNRULY, "env.kwargs.fault=raise,exit,vanish,segfault,kill,null")
     assert (sweep.status, statuses(sweep.folder)) == (1, ["failed"] * 5 + ["finished"])
@@ -111,6 +118,7 @@ def test_jobs_that_fail_in_any_way_leave_the_cause_and_the_others_go_on(train, c
     assert ending(sweep.folder / "4") == ending(sweep.folder / "5")
 
 
+@pytest.mark.slow
 def test_a_job_that_cannot_be_built_keeps_its_config_and_its_reason(train):
     small = "env=pong env.num_envs=1 env.frame_size=20 buffer.capacity=9000"
     sweep = train("-m", *small.split())
@@ -118,6 +126,7 @@ def test_a_job_that_cannot_be_built_keeps_its_config_and_its_reason(train):
     assert "Raise env.frame_size" in summary(sweep.folder / "0")["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_sweep_resumes_from_another_place_to_the_same_weights(cli, train, number):
     Path("dawdle").touch()
@@ -155,6 +164,7 @@ def test_a_resume_adds_seeds_and_leaves_finished_jobs_and_ids_alone(cli, train):
     assert (statuses(sweep), contents(sweep / "0")) == (["finished"] * 6, before)
 
 
+@pytest.mark.slow
 def test_a_resume_extends_every_job_and_those_that_it_adds(cli, train):
     sweep = train("-m", *BANDIT).folder
     assert cli("resume", str(sweep), "run.steps=750").status == 0
@@ -170,6 +180,7 @@ def test_a_job_that_cannot_be_extended_stays_finished_and_says_why(cli, train):
     assert "could not be extended" in resumed.err
 
 
+@pytest.mark.slow
 def test_a_resume_refuses_what_cannot_apply_and_changes_nothing(cli, train):
     sweep = train("-m", *BANDIT, "agent.greed=1,2").folder
     before = contents(sweep)
@@ -187,6 +198,7 @@ def test_a_resume_refuses_what_cannot_apply_and_changes_nothing(cli, train):
     assert contents(sweep) == before
 
 
+@pytest.mark.slow
 def test_a_job_that_another_process_has_is_waited_for(train):
     sweep = train("-m", *RANDOM, "seed=0,1").folder
     for job in "01":

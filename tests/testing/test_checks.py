@@ -9,6 +9,7 @@ from tests.runs import AGENTS, COMPOSER, tiny
 BROKEN = Path(__file__).with_name("broken_parts.py")
 
 
+@pytest.mark.slow_except(name=["cartpole", "news", "logs"])
 @pytest.mark.parametrize("name", COMPOSER.options("env"))
 def test_every_built_in_env_conforms(name):
     check_env(name, *tiny(name, "random"))
@@ -19,12 +20,23 @@ def test_every_built_in_buffer_conforms(name):
     check_buffer(name)
 
 
+@pytest.mark.slow_except(name=["linucb", "linear_ts", "random"])
 @pytest.mark.parametrize("name", COMPOSER.options("agent"))
 def test_every_built_in_agent_conforms(name):
     sequential = name in AGENTS and name != "neural_bandit"
     check_agent(name, *tiny("cartpole" if sequential else "bandit", name), steps=32)
 
 
+@pytest.mark.slow_except(
+    name=[
+        "ForgetsItsGenerator",
+        "WrongShape",
+        "IgnoresNStep",
+        "Counts",
+        "UnseededAgent",
+        "ForgetsItsCount",
+    ]
+)
 @pytest.mark.parametrize(
     ("check", "name", "message"),
     [

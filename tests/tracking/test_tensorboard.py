@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlfw.tracking.tensorboard import TensorBoard
@@ -9,6 +10,7 @@ def read(folder):
     return EventAccumulator(str(folder), {"scalars": 0, "histograms": 0}).Reload()
 
 
+@pytest.mark.slow
 def test_it_has_the_scalars_of_the_metrics_once_each_after_a_kill_and_a_resume(cli):
     with at_step(48, kill):
         cli("run", *tiny("bandit", "neural_bandit", "run.dir=run", "checkpoint.every=32"))

@@ -61,6 +61,7 @@ def wandb(*arguments):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_a_sweeps_offline_runs_have_its_group_config_and_history_also_after_a_resume(cli):
     Path("dawdle").touch()
     process = begin("run", "-m", *UNRULY, "buffer=deque,fifo", "run.dir=study")
@@ -100,6 +101,7 @@ def test_a_user_who_is_logged_in_is_online_and_a_resume_goes_on_with_the_history
     assert points(server.rows(name)) == logged("run")
 
 
+@pytest.mark.slow
 def test_the_printed_command_uploads_a_resumed_offline_run_as_one(server, cli):
     with at_step(32, interrupt):
         cli("run", *DAYS, "run.dir=run", "wandb.mode=offline")
@@ -110,6 +112,7 @@ def test_the_printed_command_uploads_a_resumed_offline_run_as_one(server, cli):
     assert points(server.rows(summary("run")["wandb_id"])) == logged("run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "cause"), [(None, "not logged in"), ("0" * 40, "connection refused"), ("bad", "API")]
 )
@@ -122,12 +125,14 @@ def test_a_run_that_cannot_be_online_warns_and_is_kept_offline(train, monkeypatc
     assert "wandb sync" in run.out
 
 
+@pytest.mark.slow
 def test_a_server_that_stalls_costs_a_warning(server, train):
     server.stalls_uploads = True
     run = train(*DAYS, "wandb.timeout=4")
     assert (run.status, "wandb sync --include-online" in run.err) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "warning"), [(signal.SIGKILL, "has stopped"), (signal.SIGSTOP, "did not end")]
 )
@@ -144,6 +149,7 @@ def test_a_client_that_dies_or_hangs_costs_a_warning(train, number, warning):
     assert warning in run.err
 
 
+@pytest.mark.slow
 def test_the_video_and_the_policy_are_logged_if_asked_for(train):
     run = train(*tiny("breakout", "dqn", "wandb.video=true", "wandb.policy=true"))
     (offline,) = offline_runs(run.folder)
@@ -160,6 +166,7 @@ def test_disabled_writes_nothing(train, monkeypatch, how):
     assert not (train(*DAYS, how).folder / "wandb").exists()
 
 
+@pytest.mark.slow
 def test_wandb_agent_runs_the_shipped_sweep_file(server, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     sweep = yaml.safe_load((CONF / "wandb_sweep.yaml").read_text())

@@ -32,8 +32,8 @@ def test_like_rows_within_a_stretch_become_their_mean_and_totals_their_last():
 
 @pytest.mark.parametrize("method", ["__init__", "log", "advance", "close"])
 @pytest.mark.parametrize("tracker", [TensorBoard, Console])
-def test_a_trackers_exception_costs_one_warning(train, monkeypatch, tracker, method):
-    sound = train(*tiny("bandit", "random"))
+def test_a_trackers_exception_costs_one_warning(train, trained, monkeypatch, tracker, method):
+    sound = trained(*tiny("bandit", "random"), folder="sound")
     monkeypatch.setattr(tracker, method, lambda *_: 1 / 0)
     run = train(*tiny("bandit", "random"))
     assert (run.status, ending(run.folder)) == (0, ending(sound.folder))

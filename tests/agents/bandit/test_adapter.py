@@ -27,6 +27,7 @@ def test_our_linucb_is_tf_agents_linucb():
     assert (actual.probabilities.argmax(axis=1) != actual.scores.argmax(axis=1)).sum() > 20
 
 
+@pytest.mark.slow
 def test_gin_sets_epsilon_and_the_network_whose_weights_follow_the_seed():
     bindings = ["NeuralEpsilonGreedyAgent.epsilon=0.3", "tf_agents_network.hidden_units=(7,)"]
     with gin_bridge.bound(GinSettings(bindings=bindings)):
@@ -44,6 +45,7 @@ def test_a_ridge_of_zero_is_refused(train):
     assert (run.status, "tikhonov_weight > 0" in run.err) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [

@@ -20,6 +20,7 @@ def normals(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
+@pytest.mark.slow_except(kind=["ucb", "linucb", "linear_ts"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_prefers_the_arm_that_pays_to_the_arm_that_was_logged_most(kind):
     agent, rarely = make(kind), np.arange(1000) % 20 == 0
@@ -30,6 +31,7 @@ def test_it_prefers_the_arm_that_pays_to_the_arm_that_was_logged_most(kind):
     assert decision.probabilities[0, 1] > 0.95
 
 
+@pytest.mark.slow_except(kind=["thompson", "linucb", "linear_ts"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_probabilities_are_true_and_the_same_alone_in_a_batch_and_when_served(kind):
     agent, contexts = make(kind, spec(3, arms=4), floor=0.04), normals(40, 3)
@@ -49,6 +51,7 @@ def test_probabilities_are_true_and_the_same_alone_in_a_batch_and_when_served(ki
     np.testing.assert_allclose(np.bincount(drawn) / 5000, alone.probabilities[0], atol=0.025)
 
 
+@pytest.mark.slow_except(kind=["linucb", "linear_ts"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_unused_arms_and_constant_and_collinear_columns_give_finite_scores(kind):
     one_hot = np.eye(3)[np.arange(300) % 3]
@@ -60,6 +63,7 @@ def test_unused_arms_and_constant_and_collinear_columns_give_finite_scores(kind)
     np.testing.assert_allclose(decision.probabilities.sum(axis=1), 1)
 
 
+@pytest.mark.slow_except(kind=["squarecb", "linucb", "linear_ts"], features=[2])
 @pytest.mark.parametrize("features", [0, 2])
 @pytest.mark.parametrize("kind", OWN)
 def test_an_unavailable_arm_has_no_chance_and_a_new_one_has_some(kind, features):
@@ -79,6 +83,7 @@ def test_an_unavailable_arm_has_no_chance_and_a_new_one_has_some(kind, features)
     assert served["action"][1] == 10
 
 
+@pytest.mark.slow_except(kind=["linucb"])
 @pytest.mark.parametrize("kind", ["ucb", "epsilon_greedy", "squarecb", "linucb"])
 def test_arms_that_look_alike_share_their_chance(kind):
     agent = make(kind, spec(2, changing_arms=True, arm_features=2))
@@ -87,6 +92,7 @@ def test_arms_that_look_alike_share_their_chance(kind):
     np.testing.assert_allclose(decision.probabilities, 1 / 11, atol=1e-5)
 
 
+@pytest.mark.slow_except(kind=["linucb", "linear_ts"])
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_new_arm_is_ranked_by_its_features_before_its_first_row(kind):
     """Readers like the articles whose sign they share."""
@@ -99,6 +105,7 @@ def test_a_new_arm_is_ranked_by_its_features_before_its_first_row(kind):
     np.testing.assert_allclose(scores, np.eye(2), atol=0.1)
 
 
+@pytest.mark.slow_except(kind=["linucb", "linear_ts"])
 @pytest.mark.parametrize("features", [0, 1])
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_retired_arms_slot_is_reused_clean_and_a_live_arm_keeps_its_lesson(kind, features):
@@ -111,6 +118,7 @@ def test_a_retired_arms_slot_is_reused_clean_and_a_live_arm_keeps_its_lesson(kin
     assert (retired, live > 3, abs(new) < 2) == (pytest.approx(unknown), True, True)
 
 
+@pytest.mark.slow_except(kind=["linucb", "linear_ts"])
 @pytest.mark.parametrize("shown", [True, False])
 @pytest.mark.parametrize("kind", MODELS)
 def test_its_state_stops_growing_and_a_restored_agent_goes_on_exactly(kind, shown):
@@ -134,6 +142,7 @@ def test_its_state_stops_growing_and_a_restored_agent_goes_on_exactly(kind, show
     assert_same(other.agent.get_state(), loop.agent.get_state())
 
 
+@pytest.mark.slow_except(kind=["linucb"])
 @pytest.mark.parametrize("kind", MODELS)
 def test_under_drift_discounting_lowers_regret(kind):
     def lost(discount):
@@ -143,6 +152,7 @@ def test_under_drift_discounting_lowers_regret(kind):
     assert lost(0.5) < 0.5 * lost(1.0)
 
 
+@pytest.mark.slow_except(kind=["linucb"])
 @pytest.mark.parametrize("kind", MODELS)
 def test_on_news_arm_features_lower_regret_by_far(kind):
     def lost(shown):
@@ -152,6 +162,7 @@ def test_on_news_arm_features_lower_regret_by_far(kind):
     assert lost(True) < 0.5 * lost(False)
 
 
+@pytest.mark.slow_except(kind=["linucb"])
 @pytest.mark.parametrize("kind", ["ucb", "linucb", "tf_linucb"])
 def test_a_value_that_is_not_finite_is_refused_and_changes_nothing(kind):
     agent = make(kind)

@@ -18,6 +18,7 @@ def normals(seed, *shape):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+@pytest.mark.slow_except(buffer=["deque"], day_size=[7])
 @pytest.mark.parametrize("buffer", BUFFERS)
 @pytest.mark.parametrize(
     ("day_size", "capacity", "batch_size"), [(1, 100, 64), (7, 3, 2), (30_001, 9000, 1024)]
@@ -44,6 +45,7 @@ def test_every_row_of_a_day_is_trained_on_by_the_days_end(buffer, day_size, capa
     assert (len(seen), agent.rows_learned, loop.buffer.dropped) == (2 * day_size, 2 * day_size, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "remembered"), [(400, True), (0, False)])
 def test_only_its_memory_keeps_an_earlier_lesson(memory, remembered):
     agent = make("ucb", memory=memory, updates_per_day=96)
@@ -53,6 +55,7 @@ def test_only_its_memory_keeps_an_earlier_lesson(memory, remembered):
     assert (abs(agent.scores(ONE)[0, 0] - 1) < 0.3) == remembered
 
 
+@pytest.mark.slow
 def test_days_of_one_row_are_learned_without_a_memory():
     agent = make("ucb", memory=0)
     for day in range(20):
@@ -69,6 +72,7 @@ def test_the_reward_scale_follows_the_discounted_history():
     assert scale.deviation**2 == pytest.approx(np.cov(rewards.flat, aweights=weights, ddof=0))
 
 
+@pytest.mark.slow
 def test_on_news_the_squared_loss_does_not_explore_every_new_article():
     def lost(loss):
         env = News(NewsSettings(context_size=3, article_size=3), seed=0)
@@ -77,6 +81,7 @@ def test_on_news_the_squared_loss_does_not_explore_every_new_article():
     assert lost("squared") < 1.5 * lost("log")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["ucb", "squarecb"])
 def test_the_rewards_scale_and_level_change_nothing_but_the_scores(rule):
     contexts, action = normals(0, 200, 2), np.arange(200) % 2
@@ -95,6 +100,7 @@ def test_the_rewards_scale_and_level_change_nothing_but_the_scores(rule):
         assert np.abs(other.probabilities - plain.probabilities).mean() < 0.01
 
 
+@pytest.mark.slow_except(loss=["auto"])
 @pytest.mark.parametrize("loss", ["auto", "log", "squared"])
 def test_rare_clicks_are_predicted_at_their_rate(loss):
     agent, rows = make("ucb", loss=loss), np.arange(2000)
@@ -105,6 +111,7 @@ def test_rare_clicks_are_predicted_at_their_rate(loss):
     assert agent._scale.log == (loss != "squared")
 
 
+@pytest.mark.slow
 def test_a_reward_beyond_0_and_1_ends_an_automatic_log_loss_and_is_refused_by_a_chosen_one():
     automatic, chosen = make("ucb"), make("ucb", loss="log")
     teach(automatic, np.ones((100, 1)), 0, np.arange(100) % 2)
@@ -115,6 +122,7 @@ def test_a_reward_beyond_0_and_1_ends_an_automatic_log_loss_and_is_refused_by_a_
         teach(chosen, [[1]], 0, 50)
 
 
+@pytest.mark.slow
 def test_its_weight_decay_rises_on_noise_and_falls_on_a_clean_signal():
     def last_decay(label):
         agent = make("squarecb", spec(8), hidden_units=(32,), updates_per_day=48)
@@ -132,6 +140,7 @@ def test_a_day_that_it_foresaw_gets_fewer_updates_and_a_long_one_more():
     assert [day.updates for day in (days[0], *days[2:])] == [48, 16, 4 * 6400 // 64]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["ucb", "thompson"])
 def test_its_posterior_sends_it_to_an_arm_that_it_has_not_tried_in_a_context(rule):
     """Arm 1 has lost in the first of two contexts, and has not been tried in the second."""
@@ -143,11 +152,13 @@ def test_its_posterior_sends_it_to_an_arm_that_it_has_not_tried_in_a_context(rul
     assert chance[0] < 0.01 < 0.1 < chance[1]
 
 
+@pytest.mark.slow
 def test_it_finds_the_wheels_prizes():
     env = Wheel(WheelSettings(delta=0.7), seed=0)
     assert regret(make("ucb", env.spec, hidden_units=(64,)), env, 5000) < 12
 
 
+@pytest.mark.slow
 def test_a_wide_context_and_many_arms_are_learned():
     agent, contexts = make("ucb", spec(200, arms=70)), np.eye(200)[np.arange(400) % 2]
     for _ in range(3):

@@ -31,9 +31,9 @@ def chain(repeats):
 @pytest.mark.parametrize(
     "switches",
     [
-        {"double": False, "loss": "huber", "xla": None},
+        pytest.param({"double": False, "loss": "huber", "xla": None}, marks=pytest.mark.slow),
         {"double": True, "dueling": True, "loss": "squared"},
-        {"optimizer": "rmsprop", "optimizer_epsilon": 0.01},
+        pytest.param({"optimizer": "rmsprop", "optimizer_epsilon": 0.01}, marks=pytest.mark.slow),
     ],
 )
 def test_it_learns_the_values_of_a_two_state_chain(switches):
@@ -71,27 +71,25 @@ def test_a_burst_equals_its_updates_made_one_at_a_time():
     assert learned.priorities.shape == (8, 4)
 
 
-@pytest.mark.parametrize(("step", "epsilon"), [(0, 1.0), (50, 0.6), (100, 0.2), (10**6, 0.2)])
-def test_actions_are_drawn_with_the_scheduled_epsilon(step, epsilon):
-    learner = agent(epsilon_end=0.2, epsilon_steps=100)
+@pytest.fixture(scope="module")
+def exploring():
+    """For tests that only act. Its epsilon falls from 1 to 0.2 between steps 20 and 120."""
+    return agent(epsilon_end=0.2, epsilon_steps=100, epsilon_delay=20)
+
+
+@pytest.mark.parametrize(("step", "epsilon"), [(0, 1), (20, 1), (70, 0.6), (120, 0.2), (9e6, 0.2)])
+def test_actions_are_drawn_with_the_scheduled_epsilon(exploring, step, epsilon):
     observation = Observation(np.ones((4000, 2), np.float32))
-    decision = learner.act(observation, step)
-    greedy = decision.action == learner.q_values(observation.values).argmax(axis=1)
+    decision = exploring.act(observation, step)
+    greedy = decision.action == exploring.q_values(observation.values).argmax(axis=1)
     assert greedy.mean() == pytest.approx(1 - epsilon / 2, abs=0.03)
     np.testing.assert_allclose(decision.propensity, np.where(greedy, 1 - epsilon / 2, epsilon / 2))
 
 
-def test_a_delay_holds_epsilon_before_it_falls():
-    learner = agent(epsilon_end=0.0, epsilon_steps=100, epsilon_delay=20)
-    chances = [learner.act(STATES, step).probabilities.min() for step in (0, 20, 70, 120)]
-    assert chances == [0.5, 0.5, 0.25, 0]
-
-
-def test_the_network_runs_even_when_every_action_is_random():
-    learner = agent(epsilon_start=1.0)
-    graph, calls = learner.graphs["act"], []
-    learner.graphs["act"] = lambda *arrays: calls.append(arrays) or graph(*arrays)
-    learner.act(STATES, 0)
+def test_the_network_runs_even_when_every_action_is_random(exploring, monkeypatch):
+    graph, calls = exploring.graphs["act"], []
+    monkeypatch.setitem(exploring.graphs, "act", lambda *given: calls.append(0) or graph(*given))
+    exploring.act(STATES, 0)
     assert len(calls) == 1
 
 
@@ -102,6 +100,7 @@ def test_dueling_values_average_to_the_state_value():
     np.testing.assert_allclose(learner.q_values(STATES.values).mean(axis=1), value[:, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "kind", "own"),
     [
@@ -118,6 +117,7 @@ def test_each_variant_learns_the_values_of_the_chain(make, kind, own):
     np.testing.assert_allclose(learner.q_values(STATES.values), [[0, 0.9], [1, 0]], atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision_learns_the_chain_and_keeps_its_weights_in_float32(precision):
     settings = tiny_dqn_settings(learning_rate=0.01, decay_steps=1000, target_every=100)
@@ -134,6 +134,7 @@ def test_mixed_precision_learns_the_chain_and_keeps_its_weights_in_float32(preci
     assert types == {precision.removeprefix("mixed_"), "float32"}
 
 
+@pytest.mark.slow
 def test_float16_lowers_its_loss_scale_until_large_rewards_are_learned():
     learner = dqn(tiny_dqn_settings(), vector_spec(2), 0, Device(precision="mixed_float16"))
     learner.set_state(agent().get_state())
@@ -143,6 +144,7 @@ def test_float16_lowers_its_loss_scale_until_large_rewards_are_learned():
     assert 1e4 < norms[-1] < np.inf
 
 
+@pytest.mark.slow
 def test_a_rows_weight_counts_as_so_many_copies_of_it():
     weighted, copied = agent(optimizer="rmsprop", batch_size=2), agent(optimizer="rmsprop")
     rows = batch(STATES.values, action=0, reward=[1, -1])
@@ -161,6 +163,7 @@ def test_a_noisy_agent_is_greedy_under_noise_of_each_rows_own_and_is_evaluated_w
     assert len(np.unique(learner.policy(0)(same).scores.round(5), axis=0)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("every", "periods"), [(1, [0, 1, 2, 3, 4]), (100, [0, 0, 2, 2, 4])])
 def test_each_env_keeps_its_noise_until_the_next_multiple_of_noise_every(every, periods):
     learner = agent(noisy=True, noise_every=every)
@@ -169,6 +172,7 @@ def test_each_env_keeps_its_noise_until_the_next_multiple_of_noise_every(every, 
     assert [scores.index(one) for one in scores] == periods
 
 
+@pytest.mark.slow
 def test_the_size_of_the_noise_is_learned_and_the_target_has_noise_of_its_own():
     def loss_with(noise):
         learner = agent(noisy=True, double=False)
@@ -182,6 +186,7 @@ def test_the_size_of_the_noise_is_learned_and_the_target_has_noise_of_its_own():
     assert (learner.weights()["actions/kernel_noise"] != first).any()
 
 
+@pytest.mark.slow
 def test_on_a_gpu_the_figures_of_many_updates_are_read_at_once_also_across_a_resume():
     def made(read_every):
         return dqn(tiny_dqn_settings(), vector_spec(2), 0, Device(xla=False, read_every=read_every))

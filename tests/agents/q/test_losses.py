@@ -25,6 +25,13 @@ def test_the_target_bootstraps_by_the_discount_from_the_chosen_action(double, er
     assert td_errors.numpy().tolist() == errors
 
 
+def test_double_q_learning_takes_the_targets_value_of_the_online_networks_action():
+    # The online values 4 and 10 pick the second action, which the target values at 3 * 4.
+    loss = TDLoss(squared, double=True)
+    errors = loss(lambda x: x, loss.consult(lambda x: 3 * x[:, ::-1], BATCH), BATCH)
+    assert errors.td_error.numpy().tolist() == [1 + 0.5 * 12 - 1, 1 - 2]
+
+
 def test_no_gradient_flows_through_the_target():
     weight = tf.Variable(1.0)
     loss = TDLoss(squared, double=True)

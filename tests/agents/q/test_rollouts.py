@@ -49,6 +49,13 @@ def test_a_return_does_not_reach_into_an_episode_that_began_with_no_flag():
     assert sorted(shuffled.reward) == [1 + 2, 50 + 1]
 
 
+def test_a_return_bootstraps_from_the_best_next_action():
+    rows = batch([[0, 0]], action=0, reward=1, discount=0.5, next_observation=[[2, 10]])
+    plan = Rollouts(PQNSettings(batch_size=1, epochs=1), vector_spec(2))
+    ((shuffled, _),) = plan(rows, np.array([1]), lambda x: x, np.random.default_rng(0))
+    assert shuffled.reward.tolist() == [1 + 0.5 * 10]
+
+
 def test_pqn_keeps_no_target_network():
     agent = pqn(PQNSettings(hidden_units=(4,)), vector_spec(), 0, Device(xla=False))
     assert {name.split("/")[0] for name in agent.variables} == {"online", "optimizer"}

@@ -17,6 +17,7 @@ except ImportError as error:
 NO_AVX = "import os; os.write(2, b'library was compiled to use AVX instructions'); os.abort()"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "words"),
     [

@@ -21,6 +21,7 @@ def _home_and_a_server_that_nothing_may_touch(tmp_path, monkeypatch):
         assert not select.select([server], [], [], 0)[0]
 
 
+@pytest.mark.slow
 def test_a_login_in_netrc_means_online_and_no_file_is_written(tmp_path):
     host = os.environ["WANDB_BASE_URL"].removeprefix("http://")
     (tmp_path / ".netrc").write_text(f"machine {host}\n  login user\n  password {KEY}\n")
@@ -29,6 +30,7 @@ def test_a_login_in_netrc_means_online_and_no_file_is_written(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == [".netrc"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "status", "words"),
     [

@@ -6,6 +6,7 @@ from ale_py import roms
 from rlfw.debug.doctor.roms import check_roms
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("intact", "status"), [("breakout", "warn"), ("pong", "fail")])
 def test_only_intact_roms_count_and_breakout_must_be_one(tmp_path, monkeypatch, intact, status):
     for game in ("breakout", "pong"):

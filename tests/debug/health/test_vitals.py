@@ -52,6 +52,7 @@ def test_the_gradients_norm_is_that_before_clipping():
     assert (metrics["td_error"], metrics["gradient_norm"]) == pytest.approx((5, 10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "agent"), [("breakout", "dqn"), ("news", "neural_bandit")])
 def test_a_run_logs_its_vitals(train, env, agent):
     row = train(*tiny(env, agent)).rows("buffer/size")[-1]

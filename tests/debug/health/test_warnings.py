@@ -21,6 +21,7 @@ def warnings(run):
     return [line for line in (run.out + run.err).splitlines() if line.startswith("warning: ")]
 
 
+@pytest.mark.slow_except(steps=[1200, 2000])
 @pytest.mark.parametrize(
     ("bug", "steps", "code", "words"),
     [
@@ -44,11 +45,13 @@ def test_episodes_of_one_step_need_only_differ_from_one_another(train):
     assert train(*broken("one_step", "run.steps=1000")).summary["health_warnings"] == []
 
 
+@pytest.mark.slow
 def test_memory_that_grows_while_the_buffer_fills_is_no_symptom(train):
     run = train(*broken("leak", "run.steps=7000", "buffer.capacity=10000"))
     assert run.summary["health_warnings"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mistake", "code", "advice"),
     [
@@ -84,12 +87,14 @@ def test_a_bandit_that_keeps_to_one_arm_has_collapsed_if_the_arm_is_poor(regret,
     assert ("preferred action 1 in 100%" in (collapsed_policy(case) or "")) == collapsed
 
 
+@pytest.mark.slow
 def test_a_bandit_that_does_no_better_than_uniform_has_stalled(train):
     run = train("env=bandit", "agent=dqn", "run.steps=8000", "agent.learning_rate=1e-9", *QUICK)
     assert run.summary["health_warnings"] == ["stalled_return"]
     assert "of a uniform policy's" in warnings(run)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -109,6 +114,7 @@ def test_the_warnings_can_be_switched_off(train):
     assert (run.summary["health_warnings"], warnings(run)) == ([], [])
 
 
+@pytest.mark.slow_except(stop=[1100])
 @pytest.mark.parametrize("stop", [700, 1100])
 def test_a_resume_keeps_the_evidence_and_does_not_warn_again(train, cli, stop):
     overrides = broken("frozen", "run.steps=1500")

@@ -13,7 +13,8 @@ from rlfw.storage.run_folder import RunFolder
 from tests.buffers.naive import play
 from tests.fakes import make_buffer, stored, vector_spec
 
-FIXTURES = Path(__file__).parents[2] / "fixtures" / "format_1"
+STATE = {"config": {"buffer": {"name": "mine", "capacity": 100}}, "updates": 1}
+"""The least that `rlfw inspect` needs of a checkpoint's state."""
 
 
 def subject_of(spec, capacity=100, n_step=1, discount=0.5, **env):
@@ -73,6 +74,6 @@ def run_with(buffer, state=None, name="run"):
     """A run folder whose one checkpoint, of step 10, holds `buffer`."""
     folder = RunFolder(Path(name))
     folder.path.mkdir(exist_ok=True)
-    folder.write_config({"buffer": {"name": "mine", "capacity": 100}})
-    folder.shelf.add("step", 10, state or {}, buffer and buffer.items(), keep=1)
+    folder.write_config(STATE["config"])
+    folder.shelf.add("step", 10, STATE | (state or {}), buffer and buffer.items(), keep=1)
     return folder

@@ -35,6 +35,7 @@ def test_an_agent_that_cannot_score_does_not_fail_the_save():
     assert list(record(_loop(Listener()), {}, buffer=True)) == ["inspect/facts"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "agent", "buffer"), [("cartpole", "dqn", "fifo"), ("news", "neural_bandit", "uniform")]
 )
@@ -45,6 +46,7 @@ def test_recording_changes_no_result(train, monkeypatch, env, agent, buffer):
     assert ending(train(*overrides).folder) == ending(recorded.folder)
 
 
+@pytest.mark.slow_except(agent=["random", "linear_ts"])
 @pytest.mark.parametrize(
     ("env", "agent", "kind", "scored"),
     [

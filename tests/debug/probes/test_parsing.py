@@ -87,6 +87,7 @@ WELL_FORMED = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(st.one_of(st.text(), st.lists(st.sampled_from(TOKENS)).map(" ".join), WELL_FORMED))
 def test_any_text_is_refused_with_a_position_or_gives_a_truth_for_each_row(text):

@@ -10,6 +10,7 @@ from tests.runs import COMPOSER, ending, tiny
 EVERYWHERE = "debug.at=[add,sample,evict,clear]"
 
 
+@pytest.mark.slow_except(agent=["linucb"])
 @pytest.mark.parametrize(
     ("env", "agent", "buffer"),
     [
@@ -32,6 +33,7 @@ def test_probes_change_nothing_that_a_run_learns(train, env, agent, buffer):
     assert ending(probed.folder) == ending(plain.folder)
 
 
+@pytest.mark.slow
 def test_without_a_probe_the_buffer_is_left_as_it_is(tmp_path):
     config = COMPOSER.compose(tiny("cartpole", "dqn")).config
     with assemble(config) as assembly:
@@ -48,6 +50,7 @@ def test_printed_lines_are_kept_in_the_run_folder(train, condition):
         assert "probe at add, step 37: " in text
 
 
+@pytest.mark.slow_except(place=["add"])
 @pytest.mark.parametrize(("place", "step"), [("add", 41), ("sample", 46)])
 def test_raise_ends_the_run_with_status_1_and_its_line(train, place, step):
     run = train(
@@ -60,7 +63,7 @@ def test_raise_ends_the_run_with_status_1_and_its_line(train, place, step):
 
 def test_break_without_a_terminal_dumps_and_the_run_finishes(train, monkeypatch):
     monkeypatch.setattr(sys, "breakpointhook", sys.__breakpointhook__)
-    run = train(*tiny("cartpole", "dqn", "debug.when=step == 9", "debug.do=break"))
+    run = train(*tiny("cartpole", "random", "debug.when=step == 9", "debug.do=break"))
     assert run.summary["status"] == "finished"
     assert "There is no terminal for a debugger" in run.out
     assert np.load(run.folder / "probes/add_9.npz")["observation"].shape == (1, 4)
@@ -74,6 +77,7 @@ def test_a_condition_is_checked_against_the_env_before_anything_is_written(train
     assert not run.folder.exists()
 
 
+@pytest.mark.slow
 def test_a_resume_can_set_a_probe_or_take_it_off(train, cli):
     whole = train(*tiny("cartpole", "dqn"))
     run = train(

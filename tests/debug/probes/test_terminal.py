@@ -10,6 +10,8 @@ import pytest
 
 from tests.runs import tiny
 
+pytestmark = pytest.mark.slow
+
 PREFETCHING = """
 import rlfw
 from tests.debug.probes.test_buffers import step

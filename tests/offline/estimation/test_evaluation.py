@@ -176,7 +176,11 @@ def test_a_callers_caution_is_kept_and_may_withhold(withholds, verdict):
 
 
 @pytest.mark.parametrize(
-    "regime", [Regime("gaussian", 1, 100, 2000), Regime("clicks", 0.1, 10, 2000)]
+    "regime",
+    [
+        Regime("gaussian", 1, 100, 2000),
+        pytest.param(Regime("clicks", 0.1, 10, 2000), marks=pytest.mark.slow),
+    ],
 )
 def test_intervals_hold_the_truth_about_95_times_in_100(regime):
     found = shares(World(regime), trials=500)
