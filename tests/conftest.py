@@ -52,11 +52,11 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def _cached_composition(request, monkeypatch):
-    from tests import hydra_cache
+def _caches(request, monkeypatch):
+    from tests import caches
 
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(hydra_cache.Composer, "_merged", hydra_cache.merged)
+        caches.switch_on(monkeypatch, installs_plugins="site" in request.fixturenames)
 
 
 @pytest.fixture(autouse=True)

@@ -92,6 +92,9 @@ def test_a_registered_part_comes_in_by_the_same_door_as_the_built_in_ones(tmp_pa
         registry.add("agent", "mine", "elsewhere:Mine", Mine)
 
 
+@pytest.mark.slow_except(
+    option=["experiment=cartpole", "experiment=pong_fast", "env=logs", "agent=rainbow"]
+)
 @pytest.mark.parametrize(
     "option", [f"{group}={name}" for group in CHOICES for name in COMPOSER.options(group)]
 )

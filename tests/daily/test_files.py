@@ -71,6 +71,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.slow_except(variant=["german", "titled", "parquet", "json lines"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_another_form_gives_the_same_model_and_is_known_as_the_same_rows(daily, variant):
     file = VARIANTS[variant]()

@@ -138,7 +138,7 @@ def test_protocols_fill_in_only_what_is_not_set():
     assert values(protocol="nature", noop_max=0) == (0.0, 0, True)
 
 
-@pytest.mark.slow_except(game=["breakout"])
+@pytest.mark.slow_except(game=["breakout"], saved_at=[45])
 @pytest.mark.parametrize(
     ("game", "skip"), [("breakout", 4), ("pong", 1), ("qbert", 4), ("tetris", 4)]
 )

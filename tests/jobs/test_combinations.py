@@ -23,7 +23,6 @@ EACH_PART = [
     ("classification", "deque", "linucb"),
     ("statlog", "deque", "linear_ts"),
     ("mushroom", "deque", "random"),
-    ("pong", "deque", "random"),
 ]
 """For the quick suite, in which other tests train `dqn` and `rainbow`, on CartPole and Breakout."""
 
@@ -58,6 +57,7 @@ def choices():
     ]
 
 
+@pytest.mark.slow_except(name=[name for name in ENVS if name not in ("atari", "pong")])
 @pytest.mark.parametrize("name", ENVS)
 def test_an_env_fits_every_buffer_and_agent_or_gives_the_reason_before_any_graph(choices, name):
     config, reasons = COMPOSER.compose(tiny(name, "random")).config, {}

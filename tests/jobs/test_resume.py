@@ -201,6 +201,7 @@ def test_an_override_that_cannot_apply_is_refused_by_name(trained, cli, override
     assert contents(run.folder) == before
 
 
+@pytest.mark.slow
 def test_without_its_buffer_a_run_says_so_and_refills_it_before_it_learns(train, cli):
     with at_step(96, interrupt):
         run = train(*CARTPOLE, "checkpoint.buffer=never")

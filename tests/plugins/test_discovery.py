@@ -101,13 +101,17 @@ def test_plugins_are_discovered_without_tensorflow(maze):
         (settings("x: object = print"), "that YAML cannot hold"),
     ],
 )
-def test_a_broken_plugin_is_named_and_left_out_whole(cli, source, cause):
+def test_a_broken_plugin_is_named_and_left_out_whole(capsys, source, cause):
     local("a_good_one", randomly("fine"))
     local("bad", source)
-    shown = cli("run", "agent=fine", "--cfg", "job")
-    assert shown.status == 0
-    assert shown.err.startswith(f"warning: The plugin bad ({Path.cwd()}/rlfw_plugins/bad.py) is")
-    assert cause.format(here=Path.cwd()) in shown.err
+    registry, warning = default_registry(), capsys.readouterr().err
+    assert warning.startswith(f"warning: The plugin bad ({Path.cwd()}/rlfw_plugins/bad.py) is")
+    assert cause.format(here=Path.cwd()) in warning
+    assert [part.name for part in registry if part.plugin] == ["fine"]
+
+
+def test_the_refusal_of_a_broken_plugins_part_names_the_plugin(cli):
+    local("bad", settings("x: int"))
     refused = cli("run", "agent=first")
     assert refused.status == 2
     assert "The plugin bad" in refused.err.partition("error:")[2]

@@ -42,6 +42,7 @@ def test_the_worked_examples_loss_is_that_of_advantage_learning():
     assert errors.td_error.numpy().tolist() == [1 + 0.5 * 6 - 0.5 * (4 - 1) - 2]
 
 
+@pytest.mark.slow_except(env=["pong"])
 @pytest.mark.parametrize("env", ["cartpole", "pong", "bandit"])
 def test_a_variant_gets_the_tunings_and_the_buffer_of_dqn(env):
     from_the_docs("rlfw_plugins/advantage.py")
@@ -107,6 +108,7 @@ def piece(settings, online, target, batch):
     np.testing.assert_allclose(mine, dqn, rtol=1e-5)
 
 
+@pytest.mark.slow_except(kind=["loss", "head"])
 @pytest.mark.parametrize(
     ("kind", "body", "cause"),
     [

@@ -50,6 +50,7 @@ def test_it_knows_every_row_that_it_has_learned(model, then):
     assert again["decisions"] == nearly(then["decisions"][2])
 
 
+@pytest.mark.slow_except(name=["with_ids", "plain"])
 def test_it_learns_the_next_day_and_its_pending_rows_as_the_release_did(model, then):
     assert behaviour.trained(model, *then["days"][2]) == nearly(then["trained"])
 

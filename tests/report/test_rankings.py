@@ -56,6 +56,7 @@ def test_the_leader_must_beat_every_rival():
     assert "not tell buffer=uniform from buffer=deque" in ranking().verdict.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("settings", "count"), [(2, 8), (6, 6)])
 def test_equal_settings_rarely_have_a_winner_and_a_far_better_one_mostly_wins(settings, count):
     setups = [

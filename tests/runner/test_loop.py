@@ -52,6 +52,17 @@ def test_updates_that_fall_due_before_the_buffer_has_anything_are_made_later():
     assert loop.agent.steps == [[1, 2, 3], [4], [5]]
 
 
+def test_a_loop_that_is_restored_without_its_buffer_refills_it_before_it_learns():
+    sampling = Sampling(batch_size=1, every=2, starts=4)
+    saved, resumed = run(CounterEnv(5), 10, sampling), run(CounterEnv(5), 0, sampling)
+    saved.agent.get_state, resumed.agent.set_state = dict, lambda state: None
+    assert resumed.restore(saved.get_state(), None) == [
+        "The buffer starts empty, and learning waits 4 steps for it."
+    ]
+    list(resumed.run(18))
+    assert resumed.agent.steps == [[16], [18]]
+
+
 def test_updates_that_are_due_in_the_very_first_step_are_made():
     assert run(CounterEnv(5, 5, 5), 3, Sampling(batch_size=1)).updates == 3
 

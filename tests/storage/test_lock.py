@@ -52,6 +52,7 @@ def test_a_live_owner_on_another_machine_keeps_the_folder_until_it_lets_go(tmp_p
     assert not is_locked(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_no_shared_flock")
 def test_a_dead_owner_on_another_machine_loses_the_folder(tmp_path):
     (tmp_path / ".lock").write_text("process 1 on gone\n7")

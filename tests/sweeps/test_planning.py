@@ -41,6 +41,7 @@ def test_each_arm_of_the_dqn_ablation_changes_one_setting_and_wins_over_the_comm
     assert {len(change) for change in changes.values()} == {1}
 
 
+@pytest.mark.slow
 def test_the_replay_ablation_covers_kinds_and_capacities_and_all_its_jobs_fit():
     jobs = plan("experiment=replay_ablation", "seed=0")
     check_jobs(jobs, COMPOSER.registry, runs_here=True)
@@ -71,6 +72,7 @@ def test_a_named_sweep_needs_no_flag_until_one_job_is_left(overrides, is_sweep):
     assert COMPOSER.draft(overrides).outline.is_sweep == is_sweep
 
 
+@pytest.mark.slow
 def test_an_arm_can_swap_a_part_and_its_label_can_be_any_text():
     label = "<b>, 'x' \"y\" = (z) \\"
     text = "sweep:\n  arms:\n    base:\n    '" + label.replace("'", "''") + "': [agent=random]\n"

@@ -69,6 +69,15 @@ def test_parts_that_do_not_fit_are_skipped_with_the_reason(train, overrides, rea
     assert any("skipped" in line and reason in line for line in sweep.out.splitlines())
 
 
+@pytest.mark.slow_except(
+    message=[
+        "must be above 0",
+        "No job of this sweep can run",
+        "up to 10,000 jobs",
+        "must be at most 1",
+        "must maximize",
+    ]
+)
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -172,6 +181,7 @@ def test_a_resume_extends_every_job_and_those_that_it_adds(cli, train):
     assert [summary(sweep / job)["steps"] for job in "01"] == [750, 750]
 
 
+@pytest.mark.slow
 def test_a_job_that_cannot_be_extended_stays_finished_and_says_why(cli, train):
     sweep = train("-m", *RANDOM).folder
     shutil.rmtree(sweep / "0/checkpoints")

@@ -60,6 +60,7 @@ def test_thompson_takes_an_arm_with_its_posterior_chance_of_being_best():
     assert chance == pytest.approx(0.6726, abs=0.015)
 
 
+@pytest.mark.slow_except(features=[2])
 @pytest.mark.parametrize("features", [0, 2])
 @given(cuts=st.sets(st.integers(1, 59)))
 def test_any_split_into_days_gives_the_same_model(features, cuts):

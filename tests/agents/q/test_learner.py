@@ -93,6 +93,7 @@ def test_the_network_runs_even_when_every_action_is_random(exploring, monkeypatc
     assert len(calls) == 1
 
 
+@pytest.mark.slow
 def test_dueling_values_average_to_the_state_value():
     learner = agent(dueling=True, hidden_units=())
     weights = learner.weights()

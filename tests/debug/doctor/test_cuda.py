@@ -55,6 +55,7 @@ def test_wsl_is_known_by_its_kernel_and_no_bus_is_not_no_card(tmp_path, kernel, 
     assert (host.wsl, host.cards) == (wsl, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("value", "visible"), [("", 0), ("5", 0), ("1", 1)])
 def test_the_driver_is_asked_with_and_without_the_variable(tmp_path, monkeypatch, value, visible):
     compiled(tmp_path / "libcuda.so.1", TWO_GPUS)

@@ -42,6 +42,7 @@ def test_dead_units_are_those_that_no_row_makes_fire():
     assert agent.examine(np.float32([[1], [-2]])) == {"dead_units": 2 / 8}
 
 
+@pytest.mark.slow
 def test_the_gradients_norm_is_that_before_clipping():
     settings = tiny_dqn_settings(layer_norm=False, max_gradient_norm=1.0)
     agent = dqn(settings, vector_spec(), 0, Device())

@@ -41,6 +41,7 @@ def test_a_broken_env_gets_its_warning_once_and_no_other(train, bug, steps, code
     assert words in (run.folder / "run.log").read_text()
 
 
+@pytest.mark.slow
 def test_episodes_of_one_step_need_only_differ_from_one_another(train):
     assert train(*broken("one_step", "run.steps=1000")).summary["health_warnings"] == []
 

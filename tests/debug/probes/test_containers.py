@@ -158,6 +158,7 @@ def test_a_place_that_a_container_lacks_is_refused():
         rlfw.probe(tf.data.Dataset.range(3), at="add")
 
 
+@pytest.mark.slow
 def test_a_graph_gains_a_check_only_where_a_probe_is_set():
     def checks(buffer):
         item = Item(tf.zeros([1, 2]), tf.zeros(1))

@@ -50,7 +50,7 @@ def test_printed_lines_are_kept_in_the_run_folder(train, condition):
         assert "probe at add, step 37: " in text
 
 
-@pytest.mark.slow_except(place=["add"])
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "step"), [("add", 41), ("sample", 46)])
 def test_raise_ends_the_run_with_status_1_and_its_line(train, place, step):
     run = train(

@@ -175,12 +175,17 @@ def test_a_callers_caution_is_kept_and_may_withhold(withholds, verdict):
     assert (found.verdict, found.warnings) == (verdict, (caution,))
 
 
+def test_with_many_rows_the_interval_of_snips_is_that_of_the_delta_method():
+    reward = np.random.default_rng(1).normal(size=20_000)
+    columns = clicks(20_000, logger=(0.8, 0.2)) | {"reward": reward}
+    weight, found = columns["chance"] / columns["propensity"], evaluate(tally_of(columns)).snips
+    error = np.linalg.norm(weight * (reward - found.value)) / weight.sum()
+    assert (found.high - found.low) / 2 == pytest.approx(1.96 * error, rel=0.01)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "regime",
-    [
-        Regime("gaussian", 1, 100, 2000),
-        pytest.param(Regime("clicks", 0.1, 10, 2000), marks=pytest.mark.slow),
-    ],
+    "regime", [Regime("gaussian", 1, 100, 2000), Regime("clicks", 0.1, 10, 2000)]
 )
 def test_intervals_hold_the_truth_about_95_times_in_100(regime):
     found = shares(World(regime), trials=500)
