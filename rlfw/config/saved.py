@@ -1,5 +1,6 @@
 """Reads a run's saved config, and applies the overrides that its saved state allows."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from rlfw.config.files import read_text
 from rlfw.config.overrides import drop_superseded, parse
 from rlfw.config.registry import CHOICES, GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.settings import Settings, spell
 from rlfw.runner.fit import check_length
 from rlfw.runner.settings import TopSettings
@@ -103,7 +104,10 @@ def repeatable(file: Path) -> dict[str, Any] | None:
 
     A saved config holds the parts' settings itself, where others name them in `defaults`.
     """
-    stored = _stored(file) if file.is_file() else {}
+    try:
+        stored = _stored(file)
+    except (OSError, yaml.YAMLError, ValueError, AssertionError):
+        return None  # Hydra says what is wrong with it.
     if "defaults" in stored or not stored.keys() >= GROUPS.keys():
         return None
     return RUN_FORMAT.read("config", stored, file.parent)
@@ -117,7 +121,9 @@ def _stored(file: Path) -> dict[Any, Any]:
 
 def _read(file: Path, registry: Registry, fallback: Mapping[str, Any]) -> Config:
     try:
-        stored = RUN_FORMAT.read("config", _stored(file), file.parent)
+        stored: dict[str, Any] = {}
+        with contextlib.suppress(StorageError):  # Too much is lost to migrate it.
+            stored = RUN_FORMAT.read("config", _stored(file), file.parent)
         values = OmegaConf.to_container(OmegaConf.merge(dict(fallback), stored))
         if not isinstance(values, dict) or not values.keys() >= GROUPS.keys():
             raise UsageError("It must have the sections env, buffer and agent.")

@@ -48,6 +48,16 @@ class SavedBlock:
         return array
 
 
+@dataclass(frozen=True, eq=False)
+class _MigratedBlock:
+    """An array that a migration made. The next version that is written stores it."""
+
+    array: Array
+
+    def load(self) -> Array:
+        return self.array
+
+
 @dataclass(frozen=True, kw_only=True)
 class Version:
     number: int
@@ -67,7 +77,8 @@ def now() -> str:
 
 
 def loaded(state: Mapping[str, Any]) -> State:
-    return {name: one.load() if isinstance(one, SavedBlock) else one for name, one in state.items()}
+    blocks = SavedBlock, _MigratedBlock
+    return {name: one.load() if isinstance(one, blocks) else one for name, one in state.items()}
 
 
 class Store:
@@ -131,7 +142,8 @@ class Store:
         blocks = {key: SavedBlock(self.folder / _ARRAYS / Path(name).name) for key, name in arrays}
         config = MODEL_FORMAT.migrate("config", record.pop("config"), written_in)
         state = MODEL_FORMAT.migrate("state", record.pop("values") | blocks, written_in)
-        return Version(config=config, state=state, **record)
+        made = {k: _MigratedBlock(v) for k, v in state.items() if isinstance(v, np.ndarray)}
+        return Version(config=config, state=state | made, **record)
 
     def readable(self) -> Iterator[Version]:
         """Newest first, without any that are damaged."""
@@ -202,7 +214,8 @@ class Store:
         numbers, read = self.numbers(), set()
         for version in self.readable():
             read.add(version.number)
-            needed |= {v.file.name for v in version.state.values() if isinstance(v, SavedBlock)}
+            # From the file, since a migration may have replaced an array in the state.
+            needed.update(json.loads(self._file(version.number).read_bytes())["arrays"].values())
             if datetime.datetime.fromisoformat(version.made) <= oldest:
                 for number in numbers[: numbers.index(version.number)]:
                     self._file(number).unlink()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import StorageError, UsageError
 
 VERSION_KEY = "format_version"
 
@@ -19,6 +19,7 @@ Document = Literal["config", "state", "buffer", "summary", "sweep"]
 
 - `config`: every resolved setting of a run, of a sweep's job, or of a daily model's version.
 - `state`: the flat state of a checkpoint, of a best policy, or of a daily model's version.
+  A model's arrays come as blocks, to be read with `load()`. A new value may be a plain array.
 - `buffer`: the flat state of a checkpoint's buffer. Its arrays are read as they are looked up.
 - `summary`: `summary.json`, or the part of it that a checkpoint holds a copy of.
 - `sweep`: `sweep.yaml`. Its jobs' configs are migrated afterwards, each as a `config`.
@@ -62,7 +63,11 @@ class Format:
     def read(self, document: Document, stored: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         """Checks and migrates a file that names its own version. One that names none has 1."""
         values = dict(stored)
-        return self.migrate(document, values, self.check(values.pop(VERSION_KEY, 1), folder))
+        version = self.check(values.pop(VERSION_KEY, 1), folder)
+        try:
+            return self.migrate(document, values, version)
+        except (KeyError, TypeError) as error:  # No checksum guards such a file.
+            raise StorageError(f"The {document} of {folder} is damaged: {error!r}.") from error
 
 
 RUN_FORMAT = Format(migrations=())

@@ -20,13 +20,13 @@ from hydra.core.utils import JobReturn, JobStatus
 from rlfw.config.composition import Composer, Draft
 from rlfw.config.outline import plugin_name
 from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, quoted
-from rlfw.config.registry import GROUPS
-from rlfw.config.saved import differences
+from rlfw.config.registry import CHOICES, GROUPS
+from rlfw.config.saved import Change, differences
 from rlfw.config.schema import resolve
-from rlfw.core.errors import StorageError, TrainingError, UsageError, counted
+from rlfw.core.errors import StorageError, TrainingError, UsageError, counted, listed
 from rlfw.core.extras import needs_extra
 from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
-from rlfw.storage.manifest import Entry, Manifest, Search
+from rlfw.storage.manifest import ARM, Entry, Manifest, Search
 from rlfw.sweeps.checks import check_jobs
 from rlfw.sweeps.launching import Launcher, runs_here
 from rlfw.sweeps.planning import plan_job, varied
@@ -34,6 +34,7 @@ from rlfw.sweeps.plugins import plugin_arguments
 from rlfw.sweeps.states import job_state
 
 _STUDY = "study.db"
+_PART_NAMES = [f"{group}.name" for group in GROUPS]
 _DRAWN = re.compile(r"^-?\d+\.\d{9,}(e-?\d+)?$")  # Too long for a name.
 
 _log = logging.getLogger(__name__)
@@ -203,26 +204,34 @@ class _Trials:
     def _keep_earlier_settings(self, job: Entry) -> None:
         """Undoes what an upgrade or an edited YAML file has changed since the earlier trials.
 
-        It finds those changes by planning an earlier job again, one with the same parts if it can.
+        Only an earlier job from the same files shows what this one's settings would have been.
         """
         planned = [one for one in self.manifest.jobs if one.config]
         if not (job.config and planned):
             return
-        earlier = next((one for one in planned if _parts(one) == _parts(job)), planned[0])
+        alike = next((one for one in planned if _options(one) == _options(job)), None)
+        changes = self._changes_since(alike or planned[0])
+        keys = [change.key for change in changes if not change.key.startswith("wandb.")]
+        if keys and (alike is None or any(key in _PART_NAMES for key in keys)):
+            raise UsageError(
+                f"The files or defaults behind {listed(keys)} have changed since this search "
+                "began, so new trials could not be compared with the others. Undo that, or start "
+                "a new search."
+            )
+        for key, old, new in changes:
+            section, _, name = key.rpartition(".")
+            values = job.config[section] if section else job.config
+            if key not in job.varied and name in values and values[name] == new:
+                values[name] = old
+
+    def _changes_since(self, earlier: Entry) -> list[Change]:
+        """How a job's settings would differ if it were planned again now."""
         drawn = self.study.trials[earlier.trial].params | {"seed": earlier.varied["seed"]}
         again = self._plan([f"{key}={value}" for key, value in drawn.items()], {})
         if not (earlier.config and again.config):
-            return
-        then, now = (resolve(one, self.composer.registry) for one in (earlier.config, again.config))
-        if _parts(again) != _parts(earlier):
-            raise UsageError(
-                f"The search's files now choose other parts than job {earlier.id} has."
-            )
-        for key, old, new in differences(then, now):
-            section, _, name = key.rpartition(".")
-            values = job.config[section] if section else job.config
-            if key not in drawn and name in values and values[name] == new:
-                values[name] = old
+            return []
+        registry = self.composer.registry
+        return differences(resolve(earlier.config, registry), resolve(again.config, registry))
 
     def _values(self, trials: Sequence[int]) -> list[float | None]:
         """Runs the trials' jobs. One with a job that fails or is skipped has no value."""
@@ -243,8 +252,9 @@ class _Trials:
         ]
 
 
-def _parts(job: Entry) -> list[str]:
-    return [job.config[group]["name"] for group in GROUPS] if job.config else []
+def _options(job: Entry) -> dict[str, str]:
+    """The drawn values that choose a job's files, or its arm."""
+    return {key: value for key, value in job.varied.items() if key in (*CHOICES, ARM)}
 
 
 def _objective(jobs: Sequence[Entry], composer: Composer) -> Objective:

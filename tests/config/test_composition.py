@@ -158,6 +158,12 @@ def test_a_broken_yaml_file_is_the_users_mistake(tmp_path):
         config("agent=mine", composer=with_files(tmp_path, {"agent/mine.yaml": "a: [1"}))
 
 
+def test_a_broken_primary_config_is_named(tmp_path):
+    (tmp_path / "config.yaml").write_text("a: [1")
+    with pytest.raises(UsageError, match=r"config\.yaml"):
+        config(composer=Composer(default_registry(), tmp_path))
+
+
 def test_a_users_buffer_gets_the_tuned_capacity_unless_it_sets_its_own(tmp_path):
     files = {
         "buffer/packed.yaml": "defaults: [uniform, _self_]\ncompress: true",

@@ -89,6 +89,17 @@ def test_a_resume_migrates_once_whichever_files_an_earlier_one_had_rewritten(nex
     assert (config["format_version"], config["agent"]["alpha"]) == (version, alpha / 2)
 
 
+def test_a_config_too_damaged_to_migrate_is_named_or_taken_from_the_checkpoint(next_format, cli):
+    run = RunFolder(copy("sweep/1"))
+    alpha = run.read_config()["agent"]["alpha"]
+    next_format(RUN_FORMAT, config=halve_alpha)
+    run.config_file.write_text(run.config_file.read_text().partition("agent:")[0])
+    with pytest.raises(rlfw.StorageError, match="The config of 1 is damaged"):
+        run.read_config()
+    assert cli("resume", "1").status == 0
+    assert saved_config(run.path)["agent"]["alpha"] == alpha / 2
+
+
 def test_a_run_is_repeated_from_its_migrated_config_and_a_newer_one_is_refused(next_format, cli):
     def shown(*overrides):
         return cli("run", "--config-path", "0", *overrides, "--cfg", "job", "-p", "agent.alpha")
@@ -134,3 +145,12 @@ def test_each_version_of_a_model_is_migrated_once_and_a_new_one_marks_the_folder
     assert cli("daily", "train", "plain", str(FIRST_RELEASE / "logs/plain/3.csv")).status == 0
     assert [one.config["agent"]["alpha"] for one in store.readable()] == [alpha / 2] * 4
     assert json.loads(Path("plain/model.json").read_text()) == {"format_version": version}
+
+
+def test_a_models_array_can_be_migrated_and_its_old_versions_stay_whole(next_format, cli):
+    store, gram = Store(copy("models/plain")), "learner/agent/regression/gram"
+    next_format(MODEL_FORMAT, state=lambda state: state | {gram: 2 * state[gram].load()})
+    assert cli("daily", "train", "plain", str(FIRST_RELEASE / "logs/plain/3.csv")).status == 0
+    # The last entry counts the rows, of which a day has 72.
+    rows = [one.state[gram].load().sum(axis=0)[-1, -1] for one in store.readable()]
+    assert rows == [2 * 144 + 72, 2 * 144, 2 * 72, 0]

@@ -18,6 +18,7 @@ from tests.sweeps.folders import (
     begin,
     config,
     is_dawdling,
+    jobs,
     statuses,
     summary,
     wait_for,
@@ -43,6 +44,17 @@ def test_a_bandits_search_minimises_the_mean_regret_over_its_seeds(train):
     alpha = config(sweep.folder / str(2 * means.index(min(means))))["agent"]["alpha"]
     assert best["best_params"] == {"agent.alpha": alpha}
     assert f"agent.alpha={alpha}" in sweep.out
+
+
+@pytest.mark.slow
+def test_a_search_is_refused_where_no_earlier_trial_shows_what_an_edited_arm_had(cli):
+    file = write("experiments/mine.yaml", "sweep: {arms: {a: [agent.ridge=1], b: [agent.ridge=1]}}")
+    search = ["search=optuna", "experiment=mine", "hydra.sweeper.n_trials=1", "run.dir=s"]
+    cli("run", "-m", *LINEAR, *search)
+    file.write_text(file.read_text().replace("ridge=1", "ridge=2"))
+    refused = cli("resume", "s", "hydra.sweeper.n_trials=9")
+    assert (refused.status, "behind agent.ridge have changed" in refused.err) == (2, True)
+    assert {job["config"]["agent"]["ridge"] for job in jobs("s")} == {1}
 
 
 def test_new_trials_keep_the_earlier_ones_settings_after_their_files_have_changed(cli):
