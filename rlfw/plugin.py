@@ -99,7 +99,7 @@ def dqn(
 
 def gym_env(make: _Maker, seed: int, /, *, num_envs: int = 16, **arguments: _typing.Any) -> Env:
     """Steps `num_envs` Gymnasium envs together, each made as `make(**arguments)`."""
-    from rlfw.envs.gym import GymEnv
+    from rlfw.envs.gym.env import GymEnv
     from rlfw.envs.settings import GymSettings
 
     name = getattr(make, "__name__", "Env").strip("<>")

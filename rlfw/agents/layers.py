@@ -80,10 +80,14 @@ class Picture(keras.layers.Layer):
     """
 
     def __init__(
-        self, device: Device, precision: str = "float32", motion_gain: float = 0.0
+        self,
+        device: Device,
+        precision: str = "float32",
+        motion_gain: float = 0.0,
+        brightest: int = 255,
     ) -> None:
         super().__init__(name="picture", dtype=precision)
-        self._motion_gain = motion_gain
+        self._motion_gain, self._brightest = motion_gain, brightest
         self._convert = fused(self._converted, device)
 
     def call(self, frames: tf.Tensor) -> tf.Tensor:
@@ -95,7 +99,7 @@ class Picture(keras.layers.Layer):
 
     def _converted(self, frames: tf.Tensor) -> tf.Tensor:
         order = (0, 2, 3, 1, 4)[: frames.shape.rank]
-        x = tf.cast(frames, tf.float32) * (1 / 255)
+        x = tf.cast(frames, tf.float32) * (1 / self._brightest)
         if self._motion_gain:
             newest = x[:, -1:]
             centred = newest - tf.reduce_mean(newest, axis=(2, 3), keepdims=True)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from rlfw.agents.layers import Features, Layers, Picture
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
-from rlfw.core.specs import Device, EnvSpec
+from rlfw.core.specs import ArraySpec, Device, EnvSpec
 
 
 @gin.configurable(module="rlfw", allowlist=["filters", "padding"])
@@ -58,6 +58,12 @@ def impala_cnn(
 
 
 _CONVOLUTIONS = {"nature": nature_cnn, "small": small_cnn, "tiny": tiny_cnn, "impala": impala_cnn}
+
+
+def _fitting_convolutions(frames: ArraySpec) -> str:
+    """The deepest of the three that frames of this size leave an output for."""
+    side = min(frames.shape[1:3])
+    return "nature" if side >= 36 else "small" if side >= 20 else "tiny"
 
 
 def _convolutions(
@@ -144,17 +150,22 @@ class Network:
         motion_gain: float = 0.0,
         noise_scale: float = 0.0,
         precision: str = "float32",
+        normalize: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
         """The head is always in float32: action values differ by less than bfloat16 can hold."""
         if kind == "auto":
-            kind = "nature" if env.frames else "mlp"
+            kind = _fitting_convolutions(env.observation) if env.frames else "mlp"
         self.has_convolutions = kind != "mlp" and env.frames
         self._pairs_rows = self.has_convolutions and "CPU" in device.name
 
         layers = Layers(seed, device, noise_scale=noise_scale, normalised=convolution_norm)
         layers.precision = precision
-        observation = keras.Input(env.observation.shape, dtype=env.observation.dtype)
-        x = Picture(device, precision, motion_gain)(observation) if env.frames else observation
+        self._normalize = normalize
+        dtype = "float32" if normalize else env.observation.dtype
+        observation = keras.Input(env.observation.shape, dtype=dtype)
+        x = observation
+        if env.frames:
+            x = Picture(device, precision, motion_gain, env.brightest)(x)
         if kind != "mlp":
             with _seeded(seed, "network"):
                 x = (_CONVOLUTIONS[kind] if isinstance(kind, str) else kind)(layers, x)
@@ -181,6 +192,8 @@ class Network:
         return tf.nest.map_structure(lambda x: x[: tf.shape(observation)[0]], output)
 
     def _inputs(self, observation: tf.Tensor, noise: tf.Tensor | None) -> object:
+        if self._normalize:
+            observation = self._normalize(observation)
         if not self.noise_size:
             return observation
         return [observation, tf.zeros((1, self.noise_size)) if noise is None else noise]

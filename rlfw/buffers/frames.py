@@ -15,22 +15,31 @@ from rlfw.core.types import ALIGNMENT, Array, Decision
 CHUNK_FRAMES = 1024
 _ZSTD_LEVEL = 1
 _INDEX_BYTES = 20
+_OVERLAP_STEPS = 8
 _ESTIMATE_STEPS = 300
 # A good player reaches busier screens than a random one.
 _ESTIMATE_MARGIN = 1.4
 
 
 def bytes_per_frame(env: Env, *, compress: bool) -> int:
-    """What the store spends on one of `env`'s frames; if compressed, judged from random play."""
+    """What the store spends on the new frames of one step, judged from random play.
+
+    That is one frame, unless the stack's axis holds a picture's channels.
+    """
     stack = env.spec.observation
     size = stack.nbytes // stack.shape[0]
+    with contextlib.closing(env.spawn(0)) as trial:
+        count = _ESTIMATE_STEPS if compress else _OVERLAP_STEPS
+        frames, overlaps = [], True
+        for action in generator(0).integers(env.spec.num_actions, size=(count, 1)):
+            before = trial.observe().values[0]
+            after = trial.step(Decision(action)).next_observation[0]
+            overlaps &= np.array_equal(before[1:], after[:-1])
+            frames.append(after[-1])
     if compress:
-        with contextlib.closing(env.spawn(0)) as trial:
-            actions = generator(0).integers(env.spec.num_actions, size=(_ESTIMATE_STEPS, 1))
-            frames = [trial.step(Decision(action)).next_observation[0, -1] for action in actions]
         packed = [len(zstandard.compress(frame.tobytes(), _ZSTD_LEVEL)) for frame in frames]
         size = min(size, int(_ESTIMATE_MARGIN * np.mean(packed)))
-    return size + _INDEX_BYTES
+    return (size + _INDEX_BYTES) * (1 if overlaps else stack.shape[0])
 
 
 class _Chunk(NamedTuple):

@@ -29,7 +29,7 @@ from rlfw.envs.settings import AtariSettings, GymSettings
 def register(registry: Registry) -> None:
     add = registry.add
     add("env", "atari", "rlfw.envs.atari:AtariEnv", AtariSettings)
-    add("env", "gym", "rlfw.envs.gym:GymEnv", GymSettings)
+    add("env", "gym", "rlfw.envs.gym.env:GymEnv", GymSettings)
     add("env", "bandit", "rlfw.envs.bandit.synthetic:SyntheticBandit", SyntheticBanditSettings)
     add("env", "news", "rlfw.envs.bandit.news:News", NewsSettings)
     add("env", "wheel", "rlfw.envs.bandit.wheel:Wheel", WheelSettings)

@@ -12,6 +12,7 @@ from rlfw.core.errors import MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.debug.settings import DebugSettings
+from rlfw.envs.settings import GymnasiumSettings
 from rlfw.offline.logs.settings import SECTIONS as LOG_SECTIONS
 from rlfw.runner.settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
 from rlfw.tracking.settings import TensorBoardSettings, WandbSettings
@@ -38,6 +39,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "run": RunSettings,
     "eval": EvalSettings,
     "checkpoint": CheckpointSettings,
+    "gymnasium": GymnasiumSettings,
     "debug": DebugSettings,
     "gin": GinSettings,
     "wandb": WandbSettings,
@@ -68,6 +70,7 @@ class Config:
     run: RunSettings
     eval: EvalSettings
     checkpoint: CheckpointSettings
+    gymnasium: GymnasiumSettings
     debug: DebugSettings
     gin: GinSettings
     wandb: WandbSettings

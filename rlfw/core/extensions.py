@@ -44,6 +44,33 @@ class Described(Protocol):
     def describe(self) -> Description: ...
 
 
+class Standardization(NamedTuple):
+    """Each entry of a raw observation becomes `clip((entry - mean) / deviation, low, high)`."""
+
+    mean: Array
+    deviation: Array
+    low: Array
+    high: Array
+
+
+class Encodes(Protocol):
+    def encode(self, given: Any) -> Array:
+        """Takes one of an env's own observations, or a batch, and gives what an agent sees."""
+
+
+@runtime_checkable
+class Preprocessing(Protocol):
+    """An env that prepares its observations, which a policy on its own has to do alike."""
+
+    encoder: Encodes
+
+    def standardization(self) -> Standardization | None:
+        """What its wrappers do with the statistics of training, if they normalise."""
+
+    def set_evaluation_state(self, state: State) -> None:
+        """Takes from a state what `spawn` needs, whatever the settings that it was saved with."""
+
+
 @runtime_checkable
 class Filmable(Protocol):
     """An env that can be watched."""

@@ -33,6 +33,8 @@ class EnvSpec:
     """Whether a row's action leads to its next observation. False for bandits."""
     frames: bool = False
     """Whether observations are uint8 pictures, `[stack, height, width]` or with `[channels]`."""
+    brightest: int = 255
+    """The highest value that a frame can hold."""
     frames_per_step: int = 1
     changing_arms: bool = False
     """Whether observations come with `Arms`. `num_actions` is then the number at the start."""

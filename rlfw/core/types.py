@@ -13,6 +13,14 @@ ALIGNMENT = 64
 """An array that starts at a multiple of this many bytes can reach TensorFlow without a copy."""
 
 
+def first_not_finite(name: str, values: Array) -> str | None:
+    """The first NaN or infinity, as in `name[2, 0] = nan`."""
+    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+        return None
+    index = np.argwhere(~finite)[0].tolist()
+    return f"{name}{index} = {values[tuple(index)]}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Arms:
     """The arms on offer, where they change. An action is then one of `ids`."""

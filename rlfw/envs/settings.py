@@ -1,11 +1,12 @@
 """The settings of the sequential envs, apart from them so that reading these is quick."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from rlfw.core.protocols import EnvSettings
-from rlfw.core.settings import setting
+from rlfw.core.settings import Settings, setting
 
 _MOST_ENVS = 1024
 _PROTOCOLS = {
@@ -62,8 +63,35 @@ class GymSettings(EnvSettings):
     id: str = setting("CartPole-v1", "The Gymnasium id; module:Id-v0 imports the module first.")
     num_envs: int = setting(16, "Envs stepped together.", low=1, high=_MOST_ENVS)
     max_episode_steps: int | None = setting(
-        None, "Steps after which an episode is truncated (null: the env's limit, or 10,000).", low=1
+        None, "Steps after which an episode is truncated (null: the env's own end).", low=1
     )
     kwargs: dict[str, Any] = setting(
         {}, "Arguments for the env, as in env.kwargs.is_slippery=false."
     )
+
+    @property
+    def module(self) -> str:
+        """The one that the id names, if any."""
+        return self.id.rpartition(":")[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GymnasiumSettings(Settings):
+    """How any Gymnasium env is read, whether `env=gym` or a plugin makes it."""
+
+    prefix: ClassVar[str] = "gymnasium."
+
+    pictures: Literal["any", "single", "none"] = setting(
+        "any", "Which observations are frames (single: one uint8 picture, channels last)."
+    )
+    check_observations: bool = setting(True, "Refuse one that is outside the env's space.")
+    keep_statistics: bool = setting(
+        True, "Save those of NormalizeObservation and NormalizeReward, and evaluate with them."
+    )
+    fallback_steps: int | None = setting(
+        None, "Truncates an env that declares no limit, in training too.", low=1
+    )
+
+
+GYMNASIUM = ContextVar("GYMNASIUM", default=GymnasiumSettings())  # noqa: B039
+"""Those of the run whose env is being made. A plugin's `gym_env` has no other way to them."""

@@ -1,6 +1,7 @@
 """Builds the parts that a config names, after the checks that need no TensorFlow."""
 
 import contextlib
+import contextvars
 import logging
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from rlfw.core.specs import Demand, Device
 from rlfw.debug.probes.buffers import check_places, fields_of
 from rlfw.debug.probes.probe import condition_over
 from rlfw.debug.profiling import eagerly
+from rlfw.envs.settings import GYMNASIUM
 from rlfw.runner import memory
 from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.fit import check_fit, check_length
@@ -110,7 +112,10 @@ def fitting(checkpoint: Checkpoint) -> Iterator[None]:
 
 
 def make_env(config: Config) -> Env:
-    env: Env = config.env.part.make(config.env.settings, derive_seed(config.seed, "env"))
+    context = contextvars.copy_context()
+    context.run(GYMNASIUM.set, config.gymnasium)
+    seed = derive_seed(config.seed, "env")
+    env: Env = context.run(config.env.part.make, config.env.settings, seed)
     return env
 
 

@@ -71,5 +71,5 @@ class Checkpointer:
             if not np.isfinite(array).all():
                 raise TrainingError(
                     f"The weights {name} are not finite at step {self._loop.steps:,}. Lower "
-                    "agent.learning_rate, and check that the env's rewards and observations are."
+                    "agent.learning_rate."
                 )

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rlfw.core.errors import UsageError
-from rlfw.core.extensions import Exportable
+from rlfw.core.extensions import Exportable, Preprocessing, Standardization
 from rlfw.core.specs import EnvSpec
 from rlfw.core.state import weights_sha256
 from rlfw.jobs.saved_policy import SavedPolicy
@@ -21,7 +21,8 @@ def export(saved: SavedPolicy, out: Path) -> None:
                 + " A plugin's agent needs a method serve for that."
                 * bool(config.agent.part.plugin)
             )
-        task, (module, given) = saved.describe(env), _module(agent, env.spec)
+        standardization = env.standardization() if isinstance(env, Preprocessing) else None
+        task, (module, given) = saved.describe(env), _module(agent, env.spec, standardization)
         traced = module.__call__.get_concrete_function()
         description = {
             "inputs": described({tensor.name: tensor for tensor in given}),
@@ -41,7 +42,9 @@ def _numbers_of_actions(env: EnvSpec) -> list[int] | None:
     return None if env.changing_arms else list(range(env.num_actions))
 
 
-def _module(agent: Exportable, env: EnvSpec) -> tuple[Any, list[Any]]:
+def _module(
+    agent: Exportable, env: EnvSpec, standardization: Standardization | None
+) -> tuple[Any, list[Any]]:
     """Also returns the specs of its inputs."""
     import tensorflow as tf  # Only once the run's settings for it are in place.
 
@@ -51,6 +54,15 @@ def _module(agent: Exportable, env: EnvSpec) -> tuple[Any, list[Any]]:
         given.append(tf.TensorSpec([None, None], tf.bool, "available"))
     if env.arm_features:
         given.append(tf.TensorSpec([None, env.arm_features], tf.float32, "arm_features"))
+
+    def serve(observation: tf.Tensor, *arms: tf.Tensor) -> Any:
+        if observation.dtype.is_floating:
+            observation = tf.debugging.check_numerics(observation, "observation")
+        if standardization:
+            mean, deviation, low, high = standardization
+            observation = tf.clip_by_value((observation - mean) / deviation, low, high)
+        return agent.serve(observation, *arms)
+
     module = tf.Module()
-    module.__call__ = tf.function(agent.serve, input_signature=given, autograph=False)
+    module.__call__ = tf.function(serve, input_signature=given, autograph=False)
     return module, given

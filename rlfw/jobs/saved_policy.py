@@ -12,7 +12,7 @@ from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
 from rlfw.config.saved import Amended, amend_for_playing
 from rlfw.core.errors import NotRestoredError, UsageError
-from rlfw.core.extensions import Described, Description
+from rlfw.core.extensions import Described, Description, Preprocessing
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.state import State, section
 from rlfw.jobs.assembly import assemble_player, fitting
@@ -63,7 +63,9 @@ class SavedPolicy:
                 agent.set_state(section("agent", self.state))
                 # An env passes its state on to those that it spawns, as a drifting bandit does.
                 changed = any(change.key.startswith("env.") for change in self.amended.changes)
-                if not (changed and env.spec.sequential):
+                if isinstance(env, Preprocessing):
+                    env.set_evaluation_state(section("env", self.state))
+                elif not (changed and env.spec.sequential):
                     with contextlib.suppress(NotRestoredError):
                         env.set_state(section("env", self.state))
             yield env, agent

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlfw.config.schema import Config
-from rlfw.core.errors import TrainingError, counted
+from rlfw.core.errors import TrainingError, UsageError, counted
 from rlfw.core.extensions import Estimating
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State, prefixed, section, weights_sha256
+from rlfw.core.types import first_not_finite
 from rlfw.debug.health.monitor import Monitor
 from rlfw.jobs.checkpointing import Checkpointer
 from rlfw.jobs.recorder import Recorder
@@ -53,9 +54,9 @@ class Training:
         try:
             self._between_steps()
             for tick in self._loop.run(self._config.run.steps):
+                self._check_finite(tick)
                 self._recorder.tick(tick)
                 self._monitor.see(tick)
-                self._check_finite(tick)
                 self._between_steps()
             self._monitor.finish()
             self._warn_of_missed_updates()
@@ -88,11 +89,20 @@ class Training:
         self._on_save()
 
     def _check_finite(self, tick: Tick) -> None:
+        for name, values in (
+            ("observation", tick.observation.values),
+            ("next_observation", tick.step.next_observation),
+            ("reward", tick.step.reward),
+        ):
+            if entry := first_not_finite(name, values):
+                raise UsageError(
+                    f"At step {self._loop.steps:,}, the env gave {entry}, which is not a finite "
+                    "number. The first index is the row."
+                )
         for learned in tick.learned:
             if not math.isfinite(loss := learned.metrics.get("loss", 0.0)):
                 raise TrainingError(
-                    f"The loss is {loss} at step {self._loop.steps:,}. Lower agent.learning_rate, "
-                    "and check that the env's rewards and observations are finite."
+                    f"The loss is {loss} at step {self._loop.steps:,}. Lower agent.learning_rate."
                 )
 
     def _evaluate(self) -> None:
@@ -115,7 +125,8 @@ class Training:
         self._evaluated_step, self._eval_return = loop.steps, mean
         self._checkpointer.offer_best(mean)
         played = counted(count, "episode")
-        _log.info(f"Evaluation at step {loop.steps:,}: mean return {mean:,.1f} over {played}.")
+        shown = f"{mean:.3g}" if 0 < abs(mean) < 10 else f"{mean:,.1f}"
+        _log.info(f"Evaluation at step {loop.steps:,}: mean return {shown} over {played}.")
 
     def _warn_of_missed_updates(self) -> None:
         loop, schedule = self._loop, self._loop.demand.schedule

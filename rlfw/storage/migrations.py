@@ -70,8 +70,25 @@ class Format:
             raise StorageError(f"The {document} of {folder} is damaged: {error!r}.") from error
 
 
-RUN_FORMAT = Format(migrations=())
+def _without_normalizers(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "epsilon_end" not in config["agent"]:  # Not by name, since plugins extend DQN's settings.
+        return config
+    off = {"normalize_observations": False, "normalize_rewards": False}
+    return {**config, "agent": off | config["agent"]}
+
+
+def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    gymnasium = {
+        "pictures": "single",
+        "check_observations": False,
+        "keep_statistics": False,
+        "fallback_steps": 10_000,
+    }
+    return {"gymnasium": gymnasium, **_without_normalizers(config)}
+
+
+RUN_FORMAT = Format(migrations=[{"config": _run_config_to_2}])
 """Of runs, sweeps and exports."""
 
-MODEL_FORMAT = Format(migrations=())
+MODEL_FORMAT = Format(migrations=[{"config": _without_normalizers}])
 """Of daily models. It has versions of its own, since the hosts that serve them upgrade late."""

@@ -83,9 +83,8 @@ class RunFolder:
         return RUN_FORMAT.read("config", config, self.path)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        """From format 2 on the file names its own version, since it is used without the summary."""
-        version = {VERSION_KEY: RUN_FORMAT.version} if RUN_FORMAT.version > 1 else {}
-        write_text(self.config_file, to_yaml({**version, **config}))
+        """The file names its own version, since it is used without the summary."""
+        write_text(self.config_file, to_yaml({VERSION_KEY: RUN_FORMAT.version, **config}))
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none to read: a run can go on without it."""

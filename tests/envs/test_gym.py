@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from rlfw.core.errors import NotRestoredError, UsageError
-from rlfw.envs.gym import GymEnv
+from rlfw.envs.gym.env import GymEnv
 from rlfw.envs.settings import GymSettings
 from tests.fakes import act, assert_same, stored
 

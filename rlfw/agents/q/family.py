@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from rlfw.agents.normalizers import ReturnRange, RewardScale
 from rlfw.agents.q import distributional, losses
 from rlfw.agents.q.heads import CategoricalHead, QHead, QuantileHead
 from rlfw.agents.q.learner import QLearner
@@ -12,12 +13,15 @@ from rlfw.agents.q.settings import (
     MunchausenSettings,
     PQNSettings,
     QRDQNSettings,
+    QSettings,
     RainbowSettings,
     TDSettings,
 )
 from rlfw.core.specs import Device, EnvSpec
 
 _PENALTIES = {"huber": losses.huber, "squared": losses.squared}
+_LONGEST_RETURN = 1000
+"""The steps of rewards that a support from the data has room for, if the discount allows more."""
 
 
 def dqn(
@@ -27,24 +31,29 @@ def dqn(
     pieces = Pieces(settings, own)
     head = pieces.head(env) or QHead(env.num_actions, settings.dueling)
     loss = pieces.loss() or losses.TDLoss(_PENALTIES[settings.loss], settings.double, head.q_values)
-    return QLearner(settings, env, seed, device, head=head, loss=loss, pieces=pieces)
+    values = _reward_scale(settings, env, device)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values, pieces=pieces)
 
 
 def qr_dqn(settings: QRDQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
     """Dabney et al. 2018."""
     head = QuantileHead(env.num_actions, settings.dueling, settings.quantiles)
     loss = distributional.QuantileLoss(settings.huber_threshold, settings.double, device)
-    return QLearner(settings, env, seed, device, head=head, loss=loss)
+    values = _reward_scale(settings, env, device)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
 
 
 def rainbow(settings: RainbowSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
     """Hessel et al. 2018. Its other parts are settings and its buffer."""
     if not settings.distributional:
         return dqn(settings, env, seed, device)
-    support = settings.min_return, settings.max_return
-    head = CategoricalHead(env.num_actions, settings.dueling, settings.atoms, *support)
+    low, high, values = settings.min_return, settings.max_return, None
+    if low is None or high is None:
+        horizon = 1 / max(1 - settings.discount**settings.n_step, settings.n_step / _LONGEST_RETURN)
+        low, high, values = -1.0, 1.0, ReturnRange(low, high, horizon, device)
+    head = CategoricalHead(env.num_actions, settings.dueling, settings.atoms, low, high)
     loss = distributional.CategoricalLoss(head, settings.double)
-    return QLearner(settings, env, seed, device, head=head, loss=loss)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
 
 
 def munchausen(settings: MunchausenSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
@@ -56,12 +65,20 @@ def munchausen(settings: MunchausenSettings, env: EnvSpec, seed: int, device: De
         lowest_log=settings.lowest_log,
         double=settings.double,
     )
-    head = QHead(env.num_actions, settings.dueling)
-    return QLearner(settings, env, seed, device, head=head, loss=loss)
+    head, values = QHead(env.num_actions, settings.dueling), _reward_scale(settings, env, device)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
 
 
 def pqn(settings: PQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
     """Gallici et al. 2025."""
     head = QHead(env.num_actions, settings.dueling)
     loss = losses.ReturnLoss(_PENALTIES[settings.loss])
-    return QLearner(settings, env, seed, device, head=head, loss=loss, plan=Rollouts(settings, env))
+    values, plan = _reward_scale(settings, env, device), Rollouts(settings, env)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values, plan=plan)
+
+
+def _reward_scale(settings: QSettings, env: EnvSpec, device: Device) -> RewardScale | None:
+    if not settings.normalize_rewards:
+        return None
+    n_step = settings.demand(env).n_step if env.sequential else 1
+    return RewardScale(sum(settings.discount**step for step in range(n_step)), device)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from rlfw.agents.drawing import draw
 from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
 from rlfw.agents.networks import Network
+from rlfw.agents.normalizers import ObservationNormalizer, ValueNormalizer
 from rlfw.agents.optimizers import LOSS_SCALE, Adam, CenteredRMSProp
 from rlfw.agents.q.losses import Loss
 from rlfw.agents.q.pieces import Head, Minibatch, PlainLoss
@@ -19,7 +20,7 @@ from rlfw.agents.schedules import Linear
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Device, EnvSpec
-from rlfw.core.state import State, prefixed
+from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation
 
 Plan = Callable[
@@ -46,7 +47,9 @@ class QLearner:
         loss: Loss | PlainLoss,
         pieces: Pieces | None = None,
         plan: Plan = lambda batch, steps, *_: [(batch, steps)],
+        values: ValueNormalizer | None = None,
     ) -> None:
+        """`values` maps the head's estimates to the env's units. None takes them as they are."""
         self._settings, self._head, self._loss, self._plan = settings, head, loss, plan
         pieces = pieces or Pieces(settings, {})
         self._exploration = pieces.exploration()
@@ -56,6 +59,12 @@ class QLearner:
         self._target_every = settings.target_every if isinstance(settings, ReplaySettings) else 0
         self._target_period = 0
         self.target_syncs = 0
+
+        self._values, observations = values, None
+        if settings.normalize_observations and not env.frames:
+            observations = ObservationNormalizer(env.observation.shape, device)
+        normalizers = {"normalizer/observations": observations, "normalizer/values": values}
+        self._normalizers = {name: one for name, one in normalizers.items() if one}
 
         rate = settings.learning_rate
         self._learning_rate = Linear(rate, rate * settings.decay_to, settings.decay_steps)
@@ -71,6 +80,7 @@ class QLearner:
             motion_gain=settings.motion_gain,
             noise_scale=settings.noise_scale * settings.noisy,
             precision=device.precision,
+            normalize=observations,
             head=head.build,
             seed=seed,
         )
@@ -138,6 +148,8 @@ class QLearner:
         return rng.standard_normal((rows, self._online.noise_size), np.float32)
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
+        for normalizer in self._normalizers.values():
+            normalizer.update(batch)
         plan = self._plan(batch, steps, self.q_values, self._rng)
         priorities = [burst for lesson in plan for burst in self._bursts(*lesson)]
         step = int(steps[-1])
@@ -179,7 +191,8 @@ class QLearner:
         return {"dead_units": float(self.graphs["examine"](observation))}
 
     def _q_values(self, observation: tf.Tensor, noise: tf.Tensor | None) -> tf.Tensor:
-        return self._head.q_values(self._online(observation, noise))
+        q = self._head.q_values(self._online(observation, noise))
+        return self._values.values(q) if self._values else q
 
     def _burst(
         self, batch: Minibatch, weights: tf.Tensor, rates: tf.Tensor, noise: tf.Tensor
@@ -188,7 +201,10 @@ class QLearner:
 
         Returns the figures for `Readings`, and the priorities, `[updates, batch]`.
         """
-        size = self._settings.batch_size
+        size, unit = self._settings.batch_size, 1.0
+        if self._values:
+            rewards = self._values.rewards(batch.reward_t, batch.discount_t)
+            batch, unit = batch._replace(reward_t=rewards), self._values.factor
         target = functools.partial(self._target, noise=tf.repeat(noise[1::2], size, axis=0))
         consult = getattr(self._loss, "consult", None)
         minibatches = tf.nest.map_structure(
@@ -205,7 +221,7 @@ class QLearner:
                 losses, errors, priorities = self._loss(online, consulted, minibatch)
                 loss = tf.reduce_mean(losses * weight) / tf.reduce_max(weight)
             norm = self._optimizer.minimize(tape, loss, rates[index])
-            figures = tf.stack([loss, tf.reduce_mean(tf.abs(errors)), norm])
+            figures = tf.stack([loss, unit * tf.reduce_mean(tf.abs(errors)), norm])
             return tf.concat([figures, tf.abs(errors if priorities is None else priorities)], 0)
 
         results = repeat(update, tf.size(rates))
@@ -216,21 +232,27 @@ class QLearner:
             self._target.variables[name].assign(weight)
 
     def weights(self) -> Mapping[str, Array]:
-        return read_variables(self._online.variables)
+        scales = {name: normalizer.variable for name, normalizer in self._normalizers.items()}
+        return read_variables(self._online.variables | scales)
 
     def get_state(self) -> State:
-        return {
+        state = {
             **read_variables(self.variables),
             **self._readings.get_state(),
             "target_period": self._target_period,
             "target_syncs": self.target_syncs,
             "rng": self._rng.bit_generator.state,
         }
+        for name, normalizer in self._normalizers.items():
+            state |= prefixed(name, normalizer.get_state())
+        return state
 
     def set_state(self, state: State) -> None:
         # A resume may be the first to use float16.
         first_scale = np.array(LOSS_SCALE, np.float32)
         write_variables(self.variables, {"optimizer/loss_scale": first_scale, **state})
         self._readings.set_state(state)
+        for name, normalizer in self._normalizers.items():
+            normalizer.set_state(section(name, state))
         self._target_period, self.target_syncs = state["target_period"], state["target_syncs"]
         self._rng.bit_generator.state = state["rng"]

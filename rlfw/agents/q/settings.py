@@ -25,7 +25,7 @@ class QSettings(AgentSettings):
     pieces: ClassVar[tuple[str, ...]] = ("network", "exploration")
 
     network: Literal["auto", "mlp", "nature", "small", "tiny", "impala"] = setting(
-        "auto", "Convolutions before the dense layers (auto: nature for frames, else mlp)."
+        "auto", "Convolutions before the dense layers (auto: by the frames' size, or mlp)."
     )
     hidden_units: tuple[int, ...] = setting(
         (128, 128), "Widths of the dense layers.", low=1, high=MOST_UNITS
@@ -37,6 +37,11 @@ class QSettings(AgentSettings):
     )
     dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
     discount: float = setting(0.99, "Weight of a reward one step later.", low=0, high=1)
+
+    normalize_observations: bool = setting(
+        True, "Standardise each entry of a vector by the statistics of the training data."
+    )
+    normalize_rewards: bool = setting(True, "Learn in units of the rewards' typical size.")
 
     optimizer: Literal["adam", "rmsprop"] = setting(
         "adam", "rmsprop is the 2015 paper's, centered."
@@ -147,12 +152,13 @@ class RainbowSettings(TDSettings):
     noise_every: int = inherited(TDSettings, "noise_every", 3200)
     distributional: bool = setting(True, "Learn each return's distribution, not by agent.loss.")
     atoms: int = setting(51, "The returns that it has a chance for.", low=2, high=_MOST_POINTS)
-    min_return: float = setting(-110.0, "The lowest of them, discounted.")
-    max_return: float = setting(110.0, "The highest.")
+    min_return: float | None = setting(None, "The lowest, discounted (null: from the rewards).")
+    max_return: float | None = setting(None, "The highest (null: from the rewards).")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.min_return >= self.max_return:
+        low, high = self.min_return, self.max_return
+        if low is not None and high is not None and low >= high:
             raise UsageError(
                 f"agent.min_return={self.min_return} must be below "
                 f"agent.max_return={self.max_return}."

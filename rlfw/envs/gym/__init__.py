@@ -1,0 +1,1 @@
+"""Any Gymnasium env with discrete actions."""

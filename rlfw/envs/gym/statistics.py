@@ -1,0 +1,127 @@
+"""Keeps the running statistics of Gymnasium's `NormalizeObservation` and `NormalizeReward`."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers as builtin
+
+from rlfw.core.errors import UsageError
+from rlfw.core.extensions import Standardization
+from rlfw.core.moments import Moments
+from rlfw.core.state import State
+from rlfw.core.types import Array
+from rlfw.envs.gym.making import AnyEnv, wrappers
+
+_FAR = 1e30
+
+
+class WrapperStatistics:
+    """Those of one env's normalising wrappers, which outlast its episodes."""
+
+    def __init__(self, env: AnyEnv) -> None:
+        self._wrappers = list(wrappers(env))
+        self._observations = self._of_kind(builtin.NormalizeObservation)
+        self._rewards = self._of_kind(builtin.NormalizeReward)
+        self._running = [one.obs_rms for one in self._observations]
+        self._running += [one.return_rms for one in self._rewards]
+        self.normalizes_observations = bool(self._observations)
+        self.raw_score: _Score | None = None
+        """Counts the rewards from before they were normalised, if they are."""
+        if self._rewards:
+            self.raw_score = self._rewards[-1].env = _Score(self._rewards[-1].env)
+
+    def _of_kind(self, kind: type) -> list[Any]:
+        return [one for one in self._wrappers if isinstance(one, kind)]
+
+    def moments(self) -> list[Moments]:
+        return [Moments(one.count, np.array(one.mean), np.array(one.var)) for one in self._running]
+
+    def freeze(self, moments: Sequence[Moments]) -> None:
+        self._set(moments)
+        for wrapper in (*self._observations, *self._rewards):
+            wrapper.update_running_mean = False
+
+    def _set(self, moments: Sequence[Moments]) -> None:
+        for running, one in zip(self._running, moments, strict=True):
+            running.count, running.mean, running.var = one.count, one.mean, one.variance
+
+    def get_state(self) -> State:
+        returns = {f"return_{n}": one.discounted_reward for n, one in enumerate(self._rewards)}
+        return as_state(self.moments()) | returns
+
+    def set_state(self, state: State) -> None:
+        self._set(from_state(state))
+        for number, wrapper in enumerate(self._rewards):
+            wrapper.discounted_reward = state[f"return_{number}"]
+
+    def standardization(self, moments: Sequence[Moments]) -> Standardization | None:
+        """What the wrappers do to an observation, in the shape that the outermost one gives."""
+        if not self._observations:
+            return None
+        normalize, pooled = self._observations[0], moments[0]
+        deviation = np.sqrt(pooled.variance + normalize.epsilon)
+        far = np.full(pooled.mean.shape, _FAR)
+        arrays = [pooled.mean, deviation, -far, far]
+        if len(self._observations) > 1:
+            raise UsageError(_cannot_follow(normalize))
+        for wrapper in reversed(self._wrappers[: self._wrappers.index(normalize)]):
+            arrays = _after(wrapper, arrays)
+        return Standardization(*(np.array(array, np.float32).ravel() for array in arrays))
+
+
+def pooled(each: Sequence[WrapperStatistics]) -> list[Moments]:
+    """Over the observations and returns of all envs."""
+    by_wrapper = zip(*(one.moments() for one in each), strict=True)
+    return [functools.reduce(operator.add, moments) for moments in by_wrapper]
+
+
+def as_state(moments: Sequence[Moments]) -> State:
+    state: State = {"counts": [float(one.count) for one in moments]}
+    for number, one in enumerate(moments):
+        state[f"moments_{number}"] = np.stack([one.mean, one.variance])
+    return state
+
+
+def from_state(state: State) -> list[Moments]:
+    return [Moments(count, *state[f"moments_{n}"]) for n, count in enumerate(state["counts"])]
+
+
+def _after(wrapper: gymnasium.Wrapper[Any, Any, Any, Any], arrays: list[Array]) -> list[Array]:
+    """The mean, deviation and bounds of each entry, once `wrapper` has moved or clipped it."""
+    if isinstance(wrapper, builtin.FrameStackObservation) and wrapper.padding_type == "reset":
+        return [np.stack([array] * wrapper.stack_size) for array in arrays]
+    if isinstance(wrapper, builtin.FlattenObservation | builtin.ReshapeObservation):
+        return [array.reshape(wrapper.observation_space.shape or ()) for array in arrays]
+    if isinstance(wrapper, gymnasium.ObservationWrapper):
+        mean, deviation, low, high = arrays
+        with np.errstate(all="ignore"):
+            low, high = wrapper.observation(low), wrapper.observation(high)
+        trials = [np.full(mean.shape, value, np.float32) for value in (-20, -3, -0.5, 0.25, 2, 20)]
+        if np.shape(low) == mean.shape and all(
+            np.array_equal(wrapper.observation(trial), trial.clip(low, high)) for trial in trials
+        ):
+            return [mean, deviation, low, high]
+    elif wrapper.observation_space == wrapper.env.observation_space:
+        return arrays
+    raise UsageError(_cannot_follow(wrapper))
+
+
+def _cannot_follow(wrapper: object) -> str:
+    return (
+        f"The env's {type(wrapper).__name__} changes observations after NormalizeObservation, so "
+        "a policy cannot apply the statistics of training by itself. Make NormalizeObservation "
+        "the outermost wrapper, or leave it out: a Q agent normalises its own inputs."
+    )
+
+
+class _Score(gymnasium.Wrapper[Any, Any, Any, Any]):
+    value = 0.0
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.value += float(result[1])
+        return result
