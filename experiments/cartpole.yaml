@@ -11,6 +11,8 @@ env:
 agent:
   hidden_units: [256, 256]
   layer_norm: false
+  normalize_observations: false
+  normalize_rewards: false
   dueling: false
   double: false
   n_step: 1

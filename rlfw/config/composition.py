@@ -1,6 +1,7 @@
 """Composes `conf/`, `experiments/` and overrides with Hydra, and puts its errors in plain words."""
 
 import contextlib
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,15 @@ from rlfw.runner.fit import check_length
 # The options that exist only once an extra is installed.
 _EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
 _SAVED_RUN = "saved_run"
+_INTERPOLATION = re.compile(r"\$\{(?!if_clipped:)")
+
+
+def _if_clipped(then: object, otherwise: object, *, _root_: DictConfig) -> object:
+    """`${if_clipped:A,B}`, for a tuning that holds only while the env clips its rewards."""
+    return then if OmegaConf.select(_root_, "env.clip_rewards") else otherwise
+
+
+OmegaConf.register_new_resolver("if_clipped", _if_clipped, replace=True)
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Draft:
     """The keys that overrides set."""
     outline: Outline
     interpolates: bool
-    """Whether any value is made from others."""
+    """Whether any value may be made from the seed."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +109,7 @@ class Composer:
             outline = take_outline(composed.hydra, values, typed)
         taken = composed.hydra.runtime.choices
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
-        return Draft(values, choices, typed, outline, interpolates="${" in str(job))
+        return Draft(values, choices, typed, outline, interpolates=bool(_INTERPOLATION.search(str(job))))
 
     def _merged(self, overrides: list[str]) -> DictConfig:
         return hydra.compose(self._primary_config(), overrides, return_hydra_config=True)

@@ -64,7 +64,7 @@ class Loop:
         """
         with self.phases("env"):
             observation = self._observe(until)
-        reached, learning = min(self.steps + len(observation), until), None
+        reached, learning = self.steps + len(observation), None
         bursts = self._bursts_due(reached) if self.env.spec.sequential else []
         prefetched = learner.submit(self._sample, bursts[0]) if bursts else None
         with self.phases("act"):

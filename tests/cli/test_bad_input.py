@@ -50,7 +50,7 @@ from rlfw.runner import memory
         ("env=gym env.id=no_module:Env-v0", "env.id=no_module:Env-v0 cannot be made"),
         ("env=cartpole agent=neural_bandit", "A bandit agent ignores where an action leads"),
         ("env=cartpole agent.network=nature", "agent.network=nature needs frames"),
-        ("env=pong env.frame_size=20 env.num_envs=1 buffer.capacity=9000", "Raise env.frame_size"),
+        ("env=pong env.frame_size=9 env.num_envs=1 buffer.capacity=9000", "Raise env.frame_size"),
         ("buffer.capacity=999", "agent.learning_starts=1000 is above buffer.capacity=999"),
         (
             "buffer.capacity=9 agent.learning_starts=0",

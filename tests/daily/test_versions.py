@@ -170,7 +170,7 @@ def test_damage_is_named_and_a_rollback_gets_past_it(daily, cli, tmp_path, damag
 
 def test_a_model_of_a_newer_format_is_refused_and_left_alone(daily, refused, tmp_path):
     daily("train", "m", write("a.csv", day(1)), *DATED, *LINEAR)
-    assert json.loads((tmp_path / "m/model.json").read_text()) == {"format_version": 1}
+    assert json.loads((tmp_path / "m/model.json").read_text()) == {"format_version": 2}
     (tmp_path / "m/model.json").write_text('{"format_version": 99}')
     before = contents(tmp_path / "m")
     assert "format version 99" in refused("train", "m", write("b.csv", day(2)))

@@ -41,7 +41,7 @@ def test_the_run_folder_holds_what_the_docs_say(train):
     assert run.rows("seconds") == run.rows("step")
 
     summary = run.summary
-    assert (summary["format_version"], summary["frames"], summary["resumed_from"]) == (1, 400, [])
+    assert (summary["format_version"], summary["frames"], summary["resumed_from"]) == (2, 400, [])
     assert summary["eval_return"] == run.rows("eval/mean_return")[-1]["eval/mean_return"]
     assert {"steps_per_second", "versions", "hardware", "git_commit"} <= summary.keys()
 
@@ -115,7 +115,7 @@ def test_a_run_that_ends_before_its_first_update_says_so(train):
 
 
 def test_a_loss_that_is_not_finite_fails_the_run(train):
-    run = train(*tiny("cartpole", "dqn", "agent.learning_rate=1e18", "agent.loss=squared"))
+    run = train(*tiny("cartpole", "dqn", "agent.learning_rate=1e30", "agent.loss=squared"))
     assert (run.status, run.summary["status"]) == (1, "failed")
     assert "agent.learning_rate" in run.err
     assert run.rows("learn/loss")[-1]["learn/loss"] is None

@@ -3,6 +3,7 @@
 # show progress within 100,000 steps.
 agent:
   hidden_units: [512]
+  normalize_rewards: ${if_clipped:false,true}
   dueling: true
   n_step: 3
   learning_rate: 2.5e-4

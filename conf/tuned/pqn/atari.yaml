@@ -2,6 +2,7 @@
 # The paper's lambda, epochs, batch and rate, with less exploration, and rollouts for a few envs.
 agent:
   hidden_units: [512]
+  normalize_rewards: ${if_clipped:false,true}
   learning_rate: 2.5e-4
   decay_to: 1
   batch_size: 128

@@ -46,10 +46,10 @@ def test_it_learns_the_values_of_a_two_state_chain(switches):
 
 def test_the_target_is_the_online_network_as_it_was_at_the_last_multiple():
     learner = agent(target_every=10)
-    first = learner.weights()
+    first = section("online", learner.get_state())
     learner.learn(chain(2), np.array([4, 8]))
     assert_same(section("target", learner.get_state()), first)
-    before_sync = learner.weights()
+    before_sync = section("online", learner.get_state())
     learner.learn(chain(2), np.array([12, 16]))
     assert_same(section("target", learner.get_state()), before_sync)
     assert (before_sync["actions/bias"] != first["actions/bias"]).any()

@@ -35,7 +35,8 @@ def test_the_vitals_of_a_period_are_those_worked_out_by_hand():
 
 
 def test_dead_units_are_those_that_no_row_makes_fire():
-    agent = dqn(tiny_dqn_settings(layer_norm=False), vector_spec(), 0, Device())
+    settings = tiny_dqn_settings(layer_norm=False, normalize_observations=False)
+    agent = dqn(settings, vector_spec(), 0, Device())
     (kernel,) = (v for n, v in agent.variables.items() if "online" in n and v.shape == (1, 8))
     kernel.assign([[1, 1, 1, -1, -1, -1, 0, 0]])
     assert agent.examine(np.float32([[1], [2]])) == {"dead_units": 5 / 8}
@@ -44,7 +45,7 @@ def test_dead_units_are_those_that_no_row_makes_fire():
 
 @pytest.mark.slow
 def test_the_gradients_norm_is_that_before_clipping():
-    settings = tiny_dqn_settings(layer_norm=False, max_gradient_norm=1.0)
+    settings = tiny_dqn_settings(layer_norm=False, max_gradient_norm=1.0, normalize_rewards=False)
     agent = dqn(settings, vector_spec(), 0, Device())
     for variable in agent.variables.values():
         variable.assign(0 * variable)
