@@ -1,5 +1,6 @@
 """Times `rlfw report` on 1,000 made-up runs, and measures how often its statistics are right."""
 
+import collections
 import itertools
 import json
 import subprocess
@@ -8,13 +9,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rlfw.core.types import Array
 from rlfw.envs.atari_scores import BASELINES
-from rlfw.report import bootstrap, significance
+from rlfw.report import bootstrap, intervals, significance
+from rlfw.report.standings import STATISTICS
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.storage.run_folder import RunFolder
 
@@ -45,43 +46,46 @@ def speed() -> Iterator[str]:
 
 
 def coverage() -> Iterator[str]:
-    """How often a 95% interval holds the true value."""
-    for (shape, draw), tasks in itertools.product(_SHAPES.items(), (1, 10)):
+    """How often a 95% interval holds the true value, of the trials that give one."""
+    for (shape, draw), tasks in itertools.product(_SHAPES.items(), (1, 2, 10)):
         rng = np.random.default_rng(0)
         shifts = np.linspace(0, 2, tasks)
         many = [draw(rng, 400_000) + shift for shift in shifts]
-        true_iqm = float(bootstrap.iqm(many))
-        true_chance = np.mean(many[0] + 0.5 > draw(rng, 400_000))
-        cells = []
-        for seeds in (3, 5, 10, 20):
-            held = np.zeros(2)
+        names = STATISTICS if tasks > 1 else ("iqm", "mean")
+        truths = {name: float(STATISTICS[name](many)) for name in names}
+        truths["improvement"] = float(np.mean(many[0] + 0.5 > draw(rng, 400_000)))
+        for seeds in (3, 5, 10, 20, 50):
+            held: dict[str, list[bool]] = collections.defaultdict(list)
             for _ in range(_TRIALS):
                 ours, theirs = ([draw(rng, seeds) + shift for shift in shifts] for _ in range(2))
-                iqm = bootstrap.estimate(bootstrap.iqm, ours)
-                chance = bootstrap.improvement([scores + 0.5 for scores in ours], theirs)
-                held += _holds(iqm[1:], true_iqm), _holds(chance[1:], true_chance)
-            cells.append("{} seeds {:.0%} / {:.0%}".format(seeds, *held / _TRIALS))
-        yield f"{shape}, {tasks} tasks (IQM / improvement): {', '.join(cells)}"
+                found = {name: bootstrap.estimate(STATISTICS[name], ours) for name in names}
+                found["improvement"] = intervals.improvement([one + 0.5 for one in ours], theirs)
+                for name, (_, low, high) in found.items():
+                    if low is not None and high is not None:
+                        held[name].append(low <= truths[name] <= high)
+            cells = ", ".join(f"{name} {np.mean(hits):.1%}" for name, hits in held.items())
+            yield f"{shape}, {tasks} tasks, {seeds} seeds: {cells}"
 
 
 def winners() -> Iterator[str]:
-    """How often a winner is named, when one setting's normal scores are higher by `lead`."""
+    """How often a winner is named, when the first setting's scores are higher by `lead`."""
+    cases = [("normal", lead, count, 1) for lead in (0, 1, 2, 4) for count in (2, 5, 20)]
+    cases += [("skewed", 0, 2, 1), ("two-peaked", 0, 2, 1), ("normal", 0, 2, 5)]
     rng = np.random.default_rng(0)
-    for lead, settings in itertools.product((0, 1, 2), (2, 5, 20)):
-        cells, limit = [], significance.threshold(settings)
+    for shape, lead, settings, spread in cases:
+        cells = []
         trials = _TRIALS if lead else 10 * _TRIALS  # Small rates need more.
         for seeds in (3, 5, 10, 20):
             named = 0
-            for scores in rng.normal(size=(trials, settings, seeds)):
-                scores[0] += lead
+            for _ in range(trials):
+                scores = _SHAPES[shape](rng, settings * seeds).reshape(settings, seeds)
+                scores[0] = spread * scores[0] + lead
                 leader, *rivals = scores[np.argsort(-bootstrap.iqm([scores]))]
-                named += all(significance.p_value([leader], [rival]) <= limit for rival in rivals)
+                chances = (significance.p_value([leader], [rival]) for rival in rivals)
+                named += all(p <= significance.THRESHOLD for p in chances)
             cells.append(f"{seeds} seeds {named / trials:.1%}")
-        yield f"a lead of {lead} SD among {settings} settings: {', '.join(cells)}"
-
-
-def _holds(ends: Sequence[Any], truth: Any) -> bool:
-    return bool(ends[0] <= truth <= ends[1])
+        case = f"{shape}, a lead of {lead} SD, {spread}x the spread, {settings} settings"
+        yield f"{case}: {', '.join(cells)}"
 
 
 def write_sweep(folder: Path, games: Sequence[str], settings: int, seeds: int) -> None:

@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from rlfw.agents.layers import Features, Layers, Picture
+from rlfw.agents.pooling import with_sliced_pooling
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
@@ -181,6 +182,8 @@ class Network:
         self._model = keras.Model(inputs, output)
         self._with_hidden = keras.Model(inputs, [output, *layers.hidden])
         self.variables = dict(_named_weights(self._model, layers))
+        if device.xla:
+            self._model = with_sliced_pooling(self._model)
 
     def __call__(
         self, observation: tf.Tensor, noise: tf.Tensor | None = None, training: bool = False

@@ -1,11 +1,12 @@
 """Picks a command, and turns errors into exit statuses."""
 
+import contextlib
 import importlib
 import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rlfw import __version__
 from rlfw.core.errors import ProbeError, StorageError, TrainingError, UsageError, suggestion
@@ -23,6 +24,8 @@ _COMMANDS = {
     "new-plugin": "Write a working plugin package, with an env, a buffer and an agent.",
     "doctor": "Check this machine: versions, ROMs, memory, W&B and devices.",
 }
+
+_LOOKING = ("--help", "--hydra-help", "--shell-completion")
 
 _HELP = """\
 usage: rlfw COMMAND [ARGUMENTS]
@@ -45,13 +48,12 @@ examples:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 2 for the user's mistake, 128 + the signal if interrupted, else 1."""
-    # As under `python -m rlfw`, so that env.id=module:Id-v0 finds a module in the working folder.
-    if "" not in sys.path:
-        sys.path.append("")
+    words = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale.
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with _import_path(words):
+            _dispatch(words)
         sys.stdout.flush()
     except ProbeError as match:
         print(match, file=sys.stderr)
@@ -68,6 +70,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     return 0
+
+
+@contextlib.contextmanager
+def _import_path(arguments: Sequence[str]) -> Iterator[None]:
+    """env.id=module:Id-v0 finds a module in the working folder. Help imports nothing from there."""
+    flags = [word for word in arguments if word.startswith("--") and len(word) > 2]
+    # argparse takes the start of a flag for the whole.
+    if {"-h", "-sc"}.isdisjoint(arguments) and not any(
+        whole.startswith(flag) for flag in flags for whole in _LOOKING
+    ):
+        if "" not in sys.path:
+            sys.path.append("")
+        yield
+        return
+    before = list(sys.path)
+    sys.path[:] = [place for place in before if os.path.realpath(place) != os.path.realpath(".")]
+    try:
+        yield
+    finally:
+        sys.path[:] = before
 
 
 def _dispatch(arguments: list[str]) -> None:

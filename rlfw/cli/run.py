@@ -76,7 +76,8 @@ def main(arguments: list[str]) -> None:
         flags.info, flags.overrides = "all", [flags.info, *flags.overrides]
     if (flags.package or flags.resolve) and not flags.cfg:
         raise UsageError("--package and --resolve go with --cfg job.")
-    registry = default_registry(quiet=flags.shell_completion)
+    looking = flags.help or flags.hydra_help or flags.shell_completion
+    registry = default_registry(quiet=looking, names_only=looking)
     composer = Composer(registry, flags.config_path, flags.config_name, flags.config_dir)
 
     if flags.help:
@@ -118,7 +119,7 @@ def _show(values: Any, package: str | None) -> None:
 
 def _leave_to_hydra(composer: Composer, flags: argparse.Namespace) -> None:
     """For the flags that show Hydra's own workings, and start no job."""
-    if not flags.shell_completion:
+    if not (flags.shell_completion or flags.hydra_help):
         composer.compose(flags.overrides)
     arguments = ["rlfw", *map(with_condition_quoted, flags.overrides)]
     if not flags.shell_completion:

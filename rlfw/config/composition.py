@@ -109,7 +109,9 @@ class Composer:
             outline = take_outline(composed.hydra, values, typed)
         taken = composed.hydra.runtime.choices
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
-        return Draft(values, choices, typed, outline, interpolates=bool(_INTERPOLATION.search(str(job))))
+        return Draft(
+            values, choices, typed, outline, interpolates=bool(_INTERPOLATION.search(str(job)))
+        )
 
     def _merged(self, overrides: list[str]) -> DictConfig:
         return hydra.compose(self._primary_config(), overrides, return_hydra_config=True)

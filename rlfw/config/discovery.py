@@ -14,9 +14,10 @@ from types import ModuleType
 
 from rlfw.config import builtin
 from rlfw.config.files import SHIPPED, Folder, read_text, yaml_folders
-from rlfw.config.plugins import Plugin, Record, cause, source_hash
+from rlfw.config.plugins import Plugin, Record, cause, python_files, source_hash
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import TAKEN_SECTIONS
+from rlfw.config.unimported import register_names
 from rlfw.runner.environment import set_tensorflow_environment
 
 ENTRY_POINTS = "rlfw.plugins"
@@ -24,9 +25,16 @@ LOCAL = "rlfw_plugins"
 
 
 def default_registry(
-    recorded: Sequence[Record] = (), working_folder: Path | None = None, *, quiet: bool = False
+    recorded: Sequence[Record] = (),
+    working_folder: Path | None = None,
+    *,
+    quiet: bool = False,
+    names_only: bool = False,
 ) -> Registry:
-    """`recorded` are a stored run's plugins. Unless `quiet`, it prints what it left out."""
+    """`recorded` are a stored run's plugins. Unless `quiet`, it prints what it left out.
+
+    With `names_only`, no code of the working folder runs, and its parts cannot be made.
+    """
     folder = working_folder or local_home(recorded)
     registry = Registry(recorded)
     builtin.register(registry)
@@ -37,7 +45,7 @@ def default_registry(
             origin = f"{point.dist.name} {point.dist.version}" if point.dist else point.value
             _admit(registry, Plugin(point.name, origin), functools.partial(_installed, point))
         if folder:
-            _add_local(registry, folder)
+            _add_local(registry, folder, names_only=names_only)
     for problem in () if quiet else registry.problems:
         print(f"warning: {problem}", file=sys.stderr)
     return registry
@@ -56,8 +64,8 @@ def local_home(recorded: Sequence[Record], otherwise: Path | None = None) -> Pat
     return None
 
 
-_Loaded = tuple[object, str, list[Folder]]
-"""A module or its `register`, the hash of its source, and its folders of YAML files."""
+_Loaded = tuple[object, dict[str, bytes], list[Folder]]
+"""A module or its `register`, its Python files, and its folders of YAML files."""
 
 
 def _admit(registry: Registry, plugin: Plugin, load: Callable[[], _Loaded]) -> None:
@@ -65,8 +73,9 @@ def _admit(registry: Registry, plugin: Plugin, load: Callable[[], _Loaded]) -> N
     try:
         if other := next((one for one in registry.plugins if one.name == plugin.name), None):
             raise ValueError(f"Its name is in use by the {other}.")
-        loaded, sha256, folders = load()
-        plugin = Plugin(plugin.name, plugin.origin, plugin.local, sha256)
+        loaded, files, folders = load()
+        placed = {f"{LOCAL}/" * plugin.local + name: content for name, content in files.items()}
+        plugin = Plugin(plugin.name, plugin.origin, plugin.local, source_hash(files), placed)
         folders = [Folder(one.path, one.group, str(plugin)) for one in folders]
         register = getattr(loaded, "register", None) if isinstance(loaded, ModuleType) else loaded
         if not (callable(register) or folders):
@@ -104,29 +113,29 @@ def _installed(point: importlib.metadata.EntryPoint) -> _Loaded:
     # A namespace package has no file, and holds others' code too.
     files = [Path(file) for one in parents if (file := getattr(one, "__file__", None))]
     packages = [file.parent for file in files if file.stem == "__init__"]
-    return loaded, _hash_once(*(packages or files)[:1]), yaml_folders(*packages[-1:])
+    return loaded, _read_once(*(packages or files)[:1]), yaml_folders(*packages[-1:])
 
 
 @functools.cache
-def _hash_once(*roots: Path) -> str:
+def _read_once(*roots: Path) -> dict[str, bytes]:
     """Python imports a package once, so a later edit is not what this process runs."""
-    return source_hash(roots)
+    return python_files(roots)
 
 
-def _add_local(registry: Registry, folder: Path) -> None:
+def _add_local(registry: Registry, folder: Path, *, names_only: bool) -> None:
     try:
         sources = sorted(filter(_is_source, (folder / LOCAL).glob("[!.]*")))
         own = [one for one in yaml_folders(folder) if one not in SHIPPED]
         registry.problems += (line for one in own for line in _ignored_files(one))
-        whole = source_hash(sources)
+        whole = source_hash(python_files(sources))
     except OSError as error:
         registry.problems.append(f"The plugins of {folder} are left out. {cause(error)}")
         return
-    if sources and str(folder) not in sys.path:
+    if sources and not names_only and str(folder) not in sys.path:
         sys.path.append(str(folder))  # For the modules that plugins import from there.
     for path in sources:
         if not path.name.startswith("_"):
-            load = functools.partial(_local, path, sources, whole)
+            load = functools.partial(_unimported if names_only else _local, path, sources, whole)
             _admit(registry, Plugin(path.stem, str(path), local=True), load)
     registry.folders[:0] = own
     registry.local_folder = folder if sources or own else None
@@ -156,6 +165,10 @@ def _ignored_files(folder: Folder) -> Iterator[str]:
             yield f"{file} is left out, since rlfw has a file of that name. Rename it."
 
 
+def _unimported(path: Path, *_: object) -> _Loaded:
+    return functools.partial(register_names, path), {}, yaml_folders(path) if path.is_dir() else []
+
+
 def _local(path: Path, sources: Sequence[Path], whole: str) -> _Loaded:
     """It imports the plugins anew after any edit, so that a notebook runs what the files say."""
     import gin
@@ -181,6 +194,6 @@ def _local(path: Path, sources: Sequence[Path], whole: str) -> _Loaded:
         sys.dont_write_bytecode = before
     return (
         module,
-        source_hash(_with_what_it_imports(path, sources)),
+        python_files(_with_what_it_imports(path, sources)),
         yaml_folders(path) if path.is_dir() else [],
     )

@@ -1,19 +1,77 @@
-"""Names the agent's settings that were typed, but that others switch off."""
+"""Finds the settings that were typed, but that would have no effect."""
 
-from collections.abc import Collection
+import copy
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
 
 from rlfw.config.schema import Choice
+from rlfw.core.errors import UsageError
+from rlfw.core.extensions import Replacing
 from rlfw.core.protocols import AgentSettings
+from rlfw.core.settings import Settings, spell
+
+Idle = Mapping[str, str]
+"""By key, a sentence that says why it has no effect."""
+
+DOUBLE = "agent.double"
+"""Any loss is double or not, so this key is never idle, but only true or false of a plugin's."""
+
+_S = TypeVar("_S", bound=Settings)
 
 
-def idle_warnings(
-    agent: Choice[AgentSettings], typed: Collection[str], *, frames: bool
-) -> list[str]:
-    """They are no mistakes: a sweep may turn the switch on for some of its jobs only."""
-    if agent.part.plugin or agent.pieces:
-        return []  # A plugin may read any setting.
-    return [
-        f"agent.{name} has no effect {cause}."
-        for name, cause in agent.settings.idle_fields(frames=frames).items()
-        if f"agent.{name}" in typed
-    ]
+def refuse(idle: Idle) -> None:
+    if idle:
+        them = "it" if len(idle) == 1 else "them"
+        raise UsageError(" ".join([*idle.values(), f"Leave {them} out."]))
+
+
+def switched_off(agent: Choice[AgentSettings], typed: Collection[str], *, frames: bool) -> Idle:
+    """Of rlfw's own agents. A plugin may read any setting, which only building it shows."""
+    if agent.is_plugged:
+        return {}
+    return _typed(agent.settings, _idle_fields(agent.settings, frames=frames), typed)
+
+
+def unread(
+    agent: object,
+    settings: AgentSettings,
+    read: Collection[str],
+    typed: Collection[str],
+    *,
+    frames: bool,
+) -> Idle:
+    """Of an agent that was built with `watched` settings, those that nothing uses."""
+    if not isinstance(agent, Replacing):
+        return {}
+    causes = _idle_fields(settings, frames=frames) | agent.replaced_fields()
+    return _typed(settings, {name: causes[name] for name in causes if name not in read}, typed)
+
+
+def watched(settings: _S) -> tuple[_S, set[str]]:
+    """A copy, and a set that collects the names of the fields that plugins read from it."""
+    read: set[str] = set()
+
+    def note(self: Settings, name: str) -> Any:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("rlfw."):
+            read.add(name)
+        return object.__getattribute__(self, name)
+
+    schema, duplicate = type(settings), copy.copy(settings)
+    watching = type(schema.__name__, (schema,), {"__getattribute__": note})
+    object.__setattr__(duplicate, "__class__", watching)
+    return duplicate, read
+
+
+def _idle_fields(settings: AgentSettings, *, frames: bool) -> dict[str, str]:
+    """To turn off what is off already asks for what happens."""
+    causes = settings.idle_fields(frames=frames)
+    return {name: cause for name, cause in causes.items() if getattr(settings, name)}
+
+
+def _typed(settings: AgentSettings, causes: Mapping[str, str], typed: Collection[str]) -> Idle:
+    return {
+        key: f"{key}={spell(getattr(settings, name))} has no effect {cause}."
+        for name, cause in causes.items()
+        if (key := f"agent.{name}") in typed
+    }

@@ -4,9 +4,11 @@ import hashlib
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from rlfw.storage.run_folder import CONFIG, SOURCE
 
 Record = Mapping[str, Any]
 """A plugin as a run or a sweep stores it: `name`, `origin`, `local`, `sha256` and `parts`."""
@@ -20,24 +22,53 @@ class Plugin:
     """Its package and version, or the path of a local one."""
     local: bool = False
     sha256: str = ""
+    files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """Its Python files as they were imported, by their paths from where Python finds them."""
+
+    @property
+    def modules(self) -> Iterator[str]:
+        for path in self.files:
+            yield path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+    def record(self, parts: Sequence[str]) -> Record:
+        own = {name: getattr(self, name) for name in ("name", "origin", "local", "sha256")}
+        return own | {"parts": parts}
 
     def __str__(self) -> str:
         return f"plugin {self.name} ({self.origin})"
 
 
-def source_hash(roots: Iterable[Path]) -> str:
-    """Of the Python files that `roots` are or hold. Neither their place nor line ends count."""
+def choosing_key(kind: str) -> str:
+    """The key of a saved config that holds the name of a part of this kind."""
+    return f"{kind}.name" if kind in ("env", "buffer", "agent") else f"agent.{kind}"
+
+
+def python_files(roots: Iterable[Path]) -> dict[str, bytes]:
+    """Those that `roots` are or hold, by their paths from the roots' folders."""
+    return {
+        name.as_posix(): file.read_bytes()
+        for root in roots
+        for file in (sorted(root.rglob("*.py")) if root.is_dir() else [root])
+        if file.is_file() and _is_own(name := file.relative_to(root.parent), root.parent)
+    }
+
+
+def _is_own(name: Path, folder: Path) -> bool:
+    """Neither hidden, nor a run's copy of its source."""
+    copied = any(
+        above.name == SOURCE and (folder / above).with_name(CONFIG).is_file()
+        for above in name.parents[:-2]
+    )
+    return not (copied or any(part.startswith(".") for part in name.parts))
+
+
+def source_hash(files: Mapping[str, bytes]) -> str:
+    """Line ends do not count."""
     digest = hashlib.sha256()
-    for root in roots:
-        for file in sorted(root.rglob("*.py")) if root.is_dir() else [root]:
-            if file.is_file() and not _is_hidden(name := file.relative_to(root.parent)):
-                text = file.read_bytes().replace(b"\r\n", b"\n")
-                digest.update(f"{name.as_posix()}:{len(text)}:".encode() + text)
+    for name, content in files.items():
+        text = content.replace(b"\r\n", b"\n")
+        digest.update(f"{name}:{len(text)}:".encode() + text)
     return digest.hexdigest()
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
 
 
 def sound(stored: object) -> list[Record]:
@@ -46,15 +77,15 @@ def sound(stored: object) -> list[Record]:
     return [one for one in records if isinstance(one, dict) and one.keys() >= _KEYS]
 
 
-def changes(before: Sequence[Record], now: Sequence[Record]) -> Iterator[str]:
-    """A sentence for each plugin whose source differs."""
+def changes(before: Sequence[Record], now: Sequence[Record]) -> dict[str, str]:
+    """By name, a sentence for each plugin whose source differs."""
     hashes = {record["name"]: str(record["sha256"]) for record in before}
-    for record in now:
-        if (old := hashes.get(record["name"])) and old != record["sha256"]:
-            yield (
-                f"The plugin {record['name']} ({record['origin']}) has changed: "
-                f"its source had the hash {old[:12]}, and now has {record['sha256'][:12]}."
-            )
+    return {
+        record["name"]: f"The plugin {record['name']} ({record['origin']}) has changed: "
+        f"its source had the hash {old[:12]}, and now has {record['sha256'][:12]}."
+        for record in now
+        if (old := hashes.get(record["name"])) and old != record["sha256"]
+    }
 
 
 def cause(error: BaseException) -> str:

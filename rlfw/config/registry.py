@@ -1,7 +1,6 @@
 """Which parts exist. Registering one does not import it."""
 
 import contextlib
-import dataclasses
 import inspect
 import pkgutil
 import re
@@ -179,4 +178,4 @@ def records(parts: Iterable[Part]) -> list[Record]:
     for part in parts:
         if part.plugin:
             names.setdefault(part.plugin, []).append(f"{part.group}={part.name}")
-    return [dataclasses.asdict(plugin) | {"parts": own} for plugin, own in names.items()]
+    return [plugin.record(own) for plugin, own in names.items()]

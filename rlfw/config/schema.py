@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from rlfw.config.pieces import joined, pieces_named
 from rlfw.config.registry import CHOICES, GROUPS, PIECES, Part, Registry
-from rlfw.core.errors import MisfitError, UsageError, suggestion
+from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.debug.settings import DebugSettings
@@ -61,6 +61,10 @@ class Choice(Generic[_S]):
     settings: _S
     pieces: tuple[Part, ...] = ()
     """Those of plugins that its settings name."""
+
+    @property
+    def is_plugged(self) -> bool:
+        return bool(self.part.plugin or self.pieces)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,7 +179,9 @@ def choose(group: str, values: Mapping[str, Any], registry: Registry) -> Choice[
         for_another = any(
             registry.find(kind, own.get(kind)) for kind in {*PIECES} - {*schema.pieces}
         )
-        if for_another or (unknown and unknown <= others):
+        if unknown and unknown <= others:
+            raise ForeignKeysError(str(error), [f"{group}.{name}" for name in unknown]) from None
+        if for_another:
             raise MisfitError(str(error)) from None
         raise
 
@@ -192,7 +198,12 @@ def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 def _refuse_others_sections(top: Mapping[str, Any], registry: Registry) -> None:
     for part in registry:
         for name in sorted(top.keys() & part.settings.sections.keys()):
-            raise MisfitError(f"{name}.* are settings of {part.group}={part.name} alone.")
+            keys = [f"{name}.{key}" for key in _section(top, name)]
+            if set(keys) - set(part.settings.sections[name].dotted_keys()):
+                keys = []
+            raise ForeignKeysError(
+                f"{name}.* are settings of {part.group}={part.name} alone.", keys
+            )
 
 
 def _refuse_unknown_sections(top: Mapping[str, Any], schemas: Mapping[str, type[Settings]]) -> None:

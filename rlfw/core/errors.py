@@ -12,6 +12,14 @@ class MisfitError(UsageError):
     """Choices that are each sound, but do not go together. A sweep skips such a job."""
 
 
+class ForeignKeysError(MisfitError):
+    """Settings of another part than the chosen one. A sweep runs such a job without them."""
+
+    def __init__(self, message: str, keys: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.keys = set(keys)
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on, for a reason that the message gives in full."""
 

@@ -72,6 +72,22 @@ class Preprocessing(Protocol):
 
 
 @runtime_checkable
+class Wrapping(Protocol):
+    """An env that runs code from elsewhere."""
+
+    def origins(self) -> tuple[Sequence[str], Sequence[type]]:
+        """The modules and the classes of that code."""
+
+
+@runtime_checkable
+class Replacing(Protocol):
+    """An agent in which plugins' pieces can take the place of its own."""
+
+    def replaced_fields(self) -> dict[str, str]:
+        """The settings that only those pieces can honour, as `AgentSettings.idle_fields`."""
+
+
+@runtime_checkable
 class Filmable(Protocol):
     """An env that can be watched."""
 

@@ -123,6 +123,8 @@ class Loadable(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings(Settings):
     prefix: ClassVar[str] = "env."
+    data_paths: ClassVar[tuple[str, ...]] = ("path",)
+    """The fields, if it has them, that name its data. Reports tell runs apart by that content."""
     kind: ClassVar[Literal["control", "atari", "bandit", "logs"]] = "control"
     """It picks the agent, the run's length and the tunings."""
     ends: ClassVar[bool] = False
@@ -158,6 +160,8 @@ class AgentSettings(Settings):
     """False spares a daily model's callers its import."""
     plugged: ClassVar[Mapping[str, Loadable]] = {}
     """The plugins' pieces that its fields name, by kind."""
+    replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """By kind of piece, the fields that rlfw leaves to a plugin's piece of that kind."""
 
     def demand(self, env: EnvSpec) -> Demand:
         """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""

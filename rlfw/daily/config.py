@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from rlfw.config import idle
 from rlfw.config.composition import Composer
-from rlfw.config.idle import idle_warnings
 from rlfw.config.overrides import drop_superseded, parse
 from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
@@ -56,7 +56,7 @@ class DailyConfig:
         drop_superseded(draft.values, draft.typed, composer.registry)
         options = {group: draft.choices[group] for group in PARTS}
         config = cls.from_dict(draft.values | {"options": options}, composer.registry)
-        config._warn_of_idle(draft.typed)
+        config._refuse_idle(draft.typed)
         return config
 
     @classmethod
@@ -76,7 +76,7 @@ class DailyConfig:
         agent, buffer = (choose(group, values, registry) for group in PARTS)
         config = cls(top, agent, buffer, LogFormat(**sections), keep, values["options"])
         if recorded := sound(values.get("plugins")):
-            for change in changes(recorded, config.to_dict().get("plugins", ())):
+            for change in changes(recorded, config.to_dict().get("plugins", ())).values():
                 _log.warning(change)
         return config
 
@@ -115,12 +115,12 @@ class DailyConfig:
                 key, value = f"{section}.{name}", getattr(new.sections[section], name, None)
                 if value != was and (name not in settings.adjustable or key in fixed):
                     raise _settled(key, value, was)
-        new._warn_of_idle(typed)
+        old, now = vars(self.agent.settings), vars(new.agent.settings)
+        new._refuse_idle([f"agent.{name}" for name in now if now[name] != old.get(name)])
         return new
 
-    def _warn_of_idle(self, typed: Collection[str]) -> None:
-        for warning in idle_warnings(self.agent, typed, frames=False):
-            _log.warning(warning)
+    def _refuse_idle(self, typed: Collection[str]) -> None:
+        idle.refuse(idle.switched_off(self.agent, typed, frames=False))
 
 
 def _settled(key: str, value: object, was: object) -> UsageError:

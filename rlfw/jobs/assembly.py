@@ -2,16 +2,15 @@
 
 import contextlib
 import contextvars
-import logging
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from rlfw.config import gin_bridge
-from rlfw.config.idle import idle_warnings
+from rlfw.config import gin_bridge, idle
 from rlfw.config.schema import Config, GinSettings
 from rlfw.core.errors import MisfitError, UsageError
+from rlfw.core.extensions import Preprocessing
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device
@@ -19,13 +18,12 @@ from rlfw.debug.probes.buffers import check_places, fields_of
 from rlfw.debug.probes.probe import condition_over
 from rlfw.debug.profiling import eagerly
 from rlfw.envs.settings import GYMNASIUM
+from rlfw.jobs.sources import Sources, sources_of
 from rlfw.runner import memory
 from rlfw.runner.devices import start_tensorflow
 from rlfw.runner.fit import check_fit, check_length
 from rlfw.runner.loop import Loop
 from rlfw.storage.checkpoint import Checkpoint
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,9 @@ class Assembly:
     loop: Loop
     device: Device
     operative_gin: str
+    sources: Sources
+    unread: idle.Idle
+    """The settings that a plugin's piece ignores, of those that were `asked` about."""
 
 
 class Needs(NamedTuple):
@@ -65,13 +66,17 @@ def assemble(
     saved_gin: Path | None = None,
     *,
     typed: Collection[str] = (),
+    asked: Collection[str] = (),
     runs_here: bool = True,
 ) -> Iterator[Assembly]:
-    """Raises `UsageError` for whatever would stop the run. It writes no file."""
+    """Raises `UsageError` for whatever would stop the run. It writes no file.
+
+    A key that has no effect is refused if it is `typed`.
+    """
     with contextlib.closing(make_env(config)) as env:
         demand = check_parts(config, env, memory.free_bytes() if runs_here else None).demand
-        for warning in idle_warnings(config.agent, typed, frames=env.spec.frames):
-            _log.warning(warning)
+        idle.refuse(idle_keys(config, env, typed))
+        sources = sources_of(config, env)
         device = start_tensorflow(config.device, config.run)
         _import_parts(config)
         mode = eagerly() if config.debug.eager else contextlib.nullcontext()
@@ -80,10 +85,31 @@ def assemble(
                 config.buffer.settings, env.spec, demand, derive_seed(config.seed, "buffer")
             )
             check_places(config.debug.places, buffer)
-            agent = config.agent.part.make(
-                config.agent.settings, env.spec, derive_seed(config.seed, "agent"), device
-            )
-            yield Assembly(Loop(env, buffer, agent, demand), device, gin_bridge.operative_config())
+            agent, unread = _make_agent(config, env, device, {*typed, *asked})
+            idle.refuse({key: why for key, why in unread.items() if key in typed})
+            loop = Loop(env, buffer, agent, demand)
+            yield Assembly(loop, device, gin_bridge.operative_config(), sources, unread)
+
+
+def idle_keys(config: Config, env: Env, typed: Collection[str]) -> idle.Idle:
+    """Those of `typed` that are known to have no effect before the agent is built."""
+    found = dict(idle.switched_off(config.agent, typed, frames=env.spec.frames))
+    if not (isinstance(env, Preprocessing) or config.env.part.plugin):
+        keys = (key for key in typed if key.startswith("gymnasium."))
+        found |= {key: f"{key} has no effect with env={config.env.part.name}." for key in keys}
+    return found
+
+
+def _make_agent(
+    config: Config, env: Env, device: Device, keys: Collection[str]
+) -> tuple[Agent, idle.Idle]:
+    """Also returns those of `keys` that nothing reads."""
+    choice, seed = config.agent, derive_seed(config.seed, "agent")
+    if not (choice.is_plugged and choice.settings.replaceable):
+        return choice.part.make(choice.settings, env.spec, seed, device), {}
+    settings, read = idle.watched(choice.settings)
+    agent = choice.part.make(settings, env.spec, seed, device)
+    return agent, idle.unread(agent, choice.settings, read, keys, frames=env.spec.frames)
 
 
 @contextlib.contextmanager

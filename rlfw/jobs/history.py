@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from rlfw.config.saved import Change
@@ -21,6 +22,11 @@ class History:
     """Each setting that a resume changed, as `step`, `key`, `old` and `new`."""
     exact: bool = True
     """Whether every resume went on exactly."""
+    buffer_lost_at: list[int] = field(default_factory=list)
+    """The steps from which it went on without the transitions that it samples from."""
+    edits: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """For each plugin or key whose content a resume found changed: `step` and the `old` hash."""
+    started_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
     peak_rss_bytes: int = 0
     wandb_id: str = field(default_factory=new_wandb_id)
 
@@ -37,6 +43,10 @@ class History:
             _log.info(f"{change.key} changes from {spell(change.old)} to {spell(change.new)}.")
             if (record := {"step": step, **change._asdict()}) not in self.changes:
                 self.changes.append(record)
+
+    def note_edit(self, name: str, step: int, old: str, reason: str) -> None:
+        self.edits.setdefault(name, []).append({"step": step, "old": old})
+        self.note_inexact(reason)
 
     def note_inexact(self, reason: str) -> None:
         self.exact = False

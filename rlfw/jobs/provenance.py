@@ -9,21 +9,21 @@ from typing import Any
 import psutil
 
 import rlfw
-from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import records
 from rlfw.config.schema import Config
-from rlfw.core.specs import Device
+from rlfw.jobs.assembly import Assembly
 from rlfw.runner.devices import gpu_name, thread_count
 from rlfw.runner.installation import cpu_name, installed_versions
 
 _HARMLESS = ("memory_bytes", "platform", "python", "hydra-core", "gin-config", "tf-agents")
 
 
-def provenance(config: Config, device: Device) -> dict[str, Any]:
-    commit = _git("rev-parse", "HEAD")
+def provenance(config: Config, assembly: Assembly) -> dict[str, Any]:
+    commit, device = _git("rev-parse", "HEAD"), assembly.device
     return {
         "versions": installed_versions(),
         "plugins": records(config.parts),
+        "sources": assembly.sources.hashes,
         "hardware": {
             "device": device.name.removeprefix("/device:"),
             "gpu": gpu_name(),
@@ -40,7 +40,6 @@ def provenance(config: Config, device: Device) -> dict[str, Any]:
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """A sentence for each change between two summaries that can change the weights' last bits."""
-    yield from changes(sound(before.get("plugins")), now["plugins"])
     for group in ("hardware", "versions"):
         for name, old in before.get(group, {}).items():
             new = now[group].get(name)

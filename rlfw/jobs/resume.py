@@ -7,16 +7,18 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from rlfw.config.plugins import sound
+from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry
 from rlfw.config.saved import Amended, amend_for_resume
 from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.specs import Sampling
 from rlfw.core.state import State, section
 from rlfw.jobs.assembly import assemble, fitting
 from rlfw.jobs.history import History
 from rlfw.jobs.job import Job, Result, in_folder
 from rlfw.jobs.provenance import differences, provenance
 from rlfw.jobs.signals import deferred_signals
+from rlfw.jobs.sources import GIN, Sources
 from rlfw.runner.loop import Loop
 from rlfw.storage.checkpoint import Checkpoint, DamageError
 from rlfw.storage.files import write_text, writing
@@ -61,15 +63,20 @@ def resume_job(
         client = stack.enter_context(client_process(config.wandb))
         changed = [change.key for change in amended.changes]
         assembly = stack.enter_context(assemble(config, folder.gin_file, typed=changed))
-        origin, history = provenance(config, assembly.device), History.of(before)
+        origin, history = provenance(config, assembly), History.of(before)
         progress: State = {}
         if checkpoint:
             progress, losses = _restore(assembly.loop, checkpoint, buffer=not without_buffer)
             if step < config.run.steps:  # Otherwise it takes no step that could differ.
                 for reason in (*losses, *differences(before, origin)):
                     history.note_inexact(reason)
+                sampled = isinstance(assembly.loop.demand.schedule, Sampling)
+                if sampled and (without_buffer or not checkpoint.has_buffer):
+                    history.buffer_lost_at.append(step)
             folder.shelf.go_on_from(checkpoint, buffer=not without_buffer)
 
+        if step < config.run.steps:
+            _note_edits(before, origin, assembly.sources, history, folder, step)
         history.note_resume(step, amended.changes)
         folder.write_config(in_folder(config, path).to_dict())
         write_text(folder.gin_file, assembly.operative_gin)
@@ -78,6 +85,34 @@ def resume_job(
         _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
         job = Job(config, folder, assembly.loop, origin, client, history, progress)
         return job.run(poll, quiet=quiet)
+
+
+def _note_edits(
+    before: dict[str, Any],
+    origin: dict[str, Any],
+    sources: Sources,
+    history: History,
+    folder: RunFolder,
+    step: int,
+) -> None:
+    """Edited code gets a copy of its own. `origin` keeps the gin files that the run began with."""
+    plugins = sound(before.get("plugins"))
+    edited = changes(plugins, origin["plugins"]) | sources.changed_since(before.get("sources"))
+    hashes = {record["name"]: record["sha256"] for record in plugins} | before.get("sources", {})
+    if folder.gin_file.is_file():
+        if reason := edited.pop(GIN, None):
+            _log.warning(reason)
+        origin["sources"].pop(GIN, None)
+        origin["sources"] |= {GIN: hashes[GIN]} if GIN in hashes else {}
+    for name, reason in edited.items():
+        if step:
+            history.note_edit(name, step, hashes[name], reason)
+        else:
+            _log.warning(reason)
+    if "sources" not in before:
+        sources.copy_to(folder.source_folder)
+    elif edited:
+        sources.copy_to(folder.source_folder / f"from-step-{step}")
 
 
 def _warn_of_lost_trackers(summary: dict[str, Any], registry: Registry) -> None:
@@ -104,8 +139,10 @@ def _newest(folder: RunFolder, summary: dict[str, Any], *, buffer: bool) -> Chec
         with suppress(DamageError):
             if buffer and (rest := folder.shelf.newest(buffer=False)):
                 advice = (
-                    f"All but the buffer is whole at step {rest.step:,}. To go on from there, "
-                    f"though not exactly: rlfw resume {path} --without-buffer"
+                    f"All but the buffer is whole at step {rest.step:,}, so `rlfw eval` and "
+                    "`rlfw export` work. The transitions in the buffer are lost; the weights, the "
+                    "optimizer and the envs are not. To go on with an empty buffer, and so not "
+                    f"exactly: rlfw resume {path} --without-buffer"
                 )
         raise StorageError(f"{error}\n{advice}") from error
     if checkpoint is None and (step := summary.get("checkpoint_step")):

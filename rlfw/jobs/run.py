@@ -5,6 +5,7 @@ import re
 from contextlib import ExitStack
 
 from rlfw.config.composition import Composed
+from rlfw.config.idle import DOUBLE
 from rlfw.config.registry import records
 from rlfw.jobs.assembly import assemble
 from rlfw.jobs.dashboards import with_wandb_home
@@ -38,9 +39,12 @@ def run_job(
             parts = " ".join(f"{group}={name}" for group, name in choices.items())
             _log.info(f"{parts} seed={config.seed}")
             client = stack.enter_context(client_process(config.wandb))
-            assembly = stack.enter_context(assemble(config, typed=composed.typed))
+            assembly = stack.enter_context(assemble(config, typed=composed.typed, asked=[DOUBLE]))
+            for ignored in assembly.unread.values():
+                _log.warning(f"By default, {ignored}")
             write_text(folder.gin_file, assembly.operative_gin)
             journal.keep_in(folder.log_file)
+        assembly.sources.copy_to(folder.source_folder)
         _log.info(f"Training for {config.run.steps:,} steps in {folder.path}")
-        job = Job(config, folder, assembly.loop, provenance(config, assembly.device), client)
+        job = Job(config, folder, assembly.loop, provenance(config, assembly), client)
         return job.run(poll, extra_trackers, quiet=quiet)

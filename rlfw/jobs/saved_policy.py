@@ -16,6 +16,7 @@ from rlfw.core.extensions import Described, Description, Preprocessing
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.state import State, section
 from rlfw.jobs.assembly import assemble_player, fitting
+from rlfw.jobs.sources import sources_of
 from rlfw.storage.checkpoint import Checkpoint
 from rlfw.storage.run_folder import RunFolder
 
@@ -45,7 +46,9 @@ class SavedPolicy:
                 else f"{path} has no checkpoint yet. Wait for one, or use rlfw resume."
             )
         summary = folder.read_summary()
-        for change in changes(sound(summary.get("plugins")), records(amended.config.parts)):
+        for change in changes(
+            sound(summary.get("plugins")), records(amended.config.parts)
+        ).values():
             _log.warning(change)
         final = (summary.get("status"), summary.get("steps")) == ("finished", checkpoint.step)
         kind = "best" if best else "final" if final else "latest"
@@ -59,10 +62,14 @@ class SavedPolicy:
             run = dataclasses.replace(config.run, xla=False, precision="float32")
             config = dataclasses.replace(config, device="cpu", run=run)
         with assemble_player(config, self.folder.gin_file) as (env, agent):
+            overridden = [change.key for change in self.amended.changes]
+            before = self.folder.read_summary().get("sources")
+            for change in sources_of(config, env).changed_since(before, overridden).values():
+                _log.warning(change)
             with fitting(self.checkpoint):
                 agent.set_state(section("agent", self.state))
                 # An env passes its state on to those that it spawns, as a drifting bandit does.
-                changed = any(change.key.startswith("env.") for change in self.amended.changes)
+                changed = any(key.startswith("env.") for key in overridden)
                 if isinstance(env, Preprocessing):
                     env.set_evaluation_state(section("env", self.state))
                 elif not (changed and env.spec.sequential):

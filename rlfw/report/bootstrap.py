@@ -4,9 +4,11 @@ Scores come as strata: one array `[..., runs]` per task. Each task weighs the sa
 runs it has.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.special import stdtrit
 
 from rlfw.core.estimate import Estimate
 from rlfw.core.types import Array
@@ -16,7 +18,13 @@ Statistic = Callable[[Strata], Array]
 
 RESAMPLES = 2000
 _HUMAN = 100.0
-_TAILS = (2.5, 97.5)
+_TAILS, _NORMAL = (2.5, 97.5), 1.96
+_LEVEL = 0.985
+"""Of each end. With 0.975, scores that have two peaks are covered too seldom."""
+FEWEST_FOR_IQM = 5
+"""Runs in all. Fewer too often come from one peak of two, and then say nothing of the other."""
+_FEWEST_FOR_MEANS = 49
+"""Runs beyond one for each task. Fewer too often miss the long tail that a mean depends on."""
 
 
 def iqm(strata: Strata) -> Array:
@@ -47,44 +55,36 @@ def optimality_gap(strata: Strata) -> Array:
 
 
 def bounds(statistic: Statistic, strata: Strata, resamples: int = RESAMPLES) -> Array | None:
-    """The 95% percentile interval, `[2, ...]`. None if a task has one run, and so no spread."""
-    if min(each.shape[-1] for each in strata) < 2:
+    """The 95% interval, `[2, ...]`. None if there are too few runs for one that holds.
+
+    The percentile interval is too narrow for few runs, so it is stretched to Student's t
+    (Hesterberg 2015), and reaches at least as far as the t interval on both sides.
+    """
+    sizes = np.array([each.shape[-1] for each in strata])
+    if sizes.min() < 3 or sizes.sum() < _fewest_runs(statistic, len(sizes)):
         return None
     rng = np.random.default_rng(0)
-    drawn = [each[..., _draw(rng, each.shape[-1], resamples)] for each in strata]
-    return np.percentile(statistic(drawn), _TAILS, axis=-1)
+    drawn = statistic([each[..., _draw(rng, each.shape[-1], resamples)] for each in strata])
+    value, fewest = statistic(strata), sizes.min()
+    reach = stdtrit(len(sizes) * (fewest - 1), _LEVEL) * np.sqrt(fewest / (fewest - 1))
+    low, high = (np.percentile(drawn, _TAILS, axis=-1) - value) / _NORMAL
+    spread = drawn.std(axis=-1)
+    return np.asarray(
+        value + reach * np.stack([np.minimum(low, -spread), np.maximum(high, spread)])
+    )
+
+
+def _fewest_runs(statistic: Statistic, tasks: int) -> int:
+    return FEWEST_FOR_IQM if statistic is iqm else _FEWEST_FOR_MEANS + tasks
 
 
 def estimate(statistic: Statistic, strata: Strata) -> Estimate:
-    return _estimate(statistic(strata), bounds(statistic, strata))
-
-
-def improvement(ours: Strata, theirs: Strata) -> Estimate:
-    """The chance that a run of ours scores above one of theirs, on a task taken at random.
-
-    A tie counts as half.
-    """
-    wins = [(np.sign(x[:, None] - y) + 1) / 2 for x, y in zip(ours, theirs, strict=True)]
-    value = np.mean([table.mean() for table in wins])
-    if min(min(table.shape) for table in wins) < 2:
-        return Estimate(float(value))
-    rng = np.random.default_rng(0)
-    drawn = [
-        (_shares(rng, table.shape[0]) @ table * _shares(rng, table.shape[1])).sum(axis=-1)
-        for table in wins
-    ]
-    return _estimate(value, np.percentile(np.mean(drawn, axis=0), _TAILS).round(12))
+    """Runs that all have one score show no spread, which is not to say that there is none."""
+    value, ends = float(statistic(strata)), bounds(statistic, strata)
+    if ends is None or math.isclose(*ends, rel_tol=1e-12):
+        return Estimate(value)
+    return Estimate(value, *ends.tolist())
 
 
 def _draw(rng: np.random.Generator, runs: int, resamples: int) -> Array:
     return rng.integers(runs, size=(resamples, runs))
-
-
-def _shares(rng: np.random.Generator, runs: int) -> Array:
-    """The share of each resample that each run makes up, `[resamples, runs]`."""
-    cells = _draw(rng, runs, RESAMPLES) + runs * np.arange(RESAMPLES)[:, None]
-    return np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape) / runs
-
-
-def _estimate(value: Array | np.floating, ends: Array | None) -> Estimate:
-    return Estimate(float(value), *([] if ends is None else ends.tolist()))

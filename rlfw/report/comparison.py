@@ -10,9 +10,6 @@ from rlfw.report.groups import Group, grouped
 from rlfw.report.rankings import Ranking, rankings
 from rlfw.report.runs import Run, Skipped, Survey
 
-# Below this, the intervals are well short of their 95%. docs/reports.md has the measurements.
-_SEEDS_FOR_INTERVALS = 10
-
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -55,14 +52,9 @@ def compare(paths: Sequence[Path]) -> Report:
 def _warnings(groups: Sequence[Group]) -> Iterator[str]:
     if repeats := [str(run.folder) for group in groups for run in group.repeats]:
         yield (
-            "Runs with the same settings and seed are not independent, so only the furthest "
-            f"counts. Not counted: {listed(repeats)}."
+            "Runs with the same settings and seed are not independent, so only one counts: the "
+            f"newest of those that got furthest. Not counted: {listed(repeats)}."
         )
     commits = {str(run.summary.get("git_commit") or "") for g in groups for run in g.runs} - {""}
     if len(commits) > 1:
         yield f"The runs come from {len(commits)} git commits, so their code may differ too."
-    if any(1 < len(group.scores) < _SEEDS_FOR_INTERVALS for group in groups):
-        yield (
-            f"With fewer than {_SEEDS_FOR_INTERVALS} seeds, bootstrap intervals are too narrow. "
-            "Go by the verdict, which does not rest on them."
-        )

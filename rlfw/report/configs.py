@@ -1,16 +1,23 @@
 """Splits a saved config into its task, its seed, and the settings that bear on the result."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from rlfw.config.plugins import choosing_key
+from rlfw.config.registry import PIECES
 from rlfw.core.extensions import Baselines
 from rlfw.core.settings import spell
 from rlfw.envs.atari_scores import BASELINES
 from rlfw.storage.manifest import ARM
 
 _TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
+_NAMING = (
+    *(*_TASK, "env.rewards_path", "env.arms_path", "gin.files"),
+    *map(choosing_key, ("buffer", "agent", *PIECES)),
+)
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
     r"seed|device|run\.(dir|log_every|threads|xla|deterministic|trackers)|eval\.(every|episodes)"
@@ -45,6 +52,16 @@ class Setup:
     """By dotted key, as they are typed. Runs of a task with equal values differ only by luck."""
     arm: str | None
     data_file: str | None
+    names: Mapping[str, str]
+    """The values of the keys that can name code or data."""
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """A change of course stays in its value."""
+        values = {
+            key: value.removesuffix(self.names[key]) + names[key] if key in names else value
+            for key, value in self.values.items()
+        }
+        return dataclasses.replace(self, task=_task({**self.names, **names}), values=values)
 
     @classmethod
     def of(cls, config: Mapping[str, Any], changes: Any = ()) -> Self:
@@ -62,7 +79,15 @@ class Setup:
             if key in values and key != "run.steps" and step:
                 values[key] = f"{spell(change['old'])} to step {step}, then {values[key]}"
         arm, file = (None if flat.get(k) is None else spell(flat[k]) for k in (ARM, "env.path"))
-        return cls(task=_task(flat), seed=flat["seed"], values=values, arm=arm, data_file=file)
+        names = {key: spell(flat[key]) for key in _NAMING if flat.get(key) is not None}
+        return cls(
+            task=_task(names),
+            seed=flat["seed"],
+            values=values,
+            arm=arm,
+            data_file=file,
+            names=names,
+        )
 
 
 def _matters(key: str, trackers: list[Any]) -> bool:
@@ -77,9 +102,9 @@ def _flattened(section: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[s
             yield f"{prefix}{name}", value
 
 
-def _task(flat: Mapping[str, Any]) -> Task:
-    env = spell(flat["env.name"])
-    details = [spell(flat[key]) for key in _TASK[1:] if flat.get(key) is not None]
+def _task(names: Mapping[str, str]) -> Task:
+    env = names.get("env.name", "null")
+    details = [names[key] for key in _TASK[1:] if key in names]
     if env == "atari":
         game = _letters("".join(details))
         return Task(env, _GAMES.get(game, game))

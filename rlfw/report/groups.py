@@ -33,7 +33,7 @@ class Group:
     runs: Sequence[Run]
     """One per seed."""
     repeats: Sequence[Run]
-    """Runs of a seed that another run took at least as far."""
+    """Runs of a seed that another run took further, or as far and later."""
     objective: Objective | None
     """None if no run has a score."""
     scores: Mapping[Run, Score]
@@ -53,8 +53,9 @@ def grouped(runs: Sequence[Run]) -> list[Group]:
 
 
 def _group(name: str, members: Sequence[Run]) -> Group:
-    def progress(run: Run) -> tuple[bool, int, bool]:
-        return run.finished, run.steps, run.summary.get(EVAL_RETURN.key) is not None
+    def progress(run: Run) -> tuple[bool, int, bool, float]:
+        evaluated = run.summary.get(EVAL_RETURN.key) is not None
+        return run.finished, run.steps, evaluated, run.started_at
 
     by_seed: dict[int, Run] = {}
     for run in sorted(members, key=progress, reverse=True):

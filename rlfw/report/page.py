@@ -14,12 +14,12 @@ _MOST_DRAWN = 12
 _UNDRAWN = f"The page draws the first {_MOST_DRAWN} rankings. -o FILE.pdf draws all."
 _METHOD = (
     "IQM is the interquartile mean: the mean of the runs without the lowest and highest quarter. "
-    "Intervals and bands are 95% percentile bootstraps that draw runs within each task "
-    "(Agarwal et al. 2021).",
+    "Intervals and bands are 95% bootstraps that draw runs within each task (Agarwal et al. "
+    "2021), widened for few runs. Too few runs give none.",
     "P(leader is better) is the probability of improvement: the chance that a run of the first "
     "setting does better than a run of this one.",
-    "A winner beats every other setting in a one-sided rank test, at 5% divided by the number of "
-    "settings.",
+    "A winner beats every other setting in a one-sided test at 2%, which keeps false winners at "
+    "or under 5%.",
     "A solid line is the IQM of a setting's scored runs; against time, each step is placed where "
     "the median run reached it. A dotted line is one run that is unfinished or failed.",
     "A human-normalised score is 0 for random play and 100 for a human. The optimality gap is the "

@@ -116,6 +116,11 @@ def _ranking(
             f"These settings differ in {listed(sorted(terms))}. A lead may come from an easier "
             "problem or a longer run, and not from a better agent."
         )
+    if emptied := [str(run.folder) for row in rows for run in row.runs if run.lost_buffer]:
+        cautions.append(
+            "These runs went on from an empty buffer when they were resumed, so they learned "
+            f"otherwise than an unbroken run: {listed(emptied)}."
+        )
     groups = [*outside, *(group for row in rows for group in row.groups)]
     return Ranking(
         tasks=[group.task for group in standings[0].groups],

@@ -1,13 +1,16 @@
 """Finds the runs under some folders, and reads them as data."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.report.configs import Setup
+from rlfw.report.contents import Named, labels
 from rlfw.report.metrics import Curve, number, read_curve
 from rlfw.storage.manifest import Manifest
 from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP, RunFolder
@@ -21,6 +24,8 @@ class Run:
     summary: Mapping[str, Any]
     sweep: Path | None
     """The sweep that can add seeds to it. A search cannot."""
+    started_at: float
+    """As a timestamp."""
     _curves: dict[str, Curve] = field(default_factory=dict, repr=False)
 
     @property
@@ -38,6 +43,10 @@ class Run:
     @property
     def steps(self) -> int:
         return int(number(self.summary.get("steps")) or 0)
+
+    @property
+    def lost_buffer(self) -> bool:
+        return bool(self.summary.get("buffer_lost_at"))
 
     @property
     def error(self) -> str | None:
@@ -78,6 +87,16 @@ class Survey:
                 self.runs.append(_read(folder, *self._planned.get(real, (None, None))))
             except (UsageError, StorageError) as error:
                 self.warnings.append(f"{error} That run is left out.")
+        self._name_contents()
+
+    def _name_contents(self) -> None:
+        runs = sorted(self.runs, key=lambda run: run.started_at)
+        named = [Named(run.setup.names, run.summary, run.steps > 0) for run in runs]
+        new = dict(zip(runs, labels(named), strict=True))
+        self.runs = [
+            dataclasses.replace(run, setup=run.setup.renamed(new[run])) if new[run] else run
+            for run in self.runs
+        ]
 
     def _visit(self, folder: Path) -> None:
         if (real := os.path.realpath(folder)) in self._seen:
@@ -135,4 +154,19 @@ def _read(path: Path, planned: Any, sweep: Path | None) -> Run:
     if started and "status" not in summary:
         summary = {"status": "running"}  # Its summary is lost, so it is not known to have ended.
     status = folder.status(summary)
-    return Run(folder=path, setup=setup, status=status, summary=summary, sweep=sweep)
+    return Run(
+        folder=path,
+        setup=setup,
+        status=status,
+        summary=summary,
+        sweep=sweep,
+        started_at=_started_at(folder, summary),
+    )
+
+
+def _started_at(folder: RunFolder, summary: Mapping[str, Any]) -> float:
+    """If its summary does not say, when that was written."""
+    try:
+        return datetime.fromisoformat(summary["started_at"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return folder.summary_file.stat().st_mtime if folder.summary_file.exists() else 0.0

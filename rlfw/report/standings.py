@@ -12,6 +12,7 @@ from rlfw.core.types import Array
 from rlfw.report import bootstrap
 from rlfw.report.configs import Task
 from rlfw.report.groups import Group
+from rlfw.report.intervals import improvement
 from rlfw.report.runs import Run
 
 STATISTICS: Mapping[str, bootstrap.Statistic] = {
@@ -105,7 +106,7 @@ def ranked(standings: Sequence[Standing]) -> list[Standing]:
     ranks: dict[float, int] = {}
     for (tier, iqm, *_), standing in ordered:
         if not tier:
-            chance = bootstrap.improvement(rows[0].merits, standing.merits) if rows else None
+            chance = improvement(rows[0].merits, standing.merits) if rows else None
             rank = ranks.setdefault(iqm, len(rows) + 1)
             standing = dataclasses.replace(standing, rank=rank, improvement=chance)
         rows.append(standing)

@@ -75,8 +75,7 @@ def _value(estimate: Estimate | None, digits: int) -> str:
 
 
 def _interval(estimate: Estimate | None, digits: int) -> str:
-    """Empty if every resample agreed, which shows few seeds and not certainty."""
-    if not estimate or estimate.low == estimate.high:
+    if not estimate or estimate.low is None:
         return ""
     return f"[{estimate.low:z,.{digits}f}, {estimate.high:z,.{digits}f}]"
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from rlfw.core.errors import counted
 from rlfw.report import significance
+from rlfw.report.bootstrap import FEWEST_FOR_IQM
 from rlfw.report.standings import Standing
 
 Code = Literal["winner", "undecided", "too_few_seeds", "unfinished", "leader_failed", "no_rival"]
@@ -36,7 +37,7 @@ def judge(standings: Sequence[Standing], unfinished: int) -> Verdict:
         having = "only one setting has" if contenders else "no setting has"
         return Verdict("no_rival", f"Nothing to compare: {having} a score.")
     leader, *rivals = contenders
-    if not all(_can_decide(leader, rival, len(contenders)) for rival in rivals):
+    if min(standing.seeds for standing in contenders) < significance.FEWEST_SEEDS:
         return _too_few(contenders)
     if lost := leader.failed + leader.unscored:
         return Verdict(
@@ -44,7 +45,7 @@ def judge(standings: Sequence[Standing], unfinished: int) -> Verdict:
             f"No winner: {leader.name} leads, but without {counted(lost, 'run')} that failed or "
             "gave no score, which may flatter it.",
         )
-    threshold, largest = significance.threshold(len(contenders)), 0.0
+    threshold, largest = significance.THRESHOLD, 0.0
     for rival in rivals:
         p = significance.p_value(leader.merits, rival.merits)
         if p > threshold:
@@ -63,28 +64,22 @@ def judge(standings: Sequence[Standing], unfinished: int) -> Verdict:
     )
 
 
-def _can_decide(leader: Standing, rival: Standing, settings: int) -> bool:
-    sizes = zip(map(len, leader.strata), map(len, rival.strata), strict=True)
-    return significance.can_decide(sizes, settings)
-
-
 def _too_few(contenders: Sequence[Standing]) -> Verdict:
-    needed = significance.seeds_needed(len(contenders), len(contenders[0].groups))
+    needed = significance.FEWEST_SEEDS
     fewest = min(standing.seeds for standing in contenders)
     even = all(standing.seeds == fewest for standing in contenders)
     message = (
         f"Too few seeds to name a winner: {f'{fewest} each' if even else f'as few as {fewest}'}. "
-        f"Among {len(contenders):,} settings it takes at least {needed} each, and {needed + 1} "
-        "if their scores overlap a little."
+        f"It takes at least {needed} each, and {FEWEST_FOR_IQM} for an interval."
     )
     unused = 1 + max(run.setup.seed for standing in contenders for run in standing.runs)
-    seeds = ",".join(map(str, range(unused, unused + needed + 1 - fewest)))
+    seeds = ",".join(map(str, range(unused, unused + FEWEST_FOR_IQM - fewest)))
     # A setting needs its seeds from one sweep only.
     sweeps = dict.fromkeys(
         next((run.sweep for run in group.runs if run.sweep), None)
         for standing in contenders
         for group in standing.groups
-        if len(group.scores) <= needed
+        if len(group.scores) < FEWEST_FOR_IQM
     )
     commands = [f"rlfw resume {shlex.quote(str(sweep))} seed={seeds}" for sweep in sweeps if sweep]
     return Verdict("too_few_seeds", message, seeds_needed=needed, commands=commands)

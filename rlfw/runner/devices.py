@@ -82,8 +82,12 @@ def choose_gpu(requested: str, found: int) -> int | None:
 
 def _configure(tf: Any, gpus: list[Any], run: RunSettings) -> None:
     experimental = tf.config.experimental
-    if run.deterministic:
-        experimental.enable_op_determinism()
+    if gpus:
+        # From Ampere on, TensorFlow would round the factors of float32 products to 10 bits.
+        experimental.enable_tensor_float_32_execution(False)
+        if run.deterministic:
+            experimental.enable_op_determinism()
+            tf.random.set_seed(0)  # Without one, TensorFlow now refuses a plugin's random ops.
     try:
         tf.config.set_visible_devices(gpus, "GPU")
         for gpu in gpus:

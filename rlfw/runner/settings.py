@@ -41,7 +41,7 @@ class RunSettings(Settings):
         "float32", "Of a Q agent's hidden layers (auto: bfloat16 where the device has it)."
     )
     deterministic: bool = setting(
-        False, "Make a GPU as repeatable as a CPU is, at some cost in speed."
+        True, "Make a GPU as repeatable as a CPU is. Off, it may be faster."
     )
     trackers: tuple[str, ...] = setting((), "Plugins' trackers that also get the metrics.")
 
@@ -69,5 +69,5 @@ class CheckpointSettings(Settings):
     minutes: float = setting(10.0, "The longest time between checkpoints (0: no limit).", low=0)
     keep: int = setting(3, "How many of the latest checkpoints stay.", low=1)
     buffer: Literal["auto", "always", "until_finished", "never"] = setting(
-        "auto", "When they hold the buffer (auto: always, and in a sweep until_finished)."
+        "auto", "When they hold the buffer (auto: always)."
     )

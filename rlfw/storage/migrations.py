@@ -84,7 +84,10 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
         "keep_statistics": False,
         "fallback_steps": 10_000,
     }
-    return {"gymnasium": gymnasium, **_without_normalizers(config)}
+    migrated = {"gymnasium": gymnasium, **_without_normalizers(config)}
+    if group := config.get("wandb", {}).get("group"):
+        migrated["wandb"] = {**config["wandb"], "group": group[:128]}
+    return migrated
 
 
 RUN_FORMAT = Format(migrations=[{"config": _run_config_to_2}])

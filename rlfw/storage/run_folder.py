@@ -14,7 +14,7 @@ from rlfw.storage.lock import is_locked
 from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
 from rlfw.storage.shelf import Shelf
 
-CONFIG, SWEEP = "config.yaml", "sweep.yaml"
+CONFIG, SWEEP, SOURCE = "config.yaml", "sweep.yaml", "source"
 _GIN, _METRICS, _SUMMARY, _LOG = "operative.gin", "metrics.jsonl", "summary.json", "run.log"
 _CHECKPOINTS = "checkpoints"
 OWN_NAMES = (CONFIG, SWEEP, _GIN, _METRICS, _SUMMARY, _LOG, _CHECKPOINTS)
@@ -55,6 +55,7 @@ class RunFolder:
         self.output_file = path / "output.log"
         """What a sweep's job would have printed to a terminal."""
         self.probes_folder, self.profile_folder = path / "probes", path / "profile"
+        self.source_folder = path / SOURCE
         self.shelf = Shelf(path / _CHECKPOINTS)
 
     @classmethod

@@ -24,7 +24,7 @@ from rlfw.sweeps.board import Board
 from rlfw.sweeps.checks import local_gpus
 from rlfw.sweeps.plugins import plugin_arguments
 from rlfw.sweeps.resources import Machine, Share, share_out
-from rlfw.sweeps.slurm import Queue
+from rlfw.sweeps.slurm import Queue, check_script
 from rlfw.sweeps.task import GO, CalledOff, Task
 
 _SERIAL, _JOBLIB = "BasicLauncher", "JoblibLauncher"
@@ -38,7 +38,9 @@ def runs_here(launcher: dict[str, Any]) -> bool:
     return plugin_name(launcher) in (_SERIAL, _JOBLIB, _SUBMITIT_LOCAL)
 
 
-def check_launcher(launcher: dict[str, Any]) -> None:
+def check_launcher(launcher: dict[str, Any], sweep: Path) -> None:
+    if plugin_name(launcher) in (_SLURM, _SUBMITIT_LOCAL):
+        check_script(launcher, sweep)
     if plugin_name(launcher) == _SLURM and not shutil.which("sbatch"):
         raise UsageError(
             "Slurm's sbatch is not on this machine. Start the sweep on the cluster's login node, "

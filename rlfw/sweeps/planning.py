@@ -1,5 +1,6 @@
 """Turns overrides into a sweep's jobs."""
 
+import copy
 import dataclasses
 import itertools
 import logging
@@ -7,13 +8,14 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from hydra.core.override_parser.types import Override
 
 from rlfw.config.composition import Composer, Draft
 from rlfw.config.overrides import MOST_JOBS, alternatives
 from rlfw.config.schema import Config
-from rlfw.core.errors import MisfitError, UsageError
+from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError
 from rlfw.jobs.dashboards import with_wandb_home
 from rlfw.storage.manifest import ARM, Entry
 
@@ -22,25 +24,40 @@ _JOBS_PER_LINE = 200
 _log = logging.getLogger(__name__)
 
 
-def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> list[Entry]:
+class Grid(NamedTuple):
+    jobs: list[Entry]
+    typed: set[str]
+    """The keys that were given or swept."""
+
+
+def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> Grid:
     """A job for each combination of the values on the command line and in the files."""
     jobs: dict[str, Entry] = {}
+    keys = set(first.typed) - set(varied(first.outline.arm_overrides or (), first.typed))
     typed, drafts = composer.parse(overrides), _Drafts(composer)
     for lines in _combinations(typed):
         draft = drafts.of(lines)
         # Each experiment brings its own values.
         axes = composer.parse(draft.outline.axes) if draft.outline.axes else []
         swept = {axis.key_or_group for axis in (*typed, *axes) if axis.is_sweep_override()}
+        keys |= swept
         for more in _combinations(axes):
             own = drafts.of([*lines, *more]) if more else draft
             _check_shared(own, first)
             differing = varied([*lines, *more, *(own.outline.arm_overrides or ())], swept)
             job = plan_job(composer, own, len(jobs), differing)
-            # A value can be listed twice, or be overruled by an arm.
+            # A value can be listed twice, be overruled by an arm, or be for another part.
             if jobs.setdefault(job.name, job) is job and len(jobs) % _JOBS_PER_LINE == 0:
                 _log.info(f"{len(jobs):,} jobs are composed.")
             check_size(len(jobs))
-    return list(jobs.values())
+    return Grid(list(jobs.values()), keys)
+
+
+def each_once(jobs: Sequence[Entry]) -> list[Entry]:
+    """For jobs that have lost the labels of keys without effect. They are numbered anew."""
+    first = {job.name: job for job in reversed(jobs)}
+    kept = (job for job in jobs if first[job.name] is job)
+    return [dataclasses.replace(job, id=number) for number, job in enumerate(kept)]
 
 
 class _Drafts:
@@ -71,8 +88,23 @@ def plan_job(composer: Composer, draft: Draft, number: int, differing: dict[str,
     try:
         config = composer.finish(draft).config
     except MisfitError as misfit:
+        foreign = misfit.keys if isinstance(misfit, ForeignKeysError) else set()
+        # An arm's label would be false without its overrides.
+        of_arm = varied(draft.outline.arm_overrides or (), foreign)
+        if foreign and foreign <= draft.typed and not of_arm:
+            rest = {key: value for key, value in differing.items() if key not in foreign}
+            return plan_job(composer, _without(draft, foreign), number, rest)
         return Entry(number, labels, skipped=str(misfit))
     return Entry(number, labels, _for_a_sweep(config).to_dict())
+
+
+def _without(draft: Draft, keys: set[str]) -> Draft:
+    values = copy.deepcopy(draft.values)
+    for section, name in (key.split(".", 1) for key in keys):
+        del values[section][name]
+        if not values[section]:
+            del values[section]
+    return dataclasses.replace(draft, values=values, typed=draft.typed - keys)
 
 
 def varied(lines: Sequence[str], keys: set[str]) -> dict[str, str]:
@@ -105,13 +137,10 @@ def _check_shared(draft: Draft, first: Draft) -> None:
 
 def _for_a_sweep(config: Config) -> Config:
     """A job may start much later, from another working folder and another shell."""
-    replace, checkpoint = dataclasses.replace, config.checkpoint
-    if checkpoint.buffer == "auto":
-        checkpoint = replace(checkpoint, buffer="until_finished")
+    replace = dataclasses.replace
     files = tuple(str(Path(file).expanduser().absolute()) for file in config.gin.files)
     return replace(
         with_wandb_home(config),
         run=replace(config.run, dir=None),
-        checkpoint=checkpoint,
         gin=replace(config.gin, files=files),
     )

@@ -34,6 +34,7 @@ from rlfw.sweeps.plugins import plugin_arguments
 from rlfw.sweeps.states import job_state
 
 _STUDY = "study.db"
+_OWNER = "rlfw:sweep"
 _PART_NAMES = [f"{group}.name" for group in GROUPS]
 _DRAWN = re.compile(r"^-?\d+\.\d{9,}(e-?\d+)?$")  # Too long for a name.
 
@@ -128,7 +129,7 @@ def run_search(folder: Path, manifest: Manifest, composer: Composer, launcher: L
         settings = trials.remaining() | home
         arguments = plugin_arguments(folder.resolve(), lambda config: None, sweeper=settings)
         sweeper: Any = Plugins.instance().instantiate_sweeper(**arguments)
-        sweeper.sweeper.launcher = trials
+        trials.serve(sweeper.sweeper)
         try:
             sweeper.sweep(search.space)
         except ValueError:
@@ -150,22 +151,43 @@ class _Trials:
     launcher: Launcher
     study: Any
 
+    asked: list[int] = dataclasses.field(default_factory=list)
+    """The numbers of the trials that the sweeper is about to launch."""
+
+    def serve(self, sweeper: Any) -> None:
+        """Other processes may share the study, so it marks the trials that this sweep asks for."""
+        configure = sweeper._configure_trials
+
+        def marking(trials: Sequence[Any], *arguments: Any) -> Any:
+            self.asked[:] = [trial.number for trial in trials]
+            for trial in trials:
+                trial.set_system_attr(_OWNER, self.manifest.id)
+            return configure(trials, *arguments)
+
+        sweeper.launcher, sweeper._configure_trials = self, marking
+
     def launch(self, overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
-        """As a Hydra launcher. The trials that it is handed are the study's newest."""
-        numbers = [trial.number for trial in self.study.trials[-len(overrides) :]]
+        """As a Hydra launcher."""
+        numbers, done = self.asked, len({job.trial for job in self.manifest.jobs})
         for number, lines in zip(numbers, overrides, strict=True):
             self._add(number, lines)
         self.manifest.write(self.folder)
         values = self._values(numbers)
-        for number, value in zip(numbers, values, strict=True):
+        for count, value in enumerate(values, done + 1):
             result = "no result" if value is None else f"{self.search.objective} {value:,.2f}"
-            _log.info(f"Trial {number + 1} of {self.search.sweeper['n_trials']}: {result}")
+            _log.info(f"Trial {count} of {self.search.sweeper['n_trials']}: {result}")
         return [JobReturn(status=JobStatus.COMPLETED, _return_value=value) for value in values]
 
     def end_open(self) -> None:
         from optuna.trial import TrialState
 
-        numbers = [trial.number for trial in self.study.trials if not trial.state.is_finished()]
+        own = {job.trial for job in self.manifest.jobs}
+        numbers = [
+            trial.number
+            for trial in self.study.trials
+            if not trial.state.is_finished()
+            and (trial.number in own or trial.system_attrs.get(_OWNER) == self.manifest.id)
+        ]
         for number, value in zip(numbers, self._values(numbers), strict=True):
             self.study.tell(
                 number, value, TrialState.FAIL if value is None else TrialState.COMPLETE

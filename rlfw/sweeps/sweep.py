@@ -20,7 +20,7 @@ from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.amending import amend_sweep, composer_of, sources_of
 from rlfw.sweeps.checks import check_jobs, check_plugins, check_resumable
 from rlfw.sweeps.launching import Launcher, check_launcher, runs_here
-from rlfw.sweeps.planning import plan_grid
+from rlfw.sweeps.planning import each_once, plan_grid
 from rlfw.sweeps.search import check_search, plan_search, run_search
 from rlfw.sweeps.states import job_state, table
 from rlfw.tracking.journal import Journal
@@ -41,16 +41,17 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
         launcher=outline.launcher,
     )
     with Journal(), contextlib.ExitStack() as stack:
-        check_launcher(manifest.launcher)
+        requested = RunSettings(dir=first.values["run"].get("dir")).dir
+        check_launcher(manifest.launcher, Path(requested or "runs").expanduser())
         if outline.sweeper:
             manifest.search = plan_search(composer, manifest, first)
         else:
-            manifest.jobs = plan_grid(composer, overrides, first)
-            typed = first.typed.union(*(job.varied for job in manifest.jobs))
-            check_jobs(manifest.jobs, registry, runs_here=runs_here(manifest.launcher), typed=typed)
+            jobs, typed = plan_grid(composer, overrides, first)
+            check_jobs(jobs, registry, runs_here=runs_here(manifest.launcher), typed=typed)
+            manifest.jobs = each_once(jobs)
             if all(job.skipped for job in manifest.jobs):
                 raise UsageError(f"No job of this sweep can run. {manifest.jobs[0].skipped}")
-        if requested := RunSettings(dir=first.values["run"].get("dir")).dir:
+        if requested:
             _check_unused(Path(requested).expanduser())
         poll = stack.enter_context(deferred_signals())
         claim = stack.enter_context(claimed(requested, first.choices.get("experiment", "sweep")))
@@ -73,7 +74,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> 
         if manifest.search:
             check_search(manifest.search)
         if (left := _unfinished(folder, manifest)) or manifest.search:
-            check_launcher(manifest.launcher)
+            check_launcher(manifest.launcher, folder)
         new_steps = any(line.lstrip("+").startswith("run.steps=") for line in overrides)
         check_resumable(folder, left, runs_here=runs_here(manifest.launcher), new_steps=new_steps)
         check_plugins(manifest, left, registry)

@@ -16,6 +16,7 @@ from rlfw.sweeps.job_process import Order, carry_out
 from rlfw.sweeps.processes import job_processes
 from rlfw.sweeps.states import job_state
 from rlfw.sweeps.worker import Worker
+from rlfw.tracking.settings import LONGEST_NAME
 
 GO = "go"
 _POLL_SECONDS = 0.2
@@ -81,9 +82,10 @@ class Task:
         assert job.config
         folder, run, wandb = self.sweep / str(job.id), job.config["run"], job.config["wandb"]
         name = " ".join(filter(None, (wandb["name"], job.name)))
+        group = wandb["group"] or self.sweep.name[:LONGEST_NAME]
         config = job.config | {
             "run": run | {"dir": str(folder), "threads": run["threads"] or self.threads},
-            "wandb": wandb | {"name": name, "group": wandb["group"] or self.sweep.name},
+            "wandb": wandb | {"name": name, "group": group},
         }
         return Order(folder, config, manifest.amendments, manifest.plugins, manifest.working_folder)
 

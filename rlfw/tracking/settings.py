@@ -6,6 +6,9 @@ from typing import ClassVar, Literal
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import Settings, setting
 
+LONGEST_NAME = 128
+"""Of a W&B project or group, in characters. The server refuses a run with a longer one."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class WandbSettings(Settings):
@@ -33,11 +36,15 @@ class WandbSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.project and (set(self.project) & set("/\\#?%:") or len(self.project) > 128):
+        if self.project and (
+            set(self.project) & set("/\\#?%:") or len(self.project) > LONGEST_NAME
+        ):
             raise UsageError(
-                f"wandb.project={self.project} can have up to 128 characters, and none of /\\#?%:. "
-                "A team goes in wandb.entity."
+                f"wandb.project={self.project} can have up to {LONGEST_NAME} characters, and none "
+                "of /\\#?%:. A team goes in wandb.entity."
             )
+        if len(self.group or "") > LONGEST_NAME:
+            raise UsageError(f"wandb.group can have up to {LONGEST_NAME} characters. Shorten it.")
         if not all(0 < len(tag) <= 64 for tag in self.tags):
             raise UsageError("Each of wandb.tags must have from 1 to 64 characters.")
 

@@ -53,6 +53,7 @@ class QLearner:
         self._settings, self._head, self._loss, self._plan = settings, head, loss, plan
         pieces = pieces or Pieces(settings, {})
         self._exploration = pieces.exploration()
+        self.replaced_fields = functools.partial(pieces.replaced_fields, env.num_actions)
         self._observation_dtype = env.observation.dtype
         self._seed, self._rng = seed, generator(seed, "acting")
         self._readings = Readings(device.read_every)

@@ -14,6 +14,7 @@ from rlfw.agents.q.pieces import Errors, Forward, Head, Minibatch, PlainLoss, Ru
 from rlfw.agents.q.settings import QSettings
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.core.protocols import lacks
+from rlfw.core.settings import spell
 from rlfw.core.specs import EnvSpec
 from rlfw.core.types import Array
 
@@ -25,12 +26,35 @@ _ARGUMENTS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pieces:
     """A piece that the settings name wins over a variant's own."""
 
     settings: QSettings
     own: dict[str, Callable[..., Any] | None]
+    _loss_is_double: bool | None = None
+    """Whether the loss showed the online network the next observations, once it has run."""
+
+    def replaced_fields(self, actions: int) -> dict[str, str]:
+        """It calls any exploration rule, early and late, so that the rule reads its settings."""
+        if rule := self.get("exploration"):
+            for step in (0, *(10**power for power in range(10))):
+                rule(np.linspace(0, 1, actions, dtype=np.float32)[None], step)
+        replaced = {
+            name: f"with {self._title(kind).replace('The', 'the', 1)}, which does not read it"
+            for kind, names in self.settings.replaceable.items()
+            if self.get(kind)
+            for name in names
+            if name not in self.settings.plugged
+            and (name == "double" or getattr(self.settings, name, None))
+        }
+        if self.get("loss") and self._loss_is_double is None:  # It runs eagerly, and has not yet.
+            return {}
+        if self._loss_is_double == getattr(self.settings, "double", None):
+            replaced.pop("double", None)
+        elif "double" in replaced:
+            replaced["double"] += f" and acts as agent.double={spell(self._loss_is_double)}"
+        return replaced
 
     def get(self, kind: str) -> Callable[..., Any] | None:
         named = self.settings.plugged.get(kind)
@@ -57,7 +81,14 @@ class Pieces:
             return None
 
         def checked(online: Forward, target: Forward, batch: Minibatch) -> Errors:
-            errors, rows = loss(online, target, batch), batch.reward_t.shape
+            shown = []
+
+            def noting(observation: tf.Tensor) -> tf.Tensor:
+                shown.append(observation)
+                return online(observation)
+
+            errors, rows = loss(noting, target, batch), batch.reward_t.shape
+            self._loss_is_double = any(_comes_from(one, batch.observation_t) for one in shown)
             if not isinstance(errors, Errors) or any(
                 one is not None and not rows.is_compatible_with(one.shape) for one in errors
             ):
@@ -75,6 +106,16 @@ class Pieces:
 
     def _title(self, kind: str) -> str:
         return str(self.settings.plugged.get(kind, f"The agent's {kind}"))
+
+
+def _comes_from(tensor: tf.Tensor, origin: tf.Tensor) -> bool:
+    """In a graph, also through other ops, such as an augmentation."""
+    tensors, seen = [tensor], {id(tensor)}
+    for one in tensors:  # It grows.
+        inputs = one.op.inputs if tf.is_symbolic_tensor(one) else ()
+        tensors += [each for each in inputs if id(each) not in seen]
+        seen.update(map(id, inputs))
+    return id(origin) in seen
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """The settings of the Q agents, apart from them so that reading these is quick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import inherited, setting, spell
 from rlfw.core.specs import Demand, Draining, EnvSpec, Sampling
 
+_EPSILONS = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay")
 _MOST_POINTS = 1000  # Of a distribution. A loss takes their square in memory for each row.
 
 
@@ -23,6 +25,12 @@ class QSettings(AgentSettings):
     )
     evaluation = ("eval_epsilon",)
     pieces: ClassVar[tuple[str, ...]] = ("network", "exploration")
+    replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "network": ("network",),
+        "exploration": ("exploration", *_EPSILONS),
+        "head": ("head", "dueling"),
+        "loss": ("loss", "double"),
+    }
 
     network: Literal["auto", "mlp", "nature", "small", "tiny", "impala"] = setting(
         "auto", "Convolutions before the dense layers (auto: by the frames' size, or mlp)."
@@ -78,15 +86,16 @@ class QSettings(AgentSettings):
         return (self.epsilon_delay + self.epsilon_steps) * (self.epsilon_start > self.epsilon_end)
 
     def idle_fields(self, *, frames: bool) -> dict[str, str]:
-        epsilons = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay")
-        unused = epsilons if self.noisy else ("noise_scale", "noise_every")
+        unused = _EPSILONS if self.noisy else ("noise_scale", "noise_every")
         idle = dict.fromkeys(unused, f"with agent.noisy={spell(self.noisy)}")
         if self.decay_to == 1:
             idle["decay_steps"] = "with agent.decay_to=1"
         if not frames:
             idle |= dict.fromkeys(("motion_gain", "convolution_norm"), "on vectors")
-        elif self.network == "mlp":
-            idle["convolution_norm"] = "with agent.network=mlp"
+        else:
+            idle["normalize_observations"] = "on frames"
+            if self.network == "mlp":
+                idle["convolution_norm"] = "with agent.network=mlp"
         return idle
 
 
@@ -163,11 +172,19 @@ class RainbowSettings(TDSettings):
                 f"agent.min_return={self.min_return} must be below "
                 f"agent.max_return={self.max_return}."
             )
+        if self.distributional and None in (low, high) and not self.normalize_rewards:
+            raise MisfitError(
+                "With agent.normalize_rewards=false, the support cannot come from the rewards. "
+                "Set agent.min_return and agent.max_return."
+            )
 
     def idle_fields(self, *, frames: bool) -> dict[str, str]:
         unused = ("loss",) if self.distributional else ("atoms", "min_return", "max_return")
         cause = f"with agent.distributional={spell(self.distributional)}"
-        return super().idle_fields(frames=frames) | dict.fromkeys(unused, cause)
+        idle = super().idle_fields(frames=frames) | dict.fromkeys(unused, cause)
+        if self.distributional and None not in (self.min_return, self.max_return):
+            idle["normalize_rewards"] = "with both agent.min_return and agent.max_return"
+        return idle
 
 
 @dataclass(frozen=True, kw_only=True)

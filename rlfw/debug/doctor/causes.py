@@ -83,6 +83,16 @@ def _driver(host: Host, driver: Driver, build: Build) -> Iterator[Problem]:
         yield Problem("driver_error", f"The driver fails: {driver.failure}.", "nvidia-smi")
     elif not driver.gpus:
         yield from _idle_driver(host, driver)
+    elif driver.management_error:
+        message = (
+            "TensorFlow lists no GPU without libnvidia-ml.so.1, which comes with the driver: "
+            f"{driver.management_error}."
+        )
+        if host.container:
+            command = "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility ..."
+            yield Problem("no_nvml", f"{message} A container gets it from its host.", command)
+        else:
+            yield _get_driver("no_nvml", message, host)
 
 
 def _get_driver(code: str, message: str, host: Host, *, update: bool = False) -> Problem:

@@ -48,6 +48,8 @@ class Driver:
     load_error: str | None = None
     failure: str | None = None
     """How it crashed or hung."""
+    management_error: str | None = None
+    """Why libnvidia-ml does not load, without which TensorFlow lists no GPU."""
     cuda: int = 0
     """The newest CUDA that it supports, as 1000 x major + 10 x minor."""
     status: int = 0
@@ -114,6 +116,10 @@ def _probe_driver() -> Facts:
     except OSError as error:
         yield {"load_error": str(error)}
         return
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError as error:
+        yield {"management_error": str(error)}
     cuda, count = ctypes.c_int(), ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(cuda))
     yield {"cuda": cuda.value}

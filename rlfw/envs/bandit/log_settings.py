@@ -34,7 +34,7 @@ class LogsSettings(EnvSettings):
     objective = DR_REWARD
     sections = SECTIONS
     # The env's state holds a fingerprint of the rows.
-    adjustable = _PATHS
+    adjustable = data_paths = _PATHS
 
     path: tuple[str, ...] = setting((), "The logs: a file or a folder, or a list of them.")
     rewards_path: tuple[str, ...] = setting((), "The same for rewards that came apart from them.")

@@ -15,7 +15,7 @@ from rlfw.core.types import Decision, Step
 from rlfw.envs.gym import statistics
 from rlfw.envs.gym.encoding import encoder_for
 from rlfw.envs.gym.game import GymGame
-from rlfw.envs.gym.making import Filmed, Maker, drawing_needed, make_env
+from rlfw.envs.gym.making import Filmed, Maker, drawing_needed, make_env, wrappers
 from rlfw.envs.gym.randomness import GlobalStream, global_generators_kept
 from rlfw.envs.lockstep import Lockstep
 from rlfw.envs.settings import GYMNASIUM, GymnasiumSettings, GymSettings
@@ -152,6 +152,13 @@ class GymEnv(Lockstep):
         self._longest_episode = state.get("longest_episode", 0)
         if self._statistics:
             self._frozen = statistics.from_state(section("pooled", state))
+
+    def origins(self) -> tuple[list[str], list[type]]:
+        env = self._first_env
+        entry = env.spec and env.spec.entry_point
+        maker = entry.partition(":")[0] if isinstance(entry, str) else entry and entry.__module__
+        classes = [base for one in (*wrappers(env), env.unwrapped) for base in type(one).__mro__]
+        return [name for name in (self._settings.module, maker) if name], classes
 
     def describe(self) -> Description:
         settings = self._settings
