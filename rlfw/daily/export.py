@@ -7,7 +7,7 @@ from rlfw.core.extensions import Exportable
 from rlfw.core.state import weights_sha256
 from rlfw.daily.chooser import Chooser
 from rlfw.runner.devices import import_tensorflow
-from rlfw.runner.saved_model import check_unused, described, save
+from rlfw.runner.saved_model import check_unused, described, for_any_rows, save
 
 
 def export(chooser: Chooser, out: Path) -> None:
@@ -17,7 +17,7 @@ def export(chooser: Chooser, out: Path) -> None:
 
     if not isinstance(agent := chooser.learner.agent, Exportable):
         raise UsageError(f"agent={chooser.config.agent.part.name} has no network to export.")
-    graph = Graph(chooser.schema, agent.serve, chooser.version)
+    graph = Graph(chooser.schema, for_any_rows(agent.serve), chooser.version)
     inputs = described(graph.specs)
     for name, column in (graph.contexts.inputs | graph.arms.inputs).items():
         owner = "row" if name in graph.contexts.inputs else "arm"

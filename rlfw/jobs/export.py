@@ -8,7 +8,7 @@ from rlfw.core.extensions import Exportable, Preprocessing, Standardization
 from rlfw.core.specs import EnvSpec
 from rlfw.core.state import weights_sha256
 from rlfw.jobs.saved_policy import SavedPolicy
-from rlfw.runner.saved_model import check_unused, described, save
+from rlfw.runner.saved_model import check_unused, described, for_any_rows, save
 
 
 def export(saved: SavedPolicy, out: Path) -> None:
@@ -61,7 +61,7 @@ def _module(
         if standardization:
             mean, deviation, low, high = standardization
             observation = tf.clip_by_value((observation - mean) / deviation, low, high)
-        return agent.serve(observation, *arms)
+        return for_any_rows(agent.serve)(observation, *arms)
 
     module = tf.Module()
     module.__call__ = tf.function(serve, input_signature=given, autograph=False)

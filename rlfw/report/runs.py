@@ -24,7 +24,7 @@ class Run:
     summary: Mapping[str, Any]
     sweep: Path | None
     """The sweep that can add seeds to it. A search cannot."""
-    started_at: float
+    started_at: float = 0.0
     """As a timestamp."""
     _curves: dict[str, Curve] = field(default_factory=dict, repr=False)
 

@@ -46,6 +46,8 @@ class Loop:
         self.regret: Regret | None = None
         self.phases = Phases()
         self._batch: Batch | None = None
+        self._rows_left = 0
+        """Of a bandit's batch that the run's end has cut. An extension finishes it, then learns."""
 
     def run(self, until: int) -> Iterator[Tick]:
         """Sequential envs step together, so they stop at the next multiple of their number."""
@@ -80,8 +82,9 @@ class Loop:
         with self.phases("add"):
             self.buffer.add(Transitions.of(observation, decision, step))
         self.steps += len(observation)
-        learned += self._sample_and_learn(self._bursts_due(reached))
-        if self._drain_is_due(step):
+        if not self._rows_left:
+            learned += self._sample_and_learn(self._bursts_due(reached))
+        if not self._rows_left and self._drain_is_due(step):
             with self.phases("sample"):
                 drained = self.buffer.drain()
             learned.append(self._learn(drained, np.array([self.steps])))
@@ -98,10 +101,11 @@ class Loop:
         observation = self.env.observe()
         if self.env.spec.sequential:
             return observation
-        rows = until - self.steps
+        rows = min(len(observation), self._rows_left or len(observation))
         if isinstance(self.demand.schedule, Draining):
             rows = min(rows, self._room())
-        return observation.head(rows)
+        self._rows_left = max(0, self.steps + rows - until)
+        return observation.head(rows - self._rows_left)
 
     def _bursts_due(self, step: int) -> list[Array]:
         """The steps of the updates to make now, in bursts. An empty buffer leaves them due."""
@@ -155,6 +159,7 @@ class Loop:
             "steps": self.steps,
             "updates": self.updates,
             "updates_due": self.updates_due,
+            "rows_left": self._rows_left,
             "dropped": self.buffer.dropped,
             "regret": self.regret and [self.regret.agent, self.regret.uniform],
             **prefixed("env", self.env.get_state()),
@@ -165,6 +170,7 @@ class Loop:
         """Returns a sentence for each thing that keeps it from going on exactly."""
         self.steps, self.updates = state["steps"], state["updates"]
         self.updates_due, self.buffer.dropped = state["updates_due"], state["dropped"]
+        self._rows_left = state.get("rows_left", 0)
         self.regret = state["regret"] and Regret(*state["regret"])
         self.agent.set_state(section("agent", state))
         losses = []

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,24 @@ def described(tensors: Mapping[str, Any]) -> dict[str, Any]:
         name: {"shape": tensor.shape.as_list(), "dtype": tensor.dtype.name}
         for name, tensor in tensors.items()
     }
+
+
+def for_any_rows(serve: Callable[..., Mapping[str, Any]]) -> Callable[..., Mapping[str, Any]]:
+    """Many ops fail on an empty batch, so that gets a made-up row, whose answer is dropped."""
+    import tensorflow as tf
+
+    def padded(batch: tf.Tensor, value: object) -> tf.Tensor:
+        lacking = tf.maximum(0, 1 - tf.shape(batch)[0])
+        return tf.pad(batch, [[0, lacking], *[[0, 0]] * (batch.shape.rank - 1)], "CONSTANT", value)
+
+    def served(observation: tf.Tensor, *arms: tf.Tensor) -> Mapping[str, Any]:
+        if arms:
+            ids, available, *features = arms
+            arms = ids, padded(available, True), *features
+        answers = serve(padded(observation, 0), *arms)
+        return {name: answer[: tf.shape(observation)[0]] for name, answer in answers.items()}
+
+    return served
 
 
 def save(

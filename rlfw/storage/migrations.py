@@ -78,13 +78,19 @@ def _without_normalizers(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A setting without effect gets its default, so that reports pool old runs with new ones."""
+    migrated, env = dict(_without_normalizers(config)), config["env"]["name"]
+    if env == "atari" and "normalize_observations" in migrated["agent"]:
+        migrated["agent"] = migrated["agent"] | {"normalize_observations": True}
+    others = ("atari", "bandit", "news", "wheel", "classification", "statlog", "mushroom", "logs")
+    idle = env in others
     gymnasium = {
-        "pictures": "single",
-        "check_observations": False,
-        "keep_statistics": False,
-        "fallback_steps": 10_000,
+        "pictures": "any" if idle else "single",
+        "check_observations": idle,
+        "keep_statistics": idle,
+        "fallback_steps": None if idle else 10_000,
     }
-    migrated = {"gymnasium": gymnasium, **_without_normalizers(config)}
+    migrated.setdefault("gymnasium", gymnasium)
     if group := config.get("wandb", {}).get("group"):
         migrated["wandb"] = {**config["wandb"], "group": group[:128]}
     return migrated

@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from hydra.core.override_parser.types import Override
 
@@ -24,23 +23,15 @@ _JOBS_PER_LINE = 200
 _log = logging.getLogger(__name__)
 
 
-class Grid(NamedTuple):
-    jobs: list[Entry]
-    typed: set[str]
-    """The keys that were given or swept."""
-
-
-def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> Grid:
+def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> list[Entry]:
     """A job for each combination of the values on the command line and in the files."""
     jobs: dict[str, Entry] = {}
-    keys = set(first.typed) - set(varied(first.outline.arm_overrides or (), first.typed))
     typed, drafts = composer.parse(overrides), _Drafts(composer)
     for lines in _combinations(typed):
         draft = drafts.of(lines)
         # Each experiment brings its own values.
         axes = composer.parse(draft.outline.axes) if draft.outline.axes else []
         swept = {axis.key_or_group for axis in (*typed, *axes) if axis.is_sweep_override()}
-        keys |= swept
         for more in _combinations(axes):
             own = drafts.of([*lines, *more]) if more else draft
             _check_shared(own, first)
@@ -50,7 +41,7 @@ def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> Gri
             if jobs.setdefault(job.name, job) is job and len(jobs) % _JOBS_PER_LINE == 0:
                 _log.info(f"{len(jobs):,} jobs are composed.")
             check_size(len(jobs))
-    return Grid(list(jobs.values()), keys)
+    return list(jobs.values())
 
 
 def each_once(jobs: Sequence[Entry]) -> list[Entry]:

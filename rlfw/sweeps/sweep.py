@@ -46,7 +46,9 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
         if outline.sweeper:
             manifest.search = plan_search(composer, manifest, first)
         else:
-            jobs, typed = plan_grid(composer, overrides, first)
+            jobs = plan_grid(composer, overrides, first)
+            axes = {axis.key_or_group for axis in composer.parse(outline.axes)}
+            typed = first.typed.union(axes, *(job.varied for job in jobs))
             check_jobs(jobs, registry, runs_here=runs_here(manifest.launcher), typed=typed)
             manifest.jobs = each_once(jobs)
             if all(job.skipped for job in manifest.jobs):

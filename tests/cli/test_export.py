@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,3 +89,21 @@ def test_what_cannot_be_exported_is_refused(train, cli, tmp_path, agent, out, me
     before, refused = contents(tmp_path), cli("export", "run0", "-o", out)
     assert (refused.status, message in refused.err) == (2, True)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.slow_except(env=["breakout"], agent=["dqn"])
+@pytest.mark.parametrize(
+    ("env", "agent"),
+    [
+        ("breakout", "dqn"),
+        ("cartpole", "rainbow"),
+        ("bandit", "neural_bandit"),
+        ("bandit", "linear_ts"),
+        ("bandit", "linucb"),
+    ],
+)
+def test_an_empty_batch_gets_empty_answers(train, cli, env, agent):
+    cli("export", str(train(*tiny(env, agent)).folder), "-o", "out")
+    given = json.loads(Path("out/policy.json").read_text())["inputs"]["observation"]
+    answers = tf.saved_model.load("out")(np.zeros((0, *given["shape"][1:]), given["dtype"]))
+    assert {len(answer) for answer in answers.values()} == {0}

@@ -26,13 +26,11 @@ class Page(HTMLParser):
 
 
 def test_it_prints_the_table_and_the_verdict_and_writes_the_page(cli):
-    sweep("s", {"fifo": [1, 2, 3], "uniform": [10, 20, 60]}, skipped="It needs a bandit.")
+    sweep("s", {"fifo": [1, 2], "uniform": [10, 50]}, skipped="It needs a bandit.")
     done = cli("report", "s")
     assert done.status == 0
-    assert re.search(
-        r"1 +buffer=uniform +3 +100 +30.00 +\[10.00, 60.00\].*\n +2 +buffer=f", done.out
-    )
-    for words in ("Too few seeds", "rlfw resume s seed=3,4", "It needs a bandit."):
+    assert re.search(r"1 +buffer=uniform +2 +100 +30.00 +- .*\n +2 +buffer=f", done.out)
+    for words in ("Too few seeds", "rlfw resume s seed=2,3,4", "It needs a bandit."):
         assert words in done.out
         assert words in Path("s/report.html").read_text()
     assert done.out.endswith("Wrote s/report.html\n")

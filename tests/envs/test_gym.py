@@ -64,9 +64,12 @@ def test_the_step_limit_truncates():
     assert not any(step.terminated[0] for step in steps)
 
 
-def test_an_env_without_a_limit_gets_one():
+def test_training_leaves_the_end_to_the_env_and_evaluation_goes_further(monkeypatch):
+    monkeypatch.setattr("rlfw.envs.gym.env._LONGEST_EVALUATION", 10_050)
     env = gym("Unrepeatable-v0")
-    assert [index for index in range(1, 10_002) if act(env, 0).truncated[0]] == [10_000]
+    assert not any(act(env, 0).truncated[0] for _ in range(10_100))
+    played = env.spawn(0)
+    assert [step for step in range(1, 10_100) if act(played, 0).truncated[0]] == [10_050]
 
 
 def test_actions_are_counted_from_the_spaces_start():

@@ -8,7 +8,7 @@ import pytest
 
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.config.plugins import source_hash
+from rlfw.config.plugins import python_files, source_hash
 from tests.plugins.making import from_the_docs, install, local, randomly, write
 
 QUICK = ["run.steps=32", "eval.episodes=1", "tensorboard.enabled=false"]
@@ -228,9 +228,9 @@ def test_a_hash_counts_the_source_but_not_its_place_or_line_ends():
     write("a/p/x.py", "x = 1\n")
     write("b/p/notes.txt", "")
     Path("b/p/x.py").write_bytes(b"x = 1\r\n")
-    assert source_hash([Path("a/p")]) == source_hash([Path("b/p")])
+    assert source_hash(python_files([Path("a/p")])) == source_hash(python_files([Path("b/p")]))
     write("b/p/deep/y.py", "")
-    assert source_hash([Path("a/p")]) != source_hash([Path("b/p")])
+    assert source_hash(python_files([Path("a/p")])) != source_hash(python_files([Path("b/p")]))
 
 
 def test_a_run_records_its_plugins_and_a_resume_says_which_is_missing(cli, train, maze):
@@ -241,7 +241,7 @@ def test_a_run_records_its_plugins_and_a_resume_says_which_is_missing(cli, train
             "name": "maze",
             "origin": "rlfw-maze 1.0",
             "local": False,
-            "sha256": source_hash([Path("site/rlfw_maze")]),
+            "sha256": source_hash(python_files([Path("site/rlfw_maze")])),
             "parts": ["env=maze_env", "buffer=maze_buffer", "agent=maze_agent"],
         }
     ]

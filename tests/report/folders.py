@@ -36,7 +36,7 @@ def run(score, keys=None, *, seed=0, at=None, rows=None, **summary):
     """Finished, and under `runs/`, unless it is told otherwise."""
     folder = Path(at or f"runs/{next(_numbers)}")
     folder.mkdir(parents=True)
-    (folder / "config.yaml").write_text(to_yaml(config(seed, keys)))
+    (folder / "config.yaml").write_text(to_yaml({"format_version": 2} | config(seed, keys)))
     summary = {"status": "finished", "steps": 100, "eval_return": score} | summary
     (folder / "summary.json").write_text(json.dumps(summary))
     rows = evaluations((50, 0), (100, score)) if rows is None else rows

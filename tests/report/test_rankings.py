@@ -28,11 +28,11 @@ def game(name, keys=None):
     return {"env.name": "atari", "env.game": name, **(keys or {})}
 
 
-def test_three_seeds_are_too_few_however_wide_the_gap():
-    sweep("my sweep", {"uniform": [500, 501, 502], "fifo": [1, 2, 3]})
+def test_two_seeds_are_too_few_however_wide_the_gap():
+    sweep("my sweep", {"uniform": [500, 501], "fifo": [1, 2]})
     verdict = ranking("my sweep").verdict
-    assert (verdict.code, verdict.winner, verdict.seeds_needed) == ("too_few_seeds", None, 4)
-    assert verdict.commands == ["rlfw resume 'my sweep' seed=3,4"]
+    assert (verdict.code, verdict.winner, verdict.seeds_needed) == ("too_few_seeds", None, 3)
+    assert verdict.commands == ["rlfw resume 'my sweep' seed=2,3,4"]
 
 
 def test_a_search_is_offered_no_resume_with_more_seeds():
@@ -41,11 +41,17 @@ def test_a_search_is_offered_no_resume_with_more_seeds():
     assert (verdict.code, verdict.commands) == ("too_few_seeds", [])
 
 
-@pytest.mark.parametrize(("worst", "winner"), [(5, "buffer=uniform"), (3.5, None)])
-def test_four_seeds_win_only_without_overlap(worst, winner):
-    # 1 deal in 70 is below 2.5%, and 2 in 70 are not.
-    seeds([worst, 6, 7, 8])
-    seeds([1, 2, 3, 4], FIFO)
+@pytest.mark.parametrize(
+    ("scores", "winner"),
+    [
+        ([500, 500, 500], "buffer=uniform"),
+        ([480, 410, 500], "buffer=uniform"),
+        ([200, 300, 500], None),
+    ],
+)
+def test_three_seeds_win_with_a_clear_lead(scores, winner):
+    seeds(scores)
+    seeds([90, 120, 160], FIFO)
     assert ranking().verdict.winner == winner
 
 
@@ -160,4 +166,4 @@ def test_a_band_spans_the_steps_that_all_runs_share_at_their_median_time():
     run(None, seed=1, status="running", rows=slow)
     joined = band(ranking().standings[0], EVAL_RETURN)
     assert np.array(joined.curve).tolist() == [[20, 30], [11, 16.5], [20, 30]]
-    assert joined.bounds.tolist() == [[10, 20], [30, 40]]
+    assert joined.bounds is None

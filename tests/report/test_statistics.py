@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from rlfw.report import bootstrap, significance
+from rlfw.report.intervals import improvement
 
 
 def strata(*tasks):
@@ -36,37 +37,79 @@ def test_the_mean_median_and_gap_are_those_of_the_tasks():
 
 def test_improvement_counts_a_tie_as_half_and_averages_the_tasks():
     # 1, 2 and 3 against 2 and 2 win 0 + 1 + 2 of 6 pairs; the second task is won outright.
-    chance = bootstrap.improvement(strata([1, 2, 3], [9, 8]), strata([2, 2], [0, 1]))
+    chance = improvement(strata([1, 2, 3], [9, 8]), strata([2, 2], [0, 1]))
     assert chance.value == pytest.approx((3 / 6 + 1) / 2)
-    # The first task is lost or won outright in 1 of 27 resamples, which is above 2.5%.
-    assert chance[1:] == (0.5, 1)
+    assert chance[1:] == pytest.approx(stats.binomtest(3, 4).proportion_ci(method="wilson"), 1e-4)
 
 
 def test_the_bootstrap_draws_within_each_task():
-    assert bootstrap.estimate(bootstrap.mean, strata([0, 0, 0], [8, 8, 8])) == (4, 4, 4)
-    # A quarter of the resamples are 0 0, and a quarter 2 2.
-    assert bootstrap.estimate(bootstrap.mean, strata([0, 2], [8, 8])) == (4.5, 4, 5)
+    assert bootstrap.bounds(bootstrap.iqm, strata([0, 0, 0], [8, 8, 8])).tolist() == [4, 4]
 
 
-def test_one_seed_gives_no_interval():
-    assert bootstrap.estimate(bootstrap.mean, strata([1, 3], [4])) == (3, None, None)
-    assert bootstrap.improvement(strata([2]), strata([1, 3])) == (0.5, None, None)
+@pytest.mark.parametrize(
+    ("statistic", "tasks"),
+    [
+        (bootstrap.iqm, [[1, 2, 3, 4]]),
+        (bootstrap.iqm, [[500] * 9]),
+        (bootstrap.iqm, [range(9), [1, 2]]),
+        (bootstrap.mean, [range(20)]),
+    ],
+)
+def test_there_is_no_interval_where_none_would_hold(statistic, tasks):
+    assert bootstrap.estimate(statistic, strata(*tasks))[1:] == (None, None)
 
 
-# Three seeds straddle the centre 3 times in 4. The margins are about three standard errors.
-@pytest.mark.parametrize(("seeds", "least", "most"), [(3, 0.68, 0.82), (20, 0.90, 0.98)])
-def test_intervals_cover_as_often_as_the_manual_says(seeds, least, most):
-    trials = np.random.default_rng(0).normal(size=(400, seeds))
-    low, high = bootstrap.bounds(bootstrap.iqm, [trials], resamples=1000)
-    assert least < np.mean((low <= 0) & (high >= 0)) < most
+def test_one_seed_gives_no_interval_of_improvement():
+    assert improvement(strata([2]), strata([1, 3])) == (0.5, None, None)
 
 
-def test_three_seeds_that_all_win_are_one_deal_in_twenty():
-    assert significance.p_value(strata([4, 5, 6]), strata([1, 2, 3])) == pytest.approx(1 / 20)
+SHAPES = {
+    "normal": lambda rng, size: rng.normal(size=size),
+    "skewed": lambda rng, size: rng.lognormal(size=size),
+    "two peaks": lambda rng, size: rng.normal(size=size) + 6 * (rng.random(size) < 0.6),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("tasks", "seeds"), [(1, 5), (1, 10), (10, 3)])
+def test_the_iqms_interval_covers_as_often_as_the_manual_says(shape, tasks, seeds):
+    rng, draw = np.random.default_rng(0), SHAPES[shape]
+    truth = bootstrap.iqm([draw(rng, 200_000)])
+    trials = list(draw(rng, (tasks, 2000 // tasks, seeds)))
+    low, high = bootstrap.bounds(bootstrap.iqm, trials, resamples=300)
+    assert 0.93 <= np.mean((low <= truth) & (truth <= high)) < 0.999
+
+
+def winners(trials):
+    """The share of `[trials, settings, seeds]` in which the leader beats every rival."""
+
+    def wins(scores):
+        leader, *rivals = scores[np.argsort(-bootstrap.iqm([scores]))]
+        return all(significance.p_value([leader], [x]) <= significance.THRESHOLD for x in rivals)
+
+    return np.mean([wins(scores) for scores in trials])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [3, 5, 10])
+@pytest.mark.parametrize(("shape", "spread"), [("normal", 1), ("normal", 5), ("two peaks", 1)])
+def test_two_equal_settings_have_a_winner_at_most_once_in_twenty(shape, spread, seeds):
+    trials = SHAPES[shape](np.random.default_rng(0), (8000, 2, seeds)) * [[spread], [1]]
+    assert winners(trials) <= 0.05
+
+
+def test_five_seeds_of_five_settings_often_find_a_lead_of_two_deviations():
+    assert (
+        winners(np.random.default_rng(0).normal([[2], [0], [0], [0], [0]], 1, (400, 5, 5))) > 0.37
+    )
+
+
+def test_an_outlier_does_not_hide_a_lead():
+    assert significance.p_value(strata([*range(20, 29), 9000]), strata(range(10))) < 0.001
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_p_value_is_that_of_trying_every_deal(seed):
+def test_the_rank_test_is_that_of_trying_every_deal(seed):
     rng = np.random.default_rng(seed)
     ours = strata(rng.integers(4, size=4), rng.integers(4, size=2))
     theirs = strata(rng.integers(3, size=2), rng.integers(3, size=3))
@@ -75,18 +118,16 @@ def test_the_p_value_is_that_of_trying_every_deal(seed):
         for x, y in zip(ours, theirs, strict=True)
     ]
     totals = np.add.outer(*sums)  # The first deal is the real one.
-    assert significance.p_value(ours, theirs) == pytest.approx(np.mean(totals >= totals[0, 0]))
+    expected = np.mean(totals >= totals[0, 0])
+    assert significance._mann_whitney(ours, theirs) == pytest.approx(expected)
 
 
-def test_with_many_seeds_the_p_value_is_scipys():
-    ours, theirs = np.random.default_rng(0).normal([[0.3], [0]], size=(2, 60)).round(1)
-    expected = stats.mannwhitneyu(ours, theirs, alternative="greater").pvalue
-    assert significance.p_value([ours], [theirs]) == pytest.approx(expected)
-
-
-# 1 / C(2n, n) is 1/20, 1/70, 1/252 and 1/924 for n from 3, against 0.05 / settings.
-@pytest.mark.parametrize(
-    ("settings", "tasks", "needed"), [(2, 1, 4), (3, 1, 4), (4, 1, 5), (13, 1, 6), (2, 57, 3)]
-)
-def test_more_settings_need_more_seeds(settings, tasks, needed):
-    assert significance.seeds_needed(settings, tasks) == needed
+def test_with_many_seeds_each_test_is_scipys():
+    x, y = np.random.default_rng(0).normal([[0.3], [0]], size=(2, 60)).round(1)
+    greater = {"alternative": "greater"}
+    for ours, scipys in (
+        (significance.p_value, stats.ttest_ind(x, y, equal_var=False, **greater)),
+        (significance._mann_whitney, stats.mannwhitneyu(x, y, **greater)),
+        (significance._brunner_munzel, stats.brunnermunzel(x, y, **greater)),
+    ):
+        assert ours([x], [y]) == pytest.approx(scipys.pvalue, rel=1e-3)

@@ -106,15 +106,14 @@ def test_a_cluster_is_not_judged_by_this_machines_memory_or_gpus():
 
 
 def test_a_manifest_comes_back_as_it_was_written(tmp_path):
-    manifest = Manifest(
-        overrides=["x"], jobs=plan("agent=dqn,random", "agent.n_step=2", "seed=1,2")
-    )
+    manifest = Manifest(overrides=["x"], jobs=plan("agent=dqn,pqn", "agent.loss=huber", "seed=1"))
+    manifest.jobs[1].config, manifest.jobs[1].skipped = None, "It does not fit."
     manifest.write(tmp_path)
     again = Manifest.read(tmp_path)
     assert [(job.name, job.skipped) for job in again.jobs] == [
         (job.name, job.skipped) for job in manifest.jobs
     ]
-    assert [job.config and job.config["seed"] for job in again.jobs] == [1, 2, None, None]
+    assert [job.config and job.config["seed"] for job in again.jobs] == [1, None]
 
 
 def test_a_value_that_is_made_from_the_seed_follows_it():
@@ -150,3 +149,26 @@ def test_a_sweep_is_every_combination():
     ]
     with pytest.raises(UsageError, match="from 1 to 10,000 values"):
         plan("seed=range(1000000000)")
+
+
+def test_a_job_runs_once_without_the_keys_of_another_part():
+    jobs = plan("env=cartpole", "agent=dqn,qr_dqn", "agent.quantiles=4,8")
+    assert [(job.name, job.skipped) for job in jobs] == [
+        ("agent=dqn seed=0", None),
+        ("agent=qr_dqn agent.quantiles=4 seed=0", None),
+        ("agent=qr_dqn agent.quantiles=8 seed=0", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    "override", ["run.dir='a\ntouch x'", "run.dir='a%j'", "hydra.launcher.comment='a\ntouch x'"]
+)
+def test_text_that_slurm_would_not_keep_as_text_is_refused(cli, override):
+    refused = cli("run", "env=bandit", "launcher=slurm", override)
+    assert (refused.status, "sbatch" in refused.err, list(Path().iterdir())) == (2, False, [])
+
+
+def test_a_wandb_group_has_the_servers_limit():
+    assert plan(f"wandb.group={'g' * 128}")
+    with pytest.raises(UsageError, match="up to 128 characters"):
+        plan(f"wandb.group={'g' * 129}")

@@ -126,3 +126,17 @@ def test_a_resume_finds_the_gin_files_and_a_missing_one_uses_up_no_trial(cli, mo
     assert (refused.status, str(gin) in refused.err) == (2, True)
     gin.write_text("")
     assert (cli("resume", ".").status, statuses(".")) == (0, ["finished"] * 2)
+
+
+@pytest.mark.slow
+def test_a_shared_studys_other_trials_are_left_alone(train, monkeypatch):
+    storage = f"sqlite:///{Path('shared.db').resolve()}"
+    other = optuna.create_study(storage, study_name="both", direction="minimize")
+    other.ask()
+    ask = optuna.Study.ask
+    # The other process asks again just after each of this one's trials.
+    monkeypatch.setattr(optuna.Study, "ask", lambda study: (ask(study), ask(other))[0])
+    shared = [f"hydra.sweeper.storage={storage}", "hydra.sweeper.study_name=both"]
+    sweep = train("-m", *LINEAR, *SEARCH, *shared, "hydra.sweeper.n_trials=1")
+    assert (sweep.status, [job["trial"] for job in jobs(sweep.folder)]) == (0, [1])
+    assert [trial.state.name for trial in other.trials] == ["RUNNING", "COMPLETE", "RUNNING"]

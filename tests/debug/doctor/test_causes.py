@@ -36,6 +36,8 @@ def causes(log="", **changes):
         ({**NO_DRIVER, "load_error": "libcuda.so.1: file too short"}, "no_driver", "too short"),
         ({"cuda": 11040}, "old_driver", "11.4, and TensorFlow needs CUDA 12, from driver 525"),
         ({"cuda": 11040, "container": True}, "old_driver", "on the container's host"),
+        ({"management_error": NOT_FOUND}, "no_nvml", "no GPU without libnvidia-ml.so.1"),
+        ({"management_error": NOT_FOUND, "container": True}, "no_nvml", "compute,utility"),
         ({"status": 34, "gpus": 0}, "stub_driver", "stubs"),
         ({"status": 803, "gpus": 0}, "driver_error", "sudo reboot"),
         ({"status": 999, "gpus": 0}, "driver_error", "CUDA error 999"),
