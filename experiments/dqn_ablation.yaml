@@ -6,6 +6,8 @@ defaults:
   - override /env: cartpole
   - override /agent: dqn
 
+agent:
+  double: true  # As on Atari. Every arm starts from this.
 run:
   steps: 30_000
 eval:

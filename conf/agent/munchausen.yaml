@@ -3,4 +3,5 @@
 defaults:
   - /schema/agent/munchausen
   - optional /tuned/dqn: ${kind}
+  - optional /tuned/munchausen: ${kind}
   - override /buffer: uniform

@@ -4,6 +4,7 @@
 agent:
   hidden_units: [512]
   normalize_rewards: ${if_clipped:false,true}
+  double: true
   dueling: true
   n_step: 3
   learning_rate: 2.5e-4

@@ -137,6 +137,8 @@ class DQNSettings(TDSettings):
 
     pieces = (*TDSettings.pieces, "head", "loss")
 
+    # Double's lower values can hold a policy on a poor course, such as CartPole's slow drift.
+    double: bool = inherited(TDSettings, "double", False)
     head: Literal["linear"] = setting("linear", "The last layer.")
 
 

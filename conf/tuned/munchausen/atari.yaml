@@ -1,0 +1,4 @@
+# @package _global_
+# DQN's tuning, but not double, as in the paper.
+agent:
+  double: false
