@@ -66,7 +66,12 @@ def watched(settings: _S) -> tuple[_S, set[str]]:
 def _idle_fields(settings: AgentSettings, *, frames: bool) -> dict[str, str]:
     """To turn off what is off already asks for what happens."""
     causes = settings.idle_fields(frames=frames)
-    return {name: cause for name, cause in causes.items() if getattr(settings, name)}
+    return {name: cause for name, cause in causes.items() if not _is_off(settings, name)}
+
+
+def _is_off(settings: AgentSettings, name: str) -> bool:
+    value = getattr(settings, name)
+    return value is False or (not value and value == settings.defaults()[name])
 
 
 def _typed(settings: AgentSettings, causes: Mapping[str, str], typed: Collection[str]) -> Idle:

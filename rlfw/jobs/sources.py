@@ -56,8 +56,11 @@ def sources_of(config: Config, env: Env) -> Sources:
         if part.plugin and part.group != "tracker":
             sources.files |= part.plugin.files
             named[choosing_key(part.group)] = _helpers(part)
-    if isinstance(env, Wrapping) and not config.env.part.plugin:
-        named["env.id"] = _env_files(env)
+    if isinstance(env, Wrapping):
+        key = choosing_key("env") if config.env.part.plugin else "env.id"
+        hashed = plugin.files if (plugin := config.env.part.plugin) else {}
+        others = {name: text for name, text in _env_files(env).items() if name not in hashed}
+        named[key] = named.get(key, {}) | others
     for key, files in named.items():
         if files:
             sources.files |= files

@@ -69,7 +69,7 @@ def check_jobs(
         else:
             job.buffer_bytes = fit.buffer_bytes
             idle.append((job, {**fit.idle, **_foreign(job.config, typed)}))
-    _settle_idle_keys(idle, typed)
+    _settle_idle_keys(idle, typed, registry)
 
 
 def _foreign(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
@@ -84,7 +84,9 @@ def _foreign(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
     return found
 
 
-def _settle_idle_keys(jobs: Sequence[tuple[Entry, Idle]], typed: Collection[str]) -> None:
+def _settle_idle_keys(
+    jobs: Sequence[tuple[Entry, Idle]], typed: Collection[str], registry: Registry
+) -> None:
     for key in sorted(typed):
         reasons = [idle[key] for _, idle in jobs if key in idle]
         if reasons and len(reasons) == len(jobs):
@@ -93,6 +95,10 @@ def _settle_idle_keys(jobs: Sequence[tuple[Entry, Idle]], typed: Collection[str]
             _log.info(f"{reasons[0]} Such a job runs once, without it.")
     for job, idle in jobs:
         job.varied = {key: value for key, value in job.varied.items() if key not in idle}
+        assert job.config
+        agent = job.config["agent"]
+        usual = resolve(job.config, registry).agent.settings.defaults() if idle else {}
+        agent |= {name: value for name, value in usual.items() if f"agent.{name}" in idle}
 
 
 def check_resumable(

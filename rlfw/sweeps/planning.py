@@ -45,9 +45,13 @@ def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> lis
 
 
 def each_once(jobs: Sequence[Entry]) -> list[Entry]:
-    """For jobs that have lost the labels of keys without effect. They are numbered anew."""
-    first = {job.name: job for job in reversed(jobs)}
-    kept = (job for job in jobs if first[job.name] is job)
+    """Jobs that differed only in keys without effect have become one. Ids are given anew."""
+    first: dict[tuple[object, str], Entry] = {}
+    kept = (
+        job
+        for job in jobs
+        if first.setdefault((job.varied.get(ARM), repr(job.config or job.name)), job) is job
+    )
     return [dataclasses.replace(job, id=number) for number, job in enumerate(kept)]
 
 

@@ -14,9 +14,13 @@ LOSS = """
 from rlfw.plugin import Errors
 
 def loss(settings, online, target, batch):
+    import tensorflow as tf
+
     chooser = online if {double} else target
-    error = (chooser(batch.observation_t + 0) - online(batch.observation_tm1))[:, 0]
-    return Errors(error**2, error)
+    action = tf.argmax(chooser(batch.observation_t + 0), axis=1)
+    goal = tf.gather(target(batch.observation_t), action, batch_dims=1)
+    error = goal - online(batch.observation_tm1)[:, 0]
+    return Errors(error**2 + online(batch.observation_t)[:, 0] ** 2, error)
 
 def register(registry):
     registry.add("loss", "mine", loss)

@@ -155,3 +155,48 @@ def test_a_policy_takes_the_envs_own_observation_and_refuses_a_nan(train):
 def test_a_window_is_refused(train):
     run = train("env=cartpole", "env.kwargs.render_mode=human")
     assert (run.status, "render_mode=human" in run.err, Path("run0").exists()) == (2, True, False)
+
+
+class Negated(gymnasium.Wrapper):
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        return -observation, *rest
+
+
+def test_a_policy_follows_the_wrappers_after_normalisation_or_refuses_them():
+    def after(wrapper):
+        return made(
+            lambda: wrapper(gymnasium.make("Room-v0", max_episode_steps=5))
+        ).standardization()
+
+    assert after(wrappers.RecordEpisodeStatistics).mean.shape == (1,)
+    timed = after(wrappers.TimeAwareObservation)
+    assert (timed.mean[0] > 9, timed.mean[1], timed.deviation[1]) == (True, 0, 1)
+    with pytest.raises(UsageError, match="Negated changes observations"):
+        after(Negated)
+
+
+def test_evaluation_refuses_other_normalising_wrappers_than_those_of_training():
+    with pytest.raises(UsageError, match="other NormalizeObservation"):
+        made(lambda: gymnasium.make("Room-v0")).set_evaluation_state(made(Room).get_state())
+
+
+def test_normalised_pictures_are_refused():
+    with pytest.raises(UsageError, match="Leave out NormalizeObservation"):
+        made(lambda: wrappers.NormalizeObservation(picture(4, 36, 36)))
+
+
+PAIR = spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)])
+MIXED = spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.Discrete(2)])
+
+
+@pytest.mark.parametrize(
+    ("space", "given", "encoded"),
+    [
+        (PAIR, ([0, 0, 1, 1], [0, 0, 1, 1]), [[1, 0, 1, 0]] * 2 + [[0, 1, 0, 1]] * 2),
+        (MIXED, [([0.5, 1], 0), ([0, 0], 1)], [[0.5, 1, 1, 0], [0, 0, 0, 1]]),
+        (spaces.Box(0, 1, (1, 2)), [[0.5, 1]], [0.5, 1]),
+    ],
+)
+def test_an_envs_own_batch_is_not_taken_for_an_encoded_one(space, given, encoded):
+    assert made(lambda: Showing(space)).encoder.encode(given).tolist() == encoded

@@ -125,3 +125,14 @@ def test_a_report_says_which_runs_lost_their_buffer(train, cli):
         cli("resume", folder, "run.steps=80")
     cautions = [text for ranking in report(".").rankings for text in ranking.cautions]
     assert [text.rpartition(": ")[2] for text in cautions if "empty buffer" in text] == ["run0."]
+
+
+def test_the_env_that_a_plugin_makes_by_its_id_counts_as_its_source(train, site):
+    write(site / "own_env.py", ENV)
+    maker = "lambda settings, seed: gym_env(lambda: make('own_env:Edited-v0'), seed, num_envs=1)"
+    imports = "from gymnasium import make\nfrom rlfw.plugin import gym_env"
+    local("mine", f"{imports}\ndef register(registry): registry.add('env', 'mine', {maker})")
+    for seed, price in enumerate((1, 22)):
+        edit(site / "own_prices.py", f"PRICE = {price}")
+        train("env=mine", "agent=random", "run.steps=8", "eval.episodes=1", f"seed={seed}")
+    assert len(report(".").groups) == 2

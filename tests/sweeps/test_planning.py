@@ -8,7 +8,7 @@ from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
 from rlfw.sweeps.amending import amend_sweep
 from rlfw.sweeps.checks import check_jobs
-from rlfw.sweeps.planning import plan_grid
+from rlfw.sweeps.planning import each_once, plan_grid
 from tests.runs import COMPOSER
 
 
@@ -166,6 +166,12 @@ def test_a_job_runs_once_without_the_keys_of_another_part():
 def test_text_that_slurm_would_not_keep_as_text_is_refused(cli, override):
     refused = cli("run", "env=bandit", "launcher=slurm", override)
     assert (refused.status, "sbatch" in refused.err, list(Path().iterdir())) == (2, False, [])
+
+
+def test_values_without_effect_make_one_job_that_has_the_default():
+    jobs = plan("env=cartpole", "agent=dqn,rainbow", "agent.epsilon_end=0,0.3")
+    check_jobs(jobs, COMPOSER.registry, runs_here=False, typed=["agent.epsilon_end"])
+    assert [job.config["agent"]["epsilon_end"] for job in each_once(jobs)] == [0, 0.3, 0.04]
 
 
 def test_a_wandb_group_has_the_servers_limit():

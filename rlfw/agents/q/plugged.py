@@ -18,6 +18,7 @@ from rlfw.core.settings import spell
 from rlfw.core.specs import EnvSpec
 from rlfw.core.types import Array
 
+_CHOOSING_OPS = {"ArgMax", "TopKV2", "Softmax", "LogSoftmax", "Equal"}
 _ARGUMENTS = {
     "network": ("layers", "x"),
     "head": ("env",),
@@ -33,7 +34,7 @@ class Pieces:
     settings: QSettings
     own: dict[str, Callable[..., Any] | None]
     _loss_is_double: bool | None = None
-    """Whether the loss showed the online network the next observations, once it has run."""
+    """Known once the loss is traced."""
 
     def replaced_fields(self, actions: int) -> dict[str, str]:
         """It calls any exploration rule, early and late, so that the rule reads its settings."""
@@ -48,7 +49,7 @@ class Pieces:
             if name not in self.settings.plugged
             and (name == "double" or getattr(self.settings, name, None))
         }
-        if self.get("loss") and self._loss_is_double is None:  # It runs eagerly, and has not yet.
+        if self.get("loss") and self._loss_is_double is None:  # It runs eagerly.
             return {}
         if self._loss_is_double == getattr(self.settings, "double", None):
             replaced.pop("double", None)
@@ -81,14 +82,13 @@ class Pieces:
             return None
 
         def checked(online: Forward, target: Forward, batch: Minibatch) -> Errors:
-            shown = []
+            calls = []
 
             def noting(observation: tf.Tensor) -> tf.Tensor:
-                shown.append(observation)
-                return online(observation)
+                calls.append((observation, output := online(observation)))
+                return output
 
             errors, rows = loss(noting, target, batch), batch.reward_t.shape
-            self._loss_is_double = any(_comes_from(one, batch.observation_t) for one in shown)
             if not isinstance(errors, Errors) or any(
                 one is not None and not rows.is_compatible_with(one.shape) for one in errors
             ):
@@ -96,6 +96,8 @@ class Pieces:
                     f"{self._title('loss')} must return Errors(loss, td_error), each with one "
                     f"number for each row: the shape {rows}."
                 )
+            if tf.is_symbolic_tensor(errors.loss):
+                self._loss_is_double = _is_double(errors.loss, calls, batch)
             return errors
 
         return checked
@@ -108,14 +110,23 @@ class Pieces:
         return str(self.settings.plugged.get(kind, f"The agent's {kind}"))
 
 
-def _comes_from(tensor: tf.Tensor, origin: tf.Tensor) -> bool:
-    """In a graph, also through other ops, such as an augmentation."""
-    tensors, seen = [tensor], {id(tensor)}
-    for one in tensors:  # It grows.
-        inputs = one.op.inputs if tf.is_symbolic_tensor(one) else ()
-        tensors += [each for each in inputs if id(each) not in seen]
-        seen.update(map(id, inputs))
-    return id(origin) in seen
+def _is_double(
+    loss: tf.Tensor, online: list[tuple[tf.Tensor, tf.Tensor]], batch: Minibatch
+) -> bool:
+    """Whether the online network's values of the next observations choose among the actions."""
+    next_values = [out for shown, out in online if id(batch.observation_t) in _ancestors(shown)]
+    choices = (one for one in _ancestors(loss).values() if one.op.type in _CHOOSING_OPS)
+    return any(id(values) in _ancestors(choice) for choice in choices for values in next_values)
+
+
+def _ancestors(tensor: tf.Tensor) -> dict[int, tf.Tensor]:
+    """It and all that it is computed from, by id."""
+    found, waiting = {}, [tensor]
+    while waiting:
+        if id(one := waiting.pop()) not in found:
+            found[id(one)] = one
+            waiting += one.op.inputs
+    return found
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The signs that a run is not learning. Each gives its warning, or None."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,11 +38,12 @@ class Case:
         return max(self.lifetime.highest_reward, -self.lifetime.lowest_reward)
 
     def beats_start(self, total: float, episodes: int) -> bool:
-        """Whether a mean return is above that of the first episodes by more than their spread."""
+        """Whether a mean return is above that of the first episodes by three standard errors."""
         first = self.lifetime.first_returns
         if not episodes:
             return False
-        return total / episodes > statistics.fmean(first) + statistics.pstdev(first)
+        error = statistics.pstdev(first) / math.sqrt(len(first))
+        return total / episodes > statistics.fmean(first) + 3 * error
 
 
 def no_reward(case: Case) -> str | None:

@@ -23,6 +23,12 @@ def encoder_for(env: AnyEnv, rules: GymnasiumSettings) -> "Encoder":
     if isinstance(space, spaces.Box):
         if rules.pictures == "any" and _is_picture(space, env.unwrapped.observation_space):
             return PictureEncoder(space, rules, _axes(space.shape))
+        if rules.pictures == "any" and _was_picture(space, env.unwrapped.observation_space):
+            raise UsageError(
+                f"The env's wrappers turn its pictures into {space}, which are no frames. Leave "
+                "out NormalizeObservation, since the network scales frames itself. Or, for one "
+                "long vector, set gymnasium.pictures=none."
+            )
         single = len(space.shape) in (2, 3) and min(space.shape[:2]) >= _SMALLEST_PICTURE
         if rules.pictures == "single" and single and space.dtype == np.uint8:
             return PictureEncoder(space, rules, (None, *range(len(space.shape))))
@@ -76,11 +82,15 @@ class Encoder:
         return encoded[0] if single else encoded
 
     def _is_encoded(self, given: Any) -> bool:
+        if isinstance(given, tuple) and isinstance(self._space, spaces.Tuple):
+            return False
         try:
             values = np.asarray(given)
         except ValueError:  # It is ragged.
             return False
         if self.spec.shape not in (values.shape, values.shape[1:]):
+            return False
+        if values.shape == self._space.shape != self.spec.shape:
             return False
         if isinstance(self._space, spaces.Discrete) and values.dtype.kind in "iu":
             # Otherwise it is a batch of as many states as there are.
@@ -93,7 +103,7 @@ class Encoder:
             if isinstance(batch, Mapping | tuple):
                 batched = gymnasium.vector.utils.batch_space(self._space)
                 return list(gymnasium.vector.utils.iterate(batched, batch))
-            several = np.ndim(batch[0]) >= len(self._space.shape or ())
+            several = not self._space.shape or np.ndim(batch[0]) >= len(self._space.shape)
             return list(batch) if several else []
         except (LookupError, TypeError, ValueError):
             return []
@@ -132,7 +142,8 @@ class PictureEncoder(Encoder):
         if self._fractions:
             values = np.rint(values * self._factor)
         if self.check and values.dtype != np.uint8 and not 0 <= values.min() <= values.max() < 256:
-            raise OutOfSpaceError(self.check.past_bounds or f"a picture outside {self._space}")
+            worst = values.min() if values.min() < 0 else values.max()
+            raise OutOfSpaceError(f"a picture with {worst / self._factor:.3g}, for {self._space}")
         return np.array(values.transpose(self._order), np.uint8, order="C").reshape(self._shape)
 
 
@@ -148,6 +159,13 @@ def _is_picture(space: spaces.Box, unwrapped: spaces.Space[Any]) -> bool:
     # A matrix of fractions is more often a table than a picture.
     could_be = len(space.shape) > 2 or unwrapped.dtype == np.uint8
     return bool((space.high == 255).all() or (could_be and (space.high == 1).all()))
+
+
+def _was_picture(space: spaces.Box, unwrapped: spaces.Space[Any]) -> bool:
+    """Whether it has a picture's shape and origin, but not its values."""
+    of_bytes = isinstance(unwrapped, spaces.Box) and unwrapped.dtype == np.uint8
+    as_bytes = spaces.Box(0, 255, space.shape, np.uint8)
+    return of_bytes and bool(np.isinf(space.high).all()) and _is_picture(as_bytes, unwrapped)
 
 
 def _axes(shape: tuple[int, ...]) -> tuple[int | None, ...]:

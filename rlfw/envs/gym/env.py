@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gymnasium import spaces
 
+from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Camera, Description, Standardization
 from rlfw.core.moments import Moments
 from rlfw.core.seeding import derive_seed, generator
@@ -151,7 +152,13 @@ class GymEnv(Lockstep):
     def set_evaluation_state(self, state: State) -> None:
         self._longest_episode = state.get("longest_episode", 0)
         if self._statistics:
-            self._frozen = statistics.from_state(section("pooled", state))
+            saved = statistics.from_state(section("pooled", state))
+            if [one.mean.shape for one in saved] != [one.mean.shape for one in self._moments()]:
+                raise UsageError(
+                    f"{self._settings.id} has other NormalizeObservation or NormalizeReward "
+                    "wrappers than the env that the policy was trained on. Use the same ones."
+                )
+            self._frozen = saved
 
     def origins(self) -> tuple[list[str], list[type]]:
         env = self._first_env

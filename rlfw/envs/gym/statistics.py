@@ -15,6 +15,7 @@ from rlfw.core.moments import Moments
 from rlfw.core.state import State
 from rlfw.core.types import Array
 from rlfw.envs.gym.making import AnyEnv, wrappers
+from rlfw.envs.gym.randomness import global_generators_kept
 
 _FAR = 1e30
 
@@ -96,6 +97,9 @@ def _after(wrapper: gymnasium.Wrapper[Any, Any, Any, Any], arrays: list[Array]) 
         return [np.stack([array] * wrapper.stack_size) for array in arrays]
     if isinstance(wrapper, builtin.FlattenObservation | builtin.ReshapeObservation):
         return [array.reshape(wrapper.observation_space.shape or ()) for array in arrays]
+    if isinstance(wrapper, builtin.TimeAwareObservation) and wrapper.flatten:
+        time = (0, 1, -_FAR, _FAR)
+        return [np.append(array, last) for array, last in zip(arrays, time, strict=True)]
     if isinstance(wrapper, gymnasium.ObservationWrapper):
         mean, deviation, low, high = arrays
         with np.errstate(all="ignore"):
@@ -105,9 +109,28 @@ def _after(wrapper: gymnasium.Wrapper[Any, Any, Any, Any], arrays: list[Array]) 
             np.array_equal(wrapper.observation(trial), trial.clip(low, high)) for trial in trials
         ):
             return [mean, deviation, low, high]
-    elif wrapper.observation_space == wrapper.env.observation_space:
+    elif _passes_on(wrapper):
         return arrays
     raise UsageError(_cannot_follow(wrapper))
+
+
+def _passes_on(wrapper: gymnasium.Wrapper[Any, Any, Any, Any]) -> bool:
+    """Whether a reset and a step leave the observations as they are. It ends any episode."""
+    seen: list[Array] = []
+
+    def note(observation: Array) -> Array:
+        seen.append(np.array(observation))
+        return observation
+
+    inner, wrapper.env = wrapper.env, builtin.TransformObservation(wrapper.env, note, None)
+    try:
+        with global_generators_kept():
+            first = np.array_equal(wrapper.reset()[0], seen[-1])
+            return first and np.array_equal(
+                wrapper.step(wrapper.action_space.sample())[0], seen[-1]
+            )
+    finally:
+        wrapper.env = inner
 
 
 def _cannot_follow(wrapper: object) -> str:
