@@ -19,7 +19,7 @@ _LARGEST = 10.0
 _USUAL_REWARDS = 3.0
 """In root mean squares. An episode is not expected to repeat a larger reward at every step."""
 _MARGIN = 0.1
-"""The share of the range of returns that a support has to spare at each end."""
+"""The share of the largest return that a support has to spare."""
 
 
 class ColumnStatistics:
@@ -134,7 +134,10 @@ class RewardScale(ValueNormalizer):
 
 
 class ReturnRange(ValueNormalizer):
-    """Maps the returns that the rewards so far can add up to onto a support from -1 to 1."""
+    """Maps the returns that the rewards so far can add up to onto a support from -1 to 1.
+
+    The range is centred on 0, so where all rewards are costs, an untried action looks best.
+    """
 
     def __init__(
         self, low: float | None, high: float | None, horizon: float, device: Device
@@ -150,12 +153,11 @@ class ReturnRange(ValueNormalizer):
     def _offset_and_factor(self) -> tuple[float, float]:
         seen = self._seen
         usual = _USUAL_REWARDS * seen.root_mean_square[1]
-        low = min(0.0, seen.low[0], self._horizon * max(seen.low[1], -usual))
-        high = max(0.0, seen.high[0], self._horizon * min(seen.high[1], usual))
-        width = high - low or 1.0
-        low, high = low - _MARGIN * width, high + _MARGIN * width
+        repeated = min(usual, max(seen.high[1], -seen.low[1]))
+        reach = (1 + _MARGIN) * max(seen.high[0], -seen.low[0], self._horizon * repeated) or 1.0
+        low, high = -reach, reach
         if self._low is not None:
-            low, high = self._low, high if high > self._low else self._low + width
+            low, high = self._low, high if high > self._low else self._low + reach
         elif self._high is not None:
-            low, high = low if low < self._high else self._high - width, self._high
+            low, high = low if low < self._high else self._high - reach, self._high
         return (low + high) / 2, (high - low) / 2
