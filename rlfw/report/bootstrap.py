@@ -23,8 +23,8 @@ _LEVEL = 0.985
 """Of each end. With 0.975, scores that have two peaks are covered too seldom."""
 FEWEST_FOR_IQM = 5
 """Runs in all. Fewer too often come from one peak of two, and then say nothing of the other."""
-_FEWEST_FOR_MEANS = 49
-"""Runs beyond one for each task. Fewer too often miss the long tail that a mean depends on."""
+_FEWEST_FOR_MEANS = 10, 100
+"""Runs of each task, and in all. Fewer too often miss the long tail that a mean depends on."""
 
 
 def iqm(strata: Strata) -> Array:
@@ -61,7 +61,8 @@ def bounds(statistic: Statistic, strata: Strata, resamples: int = RESAMPLES) -> 
     (Hesterberg 2015), and reaches at least as far as the t interval on both sides.
     """
     sizes = np.array([each.shape[-1] for each in strata])
-    if sizes.min() < 3 or sizes.sum() < _fewest_runs(statistic, len(sizes)):
+    of_each, in_all = (3, FEWEST_FOR_IQM) if statistic is iqm else _FEWEST_FOR_MEANS
+    if sizes.min() < of_each or sizes.sum() < in_all:
         return None
     rng = np.random.default_rng(0)
     drawn = statistic([each[..., _draw(rng, each.shape[-1], resamples)] for each in strata])
@@ -72,10 +73,6 @@ def bounds(statistic: Statistic, strata: Strata, resamples: int = RESAMPLES) -> 
     return np.asarray(
         value + reach * np.stack([np.minimum(low, -spread), np.maximum(high, spread)])
     )
-
-
-def _fewest_runs(statistic: Statistic, tasks: int) -> int:
-    return FEWEST_FOR_IQM if statistic is iqm else _FEWEST_FOR_MEANS + tasks
 
 
 def estimate(statistic: Statistic, strata: Strata) -> Estimate:
