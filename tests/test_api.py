@@ -110,5 +110,5 @@ def test_a_loaded_policy_acts_as_the_export_does(cli):
     assert policy.act(seen).tolist() == [policy.act(row.tolist()) for row in seen] == expected
     env = gymnasium.make("CartPole-v1")
     assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
-    with pytest.raises(rlfw.UsageError, match=r"has the shape \(4,\).* This has \(2, 3\)"):
+    with pytest.raises(rlfw.UsageError, match=r"of the shape \(3,\), for Box.*\(4,\)"):
         policy.act(np.zeros((2, 3)))

@@ -7,10 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlfw.config.declarations import check_declaration
-from rlfw.config.files import Folder
 from rlfw.config.plugins import Plugin, Record, cause
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import (
@@ -23,6 +22,9 @@ from rlfw.core.protocols import (
     lacks,
 )
 from rlfw.core.settings import Settings
+
+if TYPE_CHECKING:
+    from rlfw.config.files import Folder  # It imports Hydra, which a report does not need.
 
 GROUPS: dict[str, type[Settings]] = {
     "env": EnvSettings,

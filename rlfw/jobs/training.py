@@ -56,6 +56,7 @@ class Training:
             for tick in self._loop.run(self._config.run.steps):
                 self._check_finite(tick)
                 self._recorder.tick(tick)
+                self._check_loss(tick)
                 self._monitor.see(tick)
                 self._between_steps()
             self._monitor.finish()
@@ -99,6 +100,8 @@ class Training:
                     f"At step {self._loop.steps:,}, the env gave {entry}, which is not a finite "
                     "number. The first index is the row."
                 )
+
+    def _check_loss(self, tick: Tick) -> None:
         for learned in tick.learned:
             if not math.isfinite(loss := learned.metrics.get("loss", 0.0)):
                 raise TrainingError(

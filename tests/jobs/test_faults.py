@@ -37,10 +37,10 @@ def test_checkpoints_also_fall_due_by_time(train):
 
 
 @pytest.mark.slow
-def test_a_sweep_drops_each_buffer_when_its_job_finishes(train):
+def test_until_finished_drops_the_buffer_when_the_run_finishes(train):
     with at_step(120, interrupt):
         stopped = train(*BREAKOUT, "checkpoint.buffer=until_finished")
-    finished = train("-m", *BREAKOUT)
+    finished = train("-m", *BREAKOUT, "checkpoint.buffer=until_finished")
     assert list(stopped.folder.rglob("*.zst"))
     assert not [*finished.folder.rglob("*.zst"), *finished.folder.rglob("buffer.npz")]
     assert checkpoints(finished.folder / "0") == ["best-200", "step-200"]

@@ -115,7 +115,9 @@ def test_a_run_that_ends_before_its_first_update_says_so(train):
 
 
 def test_a_loss_that_is_not_finite_fails_the_run(train):
-    run = train(*tiny("cartpole", "dqn", "agent.learning_rate=1e18", "agent.layer_norm=false"))
+    unscaled = "agent.learning_rate=1e18 agent.layer_norm=false agent.normalize_rewards=false"
+    unscaled += " agent.normalize_observations=false"
+    run = train(*tiny("cartpole", "dqn", *unscaled.split()))
     assert (run.status, run.summary["status"]) == (1, "failed")
     assert "agent.learning_rate" in run.err
     assert run.rows("learn/loss")[-1]["learn/loss"] is None

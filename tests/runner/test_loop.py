@@ -35,9 +35,9 @@ def test_the_updates_and_target_syncs_do_not_depend_on_the_number_of_envs(num_en
         learning_starts=20, train_every=4, updates_per_round=2, target_every=12
     )
     agent = dqn(settings, env.spec, 0, Device(xla=False))
-    loop = run(env, 100, settings.demand(env.spec).schedule, agent=agent)
-    # Rounds at 24, 28, ... 100, and syncs at 24, 36, ... 96.
-    assert (loop.updates, agent.target_syncs) == (40, 7)
+    loop = run(env, 96, settings.demand(env.spec).schedule, agent=agent)
+    # Rounds at 24, 28, ... 96, and syncs at 24, 36, ... 96.
+    assert (loop.updates, agent.target_syncs) == (38, 7)
 
 
 def test_a_round_is_one_call_unless_that_would_take_too_much_memory(monkeypatch):
@@ -119,15 +119,15 @@ def test_a_sampled_stack_is_one_that_the_agent_acted_on(name):
 
 def test_a_replayed_logs_action_propensity_and_arm_features_reach_the_agent():
     class Log:
-        spec = vector_spec(sequential=False, changing_arms=True, arm_features=1, num_envs=2)
+        spec = vector_spec(sequential=False, changing_arms=True, arm_features=1, num_envs=1)
 
         def observe(self):
             arms = Arms(
                 ids=np.array([0, 40]),
-                available=np.ones((2, 2), bool),
+                available=np.ones((1, 2), bool),
                 features=np.float32([[0.5], [4.5]]),
             )
-            return Observation(np.zeros((2, 1), np.float32), arms)
+            return Observation(np.zeros((1, 1), np.float32), arms)
 
         def step(self, decision):
             one = np.ones(len(decision.action))

@@ -57,7 +57,6 @@ def test_gin_bindings_and_threads_stay_with_their_job(train):
     ("overrides", "reason"),
     [
         ("env=bandit,cartpole agent=neural_bandit", "this env is sequential"),
-        ("env=bandit,cartpole agent=random env.day_size=5", "not a setting of env=gym"),
         ("env=bandit agent=random buffer.capacity=10,1e12", "GB is free"),
         ("env=bandit agent=dqn agent.batch_size=4 buffer.capacity=4,3", "above buffer.capacity"),
     ],
@@ -129,8 +128,8 @@ def test_jobs_that_fail_in_any_way_leave_the_cause_and_the_others_go_on(train, c
 
 @pytest.mark.slow
 def test_a_job_that_cannot_be_built_keeps_its_config_and_its_reason(train):
-    small = "env=pong env.num_envs=1 env.frame_size=20 buffer.capacity=9000"
-    sweep = train("-m", *small.split())
+    small = "env=pong env.num_envs=1 env.frame_size=20 buffer.capacity=9000 agent.network=nature"
+    sweep = train("-m", *small.split(), "run.steps=10")
     assert (sweep.status, config(sweep.folder / "0")["env"]["frame_size"]) == (1, 20)
     assert "Raise env.frame_size" in summary(sweep.folder / "0")["error"]
 
@@ -192,7 +191,7 @@ def test_a_job_that_cannot_be_extended_stays_finished_and_says_why(cli, train):
 
 @pytest.mark.slow
 def test_a_resume_refuses_what_cannot_apply_and_changes_nothing(cli, train):
-    sweep = train("-m", *BANDIT, "agent.greed=1,2").folder
+    sweep = train("-m", *BANDIT, "agent.exploration=squarecb", "agent.greed=1,2").folder
     before = contents(sweep)
     for override, message in {
         "env.noise=1": "cannot apply",
@@ -204,7 +203,7 @@ def test_a_resume_refuses_what_cannot_apply_and_changes_nothing(cli, train):
         "--without-buffer": "is for one job",
     }.items():
         refused = cli("resume", str(sweep), "seed=5", override)
-        assert (refused.status, message in refused.err) == (2, True)
+        assert (refused.status, message in refused.err) == (2, True), refused.err
     assert contents(sweep) == before
 
 

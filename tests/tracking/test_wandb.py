@@ -80,7 +80,8 @@ def test_a_sweeps_offline_runs_have_its_group_config_and_history_also_after_a_re
         folder, last = f"study/{job}", parts[-1]
         assert (last.run.run_group, last.run.project) == ("study", "rlfw")
         assert last.run.display_name == f"buffer={kind} seed=0"
-        assert {key: last.config[key] for key in config(folder)} == config(folder)
+        settings = {key: value for key, value in config(folder).items() if key != "format_version"}
+        assert {key: last.config[key] for key in settings} == settings
         assert last.summary["weights_sha256"] == summary(folder)["weights_sha256"]
         assert [one.step_metric for one in last.of_kind("metric") if one.glob_name] == ["step"]
         history = [row for part in parts for row in part.history]

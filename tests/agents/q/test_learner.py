@@ -11,6 +11,7 @@ from rlfw.core.types import Observation
 from tests.fakes import assert_same, batch, tiny_dqn_settings, vector_spec
 
 STATES = Observation(np.eye(2, dtype=np.float32))
+UNSCALED = {"normalize_observations": False, "normalize_rewards": False}
 
 
 def agent(seed=0, xla=False, **settings):
@@ -95,7 +96,7 @@ def test_the_network_runs_even_when_every_action_is_random(exploring, monkeypatc
 
 @pytest.mark.slow
 def test_dueling_values_average_to_the_state_value():
-    learner = agent(dueling=True, hidden_units=())
+    learner = agent(dueling=True, hidden_units=(), **UNSCALED)
     weights = learner.weights()
     value = STATES.values @ weights["value/kernel"] + weights["value/bias"]
     np.testing.assert_allclose(learner.q_values(STATES.values).mean(axis=1), value[:, 0], atol=1e-6)
@@ -137,8 +138,9 @@ def test_mixed_precision_learns_the_chain_and_keeps_its_weights_in_float32(preci
 
 @pytest.mark.slow
 def test_float16_lowers_its_loss_scale_until_large_rewards_are_learned():
-    learner = dqn(tiny_dqn_settings(), vector_spec(2), 0, Device(precision="mixed_float16"))
-    learner.set_state(agent().get_state())
+    settings = tiny_dqn_settings(**UNSCALED)
+    learner = dqn(settings, vector_spec(2), 0, Device(precision="mixed_float16"))
+    learner.set_state(agent(**UNSCALED).get_state())
     rows = batch(np.ones((4, 2)), action=0, reward=1e5)
     norms = [learner.learn(rows, np.array([n])).metrics["gradient_norm"] for n in range(20)]
     assert norms[0] == 0
@@ -147,7 +149,8 @@ def test_float16_lowers_its_loss_scale_until_large_rewards_are_learned():
 
 @pytest.mark.slow
 def test_a_rows_weight_counts_as_so_many_copies_of_it():
-    weighted, copied = agent(optimizer="rmsprop", batch_size=2), agent(optimizer="rmsprop")
+    weighted = agent(optimizer="rmsprop", batch_size=2, **UNSCALED)
+    copied = agent(optimizer="rmsprop", **UNSCALED)
     rows = batch(STATES.values, action=0, reward=[1, -1])
     # The mean of 1 and 1/3 is 2/3 of that over three copies and one.
     loss = weighted.learn(dataclasses.replace(rows, weight=np.float32([0.3, 0.1])), np.array([1]))

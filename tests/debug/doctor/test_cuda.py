@@ -59,6 +59,7 @@ def test_wsl_is_known_by_its_kernel_and_no_bus_is_not_no_card(tmp_path, kernel, 
 @pytest.mark.parametrize(("value", "visible"), [("", 0), ("5", 0), ("1", 1)])
 def test_the_driver_is_asked_with_and_without_the_variable(tmp_path, monkeypatch, value, visible):
     compiled(tmp_path / "libcuda.so.1", TWO_GPUS)
+    compiled(tmp_path / "libnvidia-ml.so.1", "int nvmlInit_v2(void) { return 0; }")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", value)
     assert look_at_driver(60) == Driver(cuda=12040, gpus=2, visible_gpus=visible)
