@@ -56,7 +56,11 @@ def test_memory_that_grows_while_the_buffer_fills_is_no_symptom(train):
 @pytest.mark.parametrize(
     ("mistake", "code", "advice"),
     [
-        ("agent.learning_rate=1e-9 agent.normalize_observations=false", "collapsed_policy", "or raise agent.epsilon_steps"),
+        (
+            "agent.learning_rate=1e-9 agent.normalize_observations=false",
+            "collapsed_policy",
+            "or raise agent.epsilon_steps",
+        ),
         (
             "agent.target_every=1 agent.layer_norm=false agent.double=false agent.n_step=1 "
             "agent.learning_rate=0.03 agent.updates_per_round=1 agent.train_every=2",
