@@ -47,10 +47,10 @@ def act(
 
 def _kept(chooser: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]:
     """The cells as they were written, but for numbers whose decimal mark may have been a comma."""
-    table = chunk.table
+    table, given = chunk.table, {name: chunk.cells(name) for name in chunk.columns}
     cells = {
         name: column
-        for name, column in {**chunk.cells, **chooser.narrowed(chunk)}.items()
+        for name, column in (given | chooser.narrowed(chunk)).items()
         if name not in WRITTEN and not name.startswith((SCORE, PROBABILITY))
     }
     for column in chooser.schema.encoder.columns:

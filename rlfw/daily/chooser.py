@@ -96,7 +96,7 @@ class Chooser:
         """Any column of available arms, without those that are not on offer, as a log needs it."""
         if not (self.closed and (name := self._available(chunk.table))):
             return {}
-        lists, live, cells = self._lists(chunk, name), set(self.live), chunk.cells[name].to_pylist()
+        lists, live, cells = self._lists(chunk, name), set(self.live), chunk.cells(name).to_pylist()
         offered = pc.is_in(lists.flatten(), pa.array(self.live))
         rows = pc.list_parent_indices(lists).filter(pc.invert(offered)).unique()
         for row, labels in zip(rows.to_pylist(), lists.take(rows).to_pylist(), strict=True):

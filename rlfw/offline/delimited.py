@@ -1,41 +1,35 @@
 """Reads CSV, TSV and their like."""
 
-import contextlib
-import csv
-import itertools
+import re
 from collections.abc import Iterator, Sequence
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from rlfw.core.errors import UsageError, counted
+from rlfw.core.types import Array
 from rlfw.offline.files import File
-from rlfw.offline.layout import find_layout, split
+from rlfw.offline.layout import SAMPLE_BYTES, find_layout
 from rlfw.offline.numbers import Notation, decimal_mark
-from rlfw.offline.settings import SEPARATORS, ReadSettings
-from rlfw.offline.source import BLOCK_CHARACTERS, Block, given_mark, is_formula, trimmed
-
-SAMPLE_LINES = 1000
+from rlfw.offline.records import Records, split
+from rlfw.offline.settings import LONGEST_CELL, SEPARATORS
+from rlfw.offline.source import Block, is_formula, trimmed
 
 
 class Delimited:
     unit = "line"
 
-    def __init__(
-        self, file: File, encoding: str, settings: ReadSettings, names: Sequence[str]
-    ) -> None:
-        self._file, self._encoding = file, encoding
-        with file.text(encoding) as stream:
-            lines = list(itertools.islice(stream, min(settings.header or 0, 10**6)))
-            lines += stream.readlines(2**20)[:SAMPLE_LINES]
-        self._layout = layout = find_layout(file.path, lines, settings, names)
+    def __init__(self, file: File, names: Sequence[str]) -> None:
+        self._file, settings = file, file.settings
+        _, sample = next(file.blocks(SAMPLE_BYTES), (1, b""))
+        if len(re.findall(rb"[\0-\x08\x0e-\x19]", sample[:4096])) > len(sample[:4096]) / 10:
+            raise file.undecoded(1)
+        self._layout = layout = find_layout(file.path, sample, settings, names)
         self.header: Sequence[str] = _unescaped(pa.array(layout.header, pa.string())).to_pylist()
         self.header_line = layout.header_line
         cells = pa.array([cell for row in layout.sample for cell in row.cells], pa.string())
-        mark = given_mark(settings) or decimal_mark(cells)
+        mark = settings.decimal_mark or decimal_mark(cells)
         # Semicolons come from countries where 1.234 is above a thousand.
         self.notation = Notation(mark, mark == "." or (not mark and layout.separator != ";"))
         words = {sign: f"{name}s" for name, sign in SEPARATORS.items()}
@@ -47,73 +41,86 @@ class Delimited:
             self.format += f", with the header on line {line}" if line else ", without a header"
 
     def blocks(self) -> Iterator[Block]:
-        with self._file.text(self._encoding) as stream:
-            read = sum(1 for _ in itertools.islice(stream, self._layout.skip))
-            while lines := stream.readlines(BLOCK_CHARACTERS):
-                if block := self._line_by_row(lines, read):
-                    read += len(lines)
-                else:
-                    block, read = self._row_by_row(lines, stream, read)
-                yield _without_blank_rows(Block(block.lines, [*map(_unescaped, block.columns)]))
-
-    def _line_by_row(self, lines: list[str], read: int) -> Block | None:
-        """Arrow's reader, which is quick but counts no lines: None unless each is one whole row."""
-        text, separator = "".join(lines), self._layout.separator
-        if not "\0" < separator < "\x80" or separator == " ":
-            return None
-        if f'{separator} "' in text or '  "' in text or lines[-1].count('"') % 2:
-            return None
-        data, names = text.encode(), [str(number) for number in range(len(self.header))]
-        with contextlib.suppress(pa.ArrowInvalid):
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(data),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=names
-                ),
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        unclosed, first = b"", 0
+        width = len(self._layout.sample[-1].cells if self._layout.sample else self.header)
+        for line, data in self._file.blocks():
+            if (above := self._layout.skip + 1 - line) > 0:
+                line, data = line + above, b"".join(data.split(b"\n", above)[above:])
+            first, whole = first if unclosed else line, data.endswith(b"\n")
+            data = unclosed + data + b"\n" * (not whole)
+            groups, unclosed = split(data, self._layout.separator, width)
+            if columns := [self._fitted(group, first, data) for group in groups]:
+                lines = first + np.concatenate([group.first_lines for group in groups])
+                yield self._cleaned(lines, columns, unterminated=not (whole or unclosed))
+            first += data.count(b"\n") - unclosed.count(b"\n") if unclosed else 0
+            if len(unclosed) > LONGEST_CELL:
+                break
+        if unclosed:
+            raise self._fault(
+                first,
+                f"opens a quote that is not closed within {LONGEST_CELL:,} bytes. Correct it.",
             )
-            if len(table) == len(lines):
-                columns = [trimmed(column.combine_chunks()) for column in table.columns]
-                return Block(read + 1 + np.arange(len(lines)), columns)
-        return None
 
-    def _row_by_row(self, lines: list[str], stream: IO[str], read: int) -> tuple[Block, int]:
-        """Also returns the lines read so far, as a quoted cell may go on beyond `lines`."""
-        reader = split(itertools.chain(lines, stream, _unclosed_quote()), self._layout.separator)
-        width, starts = len(self.header), []
-        cells: list[str] = []
-        while reader.line_num < len(lines):
-            starts.append(line := read + reader.line_num + 1)
-            try:
-                row = next(reader)
-            except csv.Error:
-                raise UsageError(
-                    f"{self._file.path}, line {line:,} opens a quote that is not closed within "
-                    f"{csv.field_size_limit():,} characters, or has a cell longer than that."
-                ) from None
-            cells += row if len(row) == width else self._fitted(row, line)
-        flat, rows = trimmed(pa.array(cells, pa.string())), np.arange(len(starts)) * width
-        columns = [flat.take(rows + column) for column in range(width)]
-        return Block(np.array(starts), columns), read + reader.line_num
-
-    def _fitted(self, row: list[str], line: int) -> list[str]:
+    def _fitted(self, group: Records, first: int, data: bytes) -> list[pa.Array]:
         """A row may be blank, or differ from the header in separators at its end."""
-        width = len(self.header)
-        spare = [*row[width:], *self.header[len(row) :]]
-        if "".join(spare).strip() and "".join(row).strip(" \t\x1a"):
-            raise UsageError(
-                f"{self._file.path}, line {line:,} has {counted(len(row), 'field')}, and the table "
-                f"has {width:,}. Correct or delete the line. The file was read as {self.format}; "
-                f"if that is wrong, set {self._file.prefix}separator or {self._file.prefix}header."
-            )
-        return (row + [""] * width)[:width]
+        width, fields = len(self.header), [*map(trimmed, group.fields)]
+        self._refuse_swallowed_rows(group, first, data)
+        if len(fields) != width:
+            lacks_named = "".join(self.header[len(fields) :]).strip()
+            if (
+                wrong := _filled(fields if lacks_named else fields[width:], group.first_lines)
+            ).any():
+                prefix, row = self._file.settings.prefix, int(wrong.argmax())
+                advice = (
+                    f"Correct or delete the line. The file was read as {self.format}; if that is "
+                    f"wrong, set {prefix}separator or {prefix}header."
+                )
+                if width > 1 and fields[-1][row].as_py() in self.header:
+                    advice = "It repeats the header, as where files were joined. Give them apart."
+                problem = f"has {counted(len(fields), 'field')}, and the table has {width:,}."
+                raise self._fault(first + group.first_lines[row], f"{problem} {advice}")
+        return (fields + [pa.repeat("", len(fields[0]))] * width)[:width]
 
+    def _refuse_swallowed_rows(self, group: Records, first: int, data: bytes) -> None:
+        """Two stray quotes make one cell of all that is between them."""
+        separators, spans = len(self.header) - 1, group.last_lines - group.first_lines
+        # In a narrow table, a few lines of prose can have as many commas as its rows do.
+        long = np.flatnonzero(spans >= max(1, 4 - separators)) if separators else []
+        lines = data.split(b"\n") if len(long) else []
+        for start, end in zip(group.first_lines[long], group.last_lines[long], strict=True):
+            counts = [
+                line.count(self._layout.separator.encode()) for line in lines[start : end + 1]
+            ]
+            if np.mean(np.array(counts) >= separators) > 0.9:
+                raise self._fault(
+                    first + start,
+                    f"opens a quote that ends on line {first + end:,}, and the lines between look "
+                    "like rows. Delete the stray quotes, or save the table as Parquet.",
+                )
 
-def _unclosed_quote() -> Iterator[str]:
-    """The csv module asks for a line beyond the last only from within a quote."""
-    yield from ()
-    raise csv.Error
+    def _cleaned(self, lines: Array, groups: list[list[pa.Array]], *, unterminated: bool) -> Block:
+        """In order, without blank rows, and without the header where joined files repeat it."""
+        columns = [_unescaped(pa.concat_arrays(parts)) for parts in zip(*groups, strict=True)]
+        kept = _filled(columns, lines)
+        names = pa.array([name for name in self.header if name], pa.string())
+        like_header = np.flatnonzero(kept) if self.header_line and len(names) > 1 else []
+        for column, name in zip(columns, self.header, strict=True):
+            if name and len(like_header):
+                like_header = like_header[np.array(pc.is_in(column.take(like_header), names))]
+        for row in like_header:
+            cells = [column[row].as_py() for column in columns]
+            if cells != self.header and sorted(cells) == sorted(self.header):
+                problem = "repeats the header in another order, as where files were joined."
+                raise self._fault(lines[row], f"{problem} Give them apart.")
+            kept[row] = cells != self.header
+        if len(groups) > 1 or not kept.all():
+            order = np.flatnonzero(kept)[np.argsort(lines[kept])]
+            unterminated = unterminated and bool(kept[lines.argmax()])
+            lines, columns = lines[order], [column.take(order) for column in columns]
+        return Block(lines, columns, unterminated)
+
+    def _fault(self, line: int, problem: str) -> UsageError:
+        return UsageError(f"{self._file.path}, line {line:,} {problem}")
 
 
 def _unescaped(cells: pa.Array) -> pa.Array:
@@ -125,10 +132,9 @@ def _unescaped(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.and_(marked, is_formula(cells)), rest, cells)
 
 
-def _without_blank_rows(block: Block) -> Block:
-    filled = np.zeros(len(block.lines), bool)
-    for column in block.columns:
-        filled |= pc.binary_length(column).to_numpy() > 0
-        if filled.all():
-            return block
-    return Block(block.lines[filled], [column.filter(filled) for column in block.columns])
+def _filled(columns: Sequence[pa.Array], rows: Array) -> Array:
+    filled = np.zeros(len(rows), bool)
+    for column in columns:
+        if not filled.all():
+            filled |= pc.binary_length(column).to_numpy() > 0
+    return filled

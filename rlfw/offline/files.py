@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import gzip
 import io
 import re
@@ -13,27 +14,26 @@ from pathlib import Path
 from typing import IO, cast
 
 import ncompress
+import numpy as np
 
 from rlfw.core.errors import UsageError
+from rlfw.core.types import Array
+from rlfw.offline.settings import LONGEST_LINE, ReadSettings
 
-_FORMATS = "CSV, TSV, Parquet or JSON Lines"
-_MARKS = {
+BLOCK_CHARACTERS = 2**23
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-# Western languages seldom have four signs beyond ASCII in a row, and other scripts nearly always.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
-WINDOWS = "cp1252"
 
 
 @dataclass(frozen=True)
 class File:
     path: Path
-    prefix: str = ""
-    """Of the settings that messages name."""
+    settings: ReadSettings
     member: str | None = None
     """The start of the name of the file to take from a zip of several."""
 
@@ -58,50 +58,46 @@ class File:
             cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
             raise UsageError(f"Cannot read {self.path}: {cause}.") from error
 
-    @contextlib.contextmanager
-    def text(self, encoding: str) -> Iterator[IO[str]]:
-        """Every kind of line end is read as a line feed."""
-        try:
-            with self.binary() as stream, io.TextIOWrapper(stream, encoding) as text:
-                yield text
-        except UnicodeError as error:
-            raise self._unknown_encoding(f"is not in {encoding}") from error
-
-    def encoding(self, given: str | None) -> str:
-        """Without a byte-order mark it reads the whole file, as the first accent may come late."""
+    @functools.cached_property
+    def start(self) -> bytes:
         with self.binary() as stream:
-            start = stream.read(4096)
-            for mark, name in _MARKS.items():
-                if start.startswith(mark):
-                    return name
-            if given:
-                return given
-            for name, zeros in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-                if zeros.count(0) > 0.6 * len(zeros) and start.count(0) < 0.55 * len(start):
-                    return name
-            if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start)) > len(start) / 100:
-                raise UsageError(f"{self.path} is not a table that rlfw reads. Use {_FORMATS}.")
-            stream.seek(0)
-            return self._utf8_or_windows(stream)
+            return stream.read(4096)
 
-    def _utf8_or_windows(self, stream: IO[bytes]) -> str:
-        line, accents = 1, False
-        while block := stream.read(2**20) + stream.readline():
+    @property
+    def encoding(self) -> str:
+        marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if self.start.startswith(mark))
+        return next(marked, self.settings.encoding or "utf-8")
+
+    def blocks(self, characters: int | None = None) -> Iterator[tuple[int, bytes]]:
+        """Yields whole lines in UTF-8, with the number of the first. Line ends become line feeds."""
+        line = 1
+        with self.binary() as stream:
+            text = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")
             try:
-                accents |= not block.decode().isascii()
-            except UnicodeDecodeError as error:
-                before = block[: error.start]
-                if accents or not before.isascii() or _NOT_WESTERN.search(block):
-                    line += before.count(b"\n")
-                    raise self._unknown_encoding(f"is not in UTF-8 at line {line:,}") from None
-                return WINDOWS
-            line += block.count(b"\n")
-        return "utf-8"
+                while block := text.read(characters or BLOCK_CHARACTERS):
+                    data = (block + text.readline(LONGEST_LINE + 1)).encode()
+                    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+                    self._check_lengths(line, np.diff(ends, prepend=-1, append=len(data)) - 1)
+                    yield line, data
+                    line += len(ends)
+            except UnicodeEncodeError as error:  # It has met a byte that did not decode.
+                raise self.undecoded(line + error.object.count("\n", 0, error.start)) from None
+            except UnicodeError:
+                raise self.undecoded(line) from None
 
-    def _unknown_encoding(self, fault: str) -> UsageError:
+    def _check_lengths(self, first_line: int, lengths: Array) -> None:
+        if (too_long := lengths > LONGEST_LINE).any():
+            raise UsageError(
+                f"{self.path}, line {first_line + too_long.argmax():,} has over {LONGEST_LINE:,} "
+                "bytes, which is the limit. Save the table with one row on each line."
+            )
+
+    def undecoded(self, line: int) -> UsageError:
+        key = f"{self.settings.prefix}encoding"
         return UsageError(
-            f"{self.path} {fault}. Save it as UTF-8, or name its encoding, "
-            f"as in {self.prefix}encoding=cp1251."
+            f"{self.path}, line {line:,} is not text in {self.encoding}. Save the table as CSV in "
+            f"UTF-8, or name its encoding: {key}=cp1252 for Western European Windows, or for "
+            f"example {key}=cp1251 or {key}=utf-16-le."
         )
 
     def _unzipped(self, archive: zipfile.ZipFile) -> IO[bytes]:

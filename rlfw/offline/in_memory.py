@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted
-from rlfw.offline.json_lines import as_text, column_text
 from rlfw.offline.numbers import Notation
-from rlfw.offline.parquet import as_block, block_rows, flattened
-from rlfw.offline.source import Block
+from rlfw.offline.parquet import block_rows
+from rlfw.offline.source import Block, column_text, flattened, python_text
 
 _FORMS = "Give a data frame, an Arrow table, a dict of columns, or a list of dicts, one a row."
 _UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -30,7 +29,8 @@ class InMemory:
     def blocks(self) -> Iterator[Block]:
         rows = block_rows(self._table.schema)
         for start in range(0, len(self._table), rows):
-            yield as_block(self._table.slice(start, rows), start)
+            part = self._table.slice(start, rows)
+            yield Block.of(start + 1 + np.arange(len(part)), part.columns)
 
 
 def _as_arrow(data: Any, title: str) -> pa.Table:
@@ -114,7 +114,7 @@ def _text(values: Sequence[Any]) -> pa.Array:
         # Arrow would spell a UUID as its bytes.
         if not isinstance(array.type, pa.BaseExtensionType):
             return column_text(array)
-    return as_text([_plain(value) for value in values])
+    return python_text([_plain(value) for value in values])
 
 
 def _plain(value: Any) -> Any:

@@ -1,12 +1,11 @@
 """Reads JSON Lines."""
 
+import bisect
 import contextlib
-import itertools
 import json
 import logging
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,150 +13,151 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from rlfw.core.errors import UsageError
+from rlfw.core.types import Array
 from rlfw.offline.files import File
 from rlfw.offline.numbers import Notation
-from rlfw.offline.settings import ReadSettings
-from rlfw.offline.source import BLOCK_CHARACTERS, Block, cast_to_text, given_mark
+from rlfw.offline.settings import MOST_COLUMNS
+from rlfw.offline.source import Block, flattened
 
 _SAMPLE_LINES = 10_000
-_JSON = json.JSONEncoder(ensure_ascii=False, default=str)
+# Types are inferred from few lines at once, since each may bring keys of its own.
+_INFERRED_LINES = 500
+_DEEPEST = 100
+_BARE_VALUE = rb"""(\s*:\s*)([-\w.+]+|\[(?:"(?:[^"\\]|\\.)*"|[^\[\]"])*\])"""
 
 _log = logging.getLogger(__name__)
 
 
 class JsonLines:
-    """The columns are the keys in the first lines. Key `b` of an inner object `a` is `a.b`."""
+    """The columns are the keys in the first lines."""
 
     unit, format, header_line = "line", "JSON Lines", 0
 
-    def __init__(self, file: File, encoding: str, settings: ReadSettings) -> None:
-        self._file, self._encoding = file, encoding
-        self.notation = Notation(given_mark(settings))
-        kinds: dict[str, set[type]] = {}
-        items: dict[str, set[type]] = {}
-        with file.text(encoding) as stream:
-            for _, record in self._records(itertools.islice(stream, _SAMPLE_LINES), 0):
-                for key, value in record.items():
-                    kinds.setdefault(key, set()).add(type(value))
-                    if isinstance(value, list):
-                        items.setdefault(key, set()).update(map(type, value))
-        self.header: Sequence[str] = list(kinds)
-        self._met = set(kinds)
-        self._types = [_arrow_type(kinds[key], items.get(key, set())) for key in kinds]
+    def __init__(self, file: File) -> None:
+        self._file, self.notation = file, Notation(file.settings.decimal_mark)
+        self._schema = pa.schema([])
+        self._as_text: set[str] = set()
+        """Keys whose values no one type of Arrow's holds. They are quoted before it reads them."""
+        self._met: dict[str, None] = {}
+        for lines, table in self._tables(2**20):
+            self._met |= dict.fromkeys(table.column_names)
+            if lines[-1] >= _SAMPLE_LINES or len(self._met) > MOST_COLUMNS:
+                break
+        self.header: Sequence[str] = list(self._met)
 
     def blocks(self) -> Iterator[Block]:
-        read = 0
-        with self._file.text(self._encoding) as stream:
-            while lines := stream.readlines(BLOCK_CHARACTERS):
-                yield self._uniform(lines, read) or self._varied(lines, read)
-                read += len(lines)
+        for lines, table in self._tables():
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            for key in sorted(columns.keys() - self._met):
+                self._met[key] = None
+                _log.warning(
+                    f"{self._file.path}, line {lines[np.argmax(columns[key].is_valid())]:,}: the "
+                    f"key {key} is left out, since the first {_SAMPLE_LINES:,} lines lack it. To "
+                    "keep it, give it as null on the first line."
+                )
+            absent = pa.chunked_array([pa.nulls(len(lines))])
+            yield Block.of(lines, [columns.get(key, absent) for key in self.header])
 
-    def _uniform(self, lines: list[str], read: int) -> Block | None:
-        """Arrow's reader, which is quick: None unless each line fits the first lines' types."""
-        data = "".join(lines).encode()
-        with contextlib.suppress(pa.ArrowInvalid, UnicodeError):
-            schema = pa.schema(zip(self.header, self._types, strict=True))
-            table = pyarrow.json.read_json(
-                pa.py_buffer(data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
-            )
-            if len(table) == len(lines):
-                columns = [column_text(one.combine_chunks()) for one in table.columns]
-                return Block(read + 1 + np.arange(len(lines)), columns)
-        return None
+    def _tables(self, characters: int | None = None) -> Iterator[tuple[Array, pa.Table]]:
+        for first, data in self._file.blocks(characters):
+            count = data.count(b"\n") + (not data.endswith(b"\n"))
+            with contextlib.suppress(pa.ArrowInvalid):
+                table = flattened(self._read(data, self._schema, "error"))
+                if len(table) == count and not _rounded(table):
+                    yield first + np.arange(count), table
+                    continue
+            filled = [(n, line) for n, line in enumerate(data.split(b"\n"), first) if line.strip()]
+            for start in range(0, len(filled), _INFERRED_LINES):
+                numbers, lines = zip(*filled[start : start + _INFERRED_LINES], strict=True)
+                yield np.array(numbers), self._inferred(numbers, lines)
 
-    def _varied(self, lines: list[str], read: int) -> Block:
-        starts, width = [], len(self.header)
-        cells: list[Any] = []
-        for line, record in self._records(lines, read):
-            starts.append(line)
-            usual = list(record) == self.header
-            cells += record.values() if usual else self._in_order(record, line)
-        return Block(np.array(starts, int), [as_text(cells[n::width]) for n in range(width)])
-
-    def _in_order(self, record: dict[str, Any], line: int) -> Iterable[Any]:
-        for key in sorted(record.keys() - self._met):
-            self._met.add(key)
-            _log.warning(
-                f"{self._file.path}, line {line:,}: the key {key} is left out, since the first "
-                f"{_SAMPLE_LINES:,} lines lack it. To keep it, give it as null on the first line."
-            )
-        return map(record.get, self.header)
-
-    def _records(self, lines: Iterable[str], read: int) -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(lines, read + 1):
-            if not line.strip():
-                continue
+    def _inferred(self, numbers: Sequence[int], lines: Sequence[bytes]) -> pa.Table:
+        for number, line in zip(numbers, lines, strict=True):
+            if not (line.lstrip().startswith(b"{") and line.rstrip().endswith(b"}")):
+                raise self._fault(number, "it does not start with { and end with }")
+            if line.count(b"{") + line.count(b"[") > _DEEPEST and _depth(line) > _DEEPEST:
+                raise self._fault(number, f"it is nested over {_DEEPEST} deep")
+        data = b"\n".join(lines)
+        while True:
             try:
-                record = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise self._not_an_object(
-                    number, getattr(error, "msg", "it is too large")
-                ) from None
-            if not isinstance(record, dict):
-                raise self._not_an_object(number, "it is another kind of value")
-            yield number, dict(_flattened(record)) if line.count("{") > 1 else record
+                schema = pa.schema(_without_times(pa.struct(self._read(data, None).schema)))
+                table = flattened(self._read(data, schema))
+                keys = _rounded(table) - self._as_text
+            except pa.ArrowInvalid as error:
+                if not (keys := _untypable(str(error), data) - self._as_text):
+                    raise self._located(error, numbers, lines) from None
+            if not keys:
+                break
+            self._as_text |= keys
+        if len(table) != len(lines):
+            several = (
+                n for n, line in zip(numbers, lines, strict=True) if re.search(rb"}\s*{", line)
+            )
+            raise self._fault(next(several, numbers[0]), "it has several")
+        with contextlib.suppress(pa.ArrowTypeError):
+            schema = pa.unify_schemas([self._schema, schema], promote_options="permissive")
+        self._schema = schema if len(schema) <= MOST_COLUMNS else self._schema
+        return table
 
-    def _not_an_object(self, line: int, cause: str) -> UsageError:
+    def _read(self, data: bytes, schema: pa.Schema | None, other_keys: str = "infer") -> pa.Table:
+        def quoted(match: re.Match[bytes]) -> bytes:
+            gap = match[3] in (b"null", b"NaN")
+            value = b"null" if gap else json.dumps(match[3].decode()).encode()
+            return match[1] + match[2] + value
+
+        for key in self._as_text:
+            spellings = (re.escape(json.dumps(key, ensure_ascii=one)) for one in (True, False))
+            data = re.sub(f"({'|'.join(spellings)})".encode() + _BARE_VALUE, quoted, data)
+        block_size = len(data) + 1 if other_keys == "infer" else 2**21
+        return pyarrow.json.read_json(
+            pa.py_buffer(data),
+            pyarrow.json.ReadOptions(block_size=block_size),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_keys),
+        )
+
+    def _located(
+        self, error: Exception, numbers: Sequence[int], lines: Sequence[bytes]
+    ) -> UsageError:
+        def spoils(row: int) -> bool:
+            with contextlib.suppress(pa.ArrowInvalid):
+                return self._read(b"\n".join(lines[: row + 1]), None) is None
+            return True
+
+        row = bisect.bisect_left(range(len(lines) - 1), True, key=spoils)
+        return self._fault(numbers[row], re.sub(r"^JSON parse error: | in row \d+", "", str(error)))
+
+    def _fault(self, line: int, cause: str) -> UsageError:
         return UsageError(
-            f"{self._file.path}, line {line:,} is not a JSON object ({cause}). "
+            f"{self._file.path}, line {line:,} is not a JSON object of the table ({cause}). "
             "JSON Lines has one whole object on each line; jq -c '.[]' makes that of an array."
         )
 
 
-def _arrow_type(kinds: set[type], items: set[type]) -> pa.DataType:
-    kinds = kinds - {type(None)}
-    if kinds == {list} and items in ({str}, {int}):
-        return pa.list_(pa.string() if str in items else pa.int64())
-    if kinds in ({bool}, {int}):
-        return pa.bool_() if bool in kinds else pa.int64()
-    return pa.float64() if kinds in ({float}, {int, float}) else pa.string()
+def _without_times(kind: pa.DataType) -> pa.DataType:
+    """Arrow takes text that looks like a time for one, and drops its zone."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _without_times(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_without_times(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def column_text(values: pa.Array) -> pa.Array:
-    """Of any type. One that Arrow cannot spell is spelled as in JSON."""
-    if values.type == pa.uuid():
-        return as_text(values.to_pylist())
-    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
-            return _list_text(values)
-        return cast_to_text(values)
-    return as_text(values.to_pylist())
+def _untypable(error: str, data: bytes) -> set[str]:
+    """The key that Arrow's `error` says has mixed types, and those of numbers that it refuses."""
+    mixed = re.findall(r"Column\(.*/(?!\[\])([^/]*)(?:/\[\])*\) changed from", error)
+    return {*mixed, *re.findall(r'"([^"\\]*)"\s*:\s*(?:-?\d{19,}|NaN|-?Infinity)', data.decode())}
 
 
-def _list_text(lists: pa.Array) -> pa.Array:
-    """Spells each distinct item once, which is quick for lists of labels."""
-    coded = lists.flatten().dictionary_encode(null_encoding="encode")
-    items = pa.array(map(_JSON.encode, coded.dictionary.to_pylist()), pa.string())
-    ends = np.cumsum(lists.value_lengths().fill_null(0).to_numpy())
-    spelled = pa.ListArray.from_arrays(np.append(0, ends), items.take(coded.indices))
-    text = pc.binary_join_element_wise("[", pc.binary_join(spelled, ", "), "]", "")
-    return pc.if_else(lists.is_valid(), text, "")
+def _rounded(table: pa.Table) -> set[str]:
+    """The keys of numbers, such as long ids, that have more digits than a float64 holds."""
+    return {
+        key
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
+        for key in (name, name.rpartition(".")[2])
+    }
 
 
-def as_text(values: Sequence[Any]) -> pa.Array:
-    """Numbers, booleans and lists are spelled as in JSON."""
-    if set(map(type, values)) - {type(None)} in ({str}, {bool}, {int}, {float}):
-        with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError):
-            return cast_to_text(pa.array(values))
-    return cast_to_text(pa.array(map(_spelled, values), pa.string()))
-
-
-def _spelled(value: Any) -> str | None:
-    if value is None:
-        return None
-    if isinstance(value, bool | int | float | uuid.UUID):
-        return str(value).lower()
-    if isinstance(value, bytes):
-        return value.hex()
-    text = value if isinstance(value, str) else _JSON.encode(value)
-    return text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair.
-
-
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+def _depth(line: bytes) -> int:
+    brackets = np.frombuffer(line, np.uint8) | 32
+    return int(np.cumsum((brackets == ord("{")).astype(int) - (brackets == ord("}"))).max())

@@ -1,24 +1,22 @@
 """Finds the separator and the header of delimited text, from its first lines."""
 
-import contextlib
-import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rlfw.core.errors import UsageError
+from rlfw.offline.records import QUOTED, split
 from rlfw.offline.settings import SEPARATORS, ReadSettings
+from rlfw.offline.source import trimmed
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
+SAMPLE_BYTES, SAMPLE_LINES = 2**20, 1000
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _MOST_TITLE_ROWS = 50
-_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*(?:"|\Z)')
+_QUOTED = re.compile(QUOTED)
 
 
 class Row(NamedTuple):
@@ -39,17 +37,12 @@ class Layout:
     sample: Sequence[Row]
 
 
-def split(lines: Iterable[str], separator: str) -> "Reader":
-    """Spaces after a separator are dropped, so a run of spaces is one separator."""
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
 def find_layout(
-    path: Path, lines: Sequence[str], settings: ReadSettings, names: Sequence[str] = ()
+    path: Path, start: bytes, settings: ReadSettings, names: Sequence[str] = ()
 ) -> Layout:
     """`names` are for a file that turns out to have no header. Without them, that is refused."""
+    count = (settings.header or 0) + SAMPLE_LINES
+    lines = [f"{line}\n" for line in start.decode().removesuffix("\n").split("\n", count)[:count]]
     separator = _separator(path, lines, settings)
     rows = _rows(lines, separator)
     if settings.header:
@@ -79,23 +72,22 @@ def find_layout(
 
 def _rows(lines: Sequence[str], separator: str) -> list[Row]:
     """Without blank rows, and without Excel's line `sep=;`."""
-    rows, reader, line = [], split(lines, separator), 0
-    with contextlib.suppress(csv.Error):  # Reading the data will name the line.
-        for cells in reader:
-            row = Row(line + 1, reader.line_num, [cell.strip() for cell in cells])
-            if any(row.cells) and not (line == 0 and re.fullmatch("sep=.\n?", lines[0])):
-                rows.append(row)
-            line = reader.line_num
-    return rows
+    rows = []
+    groups, _ = split("".join(lines).encode(), separator, lines[-1].count(separator) + 1)
+    for first, last, fields in groups:
+        cells = zip(*(trimmed(field).to_pylist() for field in fields), strict=True)
+        rows += map(Row, (first + 1).tolist(), (last + 1).tolist(), map(list, cells))
+    told = 1 if re.fullmatch("sep=.\n", lines[0]) else 0
+    return sorted(row for row in rows if any(row.cells) and row.first_line > told)
 
 
 def _separator(path: Path, lines: Sequence[str], settings: ReadSettings) -> str:
     """The one that cuts the most rows into the same number of fields."""
     if settings.separator:
         return SEPARATORS.get(settings.separator, settings.separator)
-    if lines and (told := re.fullmatch('sep=([^"])\n?', lines[0])):
+    if told := re.fullmatch('sep=([^"])\n', lines[0]):
         return told[1]
-    support, sample = {}, lines[max(0, (settings.header or 0) - 1) :][:200]
+    support, sample = {}, lines[max(0, (settings.header or 0) - 1) :][:200] or lines
     if shown := _shown_by_quotes("".join(sample)):
         return shown
     for name, separator in SEPARATORS.items():

@@ -43,7 +43,7 @@ def read_lists(chunk: Chunk, name: str, separator: str | None) -> pa.Array:
 
     `separator` joins the labels of cells without brackets. If None, the column shows it.
     """
-    coded = chunk.cells[name].dictionary_encode()
+    coded = chunk.cells(name).dictionary_encode()
     cells = coded.dictionary
     bracketed = _match(cells, _BRACKETED)
     joined = np.flatnonzero(~bracketed & (pc.binary_length(cells).to_numpy() > 0))
@@ -91,7 +91,7 @@ def _split(cells: pa.Array, chunk: Chunk, name: str, separator: str | None) -> p
 def _separator(table: Table, name: str) -> str | None:
     held, digits = set(), True
     for chunk in table.chunks():
-        cells = chunk.cells[name].unique()
+        cells = chunk.cells(name).unique()
         cells = cells.filter(~_match(cells, _BRACKETED))
         held |= {sign for sign in _SEPARATORS if _match(cells, f"[{sign}]").any()}
         digits = digits and bool(_match(cells, r"^(\d+(\.0+)?(\s+|$))*$").all())

@@ -47,6 +47,9 @@ class Notation:
 
     def read(self, cells: pa.Array) -> tuple[Array, Array]:
         """Float64 values, NaN where there is none, and which cells are neither number nor gap."""
+        if not pa.types.is_string(cells.type):
+            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            return values, np.zeros(len(cells), bool)
         if (numbers := self._plain(cells)) is not None:
             return numbers.to_numpy(), np.zeros(len(cells), bool)
         present = pc.invert(is_missing(cells))

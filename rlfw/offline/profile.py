@@ -16,6 +16,7 @@ from rlfw.core.types import Array
 from rlfw.offline.encoder import Column
 from rlfw.offline.numbers import MISSING
 from rlfw.offline.settings import MOST_CATEGORIES
+from rlfw.offline.source import is_number
 from rlfw.offline.table import BOOLEANS, Chunk
 
 _FEWEST_FOR_AN_ID = 50
@@ -60,7 +61,7 @@ class Profile:
             self._values = set()
 
     def _add_numbers(self, chunk: Chunk) -> None:
-        if _has_codes(chunk.cells[self._name]):
+        if _has_codes(chunk.columns[self._name]):
             self._has_codes = True
             return
         values, words = chunk.try_numbers(self._name)
@@ -154,6 +155,8 @@ class Profile:
 
 def _has_codes(cells: pa.Array) -> bool:
     """Digits that are no quantity: with a leading zero, or more than a float64 holds."""
+    if is_number(cells):
+        return bool((pc.max(cells).as_py() or 0) >= 1e16 and pa.types.is_integer(cells.type))
     digits = cells.filter(pc.ascii_is_decimal(cells))
     length = pc.binary_length(digits).to_numpy()
     padded = pc.starts_with(digits, "0").to_numpy(zero_copy_only=False) & (length > 1)

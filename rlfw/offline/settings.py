@@ -10,6 +10,8 @@ from typing import Literal
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.settings import Settings, setting
 
+LONGEST_LINE, LONGEST_CELL = 2_000_000, 500_000
+"""In bytes of UTF-8."""
 MOST_COLUMNS = 5_000
 MOST_CATEGORIES = 10_000
 """In one column."""
@@ -28,10 +30,16 @@ class ReadSettings(Settings):
         None, "comma, semicolon, tab, pipe, space, or one character (null: from the file)."
     )
     decimal: Literal["auto", "point", "comma"] = setting("auto", "The decimal mark.")
-    encoding: str | None = setting(None, "Such as cp1251 (null: UTF-8, UTF-16 or Windows-1252).")
+    encoding: str | None = setting(
+        None, "Such as cp1252 (null: UTF-8, or as a byte-order mark says)."
+    )
     header: int | None = setting(
         None, "The line of the column names; 0 if there are none (null: from the file).", low=0
     )
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(self.decimal)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,25 +1,24 @@
-"""What the reader of each format gives: a header, and blocks of cells as text."""
+"""What the reader of each format gives: a header, and blocks of cells that can be read as text."""
 
 import contextlib
+import json
 import re
 import unicodedata
-from collections import Counter
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlfw.core.errors import UsageError
 from rlfw.core.types import Array
 from rlfw.offline.numbers import Notation
-from rlfw.offline.settings import ReadSettings
 
-BLOCK_CHARACTERS = 2**23
+_JSON = json.JSONEncoder(ensure_ascii=False, default=str)
 _PADDING = " \t\n\r\0\x1a\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\ufeff"
 _WHOLE = re.compile(r"^(-?[0-9]+)\.0+$")
-_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,15 @@ class Block:
     lines: Array
     """`[rows]`: where each row starts, counted from 1."""
     columns: Sequence[pa.Array]
-    """Strings without nulls, an array for each entry of the header."""
+    """One for each entry of the header: strings without nulls, or else `is_number`."""
+    unterminated: bool = False
+    """Whether the file ends in its last cell, which a writer may then not have finished."""
+
+    @classmethod
+    def of(cls, lines: Array, columns: Sequence[pa.ChunkedArray]) -> "Block":
+        """Takes any types. Numbers stay numbers, since spelling them would take most of the time."""
+        arrays = (column.combine_chunks() for column in columns)
+        return cls(lines, [one if is_number(one) else column_text(one) for one in arrays])
 
 
 class Source(Protocol):
@@ -78,40 +85,60 @@ def is_formula(cells: pa.Array) -> pa.Array:
     return pc.and_not(signed, pc.match_substring_regex(trimmed(bare), harmless))
 
 
-def cast_to_text(values: pa.Array) -> pa.Array:
-    """Raises an Arrow error for a type that has no text, such as a list."""
+def is_number(values: pa.Array) -> bool:
+    return bool(pa.types.is_integer(values.type) or pa.types.is_float64(values.type))
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """Key `b` of an inner object `a` becomes the column `a.b`."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def column_text(values: pa.Array) -> pa.Array:
+    """Spells values of any type. One that Arrow cannot spell is spelled as in JSON."""
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+            return _list_text(values)
+        if values.type != pa.uuid():
+            return _cast_to_text(values)
+    return python_text(values.to_pylist())
+
+
+def python_text(values: Sequence[Any]) -> pa.Array:
+    return _cast_to_text(pa.array(map(_spelled, values), pa.string()))
+
+
+def _cast_to_text(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         # pandas has NaN for a gap, and floats for ids with gaps, which must not become 1.2e+11.
         values = pc.if_else(pc.is_nan(values), None, values)
         with contextlib.suppress(pa.ArrowInvalid):
             values[:16].cast(pa.int64())  # A cast that fails is slow.
             values = values.cast(pa.int64())
-    # For a table of one row, calls that change nothing would take most of the time.
-    text = values if pa.types.is_string(values.type) else values.cast(pa.string())
-    text = text.fill_null("") if text.null_count else text
+    text = values.cast(pa.string()).fill_null("")
     return text if pa.types.is_primitive(values.type) else trimmed(text)
 
 
-def tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split())
+def _list_text(lists: pa.Array) -> pa.Array:
+    """Spells each distinct item once, which is quick for lists of labels."""
+    coded = lists.flatten().dictionary_encode()
+    items = pa.array(map(_JSON.encode, coded.dictionary.to_pylist()), pa.string())
+    ends = np.cumsum(lists.value_lengths().fill_null(0).to_numpy())
+    spelled = pa.ListArray.from_arrays(
+        np.append(0, ends), items.take(coded.indices).fill_null("null")
+    )
+    text = pc.binary_join_element_wise("[", pc.binary_join(spelled, ", "), "]", "")
+    return pc.if_else(lists.is_valid(), text, "")
 
 
-def named_places(header: Sequence[str], title: str, hint: str) -> dict[str, int]:
-    """Each named column's place in the header, by its name in lower case."""
-    names = enumerate(map(tidy, header))
-    named = {place: name for place, name in names if not _UNNAMED.fullmatch(name)}
-    if not named:
-        raise UsageError(f"{title} is empty, or has no named column.")
-    for name, count in Counter(named.values()).items():
-        if count > 1:
-            raise UsageError(f"{title} has {count} columns named {name}. Rename them.{hint}")
-    folded = Counter(name.casefold() for name in named.values())
-    # Columns x and X keep their case.
-    return {
-        name.casefold() if folded[name.casefold()] == 1 else name: place
-        for place, name in named.items()
-    }
-
-
-def given_mark(settings: ReadSettings) -> str | None:
-    return {"point": ".", "comma": ","}.get(settings.decimal)
+def _spelled(value: Any) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bool | int | float | uuid.UUID):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.hex()
+    text = value if isinstance(value, str) else _JSON.encode(value)
+    return text.encode(errors="replace").decode()  # Python can hold half of a surrogate pair.

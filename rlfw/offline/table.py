@@ -2,28 +2,32 @@
 
 import logging
 import re
+import unicodedata
 import urllib.parse
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rlfw.core.errors import UsageError, counted, listed, suggestion
 from rlfw.core.types import Array
 from rlfw.offline.delimited import Delimited
-from rlfw.offline.files import WINDOWS, File
+from rlfw.offline.files import File
 from rlfw.offline.in_memory import InMemory
 from rlfw.offline.json_lines import JsonLines
 from rlfw.offline.numbers import AmbiguousNumberError, is_missing
 from rlfw.offline.parquet import Parquet
-from rlfw.offline.settings import MOST_COLUMNS, ReadSettings
-from rlfw.offline.source import Source, named_places, normalised, tidy
+from rlfw.offline.settings import LONGEST_CELL, MOST_COLUMNS, ReadSettings
+from rlfw.offline.source import Source, column_text, is_number, normalised
 
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 LARGEST = 1e100
 """Its square is still finite."""
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +46,7 @@ class Table:
         """`names` serve if the file has no header. `member` starts its name within a zip."""
         self.path, self.settings = Path(path), settings or ReadSettings()
         self.encoding: str | None = None
-        self._adopt(self._open(File(self.path, self.settings.prefix, member), names))
+        self._adopt(self._open(File(self.path, self.settings, member), names))
 
     @classmethod
     def of(cls, data: object, title: str) -> "Table":
@@ -59,21 +63,36 @@ class Table:
                 f"{self.path} has {len(self.source.header):,} columns, and the limit is "
                 f"{MOST_COLUMNS:,}. Save it with fewer."
             )
-        self._places = named_places(source.header, str(self.path), self._hint())
+        self._places = self._named_places()
         self._constants: dict[str, str] = {}
         self.names = list(self._places)
         """In lower case and in the file's order, without unnamed columns such as an index."""
 
     def _open(self, file: File, names: Sequence[str]) -> Source:
-        with file.binary() as stream:
-            if stream.read(4) == b"PAR1":
-                return Parquet(file, self.settings)
-        self.encoding = encoding = file.encoding(self.settings.encoding)
-        with file.text(encoding) as text:
-            is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(4096))
+        if file.start.startswith(b"PAR1"):
+            return Parquet(file)
+        self.encoding = file.encoding
+        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', file.start.decode(file.encoding, "ignore"))
         if is_json or {".jsonl", ".ndjson"} & {suffix.lower() for suffix in self.path.suffixes}:
-            return JsonLines(file, encoding, self.settings)
-        return Delimited(file, encoding, self.settings, names)
+            return JsonLines(file)
+        return Delimited(file, names)
+
+    def _named_places(self) -> dict[str, int]:
+        """Each named column's place in the header, by its name in lower case."""
+        names = enumerate(map(tidy, self.source.header))
+        named = {place: name for place, name in names if not _UNNAMED.fullmatch(name)}
+        if not named:
+            raise UsageError(f"{self.path} is empty, or has no named column.")
+        for name, count in Counter(named.values()).items():
+            if count > 1:
+                problem = f"has {count} columns named {name}. Rename them."
+                raise UsageError(f"{self.path} {problem}{self._hint()}")
+        folded = Counter(name.casefold() for name in named.values())
+        # Columns x and X keep their case.
+        return {
+            name.casefold() if folded[name.casefold()] == 1 else name: place
+            for place, name in named.items()
+        }
 
     def _hint(self) -> str:
         if not self.source.header_line:
@@ -118,18 +137,17 @@ class Table:
                 cells = {name: block.columns[place] for name, place in self._places.items()}
                 for name, value in self._constants.items():
                     cells[name] = pa.repeat(value, len(block.lines))
-                yield Chunk(self, block.lines, cells)
+                yield Chunk(self, block.lines, cells, block.unterminated).within_limits()
 
     def log_reading(self, rows: int) -> None:
         """Says how the file was understood."""
         unnamed = len(self.source.header) - len(self._places)
         rest = f" Left out: {counted(unnamed, 'unnamed column')}." if unnamed else ""
         _log.info(f"Read {counted(rows, 'row')} of {self.path}, as {self.source.format}.{rest}")
-        if self.encoding == WINDOWS and not self.settings.encoding:
-            _log.warning(
-                f"{self.path} is not in UTF-8, and was read as Windows-1252. If its letters look "
-                f"wrong, name its encoding, as in {self.settings.prefix}encoding=cp1250."
-            )
+
+
+def tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
 @dataclass(frozen=True)
@@ -139,20 +157,35 @@ class Chunk:
     table: Table
     lines: Array
     """`[rows]`: the line of the file on which each starts; in Parquet, the row's number."""
-    cells: Mapping[str, pa.Array]
-    """Text as it was written, without the spaces around it. A missing cell is empty."""
+    columns: Mapping[str, pa.Array]
+    """As in `Block`."""
+    unterminated: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)
 
+    def cells(self, name: str) -> pa.Array:
+        """Text as it was written, without the spaces around it. A missing cell is empty."""
+        values = self.columns[name]
+        return column_text(values) if is_number(values) else values
+
     def take(self, rows: Array) -> "Chunk":
         """The rows with these indices."""
-        cells = {name: column.take(rows) for name, column in self.cells.items()}
-        return Chunk(self.table, self.lines[rows], cells)
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return Chunk(self.table, self.lines[rows], columns)
+
+    def within_limits(self) -> "Chunk":
+        for name, column in self.columns.items():
+            if not is_number(column) and column.nbytes > LONGEST_CELL:
+                sizes = pc.binary_length(column).to_numpy()
+                if sizes.max() > LONGEST_CELL:
+                    problem = f"has over {LONGEST_CELL:,} bytes, which is the limit for a cell."
+                    raise self.fault(int(sizes.argmax()), name, f"{problem} Shorten it.")
+        return self
 
     def fault(self, row: int, name: str, problem: str) -> UsageError:
         """An error that names the file, the line, the column and the cell, and then `problem`."""
-        cell = self.cells[name][int(row)].as_py()
+        cell = self.cells(name)[int(row)].as_py()
         shown = f'"{cell[:60]}"' if cell else "the empty cell"
         place = f"{self.table.source.unit} {self.lines[row]:,}"
         column = tidy(self.table.written_name(name))
@@ -160,19 +193,19 @@ class Chunk:
 
     def categories(self, name: str) -> tuple[list[str], Array]:
         """The distinct values, once `normalised`, and each row's index among them."""
-        coded = self.cells[name].dictionary_encode()
+        coded = self.cells(name).dictionary_encode()
         merged = normalised(coded.dictionary).dictionary_encode()
         return merged.dictionary.to_pylist(), merged.indices.take(coded.indices).to_numpy()
 
     def spellings(self, name: str) -> dict[str, str]:
         """For each value of `categories`, how it was first written."""
-        written = self.cells[name].unique()[::-1]
+        written = self.cells(name).unique()[::-1]
         return dict(zip(normalised(written).to_pylist(), written.to_pylist(), strict=True))
 
     def try_numbers(self, name: str) -> tuple[Array, Array]:
         """Float64 values, NaN where there is none, and which cells are neither number nor gap."""
         try:
-            values, unread = self.table.source.notation.read(self.cells[name])
+            values, unread = self.table.source.notation.read(self.columns[name])
         except AmbiguousNumberError as error:
             key = f"{self.table.settings.prefix}decimal"
             raise self.fault(
@@ -196,7 +229,7 @@ class Chunk:
         values, codes = self.categories(name)
         known = BOOLEANS | {"0": 0.0, "1": 1.0}
         truth: Array = np.array([known.get(value.lower(), np.nan) for value in values])[codes]
-        unread = np.isnan(truth) & ~is_missing(self.cells[name]).to_numpy(zero_copy_only=False)
+        unread = np.isnan(truth) & ~is_missing(self.cells(name)).to_numpy(zero_copy_only=False)
         if unread.any():
             raise self.fault(int(unread.argmax()), name, "is neither true nor false. Correct it.")
         return truth

@@ -38,9 +38,9 @@ class Times:
 
     def read(self, chunk: Chunk, name: str) -> Array:
         """Int64 microseconds since 1970 UTC."""
-        columns = (other.cells[name] for other in chunk.table.chunks())
+        columns = (other.cells(name) for other in chunk.table.chunks())
         times, self.order = self._read(
-            chunk.cells[name], lambda row, problem: chunk.fault(row, name, problem), columns
+            chunk.cells(name), lambda row, problem: chunk.fault(row, name, problem), columns
         )
         return times
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from rlfw.core.errors import UsageError
-from rlfw.offline.delimited import SAMPLE_LINES
-from rlfw.offline.layout import find_layout
+from rlfw.offline.layout import SAMPLE_BYTES, SAMPLE_LINES, find_layout
 from rlfw.offline.parquet import block_rows
 from rlfw.offline.settings import ReadSettings
 from rlfw.offline.source import is_formula
@@ -139,9 +137,9 @@ class _Delimited:
     def _header(self, body: bytes) -> str:
         names = pa.array(self._names, pa.string())
         plain = self._separator.join(self._cells(names).to_pylist()) + "\n"
-        sample = io.StringIO(plain + body[: 2**22].decode(errors="ignore"), newline=None)
+        sample = re.sub(rb"\r\n?", b"\n", plain.encode() + body[: body.find(b"\n", SAMPLE_BYTES)])
         with contextlib.suppress(UsageError):
-            layout = find_layout(Path(), sample.readlines(2**20)[:SAMPLE_LINES], ReadSettings())
+            layout = find_layout(Path(), sample, ReadSettings())
             if layout.header_line == 1 and not _LIKE_ANOTHER_FORMAT.match(plain):
                 return plain
         return self._separator.join(self._cells(names, quote_all=True).to_pylist()) + "\n"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from rlfw.offline import delimited
+from rlfw.offline import files
 from tests.daily.logs import BY_ID, DATED, LINEAR, NEURAL, day, total, weights, write
 from tests.runs import contents
 
@@ -31,7 +31,7 @@ def german():
     rows = dated("%d.%m.%Y %H:%M:%S")
     for column in ("age", "propensity"):
         rows = respelled(column, lambda value: value and str(value).replace(".", ","), rows)
-    return write("de.csv", rows, encoding="cp1252", delimiter=";")
+    return write("de.csv", rows, delimiter=";")
 
 
 def titled():
@@ -85,7 +85,7 @@ def test_another_form_gives_the_same_model_and_is_known_as_the_same_rows(daily, 
 def test_the_model_does_not_depend_on_where_the_reader_cuts_a_file(daily, monkeypatch):
     file, settings = write("log.csv", ROWS), (*DATED, *NEURAL, "buffer.capacity=30")
     whole = daily("train", "whole", file, *settings)["days"][1]["estimate"]["dr"]
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 500)
     cut = daily("train", "cut", file, *settings)["days"][1]["estimate"]["dr"]
     assert weights("cut") == weights("whole")
     assert cut == pytest.approx(whole, rel=1e-4)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rlfw.core.errors import UsageError
-from rlfw.offline import delimited
+from rlfw.offline import files
 from rlfw.offline.encoder import Encoder
 from rlfw.offline.fitting import fit_encoder
 from rlfw.offline.settings import MOST_CATEGORIES, FeatureSettings
@@ -48,7 +48,7 @@ def test_codes_and_scaling_stay_on_a_later_day_and_unseen_values_are_counted():
 def test_numbers_are_standardised_over_all_chunks_even_far_from_zero(monkeypatch):
     values = 1e9 + np.arange(300.0) ** 2
     whole = fit_encoder(saved := table(x=values), complete=True)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 100)
     assert fit_encoder(saved, complete=True).columns == whole.columns
     rows = encoded(whole, saved)
     assert rows.dtype == np.float32
@@ -56,7 +56,7 @@ def test_numbers_are_standardised_over_all_chunks_even_far_from_zero(monkeypatch
 
 
 def test_a_columns_kind_follows_from_all_its_cells(monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 1)
     saved = table(a=[1, 2, "more"], b=["Yes", "NA", "no"], c=[10, 20, "05"], d=[1, "?", 2.5])
     assert kinds(saved) == {"a": "category", "b": "boolean", "c": "category", "d": "number"}
     assert kinds(saved, ignore=("A", "b", "c"), categorical=("d",)) == {"d": "category"}

@@ -20,7 +20,7 @@ class Frame:
 
 def cells(data):
     table = Table.of(data, "the contexts")
-    return {n: [c for k in table.chunks() for c in k.cells[n].to_pylist()] for n in table.names}
+    return {n: [c for k in table.chunks() for c in k.cells(n).to_pylist()] for n in table.names}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlfw.core.errors import UsageError
-from rlfw.offline import delimited
+from rlfw.offline import files
 from rlfw.offline.lists import read_lists
 from rlfw.offline.source import normalised, normalised_text
 from rlfw.offline.table import Table
@@ -54,7 +54,7 @@ def test_the_first_separator_that_the_column_holds_is_taken():
 
 
 def test_a_cell_does_not_depend_on_its_chunk(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 1)
     (path := tmp_path / "log.tsv").write_text("n\tarms\n1\ta,b\n2\ta,b|c\n3\tc\n")
     assert lists(Table(path)) == [["a,b"], ["a,b", "c"], ["c"]]
 
@@ -95,5 +95,5 @@ def test_lists_in_parquet_and_json_lines_are_spelled_as_in_json(rows, tmp_path):
     (tmp_path / "b").write_text("".join(json.dumps({"arms": row}) + "\n" for row in rows))
     for table in (Table(tmp_path / "a"), Table(tmp_path / "b")):
         text = ["" if row is None else json.dumps(row, ensure_ascii=False) for row in rows]
-        assert next(table.chunks()).cells["arms"].to_pylist() == text
+        assert next(table.chunks()).cells("arms").to_pylist() == text
         assert lists(table) == [row and list(map(str, row)) for row in rows]

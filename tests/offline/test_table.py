@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from rlfw.core.errors import UsageError
-from rlfw.offline import delimited, json_lines
+from rlfw.offline import files, json_lines
 from rlfw.offline.fitting import fit_encoder
 from rlfw.offline.settings import MOST_COLUMNS, ReadSettings
 from rlfw.offline.table import Table
@@ -32,7 +32,7 @@ def table(content, **settings):
 
 
 def column(table, name):
-    return [cell for chunk in table.chunks() for cell in chunk.cells[name].to_pylist()]
+    return [cell for chunk in table.chunks() for cell in chunk.cells(name).to_pylist()]
 
 
 def numbers(table, name="x"):
@@ -72,8 +72,10 @@ FORMS = {
     "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": CLEAN.replace("\n", "\r"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 without a BOM": CLEAN.encode("utf-16-le"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "joined files": each_line(
+        lambda n, line: line if n < 3 else f"\ufeff{CLEAN.split()[0]}\n{line}"
+    ),
+    "no last line end": CLEAN.strip(),
     "separate accents": CLEAN.replace("ö", unicodedata.normalize("NFD", "ö"), 1),
     "case and spaces": CLEAN.replace("age,city", " AGE ,City").replace("true", " TRUE"),
     "column order": each_line(lambda n, line: ",".join(line.split(",")[::-1])),
@@ -103,7 +105,7 @@ def test_a_table_gives_the_same_rows_however_it_was_saved(form):
 
 @pytest.mark.parametrize("block", [1, 12, 10_000])
 def test_each_row_knows_its_line_wherever_the_chunks_end(monkeypatch, block):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
     saved = table('Title\nx,note\n1,a\n\n2,"b\nc"\n,\n3,"d,e"\n4,"f\n\ng"\noops,h\n')
     assert np.concatenate([chunk.lines for chunk in saved.chunks()]).tolist() == [3, 5, 8, 9, 12]
     assert column(saved, "note") == ["a", "b\nc", "d,e", "f\n\ng", "h"]
@@ -155,6 +157,20 @@ def test_another_column_can_show_the_decimal_mark():
             "b",
             ["Киев"],
         ),
+        (
+            "a,b\n1,Köln\n".encode("cp1252"),
+            "line 2.*encoding=cp1252",
+            {"encoding": "cp1252"},
+            "b",
+            ["Köln"],
+        ),
+        (
+            "a,b\n1,x\n".encode("utf-16-le"),
+            "line 1.*utf-16-le",
+            {"encoding": "utf-16-le"},
+            "b",
+            ["x"],
+        ),
     ],
 )
 def test_what_is_ambiguous_names_the_setting_that_settles_it(
@@ -177,7 +193,18 @@ def test_what_is_ambiguous_names_the_setting_that_settles_it(
         (parquet(RECORDS)[:-20], "Cannot read data as Parquet"),
         (zipped(mimetype="", content=""), "is a spreadsheet"),
         (zipped(one="", two=""), "holds one, two"),
-        (bytes(range(256)), "is not a table"),
+        (bytes(range(256)), "is not text in utf-8"),
+        (b"a,b\n" + b"1,2\n" * 300_000 + b"1,\xe9\n", "line 300,002 is not text"),
+        ('a,b,c\n1,"x,2\n3,y,4\n5,z",6\n', "line 2 opens a quote that ends on line 4"),
+        ("a,b\n1,2\n3,4\nb,a\n5,6\n", "line 4 repeats the header in another order"),
+        ("a,b\n1,2\n1,2\n3,4a,b\n5,6\n", "line 4 has 3 fields.*repeats the header"),
+        (gzip.compress(b"a,b\n1," + b"x" * 3 * 10**6), "line 2 has over 2,000,000 bytes"),
+        (parquet([{"a": "x" * 10**6}] * 3), "row 1, column a: .* over 500,000 bytes"),
+        (parquet([{"a": ["x" * 10**6] * 3}]), "a row of over 2,000,000 bytes"),
+        ('{"a": 1}\n{"a": 2,}\n{"a": 3}', "line 2 is not a JSON object"),
+        ('{"a": 1}\n{"a": {"b": 1}}\n', "line 2 is not a JSON object of the table"),
+        ('{"a": 1}\n{"a": 2}{"a": 3}\n', "line 2 .*it has several"),
+        ('{"a": ' + "[" * 200 + "]" * 200 + "}", "nested over 100 deep"),
         (",".join(f"c{n}" for n in range(MOST_COLUMNS + 1)), "the limit is 5,000"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
@@ -211,5 +238,32 @@ def test_inner_objects_become_columns_and_lists_become_json(write):
 
 def test_a_key_that_comes_too_late_is_left_out_with_a_warning(monkeypatch, caplog):
     monkeypatch.setattr(json_lines, "_SAMPLE_LINES", 1)
+    monkeypatch.setattr(json_lines, "_INFERRED_LINES", 1)
     assert column(table(jsonl([{"a": 1}, {"a": 2, "b": 3}])), "a") == ["1", "2"]
     assert "line 2: the key b is left out" in caplog.text
+
+
+def test_a_separator_may_be_any_character():
+    assert column(table('a§b\n1§"x§y"\n', separator="§"), "b") == ["x§y"]
+
+
+def test_lines_of_prose_in_a_quoted_cell_are_one_cell():
+    note = "Dear shop,\nit came late, and wet.\nThanks"
+    assert column(table(f'id,note,stars\n1,"{note}",2\n2,fine,5\n'), "note") == [note, "fine"]
+
+
+@pytest.mark.parametrize("block", [1, 10_000])
+@pytest.mark.parametrize(
+    ("values", "cells"),
+    [
+        (["2026-01-01T10:00:00+02:00"], ["2026-01-01T10:00:00+02:00"]),
+        ([1, 2**70 + 1], ["1", "1180591620717411303425"]),
+        ([0.5, float("nan")], ["0.5", ""]),
+        ([0.5, 2**60 + 1], ["0.5", "1152921504606846977"]),
+        ([1, 2.5, None, "NA", True], ["1", "2.5", "", "NA", "true"]),
+        (["", ["a]", "b"], [1, "c"]], ["", '["a]", "b"]', '[1, "c"]']),
+    ],
+)
+def test_json_values_keep_their_text_whatever_else_their_key_has(monkeypatch, block, values, cells):
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
+    assert column(table(jsonl({"größe": {"x": value}} for value in values)), "grösse.x") == cells

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from rlfw.core.errors import UsageError
-from rlfw.offline import delimited
+from rlfw.offline import files
 from rlfw.offline.settings import TimeSettings
 from rlfw.offline.table import Table
 from rlfw.offline.times import Times
@@ -114,7 +114,7 @@ def test_times_and_days_agree_with_the_standard_library(name):
 
 
 def test_a_later_chunk_settles_the_order_and_it_holds_for_later_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 1)
     (path := tmp_path / "log.csv").write_text("t,x\n12/1/2026,1\n12/2/2026,2\n12/25/2026,3\n")
     times = Times(Daily())
     assert times.read(next(Table(path).chunks()), "t").tolist() == [MIDNIGHT - 24 * DAY]

@@ -36,7 +36,7 @@ def reopened(tmp_path_factory):
 
 def cells(table):
     return {
-        table.written_name(name): [c for k in table.chunks() for c in k.cells[name].to_pylist()]
+        table.written_name(name): [c for k in table.chunks() for c in k.cells(name).to_pylist()]
         for name in table.names
     }
 

@@ -68,7 +68,9 @@ def from_logs(
                 check_arms(len(actions), f"The first day of {table.path}")
                 if table.names != names:
                     gaps = pa.repeat("", len(chunk))
-                    chunk = Chunk(table, chunk.lines, {n: chunk.cells.get(n, gaps) for n in names})
+                    chunk = Chunk(
+                        table, chunk.lines, {n: chunk.columns.get(n, gaps) for n in names}
+                    )
                 yield chunk
 
     inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form)
@@ -160,7 +162,7 @@ def _warn_of_unnamed_roles(
     """Returns the columns that hold times, whose spelling must not tell rows apart."""
     first = next(table.chunks())
     rest = [name for name in table.names if name not in others]
-    dates = [name for name in rest if _TIME.search(first.cells[name][0].as_py())]
+    dates = [name for name in rest if _TIME.search(first.cells(name)[0].as_py())]
     guesses = {
         "time": dates,
         "propensity": list(filter(_PROPENSITY.search, rest)),

@@ -1,5 +1,6 @@
 """Opens a log, and finds the columns that are not features."""
 
+import collections
 import contextlib
 import dataclasses
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ def _in_acts_format(path: Path, columns: ColumnSettings) -> Table | None:
             table = Table(path, plain)
             foreign = table.encoding not in (None, "utf-8") or "semicolon" in table.source.format
             if _written_by_act(table, columns) and not foreign:
+                if columns.encoding:
+                    collections.deque(table.chunks(), 0)  # Raises unless all of it is in UTF-8.
                 return table
     return None
 
