@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
+
 from rlfw.core.protocols import Env
 from rlfw.core.state import State
 from rlfw.core.types import Array, Batch
@@ -144,6 +146,28 @@ class KeepsRows(Protocol):
 
     def expired(self, load: Callable[[str], Array], first_day: int) -> State:
         """The entries to replace in a state, which `load` reads, so that it has no earlier rows."""
+
+
+class FeatureMap(NamedTuple):
+    """Entry `i` of a new context is `scale[i] * old[source[i]] + shift[i]`."""
+
+    source: Array
+    """-1 for an entry that old contexts lack, and in which they count as 0."""
+    scale: Array
+    shift: Array
+
+    def take(self, array: Array, axis: int = -1) -> Array:
+        """Rearranges an axis that has an entry for each of an old context's. New ones are 0."""
+        taken = np.moveaxis(array, axis, -1)[..., self.source] * (self.source >= 0)
+        return np.moveaxis(taken, -1, axis)
+
+
+@runtime_checkable
+class FollowsFeatures(Protocol):
+    """An agent that keeps what it has learned when contexts gain, lose or rescale entries."""
+
+    def inherit(self, state: State, features: FeatureMap) -> None:
+        """Takes the state of an agent with the same settings and the old contexts."""
 
 
 @runtime_checkable

@@ -110,7 +110,11 @@ class BanditAgent(ABC):
         if not arms.available.any(axis=1).all():
             raise ValueError("Each row must have an available arm.")
         _check_finite(context=contexts, arm_features=features)
-        slots, step = self._slots.find(arms.ids), _CHUNK_ENTRIES // len(arms.ids) // self._width + 1
+        slots = self._slots.find(arms.ids)
+        step = (
+            _CHUNK_ENTRIES // len(arms.ids) // self._numbers_per_pair(len(arms.ids), len(contexts))
+            + 1
+        )
         answers = []
         with _BLAS.limit(limits=1):
             for start in range(0, max(1, len(contexts)), step):
@@ -121,6 +125,9 @@ class BanditAgent(ABC):
         if not (np.isfinite(scores).all() and np.isfinite(probabilities).all()):
             raise TrainingError("The agent's scores are not finite. Lower its learning rate.")
         return scores, probabilities
+
+    def _numbers_per_pair(self, arms: int, rows: int) -> int:
+        return self._width
 
     def _floored(self, question: Question) -> tuple[Array, Array]:
         scores, probabilities = self._answer(question)
@@ -146,7 +153,17 @@ class BanditAgent(ABC):
         menu = Menu(ids, available, xp, self._rounding)
         scores, probabilities = self._floored(Question(contexts, slots, arm_features, menu))
         best = tf.gather(ids, tf.argmax(tf.where(available, scores, -np.inf), axis=1))
-        return {"action": best, "probabilities": probabilities, "scores": scores}
+        # Unseeded, so that two servers do not draw alike. A global seed would reach tf.random.
+        point = tf.raw_ops.RandomUniform(shape=[tf.shape(contexts)[0], 1], dtype=tf.float64)
+        cumulative = tf.cumsum(probabilities, axis=1)
+        column = tf.argmax((cumulative >= point * cumulative[:, -1:]) & (probabilities > 0), axis=1)
+        return {
+            "action": tf.gather(ids, column),
+            "propensity": tf.gather(probabilities, column, batch_dims=1),
+            "greedy_action": best,
+            "probabilities": probabilities,
+            "scores": scores,
+        }
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
         features = batch.arm_features if self._env.arm_features else np.empty((len(batch), 0))

@@ -6,6 +6,7 @@ Arrays are float64 `[rows, arms]`. `xp` is NumPy, or TensorFlow's NumPy inside a
 import functools
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -35,9 +36,8 @@ class Spread:
     def draws(self, ids: Array, samples: int, seed: int, xp: ModuleType = np) -> Array:
         """`[rows, arms, samples]`, which `seed` fixes."""
         factors = 0 if self.shared is None else self.shared.shape[2]
-        own, shared = (xp.asarray(one, self.own.dtype) for one in _normals(seed, factors, samples))
-        first, second = ids % _PRIMES[0], _PRIMES[0] + ids % _PRIMES[1]
-        errors = self.own[:, :, None] * (xp.take(own, first, axis=0) + xp.take(own, second, axis=0))
+        own, shared = normals(ids, factors, samples, seed, self.own.dtype, xp)
+        errors = self.own[:, :, None] * own
         if self.shared is not None:
             errors = errors + xp.tensordot(self.shared, shared, 1)
         draws: Array = xp.asarray(errors, np.float64) * xp.reshape(self.noise, (-1, 1))
@@ -100,6 +100,15 @@ class Menu:
         ones = self.xp.asarray(chosen, np.float64)
         shares: Array = ones / self.xp.sum(ones, axis=1, keepdims=True)
         return shares
+
+
+def normals(
+    ids: Array, factors: int, samples: int, seed: int, dtype: Any = float, xp: ModuleType = np
+) -> tuple[Array, Array]:
+    """Standard normal draws: `[arms, samples]` and `[factors, samples]`."""
+    own, shared = (xp.asarray(one, dtype) for one in _normals(seed, factors, samples))
+    first, second = ids % _PRIMES[0], _PRIMES[0] + ids % _PRIMES[1]
+    return xp.take(own, first, axis=0) + xp.take(own, second, axis=0), shared
 
 
 @functools.lru_cache(1)

@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from rlfw.agents.bandit.base import Rows
 from rlfw.agents.bandit.rewards import RewardScale
-from rlfw.agents.bandit.settings import NeuralBanditSettings
+from rlfw.agents.bandit.settings import WIDEST_SHORTCUT, NeuralBanditSettings
 from rlfw.agents.bandit.towers import Towers
 from rlfw.agents.graphs import Graph, repeat
 from rlfw.agents.optimizers import Adam
+from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import Device, EnvSpec
-from rlfw.core.state import prefixed
+from rlfw.core.state import State, prefixed
 from rlfw.core.types import Array
 
 # The share of the way by which the average moves in an update. It smooths out minibatch noise.
@@ -104,6 +105,34 @@ class Fitting:
                 values = np.array(variable.numpy())
                 values[slots] = 0
                 variable.assign(values)
+
+    def remapped(self, state: State, features: FeatureMap, old_size: int) -> State:
+        """The variables of a network for contexts of `old_size`, rearranged for this one's."""
+        units, size = self._settings.hidden_units[-1], len(features.source)
+        projection = self.averaged.features.projection
+        shortcut = features.source if projection is None else np.full(WIDEST_SHORTCUT, -1)
+        changed: State = {}
+        if projection is not None:
+            # Each old input goes on to the same weights as before, directly or projected.
+            old = state.get(
+                "network/context/projection", np.eye(old_size, WIDEST_SHORTCUT, dtype="f4")
+            )
+            matrix = np.where(
+                features.source[:, None] < 0, projection.numpy(), features.take(old, 0)
+            )
+            changed = {f"{copy}/context/projection": matrix for copy in ("network", "trained")}
+            shortcut[: min(old_size, WIDEST_SHORTCUT)] = np.arange(min(old_size, WIDEST_SHORTCUT))
+        for name, variable in self.variables.items():
+            values, parts = state.get(name, np.empty(0)), name.split("/")
+            if "context/dense_0/kernel" in name:
+                changed[name] = features.take(values, 0)
+            elif parts[1] == "own" or (parts[1] == "shared" and variable.shape[1] > 1):
+                direct = values[:, units:-1]
+                if old_size > WIDEST_SHORTCUT >= size:
+                    direct = direct @ state["network/context/projection"].T
+                direct = features._replace(source=shortcut).take(direct)
+                changed[name] = np.hstack([values[:, :units], direct, values[:, -1:]])
+        return changed
 
     def _burst(self, rows: Rows, weight: tf.Tensor, constants: tf.Tensor) -> tf.Tensor:
         log, offset, decay = tf.unstack(constants)

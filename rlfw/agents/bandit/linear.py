@@ -1,85 +1,182 @@
 """LinUCB (Li et al. 2010) and linear Thompson sampling (Agrawal and Goyal 2013)."""
 
+import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping
 from types import ModuleType
 
 import numpy as np
 
-from rlfw.agents.bandit.base import BanditAgent, Question, Rows
+from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
+from rlfw.agents.bandit.base import Question, Rows
 from rlfw.agents.bandit.exploration import Menu, Spread
+from rlfw.agents.bandit.many_arms import ArmPosteriors
 from rlfw.agents.bandit.regression import ByArm, Shared
+from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import LinearSettings, LinearTSSettings
+from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Learned
 
 _CHUNK_ROWS = 4096
+_MANY_ARMS, _MANY_ROWS = 200, 8
+_MOST_POSTERIOR_ENTRIES = 50_000_000
 
 
-class _LinearBandit(BanditAgent):
+class _LinearBandit(AdaptiveBandit):
     """Regresses on `[context, 1]` by arm, or else on its products with `[arm features, 1]`."""
+
+    _spread_per_deviation: float
+    """Without `alpha`, that is this many standard deviations of the rewards."""
 
     def __init__(
         self, settings: LinearSettings, env: EnvSpec, seed: int, device: Device, width: int = 0
     ) -> None:
         self._size = settings.features(env)
         super().__init__(settings, env, seed, max(width, self._size))
-        self._settings = settings
+        self._settings, self._scale = settings, RewardScale(log=False, mean=0.0)
         kind = Shared if env.arm_features else ByArm
         self._regression = kind(self._size, self._slots.capacity, settings.ridge)
+        self._posteriors: tuple[bytes, ArmPosteriors] | None = None
 
     @abstractmethod
     def _explore(self, menu: Menu, mean: Array, spread: Spread) -> Array: ...
 
+    @abstractmethod
+    def _explore_many(self, menu: Menu, mean: Array, arms: ArmPosteriors, contexts: Array) -> Array:
+        """As `_explore`."""
+
+    @property
+    def _alpha(self) -> float:
+        given = self._settings.alpha
+        return self._spread_per_deviation * self._scale.unit if given is None else given
+
+    def _are_many(self, arms: int, rows: int) -> bool:
+        fits = arms * self._size * (self._context_size + 1) <= _MOST_POSTERIOR_ENTRIES
+        return arms >= _MANY_ARMS and rows >= _MANY_ROWS and fits
+
+    def _numbers_per_pair(self, arms: int, rows: int) -> int:
+        return 1 + self._context_size**2 // arms // 8 if self._are_many(arms, rows) else self._width
+
     def _answer(self, question: Question) -> tuple[Array, Array]:
-        xp = question.menu.xp
+        menu, xp = question.menu, question.menu.xp
+        if xp is np and self._are_many(len(menu.ids), len(question.contexts)):
+            posteriors, contexts = self._by_arm(question), _with_ones(question.contexts)
+            mean = contexts @ posteriors.means.T
+            mean += self._excess(mean, question)
+            return mean, self._explore_many(menu, mean, posteriors, contexts)
         features, arms = _factors(question.contexts, question.arm_features, xp)
         if self._env.arm_features:
             features = features[:, None] * arms
         mean, spread = self._regression.predict(features, question.slots, xp)
-        return mean, self._explore(question.menu, mean, spread)
+        mean = mean + self._excess(mean, question)
+        return mean, self._explore(menu, mean, spread)
 
-    def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
-        self._regression.fade(self._settings.discount**days)
+    def _by_arm(self, question: Question) -> ArmPosteriors:
+        """Those of the last arms are kept, since the next rows mostly have the same."""
+        key, kept = question.slots.tobytes() + question.arm_features.tobytes(), self._posteriors
+        if kept is None or kept[0] != key:
+            arms = _with_ones(question.arm_features)
+            kept = self._posteriors = key, self._regression.by_arm(question.slots, arms)
+        return kept[1]
+
+    def _fit(self, rows: Rows, reused: Array, fade: Fade) -> Learned:
+        starts = range(0, len(rows.action), _CHUNK_ROWS)
+        chunks = [rows.take(slice(start, start + _CHUNK_ROWS)) for start in starts]
+
+        def terms(chunk: Rows) -> tuple[Array, Array]:
+            features = np.multiply(*_factors(chunk.context, chunk.arm_features))
+            slot = self._slots.find(chunk.action)
+            return features, slot
+
+        def errors() -> Array:
+            means = []
+            for features, slot in map(terms, chunks):
+                slot[np.isin(slot, reused)] = self._slots.capacity
+                means.append(self._regression.mean(features, slot))
+            error: Array = rows.reward - np.concatenate(means)
+            return error
+
+        self._regression.fade(factor := fade(errors))
         self._regression.forget(reused)
-        for start in range(0, len(rows.action), _CHUNK_ROWS):
-            context, action, arm, reward = rows.take(slice(start, start + _CHUNK_ROWS))
-            features, slot = np.multiply(*_factors(context, arm)), self._slots.find(action)
-            self._regression.add(features, slot, reward, np.ones(len(action)))
+        for chunk in chunks:
+            self._regression.add(*terms(chunk), chunk.reward, np.ones(len(chunk.reward)))
+        self._set_scale(self._scale.following(rows.reward, factor))
         self._regression.solve()
         return Learned(updates=1)
+
+    def _set_scale(self, scale: RewardScale) -> None:
+        """With an `alpha` in the rewards' units, the prior is centred on 0, as in the papers."""
+        self._scale, self._posteriors = dataclasses.replace(scale, deviation=scale.spread), None
+        self._regression.centre = scale.level if self._settings.alpha is None else 0.0
+
+    def _remapped(self, state: State, features: FeatureMap) -> State:
+        """Exactly the sums that the new contexts would have given."""
+
+        def along(sums: Array, axis: int) -> Array:
+            moved = np.moveaxis(sums, axis, -1)
+            split = moved.reshape(*moved.shape[:-1], -1, self._env.arm_features + 1)
+            old, constant = split[..., :-1, :], split[..., -1:, :]
+            new = (
+                features.take(old, -2) * features.scale[:, None]
+                + constant * features.shift[:, None]
+            )
+            joined = np.concatenate([new, constant], axis=-2).reshape(*moved.shape[:-1], -1)
+            return np.moveaxis(joined, -1, axis)
+
+        sums = section("regression", state)
+        changed = {name: along(sums[name], -1) for name in sums.keys() & {"moment", "arm_features"}}
+        return prefixed("regression", changed | {"gram": along(along(sums["gram"], -1), -2)})
 
     def weights(self) -> Mapping[str, Array]:
         return self._regression.get_state()
 
     def _model_state(self) -> State:
-        return prefixed("regression", self._regression.get_state())
+        scale = {"reward_scale": dataclasses.asdict(self._scale)}
+        return prefixed("regression", self._regression.get_state()) | scale
 
     def _set_model_state(self, state: State) -> None:
+        super()._set_model_state(state)
+        self._set_scale(RewardScale(**state.get("reward_scale", {"log": False, "mean": 0.0})))
         self._regression.set_state(section("regression", state))
 
 
 class LinUCB(_LinearBandit):
+    _spread_per_deviation = 0.7
+
     def _explore(self, menu: Menu, mean: Array, spread: Spread) -> Array:
-        return menu.upper_bound(mean, spread, self._settings.alpha)
+        return menu.upper_bound(mean, spread, self._alpha)
+
+    def _explore_many(self, menu: Menu, mean: Array, arms: ArmPosteriors, contexts: Array) -> Array:
+        return menu.greedy(mean + self._alpha * arms.deviation(contexts))
 
 
 class LinearTS(_LinearBandit):
+    _spread_per_deviation = 0.5
+
     def __init__(self, settings: LinearTSSettings, env: EnvSpec, seed: int, device: Device) -> None:
         super().__init__(settings, env, seed, device, width=settings.samples)
         self._samples = settings.samples
 
     def _explore(self, menu: Menu, mean: Array, spread: Spread) -> Array:
-        alpha = self._settings.alpha
-        return menu.thompson(mean, spread, alpha, self._samples, self._posterior_seed)
+        return menu.thompson(mean, spread, self._alpha, self._samples, self._posterior_seed)
+
+    def _explore_many(self, menu: Menu, mean: Array, arms: ArmPosteriors, contexts: Array) -> Array:
+        if not self._alpha:
+            return menu.greedy(mean)
+        return arms.thompson(contexts, mean, menu, self._alpha, self._samples, self._posterior_seed)
+
+
+def _with_ones(rows: Array, xp: ModuleType = np) -> Array:
+    padded: Array = xp.pad(
+        xp.asarray(rows, np.float64), [(0, 0), (0, 1)], "constant", constant_values=1
+    )
+    return padded
 
 
 def _factors(contexts: Array, arms: Array, xp: ModuleType = np) -> tuple[Array, Array]:
     """A row of the one times a row of the other is `[context, 1]` times `[arm, 1]`, flattened."""
-    contexts, arms = (
-        xp.pad(xp.asarray(rows, np.float64), [(0, 0), (0, 1)], "constant", constant_values=1)
-        for rows in (contexts, arms)
-    )
+    contexts, arms = _with_ones(contexts, xp), _with_ones(arms, xp)
     left, right = np.divmod(np.arange(contexts.shape[1] * arms.shape[1]), arms.shape[1])
     return xp.take(contexts, left, axis=1), xp.take(arms, right, axis=1)

@@ -8,7 +8,8 @@ from types import ModuleType
 
 import numpy as np
 
-from rlfw.agents.bandit.base import BanditAgent, Question, Rows
+from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
+from rlfw.agents.bandit.base import Question, Rows
 from rlfw.agents.bandit.decay import AdaptiveDecay
 from rlfw.agents.bandit.fitting import Fitting
 from rlfw.agents.bandit.last_layer import LastLayer, Predictions
@@ -17,13 +18,15 @@ from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import NeuralBanditSettings
 from rlfw.agents.graphs import read_variables, write_variables
 from rlfw.core.errors import TrainingError
+from rlfw.core.extensions import FeatureMap
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Learned
 
-# However long a day is, its updates take at least this many rows for each of its own.
-_LEAST_REPLAY = 4
+# However long a day is, its updates take this many rows for each of its own. Once the network has
+# learned a hundred thousand rows, each new one changes less, and the number falls.
+_REPLAY, _LEAST_REPLAY, _SETTLED_ROWS = 4, 1.25, 100_000
 # The error on unlearned rows, in deviations of the reward, from which a day gets all its updates.
 _FULL_SURPRISE = 0.3
 # The features under the posterior move, so it is fitted anew, on a sample of the memory, whenever
@@ -32,16 +35,18 @@ _REFIT_SHARE = 0.1
 _POSTERIOR_ROWS, _POSTERIOR_ROWS_PER_ARM = 1024, 16
 _CHUNK_ROWS = 8192
 _SOFT_LIMIT = 3.0
+_ALPHAS = {"ucb": 0.5, "thompson": 1.0}
 
 
-class NeuralBandit(BanditAgent):
+class NeuralBandit(AdaptiveBandit):
     _rounding = 1e-6  # Its network is float32.
 
     def __init__(
         self, settings: NeuralBanditSettings, env: EnvSpec, seed: int, device: Device
     ) -> None:
         width = settings.features(env)
-        super().__init__(settings, env, seed, max(width, settings.samples))
+        per_pair = max(width, settings.samples) if settings.has_posterior else 4
+        super().__init__(settings, env, seed, per_pair)
         self._settings = settings
         self._rng = generator(seed, "learning")
         self._fitting = Fitting(settings, env, seed, device)
@@ -60,17 +65,24 @@ class NeuralBandit(BanditAgent):
         features, arm_weights = self._fitting.embed(contexts, question.slots, arms, xp)
         output = xp.asarray(xp.matmul(features, xp.transpose(arm_weights)), np.float64)
         rewards = self._scale.reward(output, xp)
+        excess = self._excess(rewards, question)
+        rewards, output = rewards + excess, output + excess / self._scale.unit
         if self._last_layer:
             spread = self._last_layer.spread(features, arm_weights, question.slots, xp)
             if settings.exploration == "ucb":
-                return rewards, menu.upper_bound(output, spread, settings.alpha)
+                return rewards, menu.upper_bound(output, spread, self._alpha)
             seed = self._posterior_seed
-            return rewards, menu.thompson(output, spread, settings.alpha, settings.samples, seed)
+            return rewards, menu.thompson(output, spread, self._alpha, settings.samples, seed)
         if settings.exploration == "squarecb":
             # The rate of SquareCB's regret bound.
             gamma = settings.greed * math.sqrt(self._env.num_actions * self._scale.rows)
             return rewards, menu.inverse_gap((rewards - self._scale.mean) / self._scale.unit, gamma)
         return rewards, menu.mixed(menu.greedy(output), settings.epsilon)
+
+    @property
+    def _alpha(self) -> float:
+        given = self._settings.alpha
+        return _ALPHAS[self._settings.exploration] if given is None else given
 
     def _check_rewards(self, reward: Array) -> None:
         if self._settings.loss == "log" and (outside := (reward < 0) | (reward > 1)).any():
@@ -79,21 +91,32 @@ class NeuralBandit(BanditAgent):
                 "Use agent.loss=squared."
             )
 
-    def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
-        memory, today, fade = self.memory, len(rows.action), self._settings.discount**days
+    def _fit(self, rows: Rows, reused: Array, fading: Fade) -> Learned:
+        memory, today = self.memory, len(rows.action)
         self._fitting.forget(reused)
+        rows = rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
+        output, hidden, last_chunk = self._meet(rows)
+        fade = fading(lambda: rows.reward - self._scale.reward(output))
         self._remember(rows, fade)
-        latest = self._meet(today)
+        error = self._scale.error(output, rows.reward)
+        memory.error[-today:] = np.abs(error)
+        if not (self.rows_learned or self._scale.log):
+            self._decay.begin(rows.context)
+        if self.rows_learned:
+            for start in range(0, today, _CHUNK_ROWS):
+                self._decay.observe(error[start:][:_CHUNK_ROWS], hidden[start:][:_CHUNK_ROWS])
         unseen_error = math.sqrt(np.mean(memory.error[-today:] ** 2))
 
         self._rows_since_refit += today
-        if self._rows_since_refit >= _REFIT_SHARE * len(memory) or len(latest.error) < today:
+        stale = self._rows_since_refit >= _REFIT_SHARE * len(memory)
+        if stale or today > _CHUNK_ROWS:
             self._rows_since_refit = 0
             learned = self._train(today, unseen_error)
             if self._last_layer:
                 self._last_layer.refit(*self._posterior_sample())
         elif self._last_layer:
             # Here the posterior and the training share nothing, so a second core can take the one.
+            latest = self._predictions(*last_chunk, rows.reward)
             with ThreadPoolExecutor(1) as second:
                 adding = second.submit(self._last_layer.update, latest, 1.0, fade, reused)
                 learned = self._train(today, unseen_error)
@@ -108,35 +131,34 @@ class NeuralBandit(BanditAgent):
     def _remember(self, rows: Rows, fade: float) -> None:
         memory = self.memory
         memory.fade(fade)
-        tamed = rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
-        memory.append(tamed, self._day)
+        memory.append(rows, self._day)
         if self._settings.loss == "auto" and self._scale.log and not _is_binary(rows.reward):
             self._scale = dataclasses.replace(self._scale, log=False, deviation=0.0)
         self._scale = self._scale.following(rows.reward, fade)
 
-    def _meet(self, today: int) -> Predictions:
-        """Predicts the memory's new rows before they are learned, and returns the last chunk."""
-        memory, units = self.memory, self._settings.hidden_units[-1]
-        for start in range(len(memory) - today, len(memory), _CHUNK_ROWS):
-            chunk = slice(start, start + _CHUNK_ROWS)
-            seen = self._predict(memory.rows.take(chunk))
-            memory.error[chunk] = np.abs(seen.error)
-            if self.rows_learned:
-                hidden = np.vecdot(seen.features[:, :units], seen.arm_weights[:, :units])
-                self._decay.observe(seen.error, hidden)
-        return seen
+    def _meet(self, rows: Rows) -> tuple[Array, Array, tuple[Array, Array, Array]]:
+        """Returns the outputs, the hidden layer's part of them, and the last chunk's terms."""
+        units, outputs, hidden = self._settings.hidden_units[-1], [], []
+        for start in range(0, len(rows.action), _CHUNK_ROWS):
+            features, arm_weights, _ = terms = self._terms(
+                rows.take(slice(start, start + _CHUNK_ROWS))
+            )
+            outputs.append(np.vecdot(features, arm_weights).astype(np.float64))
+            hidden.append(np.vecdot(features[:, :units], arm_weights[:, :units]))
+        return np.concatenate(outputs), np.concatenate(hidden), terms
 
     def _updates_due(self, today: int, error: float) -> int:
         """A day that the network foresaw has less to teach, and gets fewer."""
         settings = self._settings
         relative = error / (self._scale.unit if self._scale.log else 1)
         earned = settings.updates_per_day * min(1, relative / _FULL_SURPRISE)
-        return math.ceil(max(earned, _LEAST_REPLAY * today / settings.batch_size))
+        replay = max(_LEAST_REPLAY, _REPLAY * min(1, _SETTLED_ROWS / self._scale.rows))
+        return math.ceil(max(earned, replay * today / settings.batch_size))
 
     def _train(self, today: int, unseen_error: float) -> Learned:
         """Trains on each of today's rows, and on rows drawn by importance from all."""
         decay = self._settings.weight_decay
-        decay = self._decay.strength if decay is None else decay
+        decay = max(self._decay.strength, self._decay.floor) if decay is None else decay
         memory, shape, scale = self.memory, self._fitting.burst_shape, self._scale
         size = math.ceil(self._updates_due(today, unseen_error) / shape[0]) * math.prod(shape)
         expected = (size - today) * memory.importance()
@@ -151,6 +173,8 @@ class NeuralBandit(BanditAgent):
             norms.append(norm)
             memory.error[burst] = np.abs(scale.error(output, rows.reward))
             loss += float(np.sum(share * scale.loss(output, rows.reward)))
+        if not scale.log:
+            self._decay.observe_noise(memory.error[burst], share)
         if not math.isfinite(loss):
             raise TrainingError(f"The loss is {loss}. Lower agent.learning_rate.")
         metrics = {"loss": loss, "gradient_norm": float(np.mean(norms)), "weight_decay": decay}
@@ -169,16 +193,43 @@ class NeuralBandit(BanditAgent):
                 mass = 2 * mass + rarity / rarity.sum()
             sample, times = np.unique(systematic(mass, count, self._rng), return_counts=True)
             weight = weight[sample] * times / (count * mass[sample] / mass.sum())
-        seen = self._predict(memory.rows.take(sample))
+        rows = memory.rows.take(sample)
+        seen = self._predictions(*self._terms(rows), rows.reward)
         memory.error[sample] = np.abs(seen.error)
         return seen, weight
 
-    def _predict(self, rows: Rows) -> Predictions:
-        slot, scale = self._slots.find(rows.action), self._scale
-        features, arm_weights = self._fitting.embed(rows.context, slot, rows.arm_features)
-        output = np.vecdot(features, arm_weights).astype(np.float64)
+    def _terms(self, rows: Rows) -> tuple[Array, Array, Array]:
+        """Each row's features, its arm's weights, and its arm's slot."""
+        slot = self._slots.find(rows.action)
+        return *self._fitting.embed(rows.context, slot, rows.arm_features), slot
+
+    def _predictions(
+        self, features: Array, weights: Array, slot: Array, reward: Array
+    ) -> Predictions:
+        scale, output = self._scale, np.vecdot(features, weights).astype(np.float64)
         chance = scale.predicted(output) if scale.log else None
-        return Predictions(features, arm_weights, slot, scale.error(output, rows.reward), chance)
+        return Predictions(features, weights, slot, scale.error(output, reward), chance)
+
+    def _remapped(self, state: State, features: FeatureMap) -> State:
+        """A rescaled feature keeps its weights, which the next day's updates fit to the memory."""
+        tamed = state["memory/context"]
+        # The inverse of `_tamed`.
+        raw = tamed.clip(-_SOFT_LIMIT, _SOFT_LIMIT) * np.exp(
+            np.maximum(np.abs(tamed, dtype=float) / _SOFT_LIMIT - 1, 0)
+        )
+        changed = (features.scale != 1) | (features.shift != 0)
+        rescaled = _tamed(features.take(raw) * features.scale + features.shift)
+        blank = self._model_state()
+        return {
+            **self._fitting.remapped(state, features, tamed.shape[1]),
+            **prefixed("last_layer", section("last_layer", blank)),
+            "memory/context": np.where(changed, rescaled, features.take(tamed)),
+        }
+
+    def inherit(self, state: State, features: FeatureMap) -> None:
+        super().inherit(state, features)
+        if self._last_layer and len(self.memory):
+            self._last_layer.refit(*self._posterior_sample())
 
     def examine(self, observation: Array) -> Mapping[str, float]:
         """Of the last hidden layer, which holds the features that the arms are scored on."""
@@ -211,6 +262,7 @@ class NeuralBandit(BanditAgent):
         }
 
     def _set_model_state(self, state: State) -> None:
+        super()._set_model_state(state)
         write_variables(self.variables, state)
         self.memory.set_state(section("memory", state))
         if self._last_layer:
@@ -228,5 +280,9 @@ def _is_binary(reward: Array) -> bool:
 def _tamed(inputs: Array, xp: ModuleType = np) -> Array:
     """Unchanged up to a limit and logarithmic beyond it, so that no outlier swamps the rest."""
     x, limit = xp.asarray(inputs, np.float32), np.float32(_SOFT_LIMIT)
+    if xp is np:  # Few entries are beyond it.
+        far, x = np.abs(x) > limit, np.array(x)
+        x[far] = np.copysign(limit, x[far]) * (1 + np.log(np.abs(x[far]) / limit))
+        return np.asarray(x)
     tamed: Array = xp.clip(x, -limit, limit) * (1 + xp.log(xp.maximum(xp.abs(x), limit) / limit))
     return tamed

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from rlfw.agents.bandit.exploration import Spread
+from rlfw.agents.bandit.many_arms import ArmPosteriors
 from rlfw.core.state import State
 from rlfw.core.types import Array
 
@@ -20,6 +21,8 @@ class Regression(ABC):
     def __init__(self, size: int, slots: int, ridge: float, precision: str = "float64") -> None:
         """`predict` takes and gives `precision`. The sums and their solving are always float64."""
         self._slots, self._ridge, self._precision = slots, ridge, precision
+        self.centre = 0.0
+        """The prior's mean reward. Unless it is 0, the last feature must be the constant 1."""
         self._sums = {name: np.zeros(shape) for name, shape in self._shapes(size, slots).items()}
         self.solve()
 
@@ -42,6 +45,14 @@ class Regression(ABC):
     def predict(self, features: Array, slots: Array, xp: ModuleType = np) -> tuple[Array, Spread]:
         """The posterior mean and spread, `[rows, arms]`."""
 
+    @abstractmethod
+    def mean(self, features: Array, slot: Array) -> Array:
+        """The posterior mean for rows as `add` takes them."""
+
+    @abstractmethod
+    def by_arm(self, slots: Array, arms: Array) -> ArmPosteriors:
+        """For features that are `[context, 1]` times each row of `arms`."""
+
     def fade(self, factor: float) -> None:
         for sums in self._sums.values() if factor != 1 else ():
             sums *= factor
@@ -62,8 +73,11 @@ class ByArm(Regression):
         return {"gram": (slots, size, size), "moment": (slots, size)}
 
     def add(self, features: Array, slot: Array, reward: Array, weight: Array) -> None:
-        for own in np.unique(slot[slot < self._slots]):
-            rows = slot == own
+        order = np.argsort(slot, kind="stable")
+        owners, starts = np.unique(slot[order], return_index=True)
+        for own, rows in zip(
+            owners[owners < self._slots], np.split(order, starts[1:]), strict=False
+        ):
             gram, moment = _products(features[rows], reward[rows], weight[rows])
             self._sums["gram"][own] += gram
             self._sums["moment"][own] += moment
@@ -83,7 +97,7 @@ class ByArm(Regression):
         np.fill_diagonal(self._roots[-1], self._ridge**-0.5)
         for place, slot in enumerate(used):
             root = self._roots[place] = _covariance_root(grams[slot], self._ridge)
-            self._means[place] = root @ (moments[slot] @ root)
+            self._means[place] = root @ ((moments[slot] - self.centre * grams[slot, -1]) @ root)
 
     def predict(self, features: Array, slots: Array, xp: ModuleType = np) -> tuple[Array, Spread]:
         places = xp.take(self._solution_of, slots)
@@ -93,7 +107,17 @@ class ByArm(Regression):
         else:
             whitened = xp.matmul(features, xp.take(self._roots, places, axis=0))
         variance = xp.einsum("arf,arf->ra", whitened, whitened)
-        return mean, Spread(xp.sqrt(variance))
+        return mean + self.centre, Spread(xp.sqrt(variance))
+
+    def mean(self, features: Array, slot: Array) -> Array:
+        mean: Array = np.vecdot(features, self._means[self._solution_of[slot]]) + self.centre
+        return mean
+
+    def by_arm(self, slots: Array, arms: Array) -> ArmPosteriors:
+        places = self._solution_of[slots]
+        means = self._means[places]
+        means[:, -1] += self.centre
+        return ArmPosteriors(means, self._roots[places], None)
 
     def _whitened_row(self, row: Array, places: Array) -> Array:
         """For one row, reading the roots is all the cost: so no copy, nor a look at unused rows."""
@@ -139,11 +163,13 @@ class Shared(Regression):
 
     def solve(self) -> None:
         gram, moment = self._without_intercepts(np.flatnonzero(self._sums["arm_rows"]))
+        moment = moment - self.centre * gram[-1]
         root, precision = _covariance_root(gram, self._ridge), self._precision
         self._root, self._mean = root.astype(precision), (root @ (moment @ root)).astype(precision)
         variance = 1 / (self._sums["arm_rows"] + self._ridge)
         self._arm_deviations = np.sqrt(variance).astype(precision)
-        self._arm_levels = (self._sums["arm_rewards"] * variance).astype(precision)
+        rewards = self._sums["arm_rewards"] - self.centre * self._sums["arm_rows"]
+        self._arm_levels = (rewards * variance + self.centre).astype(precision)
         self._arm_centres = (self._sums["arm_features"] * variance[:, None]).astype(precision)
 
     def predict(self, features: Array, slots: Array, xp: ModuleType = np) -> tuple[Array, Spread]:
@@ -151,6 +177,17 @@ class Shared(Regression):
         mean = xp.tensordot(centred, self._mean, 1) + xp.take(self._arm_levels, slots)
         own = xp.zeros_like(mean) + xp.take(self._arm_deviations, slots)
         return mean, Spread(own, xp.tensordot(centred, self._root, 1))
+
+    def mean(self, features: Array, slot: Array) -> Array:
+        mean: Array = (features - self._arm_centres[slot]) @ self._mean + self._arm_levels[slot]
+        return mean
+
+    def by_arm(self, slots: Array, arms: Array) -> ArmPosteriors:
+        both = np.column_stack([self._mean, self._root])
+        weights = np.tensordot(arms, both.reshape(-1, arms.shape[1], both.shape[1]), (1, 1))
+        weights[:, -1] -= self._arm_centres[slots] @ both
+        weights[:, -1, 0] += self._arm_levels[slots]
+        return ArmPosteriors(weights[:, :, 0], weights[:, :, 1:], self._arm_deviations[slots])
 
 
 def _products(features: Array, reward: Array, weight: Array) -> tuple[Array, Array]:

@@ -39,6 +39,11 @@ class RewardScale:
         return type(self)(self.log, mean, deviation, rows, level, scatter)
 
     @property
+    def spread(self) -> float:
+        """The standard deviation of all rewards so far."""
+        return math.sqrt(self.scatter / self.rows) if self.rows else 0.0
+
+    @property
     def unit(self) -> float:
         """The size of a typical difference between rewards."""
         return self.deviation or abs(self.mean) or 1.0

@@ -60,7 +60,15 @@ class BanditAgentSettings(AgentSettings):
 class TurnoverSettings(BanditAgentSettings):
     """What the agents take that keep up with new arms and changing rewards."""
 
-    discount: float = setting(1.0, "Weight of a day's rows one day later.", above=0, high=1)
+    discount: float | None = setting(
+        None,
+        "Weight of a day's rows one day later (null: 1 until rewards change).",
+        above=0,
+        high=1,
+    )
+    outliers: Literal["share", "keep"] = setting(
+        "share", "Whether a rare, huge reward counts for all arms alike until they show otherwise."
+    )
     max_arms: int | None = setting(
         None,
         "Arms remembered where they change (null: 4 times those at the start, or 256).",
@@ -95,11 +103,13 @@ class TurnoverSettings(BanditAgentSettings):
 class LinearSettings(TurnoverSettings):
     """What the two linear agents share."""
 
-    adjustable: ClassVar[tuple[str, ...]] = ("alpha", "ridge", "discount", "floor")
+    adjustable: ClassVar[tuple[str, ...]] = ("alpha", "ridge", "discount", "outliers", "floor")
     evaluation = ("alpha", "floor")
     uses_tensorflow = False
 
-    alpha: float = setting(1.0, "How far it explores, in reward units (clicks: try 0.1).", low=0)
+    alpha: float | None = setting(
+        None, "How far it explores, in reward units (null: follows the rewards' spread).", low=0
+    )
     ridge: float = setting(1.0, "Precision of the prior on each weight.", above=0)
 
     def demand(self, env: EnvSpec) -> Demand:
@@ -131,7 +141,7 @@ class NeuralBanditSettings(TurnoverSettings):
     """Predicts rewards with a network that is retrained at the end of each day."""
 
     adjustable = (
-        *("alpha", "samples", "greed", "epsilon", "floor", "discount", "memory"),
+        *("alpha", "samples", "greed", "epsilon", "floor", "discount", "outliers", "memory"),
         *("weight_decay", "learning_rate", "batch_size", "updates_per_day"),
     )
     evaluation = ("exploration", "alpha", "greed", "epsilon", "floor")
@@ -139,7 +149,9 @@ class NeuralBanditSettings(TurnoverSettings):
     exploration: Literal["ucb", "thompson", "squarecb", "epsilon_greedy"] = setting(
         "ucb", "How predictions become probabilities."
     )
-    alpha: float = setting(1.0, "ucb, thompson: the factor on the posterior's spread.", low=0)
+    alpha: float | None = setting(
+        None, "ucb, thompson: the factor on the posterior's spread (null: 0.5, 1).", low=0
+    )
     samples: int = setting(128, _SAMPLES, low=1, high=10_000)
     greed: float = setting(5.0, "squarecb: how soon it stops trying arms that look worse.", low=0)
     epsilon: float = setting(0.02, "epsilon_greedy: the chance of a random arm.", low=0, high=1)

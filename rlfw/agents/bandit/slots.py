@@ -56,7 +56,8 @@ def widened(state: State, blank: State, slots: int, more_slots: int) -> State:
     """`state`, with each array by slot as long as in `blank`, the state of a new agent."""
     state = dict(state)
     for name, array in blank.items():
-        if np.ndim(array) and len(array) - len(old := state[name]) == more_slots - slots:
+        by_slot = name in state and np.ndim(array) and not name.startswith("drift/")
+        if by_slot and len(array) - len(old := state[name]) == more_slots - slots:
             array[:slots] = old[:slots]
             if len(old) > slots:  # Its last entry stands for the arms that have no slot.
                 array[slots:] = old[slots]

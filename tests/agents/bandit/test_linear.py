@@ -42,7 +42,7 @@ def test_a_large_reward_that_all_arms_share_makes_no_tie():
     agent = make("linucb")
     teach(agent, np.zeros((2, 1)), [0, 1], [4e6, 4e6 + 1])
     assert agent.act(Observation(np.zeros((1, 1))), 0).probabilities[0, 1] > 0.999
-    assert agent.serve(tf.zeros((1, 1)))["action"] == [1]
+    assert agent.serve(tf.zeros((1, 1)))["greedy_action"] == [1]
 
 
 def test_thompson_tells_apart_new_arms_whose_ids_share_a_remainder():
@@ -54,7 +54,7 @@ def test_thompson_tells_apart_new_arms_whose_ids_share_a_remainder():
 
 def test_thompson_takes_an_arm_with_its_posterior_chance_of_being_best():
     """N(0.5, 1/4) beats N(0, 1) with chance Phi(0.5 / sqrt(1.25))."""
-    agent = make("linear_ts", samples=10_000)
+    agent = make("linear_ts", samples=10_000, alpha=1)
     teach(agent, np.zeros((3, 1)), 0, [1, 1, 0])
     chance = agent.act(Observation(np.zeros((1, 1))), 0).probabilities[0, 0]
     assert chance == pytest.approx(0.6726, abs=0.015)
@@ -81,7 +81,7 @@ def test_with_few_slots_the_shared_model_is_still_one_regression_with_every_arms
     asked = np.array([design(CONTEXTS[0], arm) for arm in live])
 
     env = spec(2, changing_arms=True, arm_features=2)
-    agent = taught(env, range(6, 60, 6), max_arms=3, ridge=2)
+    agent = taught(env, range(6, 60, 6), max_arms=3, ridge=2, alpha=1)
     mean, spread = agent._regression.predict(asked[None, :, :9], agent._slots.find(live))
     np.testing.assert_allclose(mean[0], asked @ covariance @ rows.T @ REWARDS)
     joint = np.diag(spread.own[0] ** 2) + spread.shared[0] @ spread.shared[0].T
@@ -90,7 +90,7 @@ def test_with_few_slots_the_shared_model_is_still_one_regression_with_every_arms
 
 
 def test_discounting_fades_the_rows_and_never_the_ridge():
-    agent = make("linucb", discount=0.5, ridge=2)
+    agent = make("linucb", discount=0.5, ridge=2, alpha=1)
     teach(agent, np.zeros((8, 1)), 0, 1)
     teach(agent, np.zeros((1, 1)), 1, 0)
     assert agent.scores(Observation(np.zeros((1, 1))))[0, 0] == pytest.approx(4 / (4 + 2))

@@ -1,0 +1,181 @@
+"""Notices from an agent's errors that rewards have changed, and says how much to forget."""
+
+import math
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from rlfw.agents.bandit.base import Rows
+from rlfw.core.state import State
+from rlfw.core.types import Array
+
+MOST_ROWS = 8192
+"""Of one batch. More would only show changes that are too small to matter."""
+
+_ARM_BUCKETS = 64
+_FURTHEST = 3.0
+_PRIOR_ROWS = 20
+# Errors are set against the rewards' variance too, as small ones do little harm.
+_VARIANCE_DISCOUNT = 0.99
+# Until an agent has learned this many rows, its errors show that it is learning, and not a change.
+_FIRST_ROWS = 3000
+
+# The trend of the errors is taken over about five days, or this many rows if that is more.
+_TREND_DISCOUNT, _TREND_ROWS = 0.8, 1500
+_ROWS_PER_STEP, _MOST_ROWS_PER_STEP = 200, 4000
+# In standard deviations: the CUSUM's allowance and threshold, and the lag at which a rate stays.
+_ALLOWANCE, _THRESHOLD, _TARGET = 0.75, 5.0, 0.5
+_FIRST_RATE, _LEAST_RATE, _MOST_RATE, _STEP = 0.05, 0.005, 0.5, 0.07
+
+# A network's choices favour its own errors, which looks like a lag. So no discount begins while
+# the squared errors are this far below their mean, and one ends if they grow by this factor.
+_LEARNING, _HARM, _BIAS_DISCOUNT = 0.7, 1.5, 0.995
+
+_PATIENCE = 8
+"""Steps for which a lag may last at the highest rate."""
+
+_SUDDEN, _LEAST_KEPT = 4.5, 0.02
+
+
+@dataclass
+class _Progress:
+    rate: float = 0.0
+    """Minus the logarithm of the daily discount."""
+    cusum: float = 0.0
+    score: float = 0.0
+    """The lag of late, in standard deviations."""
+    steps_at_most: int = 0
+    bias: float = 0.0
+    """The part of it that a discount has failed to remove."""
+    error: float = 0.0
+    """This is the mean squared error of late, and the next what it was when the discount began."""
+    error_before: float = 0.0
+    variance: float = 0.0
+    rows: int = 0
+    weight: float = 0.0
+    """The rows, discounted."""
+    step_rows: int = 0
+    """This and the next two are sums since the rate was last set."""
+    lag: float = 0.0
+    lag_variance: float = 0.0
+
+
+class Drift:
+    """Sums the errors on rows that are not yet learned, by arm and feature.
+
+    While nothing changes, one day's sums say nothing of the next day's. If they keep their
+    direction, the agent lags: a CUSUM (Page 1954) then starts a discount, whose rate follows the
+    same statistic. If one day's sums are far beyond chance, it forgets nearly all at once.
+    """
+
+    def __init__(self, context_size: int, arms: int, arm_features: int) -> None:
+        self._buckets = 0 if arm_features else min(arms, _ARM_BUCKETS)
+        shape = (self._buckets or arm_features + 1, context_size + 1)
+        self._sums = {name: np.zeros(shape) for name in ("trend", "trend_mass", "mass", "noise")}
+        self._now = _Progress()
+
+    def fade(self, new: Rows, error: Array, days: int) -> float:
+        """Takes rows that come `days` after the last, and their rewards less the predictions.
+
+        Returns the factor on all earlier rows.
+        """
+        sums, now, rows = self._sums, self._now, len(error)
+        variance = float(np.var(new.reward, dtype=float))
+        now.variance = max(variance, now.variance * _VARIANCE_DISCOUNT**days)
+        arms, contexts = self._terms(new)
+        unit = np.float64(np.abs(error).max() or 1)  # So that float32 holds the squares.
+        weighted, squares = arms * (error / unit).astype("f4")[:, None], np.square(contexts)
+        total, noise = unit * (weighted.T @ contexts), unit**2 * (np.square(weighted).T @ squares)
+        mass = np.square(arms).T @ squares
+
+        kept = 1.0
+        if now.rows >= _FIRST_ROWS:
+            self._follow(error, self._trend(arms, contexts))
+            kept = self._kept_after(total, noise, mass)
+        fade = kept * math.exp(-now.rate * days)
+        sums["mass"], sums["noise"] = fade * sums["mass"] + mass, fade * sums["noise"] + noise
+        recent = max(_TREND_DISCOUNT**days, 1 - rows / _TREND_ROWS)
+        goes_on = kept > 0.5 and now.rows >= _FIRST_ROWS
+        for name, more in (("trend", total), ("trend_mass", mass)):
+            sums[name] = (recent * sums[name] + more) * goes_on
+        now.rows, now.weight = now.rows + rows, fade * now.weight + rows
+        return fade
+
+    def _terms(self, rows: Rows) -> tuple[Array, Array]:
+        if not self._buckets:
+            return _with_ones(rows.arm_features), _with_ones(rows.context)
+        one_hot = np.eye(self._buckets, dtype="f4")[rows.action % self._buckets]
+        return one_hot, _with_ones(rows.context)
+
+    def _trend(self, arms: Array, contexts: Array) -> Array:
+        """For each row, the error that the last days' errors predict."""
+        slopes = self._sums["trend"] / (self._sums["trend_mass"] + _PRIOR_ROWS)
+        unit = np.abs(slopes).max() or np.float64(1)
+        trend: Array = unit * np.vecdot(arms @ (slopes / unit).astype("f4"), contexts)
+        return trend
+
+    def _follow(self, error: Array, trend: Array) -> None:
+        now, lags = self._now, error * trend
+        now.lag += float(lags.sum())
+        share = min(1, len(error) / _TREND_ROWS) if now.error else 1
+        now.error += share * (float(np.mean(np.square(error))) - now.error)
+        variance = max(lags @ lags, now.variance * (trend @ trend))
+        # The agent's own error is the same in all of these rows.
+        now.lag_variance += float(variance) * (1 + len(error) / now.weight)
+        now.step_rows += len(error)
+        if now.step_rows < _ROWS_PER_STEP:
+            return
+        # On a long day, a lag too small to matter would be significant.
+        variance = now.lag_variance * max(1, now.step_rows / _MOST_ROWS_PER_STEP)
+        score = now.lag / math.sqrt(variance) if variance else 0.0
+        now.step_rows, now.lag, now.lag_variance = 0, 0.0, 0.0
+        self._set_rate(score)
+
+    def _set_rate(self, score: float) -> None:
+        now = self._now
+        now.score, now.bias = now.score + (score - now.score) / 5, now.bias * _BIAS_DISCOUNT
+        lag = score - now.bias
+        now.steps_at_most = now.steps_at_most + 1 if now.rate == _MOST_RATE and lag > 1 else 0
+        if not now.rate:
+            learning = now.error < _LEARNING * self._mean_square()
+            now.cusum = 0.0 if learning else max(0.0, now.cusum + lag - _ALLOWANCE)
+            if now.cusum > _THRESHOLD:
+                now.rate, now.cusum, now.error_before = _FIRST_RATE, 0.0, now.error
+        elif now.error > _HARM * now.error_before or now.steps_at_most > _PATIENCE:
+            now.rate, now.bias = 0.0, max(now.bias, now.score)
+        else:
+            rate = min(_MOST_RATE, now.rate * math.exp(_STEP * min(lag - _TARGET, 20)))
+            now.rate = rate if rate >= _LEAST_RATE else 0.0
+
+    def _mean_square(self) -> float:
+        return float(self._sums["noise"][:, -1].sum() / max(1, self._sums["mass"][:, -1].sum()))
+
+    def _kept_after(self, total: Array, noise: Array, mass: Array) -> float:
+        """The share of the past that a sudden change leaves, which is 1 without one."""
+        before, noise_before = self._sums["mass"], self._sums["noise"]
+        if not (seen := (before > 100) & (mass > 0)).any():
+            return 1.0
+        # Where rewards are rare, a few hundred rows can lack their noise altogether.
+        least = max(self._mean_square(), self._now.variance / 4)
+        usual = mass[seen] * np.maximum(noise_before[seen] / before[seen], least)
+        variance = np.maximum(noise[seen], usual) * (1 + mass[seen] / before[seen])
+        squares = np.zeros(mass.shape)
+        squares[seen] = np.square(total[seen]) / np.maximum(variance, np.finfo(float).tiny)
+        changed = (squares > _SUDDEN**2 + 2 * math.log(max(1, seen.sum() / 50))).any(axis=1)
+        share = mass[changed, -1].sum() / mass[:, -1].sum()
+        return max(_LEAST_KEPT, float(1 - share) ** 10)
+
+    def get_state(self) -> State:
+        return {name: sums.copy() for name, sums in self._sums.items()} | {"now": asdict(self._now)}
+
+    def set_state(self, state: State) -> None:
+        """Sums for other features or arms are dropped."""
+        self._now = _Progress(**state["now"])
+        if state["mass"].shape == self._sums["mass"].shape:
+            self._sums = {name: state[name].copy() for name in self._sums}
+
+
+def _with_ones(features: Array) -> Array:
+    padded = np.ones((len(features), features.shape[1] + 1), np.float32)
+    np.clip(features, -_FURTHEST, _FURTHEST, out=padded[:, :-1])
+    return padded
