@@ -16,6 +16,7 @@ from benchmarks import (
     learning,
     recipes,
     reports,
+    shop,
     speed,
     sweeps,
 )
@@ -52,6 +53,11 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "daily-latency": lambda _: daily.latency(),
     "daily-news": lambda _: daily.news(),
     "estimate-coverage": lambda _: coverage.coverage(),
+    "estimate-hard-cases": lambda _: coverage.hard_cases(),
+    "daily-formats": lambda _: daily.formats(),
+    "daily-many-ids": lambda _: daily.many_ids(),
+    "daily-many-arms": lambda _: daily.many_arms(),
+    "daily-shop": lambda _: shop.regrets(),
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

@@ -117,9 +117,10 @@ def long_run() -> Iterator[str]:
 
 
 def drift() -> Iterator[str]:
-    for agent in ("neural_bandit", "linucb agent.alpha=0.1", "linear_ts agent.alpha=0.1"):
-        for discount in (1, 0.95):
-            task = f"env=news env.drift=0.1 agent={agent} agent.discount={discount}"
+    for agent in ("neural_bandit", "linucb", "linear_ts"):
+        fixed = [(0.1, discount) for discount in (1, 0.95, 0.9, 0.85, 0.8)]
+        for turn, discount in [(0, "null"), (0, 1), (0.1, "null"), *fixed]:
+            task = f"env=news env.drift={turn} agent={agent} agent.discount={discount}"
             yield f"{task}: {_summed_up(regrets(task, seeds=3))}"
 
 

@@ -99,7 +99,65 @@ class World:
             yield evaluate(tally)
 
 
-def shares(world: World, trials: int) -> dict[str, float]:
+class RareHeavyRows:
+    """The case of Karampatziakis, Langford and Mineiro 2020: weights of 0, 2 and 1,000.
+
+    Their mean is 1 and their mean square 100. The two kinds of row have click rates of their own.
+    """
+
+    _WEIGHTS = np.array([0, 2, 1000])
+    _HEAVY = 98 / (1000**2 - 2 * 1000)
+    _SHARES = np.array([0.5 + 499 * _HEAVY, 0.5 - 500 * _HEAVY, _HEAVY])
+
+    def __init__(self, rows: int) -> None:
+        self._rows, self.truth = rows, dict[str, float]()
+
+    def evaluations(self, trials: int) -> Iterator[Evaluation]:
+        rng = np.random.default_rng(self._rows)
+        for _ in range(trials):
+            rates, kind = rng.random(3), rng.choice(3, self._rows, p=self._SHARES)
+            value = float(self._SHARES * self._WEIGHTS @ rates)
+            self.truth = dict.fromkeys(ESTIMATES, value) | {"lift": value - self._SHARES @ rates}
+            reward = (rng.random(self._rows) < rates[kind]).astype(float)
+            mean, tally = np.full(self._rows, reward.mean()), Tally()
+            propensity = 1 / np.maximum(2, self._WEIGHTS[kind])
+            tally.add(
+                reward=reward, propensity=propensity, chance=kind > 0, predicted=mean, expected=mean
+            )
+            yield evaluate(tally)
+
+
+class FewUsers:
+    """300 users, each with a click rate and a favourite of two arms. Activity is log-normal."""
+
+    def __init__(self, inequality: float, rows: int = 20_000) -> None:
+        """`inequality` is the deviation of the logarithm of a user's activity."""
+        self._inequality, self._rows = inequality, rows
+        self.truth = dict.fromkeys(ESTIMATES, 0.22) | {"lift": 0.02}
+
+    def evaluations(self, trials: int) -> Iterator[Evaluation]:
+        rng, rows = np.random.default_rng(0), self._rows
+        for _ in range(trials):
+            activity = rng.lognormal(0, self._inequality, 300)
+            user = rng.choice(300, rows, p=activity / activity.sum())
+            rate, liking = rng.beta(2, 8, 300), rng.uniform(-0.4, 0.6, 300)
+            first = rng.random(rows) < 0.5
+            reward = rng.random(rows) < rate[user] * (1 + np.where(first, 1, -1) * liking[user])
+            mean, tally = np.full(rows, reward.mean()), Tally()
+            unit = rng.integers(1, 2**63, 300, np.uint64)[user]
+            half = np.full(rows, 0.5)
+            tally.add(
+                reward=reward,
+                propensity=half,
+                chance=first,
+                predicted=mean,
+                expected=mean,
+                unit=unit,
+            )
+            yield evaluate(tally)
+
+
+def shares(world: World | RareHeavyRows | FewUsers, trials: int) -> dict[str, float]:
     """By estimate, the share of trials whose interval holds the truth; by verdict, its share."""
     counts: Counter[str] = Counter()
     for evaluation in world.evaluations(trials):
@@ -123,3 +181,20 @@ def coverage(trials: int = 500) -> Iterator[str]:
         rate = "" if regime.reward == "gaussian" else f" at {100 * regime.rate:g}%"
         cells = [f"{regime.reward}{rate}", f"{regime.heaviest:,}", f"{regime.rows:,}"]
         yield f"| {' | '.join(cells + [f'{100 * figure:.1f}' for figure in figures])} |"
+
+
+def hard_cases(trials: int = 1000) -> Iterator[str]:
+    """The rows of a Markdown table."""
+    yield "| Log | IPS | SNIPS | DR | Lift | Withheld |"
+    yield "|---" * 6 + "|"
+    worlds: dict[str, RareHeavyRows | FewUsers] = {
+        **{
+            f"Weights of 0, 2 and 1,000; {n:,} rows": RareHeavyRows(n)
+            for n in (113, 2336, 14_385, 88_587)
+        },
+        **{f"300 users, inequality {sigma}": FewUsers(sigma) for sigma in (1, 2, 3)},
+    }
+    for name, world in worlds.items():
+        found = shares(world, trials)
+        figures = (f"{100 * found[key]:.1f}" for key in (*ESTIMATES, "withheld"))
+        yield f"| {name} | {' | '.join(figures)} |"

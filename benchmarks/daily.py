@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from benchmarks.news_site import Site
 from rlfw.cli.main import main
 from rlfw.core.types import Regret
 from rlfw.daily.store import Store
+from rlfw.offline.table import Table
 from rlfw.offline.writing import table_writer
 
 _COLUMNS = ("columns.id=id", "columns.time=time")
@@ -31,7 +33,7 @@ sys.exit(status)
 """
 
 
-def _daily(*arguments: str) -> None:
+def daily(*arguments: str) -> None:
     with contextlib.redirect_stdout(io.StringIO()):
         if main(["daily", *arguments]):
             raise RuntimeError(f"rlfw daily {' '.join(arguments)} failed.")
@@ -61,16 +63,72 @@ def write_day(file: Path, rows: int, arms: int) -> None:
             write(_rows(first, min(_BLOCK_ROWS, rows - first), rows, arms))
 
 
+def _train(model: Path, *arguments: object) -> tuple[float, int]:
+    """The seconds and the peak bytes of the whole command, in a process of its own."""
+    command = [sys.executable, "-c", _MEASURED, "daily", "train", *map(str, (model, *arguments))]
+    started = time.perf_counter()
+    printed = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - started, 1024 * int(printed.split()[-2])
+
+
 def scale() -> Iterator[str]:
-    """The whole command, on a new model, in a process of its own."""
     for rows in (1_000_000, 10_000_000):
         with tempfile.TemporaryDirectory() as folder:
             write_day(log := Path(folder, "day.csv"), rows, arms=100)
-            command = [sys.executable, "-c", _MEASURED, "daily", "train", f"{folder}/model"]
-            started = time.perf_counter()
-            printed = subprocess.check_output([*command, str(log), *_COLUMNS], text=True)
-            seconds, peak = time.perf_counter() - started, 1024 * int(printed.split()[-2])
+            seconds, peak = _train(Path(folder, "model"), log, *_COLUMNS)
             yield f"{rows:,} rows: {seconds:.0f} s, {peak / 1e9:.2f} GB at the peak"
+
+
+def formats() -> Iterator[str]:
+    """Reads a million rows into checked numbers and categories."""
+    for name in ("day.csv", "day.jsonl", "day.parquet"):
+        with tempfile.TemporaryDirectory() as folder:
+            write_day(log := Path(folder, name), 1_000_000, arms=100)
+            started = time.perf_counter()
+            for chunk in Table(log).chunks():
+                for column in chunk.columns:
+                    (chunk.numbers if column.startswith("number") else chunk.categories)(column)
+            yield f"{name}: {time.perf_counter() - started:.1f} s"
+
+
+def many_ids() -> Iterator[str]:
+    """One more day of 20,000 rows. The earlier days' ids are random, as their hashes would be."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_day(first := Path(folder, "first.csv"), 2000, arms=100)
+        with (
+            (last := Path(folder, "last.csv")).open("wb") as stream,
+            table_writer(stream, last.name) as write,
+        ):
+            write(_rows(10**6, 20_000, 10**6, arms=100))
+        for agent, days in itertools.product(("neural_bandit", "linucb"), (1, 30)):
+            model, rng = Path(folder, f"{agent}-{days}"), np.random.default_rng(0)
+            _train(model, first, *_COLUMNS, f"agent={agent}", "columns.features=[number_0,word_0]")
+            store = Store(model)
+            version = store.read()
+            for day, part in itertools.product(range(days), ("keys", "checks")):
+                hashes = np.sort(rng.integers(2**64, size=10**6, dtype=np.uint64))
+                version.state.update(store.stored({f"intake/register/ledger/{part}/{day}": hashes}))
+            store.write(version)
+            yield f"{agent}, {days}M ids: {_train(model, last)[0]:.1f} s"
+
+
+def many_arms() -> Iterator[str]:
+    """Two days of 20,000 rows with 2,000 arms, ten numbers and a column of 12 categories."""
+    features = f"columns.features=[{','.join(f'number_{n}' for n in range(10))},word_0]"
+    with tempfile.TemporaryDirectory() as folder:
+        with (
+            (log := Path(folder, "log.csv")).open("wb") as stream,
+            table_writer(stream, log.name) as write,
+        ):
+            write(_rows(0, 40_000, 20_000, arms=2000))
+        for agent in ("neural_bandit", "linucb", "linear_ts"):
+            seconds, _ = _train(
+                model := Path(folder, agent), log, *_COLUMNS, features, f"agent={agent}"
+            )
+            loaded, started = rlfw.load_model(model), time.perf_counter()
+            loaded.act_table(_rows(0, 5000, 5000, arms=1))
+            acting = time.perf_counter() - started
+            yield f"{agent}: train {seconds:.1f} s; 5,000 decisions {acting:.1f} s"
 
 
 def latency() -> Iterator[str]:
@@ -79,7 +137,7 @@ def latency() -> Iterator[str]:
         write_day(log := Path(folder, "day.csv"), 20_000, arms=100)
         rows = _rows(10**6, 2000, 10**7, 100).to_pylist()
         for number, agent in enumerate(agents):
-            _daily("train", f"{folder}/{number}", str(log), *_COLUMNS, agent)
+            daily("train", f"{folder}/{number}", str(log), *_COLUMNS, agent)
             model, times = rlfw.load_model(f"{folder}/{number}"), []
             for row in rows:
                 started = time.perf_counter()
@@ -94,8 +152,8 @@ def news() -> Iterator[str]:
     for seed in range(3):
         with tempfile.TemporaryDirectory() as folder:
             site, models = Site(Path(folder), 1000, seed), (f"{folder}/each", f"{folder}/once")
-            site.run(_daily, models[0], 30)
-            site.train_at_once(_daily, models[1])
+            site.run(daily, models[0], 30)
+            site.train_at_once(daily, models[1])
             weights = {Store(Path(one)).read().state["learner/weights_sha256"] for one in models}
         regrets.append(sum(site.regrets, Regret()).normalized or 0.0)
         same = "the same weights" if len(weights) == 1 else "OTHER weights"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.store import now
 from rlfw.offline.logs.roles import PROBABILITY, SCORE, WRITTEN, open_log
@@ -31,6 +31,9 @@ def act(
         _log.warning(f"{contexts} has a column {name}, which is not the reward of these actions.")
     if replaced := list(filter(table.has, WRITTEN)):
         _log.warning(f"The new decisions replace {', '.join(replaced)} of {contexts}.")
+    later = [column.name for column in chooser.schema.encoder.columns if column.optional]
+    if absent := [name for name in later if not table.has(name)]:
+        _log.warning(f"{contexts} lacks the features {listed(absent)}, which count as average.")
     typed = not {".parquet", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, out.suffixes))
     with writing(out), contextlib.ExitStack() as stack:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +56,7 @@ def _kept(chooser: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]
         for name, column in (given | chooser.narrowed(chunk)).items()
         if name not in WRITTEN and not name.startswith((SCORE, PROBABILITY))
     }
-    for column in chooser.schema.encoder.columns:
+    for column in (one for one in chooser.schema.encoder.columns if table.has(one.name)):
         name = table.find(column.name)
         if column.kind == "number" and (typed or not table.source.notation.point_first):
             cells[name] = pa.array(chunk.numbers(name), from_pandas=True)

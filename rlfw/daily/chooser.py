@@ -1,6 +1,7 @@
 """Draws an arm for each row of a table, with one version of a model."""
 
 import dataclasses
+import functools
 import json
 import secrets
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlfw.config.registry import Registry
+from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import Policy
 from rlfw.core.state import section
 from rlfw.core.types import Array, Decision, Observation
@@ -23,7 +25,6 @@ from rlfw.daily.store import Store
 from rlfw.offline.lists import read_lists
 from rlfw.offline.logs.arms_files import Listing, read_listing, warn_of_idle_columns
 from rlfw.offline.logs.catalogue import Shortlist
-from rlfw.offline.logs.decisions import check_arms
 from rlfw.offline.logs.roles import PROBABILITY, SCORE
 from rlfw.offline.logs.schema import Schema, warn_of_undescribed
 from rlfw.offline.source import normalised_text
@@ -62,22 +63,44 @@ class Chooser:
         return dataclasses.replace(self, schema=schema, live=arms.on_day(), closed=True)
 
     def policy(self, seed: int | None) -> Policy:
-        return self.learner.agent.policy(secrets.randbits(63) if seed is None else seed)
+        """Its scores are in the log's own terms, so those of costs are costs."""
+        policy = self.learner.agent.policy(secrets.randbits(63) if seed is None else seed)
+
+        def of_costs(observation: Observation) -> Decision:
+            decision = policy(observation)
+            scores = None if decision.scores is None else 0 - decision.scores
+            return dataclasses.replace(decision, scores=scores)
+
+        return policy if self.config.form.sign > 0 else of_costs
 
     def shortlist(self, table: Table | None = None) -> Shortlist:
         """The live arms, and unless they were given, any others that the table's rows list."""
         more: set[str] = set()
         if table and not self.closed and (name := self._available(table)):
             for chunk in table.chunks():
-                more.update(self._lists(chunk, name).flatten().unique().to_pylist())
-                check_arms(len(more), f"Column {name} of {table.path}")
+                lists = self._lists(chunk, name)
+                for label in set(lists.flatten().unique().to_pylist()) - self._known:
+                    first = pc.list_parent_indices(lists)[pc.index(lists.flatten(), label).as_py()]
+                    raise chunk.fault(first.as_py(), name, self._unknown(label))
+                more.update(lists.flatten().unique().to_pylist())
         shortlist = self.schema.catalogue.shortlist([*self.live, *sorted(more - set(self.live))])
         warn_of_undescribed(shortlist)
         return shortlist
 
     def _available(self, table: Table) -> str | None:
         name = self.config.form.columns.available
-        return table.find(name) if name and table.has(name) else None
+        return name and table.find(name, "columns.available")
+
+    @functools.cached_property
+    def _known(self) -> set[str]:
+        return self.schema.catalogue.known
+
+    def _unknown(self, label: str) -> str:
+        advice = suggestion(label, self._known, otherwise="Correct it.")
+        return (
+            f'has "{label}", which is no arm of the model. {advice} To bring in a new arm, give '
+            "today's arms with --actions or --arms, or in Python with_arms."
+        )
 
     def _lists(self, chunk: Chunk, name: str) -> pa.Array:
         return read_lists(chunk, name, self.config.form.columns.list_separator)
@@ -87,10 +110,16 @@ class Chooser:
         if cell is None:
             return None
         if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
-            return {normalised_text(str(label)) for label in cell}
-        (chunk,) = Table.of({"available": [cell]}, "The row").chunks()
-        labels = self._lists(chunk, "available")[0].as_py()
-        return None if labels is None else set(labels)
+            labels = [normalised_text(str(label)) for label in cell]
+        else:
+            (chunk,) = Table.of({"available": [cell]}, "The row").chunks()
+            if (labels := self._lists(chunk, "available")[0].as_py()) is None:
+                return None
+        for label in () if self.closed else sorted(set(labels) - self._known):
+            raise UsageError(
+                f"The row's {self.config.form.columns.available} {self._unknown(label)}"
+            )
+        return set(labels)
 
     def narrowed(self, chunk: Chunk) -> dict[str, pa.Array]:
         """Any column of available arms, without those that are not on offer, as a log needs it."""

@@ -12,9 +12,11 @@ from rlfw.core.protocols import Policy
 from rlfw.offline.estimation.evaluation import Evaluation, evaluate
 from rlfw.offline.estimation.tally import Tally
 from rlfw.offline.logs.intake import Intake
-from rlfw.offline.logs.judge import Judge
+from rlfw.offline.logs.judge import Judge, has_propensities
 from rlfw.offline.logs.lessons import Lesson
+from rlfw.offline.logs.offers import own_arms
 from rlfw.offline.logs.schema import Schema
+from rlfw.offline.logs.settings import LogFormat
 
 # Scoring every arm for every row of a long day would take longer than learning it.
 _JUDGED_PAIRS = 10**7
@@ -41,20 +43,29 @@ class Day:
 
 
 class Days:
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+    def __init__(self, schema: Schema, form: LogFormat) -> None:
+        self._schema, self._form = schema, form
         self._tallies: defaultdict[int, Tally] = defaultdict(Tally)
         self._rows: Counter[int] = Counter()
         self._rewards: defaultdict[int, float] = defaultdict(float)
 
     def judge(self, lessons: Sequence[Lesson], policy: Policy) -> None:
-        if not self._rows:
-            self._schema.warn_of_leaks(max(lessons, key=lambda lesson: lesson.rows))
+        catalogue = self._schema.catalogue
         in_order = sorted(lessons, key=lambda lesson: lesson.day)
         for day, group in itertools.groupby(in_order, lambda lesson: lesson.day):
             own = list(group)
-            others = self._schema.catalogue.around(day)  # A few late rows show few of the arms.
-            Judge(own, self._schema, _JUDGED_PAIRS, others).tally(policy, self._tallies[day])
+            others = catalogue.around(day)  # A few late rows show few of the arms.
+            contextual = bool(catalogue.ids) or not has_propensities(own)
+            judge = Judge(
+                own,
+                self._schema,
+                self._form,
+                most_pairs=_JUDGED_PAIRS,
+                also=others,
+                contextual=contextual,
+            )
+            live = [*catalogue.live(self._form.arms.idle_days), *catalogue.described, *others]
+            judge.tally(policy, self._tallies[day], own_arms(catalogue, live, judge.arms_by_day))
             for batch in itertools.chain.from_iterable(map(Lesson.batches, own)):
                 self._rows[day] += len(batch)
                 self._rewards[day] += float(np.sum(batch["reward"].to_numpy()))
@@ -67,7 +78,7 @@ class Days:
                 skipped=intake.skipped[day],
                 excluded=day in intake.register.excluded,
                 reward=self._rewards[day] / rows if rows else None,
-                estimate=evaluate(self._tallies[day]) if rows else None,
+                estimate=evaluate(self._tallies[day], sign=self._form.sign) if rows else None,
             )
             for day in sorted(self._rows + intake.skipped)
         ]

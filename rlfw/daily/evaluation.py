@@ -1,13 +1,12 @@
 """Estimates from logs what a model, or the uniform policy, would have earned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError, counted, listed
-from rlfw.core.protocols import Policy
 from rlfw.core.types import Decision, Observation
 from rlfw.daily.config import DailyConfig, assignments
 from rlfw.daily.draft import Draft
@@ -16,10 +15,12 @@ from rlfw.offline.estimation.evaluation import Caution, Evaluation, evaluate
 from rlfw.offline.estimation.tally import Tally
 from rlfw.offline.logs import inference
 from rlfw.offline.logs.intake import Delivery, Intake
-from rlfw.offline.logs.judge import Judge
+from rlfw.offline.logs.judge import Judge, has_propensities
 from rlfw.offline.logs.lessons import Lesson
+from rlfw.offline.logs.offers import own_arms
 from rlfw.offline.logs.schema import Schema, warn_of_undescribed
 from rlfw.offline.logs.spool import Spool
+from rlfw.offline.profile import typed_name
 
 
 def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Composer) -> Evaluation:
@@ -27,7 +28,9 @@ def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Compos
     intake = Intake(form)
     schema = inference.from_logs(files.logs, (), form, intake.times).schema
     lessons, cautions = _lessons(intake, files, schema)
-    return _evaluation(Judge(lessons, schema), _uniform, cautions)
+    contextual = form.columns.features is not None or not has_propensities(lessons)
+    Judge(lessons, schema, form, contextual=contextual).tally(_uniform, tally := Tally(), None)
+    return evaluate(tally, cautions, sign=form.sign)
 
 
 def evaluate_model(
@@ -37,22 +40,50 @@ def evaluate_model(
     draft = Draft.of(saved, assignments(overrides), composer.registry, trains=False)
     catalogue, listing = draft.schema.catalogue, draft.read_arms(files.arms)
     lessons, cautions = _lessons(intake := draft.intake.afresh(), files, draft.schema)
-    if learned := draft.intake.count_learned(intake, lessons):
+    if learned := intake.trained_on:
         message = (
             f"The model was trained on {learned:,} of these rows, which flatters it. "
             "Evaluate on later rows, or name an earlier --version."
         )
         cautions.append(Caution("trained_on", message, withholds=True))
-    judge = Judge(lessons, draft.schema)
+    form = draft.config.form
+    contextual = bool(catalogue.ids) or not has_propensities(lessons)
+    if contextual and form.columns.features is None:
+        cautions += _leaks(draft.schema, max(lessons, key=lambda lesson: lesson.rows))
+    judge = Judge(lessons, draft.schema, form, contextual=contextual)
     warn_of_undescribed(catalogue.shortlist(judge.labels))
-    live = listing.on_day() if listing else catalogue.live(draft.config.form.arms.idle_days)
+    live = listing.on_day() if listing else catalogue.live(form.arms.idle_days)
     if absent := sorted(set(live) - set(judge.labels)):
         message = (
             f"The log never has {counted(len(absent), 'live arm')} ({listed(absent)}). "
             "The estimates are of the model choosing among the log's arms."
         )
         cautions.append(Caution("unlogged_arms", message))
-    return _evaluation(judge, draft.learner.agent.policy(0), cautions)
+    offered = catalogue.described if listing else own_arms(catalogue, live, judge.arms_by_day)
+    if offered is not None and (others := sorted(set(judge.labels) - offered)):
+        if len(others) == len(judge.labels):
+            message = "The log has none of the model's arms. Give those of its days with --arms."
+            cautions.append(Caution("other_arms", message, withholds=bool(listing)))
+        else:
+            message = (
+                f"The model does not offer {counted(len(others), 'arm')} of the log "
+                f"({listed(others)}), and is judged without them. --arms can give it them."
+            )
+            cautions.append(Caution("other_arms", message))
+    judge.tally(draft.learner.agent.policy(0), tally := Tally(), offered)
+    return evaluate(tally, cautions, sign=form.sign)
+
+
+def _leaks(schema: Schema, lesson: Lesson) -> Iterator[Caution]:
+    sample = lesson.sample()
+    for column in schema.encoder.columns:
+        if reason := sample.leak(column):
+            message = (
+                f"The feature {column.name} seems to be known only after the decision: {reason}. "
+                f"Train on with columns.ignore=[{typed_name(column.name)}], or if it is known "
+                "before, make the model with columns.features."
+            )
+            yield Caution("leak", message, withholds=True)
 
 
 def _lessons(intake: Intake, files: Delivery, schema: Schema) -> tuple[list[Lesson], list[Caution]]:
@@ -73,11 +104,6 @@ def _lessons(intake: Intake, files: Delivery, schema: Schema) -> tuple[list[Less
             Caution("repeated", f"Left out: {counted(repeats, 'row')} that came twice.")
         )
     return lessons, cautions
-
-
-def _evaluation(judge: Judge, policy: Policy, cautions: Sequence[Caution]) -> Evaluation:
-    judge.tally(policy, tally := Tally())
-    return evaluate(tally, cautions)
 
 
 def _uniform(observation: Observation) -> Decision:

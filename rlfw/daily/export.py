@@ -17,7 +17,9 @@ def export(chooser: Chooser, out: Path) -> None:
 
     if not isinstance(agent := chooser.learner.agent, Exportable):
         raise UsageError(f"agent={chooser.config.agent.part.name} has no network to export.")
-    graph = Graph(chooser.schema, for_any_rows(agent.serve), chooser.version)
+    graph = Graph(
+        chooser.schema, for_any_rows(agent.serve), chooser.version, chooser.config.form.sign
+    )
     inputs = described(graph.specs)
     for name, column in (graph.contexts.inputs | graph.arms.inputs).items():
         owner = "row" if name in graph.contexts.inputs else "arm"

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rlfw.offline.encoder import FURTHEST, Column, Encoder
+from rlfw.offline.encoder import Column, Encoder
 from rlfw.offline.logs.schema import Schema
 
 
@@ -51,15 +51,15 @@ class _Columns:
         column: Column = self.inputs[name]
         if name in self.vocabularies:
             codes = self.vocabularies[name](values)
-            missing = tf.constant(column.bucket - 1, tf.int64)
+            missing = tf.constant(column.bucket - 1 if column.missing else -1, tf.int64)
             return tf.one_hot(tf.where(codes < 0, missing, codes), len(column.features))
         gaps = tf.math.is_nan(values)
         if column.kind == "number":
             values = tf.clip_by_value(
-                (values - column.mean) / column.deviation, -FURTHEST, FURTHEST
+                (values - column.mean) / column.deviation, -column.limit, column.limit
             )
         known = tf.where(gaps, 0.0, tf.cast(values, tf.float32))
-        return tf.stack([known, tf.cast(gaps, tf.float32)], axis=1)
+        return tf.stack([known, tf.cast(gaps, tf.float32)][: len(column.features)], axis=1)
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:
@@ -73,8 +73,10 @@ def _free_name(wanted: str, taken: set[str]) -> str:
 
 class Graph:
     def __init__(
-        self, schema: Schema, serve: Callable[..., Mapping[str, Any]], version: int
+        self, schema: Schema, serve: Callable[..., Mapping[str, Any]], version: int, sign: int
     ) -> None:
+        """`sign` turns the agent's scores into the log's own terms."""
+        self._sign = sign
         taken = {"arms", "available", "self"}
         self._serve, self._version, self._known_arms = serve, version, len(schema.catalogue.ids)
         self.contexts = _Columns(schema.encoder, "", taken)
@@ -108,6 +110,11 @@ class Graph:
             features = self.arms(given) if self.arms.inputs else None
             answer = self._serve(tf.identity(contexts), ids, available, features)
         version = tf.fill(tf.shape(contexts)[:1], tf.constant(self._version, tf.int64))
-        return {name: answer[name] for name in ("probabilities", "scores")} | {
-            "model_version": version
+        drawn = tf.argmax(tf.equal(answer["action"][:, None], ids), axis=1)
+        return {
+            "action": tf.gather(given["arms"], drawn),
+            "propensity": answer["propensity"],
+            "probabilities": answer["probabilities"],
+            "scores": self._sign * answer["scores"],
+            "model_version": version,
         }

@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 
 from rlfw.core.errors import UsageError
-from rlfw.core.extensions import CountsDays, KeepsRows
+from rlfw.core.extensions import CountsDays, FollowsFeatures, KeepsRows
 from rlfw.core.protocols import Agent, Buffer
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device, Draining, EnvSpec
 from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.store import loaded
+from rlfw.offline.logs.features import feature_map
 from rlfw.offline.logs.lessons import Lesson
 from rlfw.offline.logs.schema import Schema
 from rlfw.offline.logs.settings import MOST_ARMS
@@ -89,18 +90,42 @@ class Learner:
             self.agent.end_day()
         self._today = today
 
+    def follow(self, lesson: Lesson) -> None:
+        """Gives the schema the features that the lesson calls for, if the agent can take them."""
+        schema = self._schema
+        if not (other := schema.following(lesson, self._config.form.columns)):
+            return
+        changes = f"Day {lesson.name}: {schema.changes(other)}."
+        try:
+            self._check(other.spec(self._arms))
+            if self._rows and not isinstance(self.agent, FollowsFeatures):
+                raise UsageError("The agent takes only the features that it was made with.")
+        except UsageError as error:
+            _log.warning(f"{changes} That needs a new model. {error}")
+            return
+        _log.info(changes)
+        state, features = self.agent.get_state(), feature_map(schema.encoder, other.encoder)
+        schema.encoder, schema.unverified = other.encoder, other.unverified
+        vars(self).pop("_buffer", None)
+        self._agent = self._built(None)
+        if isinstance(self._agent, FollowsFeatures):
+            self._agent.inherit(state, features)
+
     def learn(self, lesson: Lesson) -> None:
         """Fills the buffer and drains it, as often as it takes."""
-        arms = self._schema.learn(lesson)
+        form, schema = self._config.form, self._schema
+        arms = schema.learn(lesson, form.columns)
+        bounded = getattr(self._config.agent.settings, "loss", None) == "log"
         self._make_room(min(MOST_ARMS, self._schema.catalogue.in_use()))
         if isinstance(agent := self.agent, KeepsRows):
             agent.date_rows(lesson.day)
         buffer, most = self._buffer, self._schema.step_rows(0)
         for batch in lesson.batches():
             while len(batch):
-                rows = min(most, buffer.capacity - len(buffer))
-                buffer.add(self._schema.transitions(batch.slice(0, rows), arms))
-                batch = batch.slice(min(rows, len(batch)))
+                part = batch.slice(0, min(most, buffer.capacity - len(buffer)))
+                targets = schema.targets(part, form, bounded=bounded)
+                buffer.add(schema.transitions(part, arms, targets))
+                batch = batch.slice(len(part))
                 if len(buffer) == buffer.capacity:
                     self._drain()
         if len(buffer):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlfw.core.types import Array
-from rlfw.offline.encoder import FURTHEST, Column, Encoder
+from rlfw.offline.encoder import Column, Encoder
 from rlfw.offline.source import normalised_text
 from rlfw.offline.table import BOOLEANS, LARGEST, Table
 
@@ -21,7 +21,10 @@ def compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
     try:
         if len(cells) < len(row):
             raise _UnusualError
-        values = [_value(encoder, column, cells[column.name]) for column in encoder.columns]
+        values = [
+            _value(encoder, one, cells.get(one.name) if one.optional else cells[one.name])
+            for one in encoder.columns
+        ]
         return np.array([values], np.float32)
     except (_UnusualError, KeyError):
         return encoder.compact(next(Table.of([row], "The row").chunks()))
@@ -49,4 +52,4 @@ def _number(column: Column, cell: object) -> float:
         cell = math.inf if cell.startswith("--") else float(cell)
     if isinstance(cell, bool) or not isinstance(cell, int | float) or abs(cell) > LARGEST:
         raise _UnusualError
-    return max(-FURTHEST, min(FURTHEST, (cell - column.mean) / column.deviation))
+    return max(-column.limit, min(column.limit, (cell - column.mean) / column.deviation))

@@ -1,17 +1,19 @@
 """Goes back to an earlier version, by adding a copy of it as the newest."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlfw.config.registry import Registry
-from rlfw.core.errors import UsageError
-from rlfw.core.state import prefixed, section
+from rlfw.core.errors import UsageError, listed
+from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DAILY_SECTIONS, PARTS, DailyConfig
-from rlfw.daily.store import Store, Version, now
+from rlfw.daily.store import SavedBlock, Store, Version, now, saved_block
 from rlfw.offline.logs.register import Register
+from rlfw.storage.checkpoint import DamageError
 
 _REGISTER = "intake/register"
 
@@ -38,14 +40,15 @@ def rollback(folder: Path, to: int | None, exclude: Sequence[str], registry: Reg
         current = next(store.readable(), None) or store.read()
         before = _register(current, registry)
         days = {before.day_named(name) for name in exclude}
-        for day in sorted(days - before.ledger.days.keys() - before.excluded):
+        for day in sorted(days - before.days - before.excluded):
             _log.warning(f"The model has not met {before.name(day)}. It is barred all the same.")
         target = _default_target(store, current, days, registry) if to is None else store.read(to)
+        target = _whole(store, target, registry, chosen=to is not None)
         note = f"rollback to {target.number}" + "".join(f", without {name}" for name in exclude)
         copy, number = restored(target, current, registry, days), store.numbers()[-1] + 1
         store.write(dataclasses.replace(copy, number=number, made=now(), note=note, days=[]))
     after = _register(copy, registry)
-    unlearned = before.ledger.days.keys() - after.ledger.days.keys() - after.excluded
+    unlearned = before.days - after.days - after.excluded
     return Rollback(
         version=number,
         copy_of=target.number,
@@ -60,12 +63,55 @@ def rollback(folder: Path, to: int | None, exclude: Sequence[str], registry: Reg
     )
 
 
+def _whole(store: Store, target: Version, registry: Registry, *, chosen: bool) -> Version:
+    """Versions share files, so one that is damaged may spoil those before the newest too."""
+    damaged = functools.cache(_is_damaged)
+
+    def lost(version: Version) -> State:
+        blocks = {name: saved_block(value) for name, value in version.state.items()}
+        return {name: version.state[name] for name, one in blocks.items() if one and damaged(one)}
+
+    candidates = [target] if chosen else list(_lineage(store, target))
+    if whole := next((one for one in candidates if not lost(one)), None):
+        return whole
+    for version in candidates:
+        if all(name.startswith(_REGISTER) for name in lost(version)):
+            register = _register(version, registry)
+            days = register.forget(lost(version).values())
+            if register.dated:
+                register.excluded |= days
+            fate = (
+                "are barred from now on"
+                if register.dated
+                else "count as new: take those files away"
+            )
+            _log.warning(
+                f"The record of the rows of {listed([*map(register.name, sorted(days))])} is "
+                f"damaged. What they taught stays, and any that come again {fate}."
+            )
+            return dataclasses.replace(version, state=_with_register(version, register))
+    raise DamageError(
+        f"Version {target.number} has a damaged file, for {next(iter(lost(target)))}. "
+        + ("Leave out --version." if chosen else "Restore it from a backup, or train a new model.")
+    )
+
+
+def _is_damaged(block: SavedBlock) -> bool:
+    try:
+        block.load()
+    except DamageError:
+        return True
+    return False
+
+
 def _default_target(store: Store, current: Version, days: set[int], registry: Registry) -> Version:
     """The newest that has met none of `days`; without any, the one before the newest."""
     if days or current.number != store.numbers()[-1]:  # The newest is damaged.
         earlier = _lineage(store, current)
         return next((one for one in earlier if not _met(one, days, registry)), current)
     if current.parent not in store.numbers():
+        if any(map(_is_damaged, filter(None, map(saved_block, current.state.values())))):
+            return current
         raise UsageError(f"{store.folder} keeps no version before {current.number}.")
     return store.read(current.parent)
 
@@ -76,15 +122,20 @@ def restored(
     """`version`, with what outlasts going back: the excluded days, and `keep.*`."""
     register, knowing = _register(version, registry), _register(current, registry)
     for day in sorted(knowing.excluded | (more or set())):
-        if day in register.ledger.days:
+        if day in register.days:
             raise UsageError(
                 f"Version {version.number} has met day {knowing.name(day)}, which is to stay "
                 "excluded. Choose an earlier one; if none is kept, train a new model without it."
             )
         register.exclude(day, knowing)
-    state = version.state | prefixed(_REGISTER, register.get_state())
+    state = _with_register(version, register)
     config = version.config | {"keep": current.config["keep"]}
     return dataclasses.replace(version, state=state, config=config)
+
+
+def _with_register(version: Version, register: Register) -> State:
+    others = {name: one for name, one in version.state.items() if not name.startswith(_REGISTER)}
+    return others | prefixed(_REGISTER, register.get_state())
 
 
 def _lineage(store: Store, version: Version) -> Iterator[Version]:
@@ -94,7 +145,7 @@ def _lineage(store: Store, version: Version) -> Iterator[Version]:
 
 
 def _met(version: Version, days: set[int], registry: Registry) -> set[int]:
-    return days & _register(version, registry).ledger.days.keys()
+    return days & _register(version, registry).days
 
 
 def _register(version: Version, registry: Registry) -> Register:

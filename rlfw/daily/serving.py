@@ -1,7 +1,9 @@
 """A daily model for Python callers."""
 
+import difflib
 import functools
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +61,7 @@ class DailyModel:
 
     @property
     def features(self) -> list[str]:
-        """The columns that a row must have. A value may be None."""
+        """The columns that it reads. A value may be None, and one that came later may be absent."""
         return [column.name for column in self._chooser.schema.encoder.columns]
 
     def with_arms(self, arms: Any) -> "DailyModel":
@@ -102,14 +104,30 @@ class DailyModel:
     def _offer(self, row: Mapping[str, Any]) -> tuple[Shortlist, Any]:
         chooser, arms = self._chooser, self._live
         name = (chooser.config.form.columns.available or "").casefold()
-        cell = next((row[key] for key in row if name and str(key).casefold() == name), None)
-        if (labels := chooser.listed(cell)) is None:
+        cells = [row[key] for key in row if str(key).casefold() == name]
+        if name and not cells:
+            self._refuse_misnamed_list(row, name)
+        if (labels := chooser.listed(cells[0] if cells else None)) is None:
             return arms, np.ones(len(arms.labels), bool)
         if not chooser.closed and (more := sorted(labels.difference(arms.labels))):
             arms = chooser.schema.catalogue.shortlist([*chooser.live, *more])
         if not (available := np.array([label in labels for label in arms.labels])).any():
             raise UsageError(f"The row's {name} leaves none of the model's arms.")
         return arms, available
+
+    def _refuse_misnamed_list(self, row: Mapping[str, Any], name: str) -> None:
+        """A row may lack a list of arms, but must not have it under another key."""
+        read = {*self.features, self._chooser.config.form.columns.action.casefold(), "action"}
+        for key in (key for key in row if str(key).casefold() not in read):
+            value, alike = row[key], difflib.get_close_matches(str(key).casefold(), [name], 1, 0.75)
+            words = re.split(r"[|;,\[\]{}'\"]", value) if isinstance(value, str) else value
+            if isinstance(words, list | tuple | set | frozenset | np.ndarray):
+                alike = alike or [*{str(word).strip() for word in words} & {*self._live.written}]
+            if alike:
+                raise UsageError(
+                    f"The row has {key}, but no {name}, which columns.available names. Rename it, "
+                    f"or give {name} as None for all arms."
+                )
 
     def act_table(self, table: Any, *, seed: int | None = None, scores: bool = False) -> pa.Table:
         """Returns `action`, `propensity` and `model_version` for each row, in order.

@@ -26,6 +26,7 @@ from rlfw.storage.checkpoint import DamageError
 from rlfw.storage.files import sync_folder, write_text, writing
 from rlfw.storage.lock import LOCK_FILE, locked
 from rlfw.storage.migrations import MODEL_FORMAT, VERSION_KEY
+from rlfw.storage.model_format_2 import DerivedBlock
 
 MARKER = "model.json"
 _VERSIONS, _ARRAYS = "versions", "arrays"
@@ -48,14 +49,10 @@ class SavedBlock:
         return array
 
 
-@dataclass(frozen=True, eq=False)
-class _MigratedBlock:
-    """An array that a migration made. The next version that is written stores it."""
-
-    array: Array
-
-    def load(self) -> Array:
-        return self.array
+def saved_block(value: object) -> SavedBlock | None:
+    """The file that a value of a version's state is read from, if any."""
+    value = value.source if isinstance(value, DerivedBlock) else value
+    return value if isinstance(value, SavedBlock) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +74,7 @@ def now() -> str:
 
 
 def loaded(state: Mapping[str, Any]) -> State:
-    blocks = SavedBlock, _MigratedBlock
+    blocks = SavedBlock, DerivedBlock
     return {name: one.load() if isinstance(one, blocks) else one for name, one in state.items()}
 
 
@@ -141,8 +138,10 @@ class Store:
         arrays = record.pop("arrays").items()
         blocks = {key: SavedBlock(self.folder / _ARRAYS / Path(name).name) for key, name in arrays}
         config = MODEL_FORMAT.migrate("config", record.pop("config"), written_in)
-        state = MODEL_FORMAT.migrate("state", record.pop("values") | blocks, written_in)
-        made = {k: _MigratedBlock(v) for k, v in state.items() if isinstance(v, np.ndarray)}
+        stored = record.pop("values") | blocks | {"config": config}
+        state = dict(MODEL_FORMAT.migrate("state", stored, written_in))
+        del state["config"]
+        made = {k: DerivedBlock.of(v) for k, v in state.items() if isinstance(v, np.ndarray)}
         return Version(config=config, state=state | made, **record)
 
     def readable(self) -> Iterator[Version]:

@@ -86,14 +86,16 @@ def train(
 
 def _teach(store: Store, draft: Draft, base: Version | None, files: Delivery) -> Outcome:
     config, intake, catalogue = draft.config, draft.intake, draft.schema.catalogue
+    listing = draft.read_arms(files.arms)
     rounds = intake.take(files, draft.schema, Spool(store.folder))
     # Only now, since it builds the agent, and a bad file should be named before that wait.
     untaught = dataclasses.replace(draft, intake=Intake(config.form))
     start = base or _version(0, None, "init", draft, untaught.get_state())
-    listing, days = draft.read_arms(files.arms), Days(draft.schema)
+    days = Days(draft.schema, config.form)
 
     for due in rounds:
         draft.learner.begin(due.today)
+        draft.learner.follow(max(due.lessons, key=lambda lesson: lesson.rows))
         days.judge(due.lessons, draft.learner.agent.policy(0))
         for lesson in due.lessons:
             draft.learner.learn(lesson)
@@ -107,7 +109,7 @@ def _teach(store: Store, draft: Draft, base: Version | None, files: Delivery) ->
 
     results, newest = days.results(intake), max(store.numbers(), default=0)
     made = _version(newest + 1, start.number, "train", draft, store.stored(draft.get_state()))
-    changed = not base or base.number != newest or _essence(made) != _essence(base)
+    changed = not base or base.number != newest or _essence(store, made) != _essence(store, base)
     if not base:
         store.write(start)
     if changed:
@@ -133,6 +135,6 @@ def _version(number: int, parent: int | None, note: str, draft: Draft, state: St
     )
 
 
-def _essence(version: Version) -> object:
+def _essence(store: Store, version: Version) -> object:
     """A file that was saved again, with the same rows, makes no new version."""
-    return version.config, version.state | {"intake/stamps": None}
+    return version.config, store.stored(version.state) | {"intake/stamps": None}

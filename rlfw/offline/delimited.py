@@ -85,7 +85,7 @@ class Delimited:
         """Two stray quotes make one cell of all that is between them."""
         separators, spans = len(self.header) - 1, group.last_lines - group.first_lines
         # In a narrow table, a few lines of prose can have as many commas as its rows do.
-        long = np.flatnonzero(spans >= max(1, 4 - separators)) if separators else []
+        long = np.flatnonzero((spans >= max(1, 4 - separators)) & (separators > 0))
         lines = data.split(b"\n") if len(long) else []
         for start, end in zip(group.first_lines[long], group.last_lines[long], strict=True):
             counts = [
@@ -103,7 +103,7 @@ class Delimited:
         columns = [_unescaped(pa.concat_arrays(parts)) for parts in zip(*groups, strict=True)]
         kept = _filled(columns, lines)
         names = pa.array([name for name in self.header if name], pa.string())
-        like_header = np.flatnonzero(kept) if self.header_line and len(names) > 1 else []
+        like_header = np.flatnonzero(kept & (self.header_line > 0 and len(names) > 1))
         for column, name in zip(columns, self.header, strict=True):
             if name and len(like_header):
                 like_header = like_header[np.array(pc.is_in(column.take(like_header), names))]

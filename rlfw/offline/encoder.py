@@ -15,7 +15,8 @@ from rlfw.offline.table import Chunk
 
 FURTHEST = 1e6
 """In deviations, so that a wild value of a later day stays finite in float32."""
-_FEWEST_FOR_A_PLACE = 3
+FEWEST_FOR_A_PLACE = 3
+_IMPLIED = (("limit", FURTHEST), ("optional", False))
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,37 @@ class Column:
     """Whether it has a feature for all the categories that fitting did not meet."""
     spare: int = 0
     """Features that stay 0 until a later category takes them."""
+    limit: float = FURTHEST
+    """In deviations. A number is clipped there."""
+    optional: bool = False
+    """Whether a table may lack it, as one that is older than the column does."""
+
+    def gaps(self, rows: int) -> pa.Array:
+        """What `read` gives for empty cells."""
+        if self.kind == "category":
+            return coded([""], np.zeros(rows, np.int32))
+        return pa.array(np.full(rows, np.nan, np.float64 if self.kind == "number" else np.float32))
+
+    def read(self, chunk: Chunk) -> pa.Array:
+        """The checked cells: float64 numbers, float32 booleans, or coded text."""
+        if self.optional and not chunk.table.has(self.name):
+            return self.gaps(len(chunk))
+        name = chunk.table.find(self.name, "A feature is missing")
+        if self.kind == "category":
+            return coded(*chunk.categories(name))
+        if self.kind == "boolean":
+            return pa.array(chunk.booleans(name).astype(np.float32))
+        return pa.array(chunk.numbers(name))
+
+    def prepare(self, cells: pa.Array) -> pa.Array:
+        """Standardises the numbers that `read` gave, as float32. NaN stays."""
+        if self.kind != "number":
+            return cells
+        values = cells.to_numpy()
+        if not self.deviation:
+            return pa.array((values * 0.0 + 0.0).astype(np.float32))  # The sum turns -0 into 0.
+        scaled = (values - self.mean) / self.deviation
+        return pa.array(scaled.clip(-self.limit, self.limit, out=scaled).astype(np.float32))
 
     @property
     def bucket(self) -> int:
@@ -42,7 +74,7 @@ class Column:
     def with_categories(self, counts: Mapping[str, int]) -> Self:
         """The commonest new values take the spare places. A rare one may be a slip."""
         known = {"", *self.categories}
-        new = [v for v, count in counts.items() if count >= _FEWEST_FOR_A_PLACE and v not in known]
+        new = [v for v, count in counts.items() if count >= FEWEST_FOR_A_PLACE and v not in known]
         new = sorted(new, key=lambda value: (-counts[value], value))[: self.spare]
         return dataclasses.replace(
             self, categories=(*self.categories, *new), spare=self.spare - len(new)
@@ -54,13 +86,6 @@ class Column:
         own += [f"{self.name} is spare"] * self.spare
         marks = [f"{self.name} is {mark}" for mark in ("missing", "unseen") if getattr(self, mark)]
         return (own if self.kind == "category" else [self.name]) + marks
-
-
-def scaled(values: Array, column: Column) -> Array:
-    """Standardised. A constant column gives 0, and NaN stays."""
-    if not column.deviation:
-        return values * 0.0 + 0.0  # The sum turns -0 into 0.
-    return np.clip((values - column.mean) / column.deviation, -FURTHEST, FURTHEST)
 
 
 def coded(values: Sequence[str], rows: Array) -> pa.DictionaryArray:
@@ -97,16 +122,7 @@ class Encoder:
 
     def prepare(self, chunk: Chunk) -> list[pa.Array]:
         """The checked columns, as float32 or as text. Later categories do not change these."""
-        prepared = []
-        for column in self.columns:
-            name = chunk.table.find(column.name, "A feature is missing")
-            if column.kind == "category":
-                prepared.append(coded(*chunk.categories(name)))
-            elif column.kind == "boolean":
-                prepared.append(pa.array(chunk.booleans(name).astype(np.float32)))
-            else:
-                prepared.append(pa.array(scaled(chunk.numbers(name), column).astype(np.float32)))
-        return prepared
+        return [column.prepare(column.read(chunk)) for column in self.columns]
 
     def compact_prepared(self, prepared: Sequence[pa.Array], rows: int) -> Array:
         compact = np.empty((len(self.columns), rows), np.float32)
@@ -140,7 +156,8 @@ class Encoder:
     def get_state(self) -> State:
         """JSON values alone."""
         columns = [
-            dataclasses.asdict(column) | {"categories": list(column.categories)}
+            {key: value for key, value in vars(column).items() if (key, value) not in _IMPLIED}
+            | {"categories": list(column.categories)}
             for column in self.columns
         ]
         return {"columns": columns, "unseen": dict(self.unseen)}

@@ -69,7 +69,7 @@ class File:
         return next(marked, self.settings.encoding or "utf-8")
 
     def blocks(self, characters: int | None = None) -> Iterator[tuple[int, bytes]]:
-        """Yields whole lines in UTF-8, with the number of the first. Line ends become line feeds."""
+        """Yields whole lines in UTF-8, with the first one's number. Line ends become \\n."""
         line = 1
         with self.binary() as stream:
             text = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")

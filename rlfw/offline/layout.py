@@ -72,7 +72,7 @@ def find_layout(
 
 def _rows(lines: Sequence[str], separator: str) -> list[Row]:
     """Without blank rows, and without Excel's line `sep=;`."""
-    rows = []
+    rows: list[Row] = []
     groups, _ = split("".join(lines).encode(), separator, lines[-1].count(separator) + 1)
     for first, last, fields in groups:
         cells = zip(*(trimmed(field).to_pylist() for field in fields), strict=True)

@@ -88,7 +88,7 @@ def _decoded_bytes(values: pa.Array) -> Array:
         )
         return sizes.astype(np.int64)
     if pa.types.is_struct(values.type):
-        return np.sum([*map(_decoded_bytes, values.flatten())], axis=0)
+        return np.asarray(sum(map(_decoded_bytes, values.flatten())))
     if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         rows = pc.list_parent_indices(values).to_numpy()
         return np.bincount(rows, _decoded_bytes(values.flatten()), len(values))

@@ -32,7 +32,7 @@ class Block:
 
     @classmethod
     def of(cls, lines: Array, columns: Sequence[pa.ChunkedArray]) -> "Block":
-        """Takes any types. Numbers stay numbers, since spelling them would take most of the time."""
+        """Takes any types. Numbers stay numbers, since spelling them is slow."""
         arrays = (column.combine_chunks() for column in columns)
         return cls(lines, [one if is_number(one) else column_text(one) for one in arrays])
 
@@ -52,7 +52,9 @@ class Source(Protocol):
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
-    return pc.utf8_trim(cells, _PADDING)
+    data = np.frombuffer(cells.buffers()[-1] or b"!", np.int8)
+    # As int8, the bytes beyond ASCII are below the space too.
+    return pc.utf8_trim(cells, _PADDING) if data.min() <= ord(" ") else cells
 
 
 def normalised(values: pa.Array) -> pa.Array:

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from rlfw.core.errors import StorageError, UsageError
+from rlfw.storage import model_format_2
 
 VERSION_KEY = "format_version"
 
@@ -20,6 +23,7 @@ Document = Literal["config", "state", "buffer", "summary", "sweep"]
 - `config`: every resolved setting of a run, of a sweep's job, or of a daily model's version.
 - `state`: the flat state of a checkpoint, of a best policy, or of a daily model's version.
   A model's arrays come as blocks, to be read with `load()`. A new value may be a plain array.
+  Its migrated `config` is there too.
 - `buffer`: the flat state of a checkpoint's buffer. Its arrays are read as they are looked up.
 - `summary`: `summary.json`, or the part of it that a checkpoint holds a copy of.
 - `sweep`: `sweep.yaml`. Its jobs' configs are migrated afterwards, each as a `config`.
@@ -77,9 +81,21 @@ def _without_normalizers(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**config, "agent": off | config["agent"]}
 
 
+def _config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What runs and daily models share."""
+    config = dict(_without_normalizers(config))
+    if "max_arms" in config["agent"]:
+        config["agent"] = {"outliers": "keep"} | config["agent"]
+    if "columns" in config:
+        bias = "keep" if config["columns"]["position"] else "remove"
+        added = {"goal": "maximize", "position_bias": bias, "unit": "auto"}
+        config["columns"] = added | config["columns"]
+    return config
+
+
 def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     """A setting without effect gets its default, so that reports pool old runs with new ones."""
-    migrated, env = dict(_without_normalizers(config)), config["env"]["name"]
+    migrated, env = dict(_config_to_2(config)), config["env"]["name"]
     if env == "atari" and "normalize_observations" in migrated["agent"]:
         migrated["agent"] = migrated["agent"] | {"normalize_observations": True}
     others = ("atari", "bandit", "news", "wheel", "classification", "statlog", "mushroom", "logs")
@@ -96,8 +112,14 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return migrated
 
 
-RUN_FORMAT = Format(migrations=[{"config": _run_config_to_2}])
+def _run_state_to_2(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "env/tally/rows" not in state:
+        return state
+    return {**state, "env/tally/has_units": False, "env/tally/clusters": np.zeros((2, 6, 4096))}
+
+
+RUN_FORMAT = Format(migrations=[{"config": _run_config_to_2, "state": _run_state_to_2}])
 """Of runs, sweeps and exports."""
 
-MODEL_FORMAT = Format(migrations=[{"config": _without_normalizers}])
+MODEL_FORMAT = Format(migrations=[{"config": _config_to_2, "state": model_format_2.state_to_2}])
 """Of daily models. It has versions of its own, since the hosts that serve them upgrade late."""

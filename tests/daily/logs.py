@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+import rlfw
 from rlfw.daily.store import Store, loaded
 
 ARMS = ("arts", "news", "sport")
@@ -80,3 +81,20 @@ def learned(result):
 
 def total(result):
     return sum(learned(result).values())
+
+
+def clicks(seed, count=1500, rates=(0.1, 0.2, 0.3), arms=ARMS, **more):
+    """Rows of a uniform policy with a random click. `more` has a function of each row and `rng`."""
+    rng, rows = np.random.default_rng(seed), []
+    for arm in rng.integers(len(arms), size=count).tolist():
+        row = {"device": ("phone", "desk")[rng.integers(2)], "action": arms[arm]}
+        row |= {"propensity": 1 / len(arms), "reward": int(rng.random() < rates[arm])}
+        for name, cell in more.items():
+            row[name] = cell(row, rng)
+        rows.append(row)
+    return rows
+
+
+def best_arm(model, **row):
+    scores = rlfw.load_model(model).act(row).scores
+    return max(scores, key=scores.get)

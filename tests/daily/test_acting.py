@@ -68,14 +68,23 @@ def test_todays_arms_replace_the_models_and_a_new_one_has_a_chance(daily, reader
 
 
 def test_a_row_gets_only_an_arm_that_it_lists(daily, refused, readers):
-    offers = ("arts|fresh", "sport", "") * 30
+    offers = ("arts|news", "sport", "") * 30
     file = write("c.csv", [read(readers)[0] | {"offer": offer} for offer in offers])
     more = ("-o", "out.csv", "seed=0", "columns.available=offer", "agent.floor=1")
     daily("act", "m", file, *more)
-    assert [set(actions()[n::3]) for n in range(3)] == [{"arts", "fresh"}, {"sport"}, set(ARMS)]
+    assert [set(actions()[n::3]) for n in range(3)] == [{"arts", "news"}, {"sport"}, set(ARMS)]
     assert read("out.csv")[1]["propensity"] in ("1", "1.0")
     assert "line 3, column offer" in refused("act", "m", file, *more, "--actions", "arts,news")
     assert len(actions()) == 90  # The earlier file is whole.
+
+
+def test_a_list_under_another_name_or_with_an_unknown_arm_is_refused(refused, readers):
+    def act(**cell):
+        file = write("c.csv", [read(readers)[0] | cell])
+        return refused("act", "m", file, "-o", "out.csv", "columns.available=in_stock")
+
+    assert "has no column in_stock. Did you mean instock?" in act(instock="arts")
+    assert 'has "artz", which is no arm of the model. Did you mean arts?' in act(in_stock="artz")
 
 
 def test_its_output_and_a_reward_are_a_log_whatever_the_teams_columns_and_format(daily):
@@ -89,7 +98,7 @@ def test_its_output_and_a_reward_are_a_log_whatever_the_teams_columns_and_format
     settings += ["columns.id=id", "columns.position=slot", "columns.available=offer"]
     settings += ["columns.separator=semicolon", "columns.decimal=comma", "columns.encoding=cp1251"]
     daily("train", "m", write("a.csv", rows, **form), *settings, *LINEAR)
-    bare = [{"age": "31,5", "device": "часы", "member": "yes"}] * 5
+    bare = [{"age": "31,5", "device": "часы", "member": "yes", "slot": 1, "offer": ""}] * 5
     for reward in ("reward", "Klick"):
         daily("act", "m", write("c.csv", bare, **form), "-o", "out.csv", "--scores")
         out = read("out.csv")

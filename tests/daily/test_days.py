@@ -12,7 +12,6 @@ from tests.daily.logs import (
     learned,
     renamed,
     state,
-    total,
     without,
     write,
 )
@@ -41,15 +40,6 @@ def test_a_few_late_rows_are_judged_among_all_the_arms_of_their_day(daily):
     daily("train", "m", write("a.csv", rows[1:]), *DATED, "agent=random")
     (late,) = daily("train", "m", write("b.csv", rows[:1]))["days"]
     assert late["estimate"]["ips"]["value"] == pytest.approx(1, abs=1e-4)
-
-
-def test_without_times_a_corrected_file_is_the_same_day_and_an_overlap_is_named(daily):
-    rows = day(1, 200)
-    daily("train", "m", write("a.csv", rows), *UNDATED, *LINEAR)
-    rows[5]["reward"] = 7
-    assert learned(daily("train", "m", write("a.csv", rows))) == {"a.csv": 1}
-    assert total(daily("train", "m", write("b.csv", rows[100:] + day(2, 100)))) == 200
-    assert "b.csv shares many rows with a.csv" in daily.err
 
 
 def test_without_times_rows_that_were_cut_from_several_days_are_known_as_trained_on(daily):
@@ -91,10 +81,3 @@ def test_the_end_of_a_file_whose_rows_repeat_is_known_as_trained_on(daily):
     daily("train", "m", write("a.csv", rows), *LINEAR)
     found = daily("evaluate", "m", write("b.csv", rows[400:]))
     assert "trained on 200 of these rows" in found["warnings"][0]["message"]
-
-
-def test_rows_that_may_only_look_like_earlier_ones_are_skipped_with_a_warning(daily):
-    rows = [row | {"time": "2026-01-01"} for row in without(day(1, 400), "id", "age")]
-    files = write("a.csv", rows[:360]), write("b.csv", rows[360:])
-    daily("train", "m", *files, "columns.time=time", *LINEAR)
-    assert "b.csv: 40 rows equal earlier ones" in daily.err

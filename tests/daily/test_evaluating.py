@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.daily.logs import BY_ID, DATED, LINEAR, UNDATED, day, without, write
+from tests.daily.logs import BY_ID, DATED, LINEAR, UNDATED, clicks, day, without, write
 
 
 def codes(found):
@@ -71,3 +71,38 @@ def test_without_propensities_it_gives_the_direct_method_and_says_why_no_more(cl
     assert found["dm"]["value"] == pytest.approx(1 / 3, abs=0.05)
     assert [found[name]["value"] for name in ("ips", "snips", "dr", "lift")] == [None] * 4
     assert "no_propensities: " in cli("daily", "evaluate", "uniform", file, *DATED).out
+
+
+def test_a_model_is_judged_with_its_own_arms(daily):
+    log = write("log.csv", clicks(1, 6000))
+    daily("train", "one", write("a.csv", clicks(0, arms=["sport"])), *LINEAR)
+    assert daily("evaluate", "one", log)["dr"]["value"] == pytest.approx(0.3, abs=0.025)
+    daily("train", "all", write("a.csv", clicks(0)), *LINEAR)
+    found = daily("evaluate", "all", log, "--arms", write("arms.csv", [{"arm": "arts"}]))
+    assert (found["dr"]["value"], found["verdict"]) == (pytest.approx(0.1, abs=0.025), "worse")
+
+
+def test_arms_that_change_from_day_to_day_get_a_verdict(daily):
+    for number in range(5):
+        arms = ["evergreen", f"story {number}", f"story {number + 1}"]
+        write(f"logs/{number}.csv", clicks(number, rates=(0.3, 0.1, 0.1), arms=arms))
+    found = daily("evaluate", "uniform", "logs")
+    assert (found["verdict"], found["ess"]) == ("inconclusive", pytest.approx(7500))
+    daily("train", "m", "logs/0.csv", *LINEAR)
+    assert daily("evaluate", "m", "logs/2.csv", "logs/3.csv", "logs/4.csv")["verdict"] == "better"
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("user_id", ()), ("Session ID", ()), ("home", ["columns.unit=home"])]
+)
+def test_many_rows_of_few_units_widen_the_intervals(daily, name, settings):
+    rows = [
+        row | {name: f"u{n % 30}", "reward": row["reward"] + n % 30}
+        for n, row in enumerate(clicks(0, 3000))
+    ]
+
+    def width(*more):
+        found = daily("evaluate", "uniform", write("a.csv", rows), *more)["logged"]
+        return found["high"] - found["low"]
+
+    assert width(*settings) / width("columns.unit=null") == pytest.approx(10.7, rel=0.1)

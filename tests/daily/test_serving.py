@@ -70,8 +70,12 @@ def test_a_row_may_list_its_arms(daily):
     rows = [row | {"offer": ""} for row in day(1)]
     daily("train", "m", write("a.csv", rows), *DATED, *LINEAR, "columns.available=offer")
     model = rlfw.load_model("m")
-    for offer in (["news", "fresh"], "news|fresh"):
-        assert model.act(ROWS[0] | {"offer": offer}).probabilities.keys() == {"news", "fresh"}
+    for offer in (["news", "sport"], "news|sport"):
+        assert model.act(ROWS[0] | {"offer": offer}).probabilities.keys() == {"news", "sport"}
+        with pytest.raises(rlfw.UsageError, match="has in stock, but no offer"):
+            model.act(ROWS[0] | {"in stock": offer})
+    with pytest.raises(rlfw.UsageError, match='"newz", which is no arm'):
+        model.act(ROWS[0] | {"offer": ["newz"]})
     assert model.with_arms(["news", "arts"]).act(ROWS[0] | {"offer": offer}).propensity == 1
     with pytest.raises(rlfw.UsageError, match="leaves none"):
         model.act(ROWS[0] | {"offer": []})

@@ -18,7 +18,6 @@ from tests.daily.logs import (
     learned,
     state,
     total,
-    weights,
     without,
     write,
 )
@@ -212,14 +211,6 @@ def test_the_agent_grows_when_many_arms_come_and_keeps_what_it_knew(daily, agent
     assert best_arm("m", device="desk") == "news"
 
 
-def test_the_position_is_no_feature(daily):
-    for model, slots in (("a", (1, 2, 3)), ("b", (3, 3, 1))):
-        rows = [row | {"slot": slots[n % 3]} for n, row in enumerate(day(1))]
-        daily("train", model, write("a.csv", rows), *DATED, *LINEAR, "columns.position=slot")
-    assert weights("a") == weights("b")
-    assert rlfw.load_model("a").features == ["age", "device", "member"]
-
-
 def test_a_log_of_actions_and_rewards_alone_is_a_plain_bandit(daily):
     rows = without(day(1, 90, {"desk": "news"}), "id", "time", "age", "device", "member")
     (only,) = daily("train", "m", write("a.csv", without(rows, "propensity")), *LINEAR)["days"]
@@ -231,7 +222,7 @@ def test_a_log_of_actions_and_rewards_alone_is_a_plain_bandit(daily):
 def test_settings_are_saved_may_be_repeated_and_only_some_may_change(daily, refused):
     daily("train", "m", write("a.csv", day(1)), *DATED, *LINEAR, "seed=3")
     file = write("b.csv", day(2))
-    for change in ("agent=linucb", "seed=4", "columns.time=null", "columns.ignore=[id,age]"):
+    for change in ("agent=linucb", "seed=4", "columns.time=null", "columns.features=[age]"):
         assert "cannot apply to this model" in refused("train", "m", file, change)
     assert "Did you mean columns.reward?" in refused("train", "m", file, "reward=click")
     daily("train", "m", file, *DATED, *LINEAR, "seed=3", "agent.floor=0.3")
@@ -248,9 +239,8 @@ def test_init_gives_the_uniform_policy_and_fixes_the_columns(daily, refused):
     assert total(daily("train", "m", write("a.csv", day(1)), *BY_ID)) == 60
 
 
-def test_it_warns_of_a_column_that_gives_the_reward_away_and_of_unnamed_roles(daily):
-    rows = [row | {"dwell": row["reward"] * (5 + n), "pscore": 0.5} for n, row in enumerate(day(1))]
+def test_it_warns_of_unnamed_roles(daily):
+    rows = [row | {"pscore": 0.5} for row in day(1)]
     daily("train", "m", write("a.csv", without(rows, "propensity")), *LINEAR)
-    assert "Column dwell alone gives the answer away" in daily.err
     assert "set columns.propensity=pscore" in daily.err
     assert "set columns.time=time" in daily.err

@@ -75,7 +75,10 @@ def served(export):
     signature = model.signatures["serving_default"]
     names = signature.structured_input_signature[1]
     outputs = signature(**{n: tf.constant(given(n, specs[n]), specs[n]["dtype"]) for n in names})
-    return {name: tensor.numpy().tolist() for name, tensor in outputs.items()}
+    found = {name: tensor.numpy().tolist() for name, tensor in outputs.items()}
+    if found.pop("propensity", None):  # Its action is drawn afresh at each call.
+        del found["action"]
+    return {name.removeprefix("greedy_"): values for name, values in found.items()}
 
 
 def exported(folder):

@@ -54,7 +54,7 @@ def _print(found: Evaluation) -> None:
     }
     rows = [[title, value(one), interval(one)] for title, one in estimates.items()]
     rows.append(["Lift", value(found.lift, "+"), interval(found.lift, "+")])
-    print(aligned([["", "Reward per row", "95% interval"], *rows], right=[1]))
+    print(aligned([["", "Per row", "95% interval"], *rows], right=[1]))
     print(f"\nVerdict: {_VERDICTS[found.verdict]}.")
     for one in found.warnings:
         print(f"{one.code}: {one_line(one.message)}")

@@ -64,7 +64,10 @@ class Logs:
             raise ValueError(f"{rows} actions came for {len(upcoming)} rows.")
         case = upcoming.take(slice(rows))
         case.arms.checked_columns(decision.action)
-        self._tally.add(**(terms := case.terms(decision)))
+        terms, sign = case.terms(decision), self._settings.form.sign
+        for name in ("reward", "predicted", "expected"):  # A run ranks by reward, even for costs.
+            terms[name] = sign * terms[name]
+        self._tally.add(**terms, unit=case.unit)
         self._case = upcoming.take(slice(rows, None)) if rows < len(upcoming) else None
         self._row += rows
         self._score += float(np.sum(doubly_robust(**terms)))
@@ -75,7 +78,7 @@ class Logs:
         return Step(
             action=case.arms.ids[case.column].astype(np.int32),
             propensity=case.propensity.astype(np.float32),
-            reward=case.reward.astype(np.float32),
+            reward=case.target,
             terminated=np.ones(rows, bool),
             truncated=np.zeros(rows, bool),
             next_observation=case.observation.values,

@@ -11,7 +11,7 @@ from rlfw.offline.estimation.tally import ENOUGH_REWARDS, Tally
 _MOST_MISSING = 0.1  # Of the rows.
 _LEAST_ESS, _AMPLE_ESS = 100, 1000
 _LEAST_WEIGHTED_REWARDS = 10
-_ROUNDING = 1e-3  # Of a propensity that was written with a few digits.
+_FEWEST_UNITS = 10
 _MOST_WEIGHT_GAP = 0.05
 _MOST_VARIANCE = 0.5  # The share of one row.
 
@@ -39,6 +39,12 @@ def find_cautions(tally: Tally) -> Iterator[Caution]:
         )
         yield Caution("overflow", message, True)
         return
+    if tally.has_units and (units := len(tally.by_unit("logged")[0])) < _FEWEST_UNITS:
+        message = (
+            f"The rows come from {counted(units, 'unit')}, and a verdict needs {_FEWEST_UNITS}. "
+            "If they are independent all the same, set columns.unit=null."
+        )
+        yield Caution("few_units", message, True)
     yield from _low_ess(tally, ess)
     yield from _few_rewards(tally, ess)
     yield from _weights_off(tally)
@@ -100,14 +106,14 @@ def _weights_off(tally: Tally) -> Iterator[Caution]:
         return
     gap, lift = abs(mean.value - 1), abs(tally.moments("lift").mean)
     explains_lift = gap * math.sqrt(rewards.squares / rewards.mass) > lift
-    if gap > _ROUNDING:
+    if gap > estimators.ROUNDING:
         cause = "The propensities are wrong"
         if mean.value < 1:
             cause += ", or the policy takes actions that the log never or hardly ever tried"
         message = (
             f"The weights average {mean.value:.4g}, where 1 is expected. {cause}. Log the "
             "probability with which each action was really chosen, and give every action some. "
-            "If arms come and go, list each row's in columns.available, or take a day at a time."
+            "If arms come and go within a day, list each row's in columns.available."
         )
         yield Caution("weights_off", message, gap > _MOST_WEIGHT_GAP or explains_lift)
 

@@ -2,14 +2,20 @@
 
 import math
 
+import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from rlfw.core.estimate import Estimate
 from rlfw.offline.estimation.moments import Moments
-from rlfw.offline.estimation.tally import Tally
+from rlfw.offline.estimation.tally import Series, Tally
 
 # At the near end, the full push would give false verdicts. This share is about that of Hall 1992.
 _INWARD = 0.75
+ROUNDING = 1e-3
+"""Of a propensity that was written with a few digits."""
+# From this many standard errors below 1, the mean weight shows that heavy rows are missing.
+_UNSEEN = 2.0
+_LEAST_FREEDOM = 5
 
 
 def score_interval(
@@ -52,12 +58,13 @@ def effective_rows(tally: Tally) -> float | None:
 
 
 def logged(tally: Tally) -> Estimate | None:
-    return score_interval(tally.moments("logged"), tally.rows - 1)
+    return _by_unit(tally, "logged", score_interval(tally.moments("logged"), tally.rows - 1))
 
 
 def direct(tally: Tally) -> Estimate | None:
     """Its error is mostly the model's bias, so its interval stretches over doubly robust's."""
-    own, robust = score_interval(tally.moments("dm"), tally.rows - 1), dr(tally)
+    own = _by_unit(tally, "dm", score_interval(tally.moments("dm"), tally.rows - 1))
+    robust = dr(tally)
     if own is None:
         return None
     ends = [end for end in (*own[1:], *(robust or ())[1:]) if end is not None]
@@ -67,7 +74,8 @@ def direct(tally: Tally) -> Estimate | None:
 def ips(tally: Tally) -> Estimate | None:
     """Horvitz and Thompson 1952."""
     terms = tally.moments("ips")
-    return score_interval(terms, _freedom(tally), lean=_heavy(tally, 0) * tally.moments("r").lean)
+    own = score_interval(terms, _freedom(tally), lean=_heavy(tally, 0) * tally.moments("r").lean)
+    return _with_unseen_rows(tally, _by_unit(tally, "ips", own), 0.0)
 
 
 def snips(tally: Tally) -> Estimate | None:
@@ -76,23 +84,68 @@ def snips(tally: Tally) -> Estimate | None:
     squares = tally.moments("r by w2").about(value).squares
     terms = Moments(mass, value, squares, tally.moments("r by w3").about(value).cubes)
     lean = _heavy(tally, 0) * tally.moments("r").lean
-    return score_interval(terms, _freedom(tally), lean=lean)
+    own = _by_unit(tally, "r by w", score_interval(terms, _freedom(tally), lean=lean))
+    return _with_unseen_rows(tally, own, value)
 
 
 def dr(tally: Tally) -> Estimate | None:
     """Dudík et al. 2014."""
     terms = tally.moments("dr")
-    return score_interval(
-        terms, _freedom(tally), lean=_heavy(tally, 0) * tally.moments("residual").lean
-    )
+    lean = _heavy(tally, 0) * tally.moments("residual").lean
+    own = _by_unit(tally, "dr", score_interval(terms, _freedom(tally), lean=lean))
+    return _with_unseen_rows(tally, own, terms.mean)
 
 
 def lift(tally: Tally) -> Estimate | None:
     """The doubly robust term less the reward, row by row, so that their shared noise cancels."""
     terms = tally.moments("lift")
-    return score_interval(
-        terms, _freedom(tally), lean=_heavy(tally, 1) * tally.moments("residual").lean
-    )
+    lean = _heavy(tally, 1) * tally.moments("residual").lean
+    own = _by_unit(tally, "lift", score_interval(terms, _freedom(tally), lean=lean))
+    return _with_unseen_rows(tally, own, tally.moments("dr").mean)
+
+
+def _by_unit(tally: Tally, series: Series, of_rows: Estimate | None) -> Estimate | None:
+    """Stretches an interval over that of the jackknife which leaves out a unit at a time.
+
+    A large unit that happens to be average hides how much it could have differed. So the variance
+    is at least that of random effects, which all units show. The degrees of freedom are the units
+    that hold it (Satterthwaite 1946).
+    """
+    if not tally.has_units or not of_rows or of_rows.low is None or of_rows.high is None:
+        return of_rows
+    mass, gaps = tally.by_unit(series)
+    if len(mass) < 2:
+        return Estimate(of_rows.value)
+    rows = tally.moments(series)
+    within = rows.squares / rows.mass
+    between = max(0, np.sum(gaps**2 / mass - within) / np.sum(np.maximum(mass - 1, 1e-9)))
+    gaps = gaps / np.maximum(1 - mass / mass.sum(), 1e-9)
+    squares = gaps**2
+    modelled = between * mass**2 + within * mass
+    total = max(squares.sum(), modelled.sum())
+    terms = Moments(mass.sum(), of_rows.value, total, np.sum(gaps**3))
+    holding = total**2 / np.sum(np.maximum(squares**2 / 3, modelled**2)) if total else 1
+    of_units = score_interval(terms, min(len(mass) - 1, max(_LEAST_FREEDOM, holding)))
+    if not of_units or of_units.low is None or of_units.high is None:
+        return Estimate(of_rows.value)
+    low, high = min(of_rows.low, of_units.low), max(of_rows.high, of_units.high)
+    return Estimate(of_rows.value, float(low), float(high))
+
+
+def _with_unseen_rows(tally: Tally, seen: Estimate | None, credited: float) -> Estimate | None:
+    """Weights average 1. What they lack belongs to rows too rare for the log, of any reward.
+
+    The estimate has `credited` those with a reward. The idea is that of Karampatziakis, Langford
+    and Mineiro 2020.
+    """
+    if not seen or seen.low is None or seen.high is None:
+        return seen
+    weights = tally.moments("w")
+    gap, error = 1 - weights.mean, math.sqrt(weights.squares) / weights.mass
+    if gap <= max(ROUNDING, _UNSEEN * error):
+        return seen
+    least, most = (gap * (reward - credited) for reward in tally.extremes("r"))
+    return Estimate(seen.value, seen.low + min(0, least), seen.high + max(0, most))
 
 
 def _heavy(tally: Tally, centre: float) -> float:

@@ -44,27 +44,33 @@ class Evaluation:
         return head | {name: _as_json(getattr(self, name)) for name in _ESTIMATORS}
 
 
-def evaluate(tally: Tally, cautions: Sequence[Caution] = ()) -> Evaluation:
-    """`cautions` are those that the tally cannot show. They come first among the warnings."""
+def evaluate(tally: Tally, cautions: Sequence[Caution] = (), sign: int = 1) -> Evaluation:
+    """`cautions` are those that the tally cannot show. They come first among the warnings.
+
+    `sign` is -1 where the tally has costs, so that a lift below 0 is better.
+    """
     estimates = {name: estimator(tally) for name, estimator in _ESTIMATORS.items()}
     for name, estimate in estimates.items():
         # Equal rewards say nothing of how large another could be, so no width would be honest.
         if estimate and not tally.moments("logged" if name == "logged" else "r").squares:
             estimates[name] = Estimate(estimate.value)
     warnings = (*cautions, *find_cautions(tally))
-    verdict = _verdict(tally, estimates["lift"], warnings)
+    verdict = _verdict(tally, estimates["lift"], warnings, sign)
     return Evaluation(tally.rows, estimators.effective_rows(tally), verdict, warnings, **estimates)
 
 
-def _verdict(tally: Tally, lift: Estimate | None, warnings: Sequence[Caution]) -> Verdict:
+def _verdict(
+    tally: Tally, lift: Estimate | None, warnings: Sequence[Caution], sign: int
+) -> Verdict:
     if any(one.withholds for one in warnings) or not lift or lift.low is None or lift.high is None:
         return "withheld"
     # A policy that is the logger's has a lift of rounding errors alone, which may share a sign.
     rewards = tally.moments("r")
     rounding = 1e-6 * math.sqrt(rewards.squares / rewards.mass) + 4 * math.ulp(rewards.mean)
-    if lift.low > rounding:
+    low, high = sorted((sign * lift.low, sign * lift.high))
+    if low > rounding:
         return "better"
-    return "worse" if lift.high < -rounding else "inconclusive"
+    return "worse" if high < -rounding else "inconclusive"
 
 
 def _as_json(estimate: Estimate | None) -> dict[str, float | None]:

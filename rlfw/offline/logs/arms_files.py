@@ -12,7 +12,7 @@ from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.offline.encoder import Encoder
 from rlfw.offline.logs import hashing
-from rlfw.offline.logs.decisions import check_arms, labels
+from rlfw.offline.logs.cells import check_arms, labels
 from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.source import normalised_text
 from rlfw.offline.table import Chunk, Table
@@ -47,7 +47,8 @@ def open_arms(path: Path, form: LogFormat) -> Table:
 def key_columns(table: Table, form: LogFormat) -> tuple[str, str | None]:
     """Those of the labels and of the dates."""
     given, dates = form.arms.label, form.arms.time
-    time = table.find(dates) if dates and table.has(dates) else None
+    in_file = table.encoding or table.source.format == "Parquet"
+    time = table.find(dates, "arms.time") if dates and (in_file or table.has(dates)) else None
     for name in [given] if given else (form.columns.action, *_USUAL_NAMES):
         if table.has(name):
             return table.find(name), time
@@ -89,9 +90,10 @@ def listing_of(labels: Iterable[object], where: str) -> Listing:
 
 def warn_of_idle_columns(table: Table, form: LogFormat, encoder: Encoder) -> None:
     known = {*key_columns(table, form), *map(str.casefold, form.arms.ignore)}
-    if not encoder.columns and (others := [name for name in table.names if name not in known]):
+    known |= {column.name for column in encoder.columns}
+    if others := [name for name in table.names if name not in known]:
         _log.warning(
-            f"The model was made without arm features, so it does not use {listed(others)} "
+            f"The model was made without these arm features, so it does not use {listed(others)} "
             f"of {table.path}. To use them, make a new model with --arms."
         )
 

@@ -62,6 +62,8 @@ class Catalogue:
         """The first and last day on which each of them had a row."""
         self._spellings: dict[str, str] = {}
         self._listed: list[str] = []
+        self._described: set[str] = set()
+        """The arms of the files that were read since this was loaded."""
         self._unlisted: dict[str, int] = {}
         """The last day of each arm that has appeared in the logs since the last listing."""
         kinds = [pa.string() if one.kind == "category" else pa.float32() for one in encoder.columns]
@@ -87,6 +89,7 @@ class Catalogue:
     def describe(self, listing: Listing, since: int | None) -> None:
         """Features without dates hold from day `since` on, and None is from the start."""
         spellings = self._spellings | listing.spellings
+        self._described = self._described | set(listing.labels)
         self._spellings = {label: text for label, text in spellings.items() if text != label}
         if listing.features is not None:
             days = np.full(len(listing.labels), _ALWAYS if since is None else since)
@@ -94,6 +97,19 @@ class Catalogue:
             check = hashing.combined(map(hashing.of_column, listing.features))
             rows = self._batch([*map(pa.array, (listing.labels, days, check)), *listing.features])
             self._set_table(pa.concat_batches([self._table, rows]))
+
+    @property
+    def known(self) -> set[str]:
+        """Every arm that a log, a file or a list has named."""
+        return {*self.ids, *self._listed, *self._unlisted, *self._versions, *self._described}
+
+    @property
+    def described(self) -> set[str]:
+        return self._described
+
+    def has_turnover(self) -> bool:
+        """Whether arms have joined since its first day."""
+        return len({first for first, _ in self._spans.values()}) > 1
 
     def updated(self, listing: Listing) -> Self:
         """A copy for acting, in which the listing's features are the newest."""

@@ -1,11 +1,12 @@
 """Reads a log's rows, checks them, and sets them aside by day.
 
 They become Arrow batches with the columns `key`, `time`, `action`, `reward`, `propensity`,
-`position` and `available`, and then the features as `Encoder.prepare` gives them.
+`position`, `available` and `unit`, and then the features as `Column.read` gives them.
 """
 
-import time
-from collections.abc import Mapping, Sequence
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,20 +17,23 @@ import pyarrow.compute as pc
 from rlfw.core.errors import UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
-from rlfw.offline.encoder import Encoder, coded
+from rlfw.offline.encoder import coded
+from rlfw.offline.last_line import finished_chunks
 from rlfw.offline.lists import read_lists
 from rlfw.offline.logs import hashing
+from rlfw.offline.logs.case_variants import CaseVariants
+from rlfw.offline.logs.cells import check_arms, labels, read_ids, read_rewards, read_times
+from rlfw.offline.logs.features import FEATURE, cells_of
+from rlfw.offline.logs.new_columns import NewColumns
+from rlfw.offline.logs.overlap import fingerprints
 from rlfw.offline.logs.roles import Roles, find_roles, open_log
-from rlfw.offline.logs.settings import MOST_ARMS, LogFormat
+from rlfw.offline.logs.schema import Schema
+from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.logs.spool import Spool, packed
-from rlfw.offline.table import BOOLEANS, Chunk
+from rlfw.offline.table import Chunk
 from rlfw.offline.times import Times
 
-DAY = 86_400 * 10**6
-"""Times are in microseconds."""
-FIRST_FEATURE = 7
-_LARGEST_REWARD = 1e30
-_FURTHEST_DAYS_AHEAD = 400
+TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average):?$"
 
 
 @dataclass
@@ -43,7 +47,11 @@ class Piece:
     rows: int = 0
     blocks: list[Block] = field(default_factory=list)
     marks: list[Block] = field(default_factory=list)
-    """For each block, `[2, rows]`: the fingerprints of the rows' ids, and of their content."""
+    """For each block, `[3, rows]`: hashes of the rows' ids or else their `fingerprints`, hashes of
+    their content, and their times."""
+
+    def loaded_marks(self) -> Array:
+        return np.concatenate([block.load() for block in self.marks], axis=1)
 
 
 def turns(rows: Mapping[int, int]) -> dict[int, int]:
@@ -56,27 +64,32 @@ def turns(rows: Mapping[int, int]) -> dict[int, int]:
     return {day: max(day, main) for day in rows}
 
 
-@dataclass(frozen=True)
 class LogReader:
-    form: LogFormat
-    encoder: Encoder
-    tags: Sequence[str]
-    """Columns that are no features, but tell rows apart."""
-    times: Times
-    spool: Spool
-    spellings: dict[str, str] = field(default_factory=dict)
-    """How each action was first written."""
+    def __init__(self, form: LogFormat, schema: Schema, times: Times, spool: Spool) -> None:
+        self.form, self.schema, self.times, self.spool = form, schema, times, spool
+        self.spellings: dict[str, str] = {}
+        """How each action was first written."""
+        self._variants = CaseVariants(schema.catalogue.known)
+        self._new_columns = NewColumns(schema, form.columns)
 
     def pieces(self, path: Path) -> list[Piece]:
         table = open_log(path, self.form.columns)
         roles, rows = find_roles(table, self.form), 0
         pieces: dict[int, Piece] = {}
-        propensities = _Propensities(roles.propensity)
-        for chunk in table.chunks():
-            batch = self._batch(chunk, roles, propensities.read(chunk))
+        propensities, totals = _Propensities(roles.propensity), _Totals(roles)
+        known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
+        for chunk in finished_chunks(table, known | {roles.action: self._variants.labels}):
+            totals.check_words(chunk, self.schema.catalogue.known)
+            batch = self.batch(chunk, roles)
+            propensities.check(chunk, batch["propensity"].to_numpy())
+            totals.check_sum(chunk, batch)
+            for name, cells in self._new_columns.read(chunk).items():
+                batch = batch.append_column(FEATURE + name, cells)
+            marks = self._marks(chunk, batch, roles)
+            batch = self._variants.merged(batch)
+            _check_available(chunk, roles.available, batch["available"], batch["action"])
             for label, written in chunk.spellings(roles.action).items():
                 self.spellings.setdefault(label, written)
-            marks = np.stack([batch["key"].to_numpy(), self._content(chunk, batch, roles)])
             times = batch["time"].to_numpy()
             days = self.times.days(times) if roles.time else times
             for day in np.unique(days).tolist():
@@ -93,7 +106,7 @@ class LogReader:
         table.log_reading(rows)
         return [pieces[day] for day in sorted(pieces)]
 
-    def _batch(self, chunk: Chunk, roles: Roles, propensity: Array) -> pa.RecordBatch:
+    def batch(self, chunk: Chunk, roles: Roles) -> pa.RecordBatch:
         rows, zeros = len(chunk), np.zeros(len(chunk), np.int64)
         action = labels(chunk, roles.action, "an action")
         may_wait = self.form.rewards.window_hours is not None
@@ -102,24 +115,76 @@ class LogReader:
             "time": read_times(self.times, chunk, roles.time) if roles.time else zeros,
             "action": action,
             "reward": read_rewards(chunk, roles.reward, may_wait=may_wait),
-            "propensity": propensity,
+            "propensity": _read_propensities(chunk, roles.propensity),
             "position": _text(chunk, roles.position),
             "available": pa.nulls(rows, pa.list_(pa.string())),
+            "unit": _units(chunk, roles.unit) if roles.unit else zeros.view(np.uint64),
         }
         if roles.available:
-            lists = read_lists(chunk, roles.available, self.form.columns.list_separator)
-            _check_available(chunk, roles.available, lists, action)
-            columns["available"] = lists
-        names = (f"feature:{column.name}" for column in self.encoder.columns)
-        return pa.record_batch(columns | dict(zip(names, self.encoder.prepare(chunk), strict=True)))
+            columns["available"] = read_lists(
+                chunk, roles.available, self.form.columns.list_separator
+            )
+        former = [dataclasses.replace(one, optional=True) for one in self.schema.identity.columns]
+        features = {one.name: one for one in (*former, *self.schema.encoder.columns)}
+        return pa.record_batch(
+            columns | {FEATURE + n: one.read(chunk) for n, one in features.items()}
+        )
 
-    def _content(self, chunk: Chunk, batch: pa.RecordBatch, roles: Roles) -> Array:
+    def _marks(self, chunk: Chunk, batch: pa.RecordBatch, roles: Roles) -> Array:
         """Of values, not of their spelling. A row that has an id may get its reward later."""
-        names = ["time", "action", "propensity", "position", *([] if roles.id else ["reward"])]
-        table = chunk.table
-        tags = (_text(chunk, table.find(tag) if table.has(tag) else None) for tag in self.tags)
-        columns = [*map(batch.column, names), *batch.columns[FIRST_FEATURE:], *tags]
-        return hashing.combined(map(hashing.of_column, columns))
+        table, identity = chunk.table, self.schema.identity.columns
+        tags = (
+            _text(chunk, table.find(tag) if table.has(tag) else None) for tag in self.schema.tags
+        )
+        features = (column.prepare(cells_of(batch, column)) for column in identity)
+        context = [*map(hashing.of_column, [*features, *tags])]
+        when, action, *logged, reward = (
+            hashing.of_column(batch[name])
+            for name in ("time", "action", "propensity", "position", "reward")
+        )
+        if roles.id:
+            content = hashing.combined([when, action, *logged, *context])
+            return np.stack([batch["key"].to_numpy(), content, when])
+        content = hashing.combined([when, action, *logged, reward, *context])
+        arms = batch["action"]
+        uncased = pa.DictionaryArray.from_arrays(arms.indices, pc.utf8_lower(arms.dictionary))
+        decision = [*map(hashing.of_column, (uncased, _text(chunk, roles.version))), *logged]
+        return np.stack([fingerprints([when, *context], decision, reward), content, when])
+
+
+class _Totals:
+    """Refuses the row in which a spreadsheet adds up the others."""
+
+    _PROBLEM = "looks like a row of totals, not a decision. Delete the row."
+
+    def __init__(self, roles: Roles) -> None:
+        self._roles, self._sum, self._terms = roles, 0.0, 0
+
+    def check_words(self, chunk: Chunk, arms: Collection[str]) -> None:
+        """In the actions, or in the first column, where that has no such category."""
+        for name in (self._roles.action, chunk.table.names[0]):
+            found = pc.match_substring_regex(cells := chunk.cells(name), TOTALS)
+            if 0 < found.true_count <= max(1, len(chunk) / 1000) and len(chunk) > 5:
+                row = pc.index(found, True).as_py()
+                if name == self._roles.action and cells[row].as_py() not in arms:
+                    raise chunk.fault(row, name, self._PROBLEM)
+                if row == len(chunk) - 1 and name != self._roles.action:
+                    raise chunk.fault(row, name, self._PROBLEM)
+
+    def check_sum(self, chunk: Chunk, batch: pa.RecordBatch) -> None:
+        """In any language, it has an action of its own and the sum of the rewards above it."""
+        reward, action = (
+            np.nan_to_num(batch["reward"].to_numpy()),
+            batch["action"].indices.to_numpy(),
+        )
+        self._sum += reward[:-1].sum()
+        self._terms += int(np.count_nonzero(reward[:-1]))
+        is_sum = (
+            self._terms >= 5 and self._sum and math.isclose(reward[-1], self._sum, rel_tol=1e-3)
+        )
+        if is_sum and action[-1] not in action[:-1]:
+            raise chunk.fault(len(chunk) - 1, self._roles.action, self._PROBLEM)
+        self._sum += reward[-1]
 
 
 class _Propensities:
@@ -129,75 +194,39 @@ class _Propensities:
         self._name, self._any = name, False
         self._gap: UsageError | None = None
 
-    def read(self, chunk: Chunk) -> Array:
+    def check(self, chunk: Chunk, values: Array) -> None:
         if self._name is None:
-            return np.full(len(chunk), np.nan)
-        values, unread = chunk.try_numbers(self._name)
-        if (bad := unread | (values < np.finfo(np.float32).tiny) | (values > 1)).any():
-            problem = "is not a propensity, which is above 0 and at most 1. Correct it."
-            raise chunk.fault(int(bad.argmax()), self._name, problem)
+            return
         if (gaps := np.isnan(values)).any() and not self._gap:
             problem = "is no propensity, and other rows have one. Fill it in, or delete the row."
             self._gap = chunk.fault(int(gaps.argmax()), self._name, problem)
         self._any |= not gaps.all()
         if self._gap and self._any:
             raise self._gap
-        return values
 
 
-def read_rewards(chunk: Chunk, name: str | None, *, may_wait: bool = False) -> Array:
-    """Numbers, or true and false. NaN where one has yet to come."""
+def _read_propensities(chunk: Chunk, name: str | None) -> Array:
     if name is None:
         return np.full(len(chunk), np.nan)
     values, unread = chunk.try_numbers(name)
-    if unread.any():
-        words, rows = chunk.categories(name)
-        truth = np.array([BOOLEANS.get(word.lower(), np.nan) for word in words])[rows]
-        values, unread = np.where(unread, truth, values), unread & np.isnan(truth)
-    if (bad := unread | (np.abs(values) > _LARGEST_REWARD)).any():
-        problem = f"is not a reward, which is a number within ±{_LARGEST_REWARD:g}. Correct it."
+    if (bad := unread | (values < np.finfo(np.float32).tiny) | (values > 1)).any():
+        problem = "is not a propensity, which is above 0 and at most 1. Correct it."
         raise chunk.fault(int(bad.argmax()), name, problem)
-    if not may_wait and (gaps := np.isnan(values)).any():
-        problem = "is no reward. Fill it in, or delete the row."
-        if chunk.table.settings.prefix == "columns.":
-            problem += " If rewards come later, set rewards.window_hours."
-        raise chunk.fault(int(gaps.argmax()), name, problem)
     return values
 
 
-def read_times(times: Times, chunk: Chunk, name: str) -> Array:
-    values = times.read(chunk, name)
-    if (ahead := values > time.time() * 1e6 + _FURTHEST_DAYS_AHEAD * DAY).any():
-        problem = f"is over {_FURTHEST_DAYS_AHEAD} days ahead, and would set the model's clock."
-        raise chunk.fault(int(ahead.argmax()), name, f"{problem} Correct it.")
-    return values
-
-
-def read_ids(chunk: Chunk, name: str) -> Array:
-    return hashing.of_column(labels(chunk, name, "an id"))
-
-
-def labels(chunk: Chunk, name: str, what: str) -> pa.DictionaryArray:
-    values, rows = chunk.categories(name)
-    if "" in values:
-        problem = f"is not {what}, and each row needs one. Fill it in, or delete the row."
-        raise chunk.fault(int(np.argmax(rows == values.index(""))), name, problem)
-    return coded(values, rows)
-
-
-def check_arms(count: int, where: str) -> None:
-    if count > MOST_ARMS:
-        raise UsageError(
-            f"{where} has over {MOST_ARMS:,} arms, which is the limit. Check columns.action, "
-            "or narrow the candidates down before the bandit."
-        )
+def _units(chunk: Chunk, name: str) -> Array:
+    """0 for a row that names none."""
+    return np.where(pc.binary_length(chunk.cells(name)), hashing.of_column(_text(chunk, name)), 0)
 
 
 def _text(chunk: Chunk, name: str | None) -> pa.DictionaryArray:
     return coded(*chunk.categories(name)) if name else coded([""], np.zeros(len(chunk), np.int32))
 
 
-def _check_available(chunk: Chunk, name: str, lists: pa.Array, action: pa.Array) -> None:
+def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa.Array) -> None:
+    if name is None:
+        return
     row = pc.list_parent_indices(lists).to_numpy()
     place = pc.index_in(lists.flatten(), action.dictionary).fill_null(-1).to_numpy()
     sound = lists.is_null().to_numpy(zero_copy_only=False).copy()

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rlfw.core.errors import UsageError, listed
-from rlfw.offline.logs.decisions import read_times, turns
+from rlfw.offline.last_line import finished_chunks
+from rlfw.offline.logs.cells import read_times
+from rlfw.offline.logs.decisions import turns
 from rlfw.offline.logs.roles import find_roles, open_log
 from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.table import Table
@@ -36,7 +38,7 @@ def first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[lis
     for path in logs:
         table = open_log(path, form.columns)
         name, rows, ends = find_roles(table, form).time, Counter[int](), []
-        for chunk in table.chunks():
+        for chunk in finished_chunks(table, warn=False):
             if name is None:
                 return [table], 0
             values = read_times(times, chunk, name)

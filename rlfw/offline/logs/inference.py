@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,23 +14,28 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted, listed
-from rlfw.offline.encoder import Column, Encoder
+from rlfw.offline.encoder import FURTHEST, Column, Encoder
 from rlfw.offline.fitting import checked_encoder, fit_columns
+from rlfw.offline.last_line import finished_chunks
+from rlfw.offline.logs import screening
 from rlfw.offline.logs.arms_files import key_columns, open_arms
+from rlfw.offline.logs.case_variants import CaseVariants
 from rlfw.offline.logs.catalogue import Catalogue
-from rlfw.offline.logs.decisions import check_arms, labels
+from rlfw.offline.logs.cells import check_arms, labels
+from rlfw.offline.logs.decisions import TOTALS, LogReader
+from rlfw.offline.logs.features import LIMIT, DaySample, rescaled, usual_spare, warn_left_out
 from rlfw.offline.logs.first_day import first_logs
-from rlfw.offline.logs.roles import find_roles, open_log, reserved
+from rlfw.offline.logs.new_columns import TIME
+from rlfw.offline.logs.roles import find_roles, find_unit, open_log, reserved
 from rlfw.offline.logs.schema import Schema
 from rlfw.offline.logs.settings import ColumnSettings, LogFormat
+from rlfw.offline.logs.spool import Spool
 from rlfw.offline.profile import typed_name
 from rlfw.offline.settings import FeatureSettings
 from rlfw.offline.table import Chunk, Table
 from rlfw.offline.times import Times
 
 _FEW_ROWS = 30
-_TIME = re.compile(r"\b\d\d?:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{1,4}$")
-_PROPENSITY = re.compile(r"propens|pscore|(^|[\W_])prob(ability)?$")
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +53,9 @@ class Inferred:
 
 def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> Inferred:
     table = open_log(path, form.columns)
-    return _inferred(table, table.chunks(), arms, form)
+    if form.columns.available:
+        table.find(form.columns.available, "columns.available")
+    return _inferred(table, table.chunks(), arms, form, None)
 
 
 def from_logs(
@@ -55,29 +63,42 @@ def from_logs(
 ) -> Inferred:
     """From the first day alone, so that the model does not depend on how many were given."""
     tables, last_day = first_logs(logs, form, times)
-    actions, names = set[str](), tables[0].names
+    actions, names = Counter[str](), tables[0].names
 
     def chunks(table: Table) -> Iterator[Chunk]:
         roles = find_roles(table, form)
-        for chunk in table.chunks():
+        for chunk in finished_chunks(table, warn=False):
             if roles.time:
                 early = times.days(times.read(chunk, roles.time)) <= last_day
                 chunk = chunk if early.all() else chunk.take(np.flatnonzero(early))
             if len(chunk):
-                actions.update(labels(chunk, roles.action, "an action").dictionary.to_pylist())
+                taken = labels(chunk, roles.action, "an action")
+                rows = np.bincount(taken.indices.to_numpy()).tolist()
+                actions.update(dict(zip(taken.dictionary.to_pylist(), rows, strict=True)))
                 check_arms(len(actions), f"The first day of {table.path}")
                 if table.names != names:
                     gaps = pa.repeat("", len(chunk))
                     chunk = Chunk(
-                        table, chunk.lines, {n: chunk.columns.get(n, gaps) for n in names}
+                        table, chunk.lines, dict.fromkeys(names, gaps) | dict(chunk.columns)
                     )
                 yield chunk
 
-    inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form)
-    inferred.schema.catalogue.meet(sorted(actions), last_day)
-    if listing := inferred.schema.read_arms(arms[:1], form, times, None):
-        inferred.schema.catalogue.relist(listing.on_day(min))
+    inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form, times)
+    catalogue, listing = (
+        inferred.schema.catalogue,
+        inferred.schema.read_arms(arms[:1], form, times, None),
+    )
+    if listing:
+        catalogue.relist(listing.on_day(min))
+    else:
+        variants = CaseVariants((), quiet=True)
+        arms_met = {variants.meaning(label) for label, _ in actions.most_common()}
+        catalogue.meet(sorted(filter(_may_be_an_arm, arms_met)), last_day)
     return inferred
+
+
+def _may_be_an_arm(label: str) -> bool:
+    return not re.match(TOTALS, label)
 
 
 def _inferred(
@@ -85,18 +106,48 @@ def _inferred(
     chunks: Iterable[Chunk],
     arms: Sequence[Path],
     form: LogFormat,
+    times: Times | None,
 ) -> Inferred:
-    settings = form.columns
-    others = _not_features(table, settings)
-    encoder, rows = _fit(table, settings, others, chunks, settings.spare_categories)
+    """Without `times`, the rows are a sample of contexts, not a log."""
+    settings, chunks, sample = form.columns, iter(chunks), screening.Sample[Chunk]()
+    others, first = _not_features(table, settings), next(chunks, None)
+    if first is None:
+        raise UsageError(f"{table.path} has no rows below its header.")
+    rest = [name for name in table.names if name not in others] if settings.features is None else []
+    is_log = bool(times) or table.has(settings.reward)
+    left_out = _left_out_at_sight(first, rest, settings)
+    named = (name for name in rest if is_log and screening.is_named_as_outcome(name))
+    outcomes = {name: screening.OUTCOME for name in named if name not in settings.categorical}
+    codes = [name for name in rest if name not in left_out and screening.has_codes(first, name)]
+    fitted = dataclasses.replace(settings, categorical=(*settings.categorical, *codes))
+    chunks = sample.noting(itertools.chain([first], chunks))
+    encoder, rows = _fit(
+        table, fitted, others | left_out | outcomes, chunks, settings.spare_categories
+    )
     if encoder.columns and rows < _FEW_ROWS:
         _log.warning(
-            f"The columns' kinds and scales come from only {counted(rows, 'row')}, and stay as "
-            "they are. rlfw daily init can take them from a larger sample."
+            f"The columns' kinds come from only {counted(rows, 'row')}, and stay as they are. "
+            "rlfw daily init can take them from a larger sample."
         )
-    findings = _findings(table, encoder, others, str)
+    columns = [_robust(column, sample.parts) for column in encoder.columns]
+    if times and rest:
+        outcomes |= _leaks(columns, sample.parts, form, times)
+    for name, reason in outcomes.items():
+        warn_left_out(name, left_out.setdefault(name, reason))
+    encoder = Encoder([column for column in columns if column.name not in left_out])
+    kinds = {name: f"left out: {reason}" for name, reason in left_out.items()}
+    if form.sign < 0:
+        kinds |= {name: "cost, to be lowered" for name, role in others.items() if role == "reward"}
+    findings = _findings(table, encoder, others | kinds, str)
     dates = _warn_of_unnamed_roles(table, settings, others)
-    used = {*others, *dates, *(column.name for column in encoder.columns)}
+    names = [column.name for column in encoder.columns]
+    # What follows a decision may be corrected later, and so must not tell rows apart.
+    tags = sorted(set(table.names) - {*others, *dates, *names, *outcomes})
+    filled = (name for name in tags if any(first.cells(name)[:100].to_pylist()))
+    times_of_rows = (name for name in dates if name not in names)
+    left_out = (
+        dict.fromkeys(filled, screening.ID) | dict.fromkeys(times_of_rows, "a time") | left_out
+    )
 
     arm_encoder = Encoder([])
     if arms:
@@ -106,8 +157,40 @@ def _inferred(
         keys |= {listing.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
         arm_encoder, _ = _fit(listing, form.arms, keys, None, settings.spare_categories)
         findings += _findings(listing, arm_encoder, keys, "arms: {}".format)
-    schema = Schema(encoder, sorted(set(table.names) - used), Catalogue(arm_encoder))
+    identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
+    unverified = names if is_log and rest else []
+    schema = Schema(encoder, identity, tags, Catalogue(arm_encoder), left_out, unverified)
     return Inferred(schema, findings)
+
+
+def _left_out_at_sight(
+    first: Chunk, names: Sequence[str], settings: ColumnSettings
+) -> dict[str, str]:
+    wanted = {first.table.find(name, "columns.categorical") for name in settings.categorical}
+    named = settings.unit != "auto" and not first.table.has(settings.unit or "")
+    unit, reasons = None if named else find_unit(first.table, settings), {}
+    for name in (name for name in names if name not in wanted):
+        if name == unit:
+            reasons[name] = "the unit, whose rows are not independent"
+        elif reason := screening.reason_at_sight(first, name):
+            warn_left_out(name, reasons.setdefault(name, reason))
+    return reasons
+
+
+def _robust(column: Column, sample: Sequence[Chunk]) -> Column:
+    if column.kind != "number":
+        return column
+    values = np.concatenate([chunk.numbers(column.name) for chunk in sample])
+    return dataclasses.replace(rescaled(column, values), limit=LIMIT)
+
+
+def _leaks(
+    columns: Sequence[Column], sample: Sequence[Chunk], form: LogFormat, times: Times
+) -> dict[str, str]:
+    encoder = Encoder([dataclasses.replace(column, optional=True) for column in columns])
+    reader = LogReader(form, Schema(encoder, encoder, (), Catalogue(Encoder([]))), times, Spool())
+    rows = DaySample([reader.batch(chunk, find_roles(chunk.table, form)) for chunk in sample])
+    return {column.name: reason for column in columns if (reason := rows.leak(column))}
 
 
 def _not_features(table: Table, settings: ColumnSettings) -> dict[str, str]:
@@ -130,8 +213,7 @@ def _fit(
 ) -> tuple[Encoder, int]:
     def with_room(column: Column) -> Column:
         if column.kind == "category":
-            usual = min(64, max(8, len(column.categories) // 2))
-            return dataclasses.replace(column, spare=usual if spare is None else spare)
+            return dataclasses.replace(column, spare=usual_spare(len(column.categories), spare))
         if column.kind == "number" and not column.deviation:  # It may vary on later days.
             return dataclasses.replace(column, deviation=max(1.0, abs(column.mean)))
         return column
@@ -162,11 +244,11 @@ def _warn_of_unnamed_roles(
     """Returns the columns that hold times, whose spelling must not tell rows apart."""
     first = next(table.chunks())
     rest = [name for name in table.names if name not in others]
-    dates = [name for name in rest if _TIME.search(first.cells(name)[0].as_py())]
+    dates = [name for name in rest if TIME.search(first.cells(name)[0].as_py())]
     guesses = {
         "time": dates,
-        "propensity": list(filter(_PROPENSITY.search, rest)),
-        "position": [name for name in rest if name in ("position", "slot", "rank")],
+        "propensity": list(filter(screening.PROPENSITY.search, rest)),
+        "position": list(filter(screening.POSITION.fullmatch, rest)),
         "available": [name for name in rest if name in ("available", "candidates")],
     }
     for role, names in guesses.items():

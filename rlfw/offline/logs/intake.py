@@ -13,8 +13,8 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array
-from rlfw.offline.logs.decisions import DAY, LogReader, Piece, turns
-from rlfw.offline.logs.ledger import Ledger
+from rlfw.offline.logs.cells import DAY
+from rlfw.offline.logs.decisions import LogReader, Piece, turns
 from rlfw.offline.logs.lessons import Lesson, Round
 from rlfw.offline.logs.paths import stamp, tables_in
 from rlfw.offline.logs.register import Register, Verdicts
@@ -66,6 +66,9 @@ class Intake:
         self.unchanged_files = 0
         self.skipped: Counter[int] = Counter()
         """By day, the rows that were known or excluded. This and the last are not saved."""
+        self._trained: Intake | None = None
+        self.trained_on = 0
+        """Of one that `afresh` gave: how many of its rows the original had learned."""
 
     @property
     def today(self) -> int | None:
@@ -84,7 +87,7 @@ class Intake:
             raise UsageError(
                 "--until needs columns.time. To close all windows: rewards.window_hours=0."
             )
-        reader = LogReader(self._form, schema.encoder, schema.tags, self.times, spool)
+        reader = LogReader(self._form, schema, self.times, spool)
         logs = [pieces for path in self._unread(files.logs) if (pieces := reader.pieces(path))]
         schema.catalogue.note_spellings(reader.spellings)
         self.waiting.hear(self._unread(files.rewards), self.times, self.today or 0, spool)
@@ -117,6 +120,11 @@ class Intake:
             last = day * DAY
             batches = (replaced(one, time=np.full(len(one), last)) for one in batches)
         if rows.new.any():
+            if self._trained:
+                learned = self._trained.register.knows(piece) & rows.new
+                self.trained_on += int(
+                    np.sum(learned & ~np.isin(rows.keys, self._trained.waiting.keys()))
+                )
             self._check_leap(piece)
             self.clock = last if self.clock is None else max(self.clock, last)
         if self._form.rewards.window_hours is None:
@@ -151,19 +159,9 @@ class Intake:
     def afresh(self) -> "Intake":
         """One that has taken nothing, but reads dates and numbers days as this does."""
         other = Intake(self._form)
-        other.times.order = self.times.order
-        other.register.set_state(self.register.get_state())
-        other.register.ledger, other.register.excluded = Ledger(), set()
+        other.times.order, other.register = self.times.order, self.register.afresh()
+        other._trained = self
         return other
-
-    def count_learned(self, other: "Intake", lessons: Iterable[Lesson]) -> int:
-        """How many rows of another intake's lessons were in lessons of this one."""
-        count, waiting = 0, self.waiting.keys()
-        for lesson in lessons:
-            keys = np.concatenate([batch["key"].to_numpy() for batch in lesson.batches()])
-            known = self.register.knows(other.register, lesson.day, keys)
-            count += int(np.sum(known & ~np.isin(keys, waiting)))
-        return count
 
     def expire(self, first_day: int, spool: Spool) -> bool:
         """Drops any waiting rows of earlier days, so that they would be new if they came again."""

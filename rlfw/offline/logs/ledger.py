@@ -1,48 +1,68 @@
-"""Remembers the fingerprints of the rows that were taken in, by day."""
+"""Remembers the ids of the rows that were taken in, by day."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
-from rlfw.core.state import Block, State
+from rlfw.core.state import Block, State, section
 from rlfw.core.types import Array
 from rlfw.offline.logs.spool import Spool
 
 
+class _Day(NamedTuple):
+    keys: Block
+    """In order."""
+    checks: Block
+    """A hash of each one's content, which is read only for keys that come again."""
+
+
 class Ledger:
-    """A day is one array `[2, rows]`: its keys in order, and a check value for each."""
-
     def __init__(self, state: State | None = None) -> None:
-        self.days: dict[int, Block] = {int(day): block for day, block in (state or {}).items()}
+        keys, checks = (section(name, state or {}) for name in _Day._fields)
+        self.days = {int(day): _Day(keys[day], checks[day]) for day in keys}
 
-    def find(self, keys: Array, days: Collection[int] | None = None) -> tuple[Array, Array]:
-        """Which keys are there, on any of `days` or at all, and their check values."""
-        found, checks = np.zeros(len(keys), bool), np.zeros(len(keys), np.uint64)
-        blocks = [block for day, block in self.days.items() if days is None or day in days]
-        if blocks and len(keys):
-            order = np.argsort(keys)  # The search is many times quicker for keys in order.
-            wanted = keys[order]
-            for block in blocks:
-                known, values = block.load()
-                place = np.searchsorted(known[:-1], wanted)
-                hits = np.flatnonzero(known[place] == wanted)
-                found[order[hits]], checks[order[hits]] = True, values[place[hits]]
-        return found, checks
+    def hits(self, keys: Array) -> Iterator[tuple[int, Array, Array]]:
+        """For each day that has any of `keys`: their indices, and their places in that day."""
+        if not (len(keys) and self.days):
+            return
+        order = np.argsort(keys)  # The search is many times quicker for keys in order.
+        wanted = keys[order]
+
+        def search(day: int) -> tuple[int, Array, Array]:
+            known = self.days[day].keys.load()
+            place = np.searchsorted(known[:-1], wanted)
+            found = np.flatnonzero(known[place] == wanted)
+            return day, order[found], place[found]
+
+        with ThreadPoolExecutor(2) as threads:
+            yield from (one for one in threads.map(search, list(self.days)) if len(one[1]))
+
+    def holds(self, keys: Array) -> Array:
+        found = np.zeros(len(keys), bool)
+        for _, rows, _ in self.hits(keys):
+            found[rows] = True
+        return found
 
     def add(self, day: int, keys: Array, checks: Array, spool: Spool) -> None:
         if len(keys):
-            entries = np.stack([keys, checks])
+            entries = [keys, checks]
             if day in self.days:
-                entries = np.concatenate([self.days[day].load(), entries], axis=1)
+                entries = [
+                    np.append(old.load(), new)
+                    for old, new in zip(self.days[day], entries, strict=True)
+                ]
             order = np.argsort(entries[0])
-            for row in entries:
-                row[:] = row[order]
-            self.days[day] = spool.put(entries)
+            self.days[day] = _Day(*(spool.put(one[order]) for one in entries))
 
     def remove(self, day: int, keys: Array, spool: Spool) -> None:
-        entries = self.days.pop(day).load()
-        kept = entries[:, ~np.isin(entries[0], keys)]
-        self.add(day, kept[0], kept[1], spool)
+        known, checks = (block.load() for block in self.days.pop(day))
+        kept = ~np.isin(known, keys)
+        self.add(day, known[kept], checks[kept], spool)
 
     def get_state(self) -> State:
-        return {str(day): block for day, block in self.days.items()}
+        days = self.days.items()
+        return {
+            f"{name}/{day}": block for day, one in days for name, block in one._asdict().items()
+        }

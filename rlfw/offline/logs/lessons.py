@@ -1,5 +1,6 @@
 """Rows of one day that are ready to be learned together."""
 
+import collections
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,7 +11,9 @@ import pyarrow as pa
 
 from rlfw.core.errors import UsageError
 from rlfw.core.state import Block
-from rlfw.offline.logs.decisions import check_arms
+from rlfw.offline.logs.cells import check_arms
+from rlfw.offline.logs.features import DaySample
+from rlfw.offline.logs.screening import Sample
 from rlfw.offline.logs.spool import unpacked
 from rlfw.offline.settings import MOST_CATEGORIES
 
@@ -26,6 +29,11 @@ class Lesson:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Where one ends follows the file's format, so nothing that is learned may depend on it."""
         return map(unpacked, self.blocks)
+
+    def sample(self) -> DaySample:
+        sample = Sample[pa.RecordBatch]()
+        collections.deque(sample.noting(self.batches()), 0)
+        return DaySample(sample.parts)
 
     @functools.cached_property
     def counts(self) -> dict[str, Counter[str]]:

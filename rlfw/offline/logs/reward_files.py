@@ -7,7 +7,8 @@ import numpy as np
 
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
-from rlfw.offline.logs.decisions import read_ids, read_rewards, read_times
+from rlfw.offline.last_line import finished_chunks
+from rlfw.offline.logs.cells import read_ids, read_rewards, read_times
 from rlfw.offline.logs.settings import LogFormat
 from rlfw.offline.table import Table
 from rlfw.offline.times import Times
@@ -31,7 +32,7 @@ def read_events(path: Path, form: LogFormat, times: Times) -> Array:
     value = _column(table, own.value, "value", log.reward, "reward")
     time = _column(table, own.time, "time", log.time) if log.time else None
     parts = [np.empty(0, EVENT)]
-    for chunk in table.chunks():
+    for chunk in finished_chunks(table):
         parts.append(events := np.empty(len(chunk), EVENT))
         events["id"], events["since"] = read_ids(chunk, key), NEVER
         events["value"] = read_rewards(chunk, value) if value else 1

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,15 @@ WRITTEN = ("action", "propensity", "model_version")
 """What `act` adds to the contexts."""
 SCORE, PROBABILITY = "score:", "probability:"
 """What it can add for each arm, before the label."""
+_PEOPLE = "user|customer|visitor|reader|client|member|account|subscriber|player|shopper|person"
+_UNITS = (
+    rf"(.*[\W_])?(({_PEOPLE})([\W_]?(id|uid|uuid|key|hash)|[\W_]pseudo_id))|uid",
+    _PEOPLE,
+    r"(.*[\W_])?(anonymous|cookie|device|session|visit)[\W_]?(id|uuid|key)",
+    "session|cookie",
+)
+"""Names of a unit, the widest first. Every second one is a bare word, which may be a category."""
+_FEWEST_UNITS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +38,8 @@ class Roles:
     id: str | None
     available: str | None
     position: str | None
+    unit: str | None
+    version: str | None
 
 
 def open_log(path: Path, columns: ColumnSettings) -> Table:
@@ -68,7 +80,6 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
         optional.add("reward")
     if _written_by_act(table, form.columns):
         names |= {"action": "action", "propensity": "propensity"}
-        optional |= {"available", "position"}
         if table.has("reward"):
             names["reward"] = "reward"
     found: dict[str, str | None] = dict.fromkeys(ROLES)
@@ -78,7 +89,22 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
             if rival := next((other for other in ROLES if found[other] == column), None):
                 raise UsageError(f"columns.{rival} and columns.{role} both name column {name}.")
             found[role] = column
-    return Roles(action=str(found.pop("action")), **found)
+    version = table.find(WRITTEN[-1]) if table.has(WRITTEN[-1]) else None
+    unit = find_unit(table, form.columns)
+    return Roles(action=str(found.pop("action")), unit=unit, version=version, **found)
+
+
+def find_unit(table: Table, columns: ColumnSettings) -> str | None:
+    if columns.unit != "auto":
+        return columns.unit and table.find(columns.unit, "columns.unit")
+    taken = {table.find(name) for role in ROLES if table.has(name := getattr(columns, role) or "")}
+    for bare, pattern in enumerate(_UNITS):
+        for name in table.names:
+            if name not in taken and re.fullmatch(pattern, name):
+                first = next(table.chunks(), None) if bare % 2 else None
+                if not first or len(first.columns[name].unique()) >= _FEWEST_UNITS:
+                    return name
+    return None
 
 
 def _find(table: Table, role: str, name: str) -> str:

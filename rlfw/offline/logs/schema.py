@@ -1,6 +1,6 @@
 """How a team's rows and arms become the arrays that an agent takes."""
 
-import itertools
+import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,13 +15,14 @@ from rlfw.core.errors import counted, listed
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
-from rlfw.offline.encoder import Encoder
-from rlfw.offline.labels import warn_of_leaks
+from rlfw.offline.encoder import FEWEST_FOR_A_PLACE, Encoder
 from rlfw.offline.logs.arms_files import Listing, open_arms, read_listing, warn_of_idle_columns
 from rlfw.offline.logs.catalogue import Catalogue, Shortlist
-from rlfw.offline.logs.decisions import FIRST_FEATURE
+from rlfw.offline.logs.features import FEATURE, cells_of, rescaled, warn_left_out, with_room
 from rlfw.offline.logs.lessons import Lesson
-from rlfw.offline.logs.settings import LogFormat
+from rlfw.offline.logs.positions import PositionBias
+from rlfw.offline.logs.settings import ColumnSettings, LogFormat
+from rlfw.offline.settings import MOST_FEATURES
 from rlfw.offline.times import Times
 
 # Bounds the numbers in the arrays of one step.
@@ -32,11 +33,17 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Schema:
-    """Its widths are fixed. Only spare places and arms' numbers are given out later."""
-
     encoder: Encoder
+    identity: Encoder
+    """The features as they were at first. Rows are known by these, so they never change."""
     tags: Sequence[str]
+    """Columns that are no features, but tell rows apart."""
     catalogue: Catalogue
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The columns that must never become features, each with the reason."""
+    unverified: list[str] = field(default_factory=list)
+    """The features that only logs have shown, which may yet turn out to follow the decision."""
+    positions: PositionBias = field(default_factory=PositionBias)
     unseen: Counter[str] = field(default_factory=Counter)
     """By column, the cells of the lessons so far whose categories got no place."""
 
@@ -68,7 +75,8 @@ class Schema:
         return self.encoder.expand(compact)
 
     def compact(self, batch: pa.RecordBatch) -> Array:
-        return self.encoder.compact_prepared(batch.columns[FIRST_FEATURE:], len(batch))
+        prepared = [column.prepare(cells_of(batch, column)) for column in self.encoder.columns]
+        return self.encoder.compact_prepared(prepared, len(batch))
 
     def contexts(self, batch: pa.RecordBatch) -> Array:
         return self.expand(self.compact(batch))
@@ -85,11 +93,42 @@ class Schema:
             self.catalogue.describe(listing, since)
         return listing
 
-    def learn(self, lesson: Lesson) -> Shortlist:
+    def following(self, lesson: Lesson, settings: ColumnSettings) -> "Schema | None":
+        """A copy with the features that the lesson calls for. None if they stay as they are."""
+        sample, ignored = lesson.sample(), {name.casefold() for name in settings.ignore}
+        names = [column.name for column in self.encoder.columns]
+        fresh = sample.new_columns({*names, *self.left_out, *ignored})
+        unverified, columns = [*self.unverified, *(column.name for column in fresh)], []
+        for column in (*self.encoder.columns, *fresh):
+            if column.name in unverified and (reason := sample.leak(column)):
+                self.left_out[column.name] = reason
+                warn_left_out(column.name, reason)
+            if column.name.casefold() not in ignored and column.name not in self.left_out:
+                counts = lesson.counts.get(FEATURE + column.name, Counter[str]())
+                column = with_room(column, counts, settings.spare_categories)
+                columns.append(rescaled(column, sample.values(column)))
+        encoder = Encoder(columns)
+        if encoder.columns == self.encoder.columns or len(encoder.features) > MOST_FEATURES:
+            return None
+        return dataclasses.replace(self, encoder=encoder, unverified=unverified)
+
+    def changes(self, other: "Schema") -> str:
+        """Says in words how the features of `other` differ."""
+        old, new = ({c.name: c for c in one.encoder.columns} for one in (self, other))
+        changed = [name for name in old if new.get(name, old[name]) != old[name]]
+        groups = {
+            "new features": [name for name in new if name not in old],
+            "no longer features": [name for name in old if name not in new],
+            "on a new scale": [name for name in changed if new[name].kind == "number"],
+            "with room for more categories": [n for n in changed if new[n].kind == "category"],
+        }
+        return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
+
+    def learn(self, lesson: Lesson, settings: ColumnSettings) -> Shortlist:
         """Gives places to the lesson's new categories and arms, and returns its arms."""
         columns, counts = [], lesson.counts
         for old in self.encoder.columns:
-            values = counts.get(f"feature:{old.name}", Counter())
+            values = counts.get(FEATURE + old.name, Counter())
             columns.append(new := old.with_categories(values))
             if strays := values.keys() - {"", *new.categories}:
                 self.unseen[old.name] += sum(values[value] for value in strays)
@@ -97,23 +136,30 @@ class Schema:
                 _log.info(f"Day {lesson.name}: new in column {old.name}: {listed(gained)}.")
         self.encoder = Encoder(columns)
         self.catalogue.learn(counts["action"], lesson.day)
+        offered = counts.get("available", Counter()).items()
+        self.catalogue.meet(
+            sorted(a for a, rows in offered if rows >= FEWEST_FOR_A_PLACE), lesson.day
+        )
+        if settings.position and settings.position_bias == "remove":
+            self.positions.add(lesson.batches(), sorted(counts["action"]), counts["position"])
         shortlist = self.catalogue.shortlist(list(counts["action"]), lesson.day)
         warn_of_undescribed(shortlist)
         return shortlist
 
-    def warn_of_leaks(self, lesson: Lesson) -> None:
-        batches = list(itertools.islice(lesson.batches(), 3))
-        reward = np.concatenate([batch["reward"].to_numpy() for batch in batches])
-        compact, middle = np.concatenate([*map(self.compact, batches)]), np.median(reward)
-        high = reward > middle if middle < reward.max() else reward == middle
-        warn_of_leaks(self.encoder, compact, high, "columns.")
+    def targets(self, batch: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
+        """The rewards that an agent learns. If `bounded`, those from 0 to 1 stay so."""
+        reward = batch["reward"].to_numpy()
+        if form.columns.position and form.columns.position_bias == "remove":
+            reward = self.positions.corrected(batch, weakest=bounded)
+        targets: Array = (form.sign * reward).astype(np.float32)
+        return targets
 
-    def transitions(self, batch: pa.RecordBatch, arms: Shortlist) -> Transitions:
+    def transitions(self, batch: pa.RecordBatch, arms: Shortlist, targets: Array) -> Transitions:
         contexts, columns = self.contexts(batch), arms.columns_of(batch["action"])
         return Transitions(
             observation=contexts,
             action=arms.ids[columns].astype(np.int32),
-            reward=batch["reward"].to_numpy().astype(np.float32),
+            reward=targets,
             terminated=np.ones(len(batch), bool),
             truncated=np.zeros(len(batch), bool),
             next_observation=contexts,
@@ -124,15 +170,26 @@ class Schema:
     def get_state(self) -> State:
         return {
             "columns": self.encoder.get_state()["columns"],
+            "identity": self.identity.get_state()["columns"],
             "tags": list(self.tags),
+            "left_out": dict(self.left_out),
+            "unverified": list(self.unverified),
+            "positions": self.positions.get_state(),
             **prefixed("arms", self.catalogue.get_state()),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         """Its arrays come as blocks."""
-        encoder = Encoder.from_state({"columns": state["columns"], "unseen": {}})
-        return cls(encoder, state["tags"], Catalogue.from_state(section("arms", state)))
+        encoder, identity = (
+            Encoder.from_state({"columns": state[name], "unseen": {}})
+            for name in ("columns", "identity")
+        )
+        catalogue = Catalogue.from_state(section("arms", state))
+        schema = cls(encoder, identity, state["tags"], catalogue)
+        schema.left_out, schema.unverified = dict(state["left_out"]), list(state["unverified"])
+        schema.positions.set_state(state["positions"])
+        return schema
 
 
 def warn_of_undescribed(arms: Shortlist) -> None:

@@ -1,6 +1,7 @@
 """What the columns of a team's logs, reward files and arms files mean."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -13,6 +14,11 @@ MOST_ARMS = 10_000
 ROLES = ("action", "reward", "propensity", "time", "id", "available", "position")
 
 _READING = ("separator", "decimal", "encoding", "header")
+_COST = re.compile("costs?|loss")
+_MAYBE_A_COST = re.compile(
+    r"(?<![a-z])(costs?|loss(es)?|latency|delay|wait|errors?|fail(ed|ures?)|penalty|regret|"
+    r"churn(ed)?|bounced?|unsubscribed?|complaints?|refund(s|ed)?|cancell?ed)(?![a-z])"
+)
 
 
 def _take_as_names(settings: Settings, *keys: str) -> None:
@@ -25,28 +31,39 @@ def _take_as_names(settings: Settings, *keys: str) -> None:
 @dataclass(frozen=True, kw_only=True)
 class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
     prefix: ClassVar[str] = "columns."
-    adjustable = (*_READING, "dates", "list_separator", *ROLES)
+    adjustable = (*_READING, *ROLES, "dates", "list_separator", "unit", "ignore", "position_bias")
 
     action: str = setting("action", "The column of the arm that was taken.")
     reward: str = setting("reward", "The column of its reward.")
+    goal: Literal["auto", "maximize", "minimize"] = setting(
+        "auto", "Which way that column is better (auto: lower if it is named cost)."
+    )
     propensity: str | None = setting("propensity", "The column of its probability, if any.")
     time: str | None = setting(None, "The column of the decision's time (null: a day is a file).")
     id: str | None = setting(None, "The column that names each decision.")
     available: str | None = setting(None, "The column that lists the arms a row could have had.")
     position: str | None = setting(None, "The column of the slot in which the arm was shown.")
-    features: tuple[str, ...] | None = setting(None, "The columns to learn from (null: the rest).")
+    position_bias: Literal["remove", "keep"] = setting(
+        "remove", "Whether the slot's effect is taken out of the rewards that the agent learns."
+    )
+    unit: str | None = setting(
+        "auto", "The column whose rows are not independent (auto: a user's or session's id)."
+    )
+    features: tuple[str, ...] | None = setting(
+        None, "The columns to learn from (null: the rest that are known before a decision)."
+    )
     list_separator: str | None = setting(
         None, "What parts the arms in an available cell (null: from the file)."
     )
     spare_categories: int | None = setting(
         None,
-        "Places in each column for later categories (null: half as many again, 8 to 64).",
+        "Places in each column for later categories (null: 8 to 64, and more as they fill).",
         low=0,
         high=10_000,
     )
 
     def __post_init__(self) -> None:
-        _take_as_names(self, *ROLES, "features")
+        _take_as_names(self, *ROLES, "unit", "features")
         super().__post_init__()
         if self.list_separator is not None and len(self.list_separator) != 1:
             raise UsageError(f"columns.list_separator={self.list_separator} must be one character.")
@@ -103,6 +120,25 @@ class LogFormat:
                 "With rewards.window_hours, a reward finds its decision by id. "
                 "Name that column: columns.id=NAME."
             )
+        if self.columns.goal == "auto":
+            goal = _goal((self.rewards.value or self.columns.reward).casefold())
+            object.__setattr__(self, "columns", dataclasses.replace(self.columns, goal=goal))
+
+    @property
+    def sign(self) -> int:
+        """Times this, the logged outcome is a reward."""
+        return -1 if self.columns.goal == "minimize" else 1
+
+
+def _goal(name: str) -> Literal["maximize", "minimize"]:
+    if _COST.fullmatch(name):
+        return "minimize"
+    if _MAYBE_A_COST.search(name):
+        raise UsageError(
+            f"Is more of column {name} better, or less? "
+            "Set columns.goal=maximize or columns.goal=minimize."
+        )
+    return "maximize"
 
 
 SECTIONS: dict[str, type[Settings]] = {

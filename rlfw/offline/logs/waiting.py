@@ -13,7 +13,7 @@ from rlfw.core.errors import counted
 from rlfw.core.state import Block, State, prefixed, section
 from rlfw.core.types import Array
 from rlfw.offline.logs import hashing
-from rlfw.offline.logs.decisions import DAY
+from rlfw.offline.logs.cells import DAY
 from rlfw.offline.logs.ledger import Ledger
 from rlfw.offline.logs.register import Register
 from rlfw.offline.logs.reward_files import EVENT, NEVER, read_events
@@ -70,7 +70,7 @@ class Waiting:
             value = hashing.of_column(pa.array(events["value"]))
             content = hashing.combined([events["id"].copy(), events["time"].copy(), value])
             keys = hashing.combined([content, hashing.occurrences(content)])
-            new = ~self._heard.find(keys)[0]
+            new = ~self._heard.holds(keys)
             self._heard.add(today, keys[new], np.zeros_like(keys[new]), spool)
             news.append(events[new])
         self._set_events(np.concatenate(news))
@@ -132,7 +132,8 @@ class Waiting:
         """Drops the rewards of closed rows, and those whose decisions never came. Warns of both."""
         events = self._events[~self._spent]
         awaited = np.isin(events["id"], self.keys())
-        missed = register.ledger.find(events["id"])[0] & ~awaited
+        missed = np.zeros(len(events), bool)
+        missed[~awaited] = register.ledger.holds(events["id"][~awaited])
         self.too_late += int(missed.sum())
         strays, first_time = ~awaited & ~missed, events["since"] == NEVER
         if clock is not None:

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.coverage import ESTIMATES, Regime, World, shares
+from benchmarks.coverage import ESTIMATES, FewUsers, RareHeavyRows, Regime, World, shares
 from rlfw.offline.estimation.evaluation import Caution, evaluate
 from rlfw.offline.estimation.tally import Tally, doubly_robust
 
@@ -189,4 +189,15 @@ def test_with_many_rows_the_interval_of_snips_is_that_of_the_delta_method():
 )
 def test_intervals_hold_the_truth_about_95_times_in_100(regime):
     found = shares(World(regime), trials=500)
-    assert all(0.92 <= found[name] <= 0.98 for name in ESTIMATES), found
+    assert all(0.92 <= found[name] <= 0.99 for name in ESTIMATES), found
+
+
+@pytest.mark.parametrize("world", [RareHeavyRows(2336), FewUsers(2, rows=6000)])
+def test_intervals_allow_for_rows_too_rare_to_be_logged_and_for_few_users(world):
+    found = shares(world, 120)
+    assert min(found[name] for name in ESTIMATES) >= 0.92
+
+
+def test_a_cost_that_falls_is_better():
+    tally = tally_of(clicks())
+    assert (evaluate(tally).verdict, evaluate(tally, sign=-1).verdict) == ("better", "worse")

@@ -1,0 +1,96 @@
+"""Estimates how much of a reward is due to the slot in which the arm was shown."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.state import State
+from rlfw.core.types import Array
+
+_MOST_SLOTS = 100
+_WEAKEST = 0.05
+
+
+class PositionBias:
+    """Compares slots within each arm and day, as Mantel and Haenszel 1959 do within strata.
+
+    A slot multiplies the reward, as in the position-based click model. Once a reward has been
+    negative, it adds to it.
+    """
+
+    def __init__(self) -> None:
+        self._slots: list[str] = []
+        self._rewards, self._pairs = np.zeros((2, 0, 0))
+        """`[slots, slots]`: one slot's rewards or rows, times the other's share of the rows."""
+        self._additive, self._largest = False, 0.0
+        self._effects = np.zeros(0)
+
+    def add(self, batches: Iterable[pa.RecordBatch], arms: list[str], slots: Iterable[str]) -> None:
+        """Takes the rows of one day."""
+        self._slots = [*self._slots, *sorted(set(slots) - {"", *self._slots})][:_MOST_SLOTS]
+        rows, rewards = np.zeros((2, len(arms), len(self._slots) + 1))
+        for batch in batches:
+            arm = pc.index_in(batch["action"], pa.array(arms, pa.string())).to_numpy()
+            cell, reward = (arm, self._codes(batch)), batch["reward"].to_numpy()
+            np.add.at(rows, cell, 1)
+            np.add.at(rewards, cell, reward)
+            self._additive |= bool((reward < 0).any())
+            self._largest = max(self._largest, float(reward.max()))
+        rows, rewards = rows[:, :-1], rewards[:, :-1]
+        shares = rows / np.maximum(1, rows.sum(1, keepdims=True))
+        grown = (0, len(self._slots) - len(self._pairs))
+        self._rewards = np.pad(self._rewards, grown) + rewards.T @ shares
+        self._pairs = np.pad(self._pairs, grown) + rows.T @ shares
+        self._solve()
+
+    def _codes(self, batch: pa.RecordBatch) -> Array:
+        codes = pc.index_in(batch["position"], pa.array(self._slots, pa.string()))
+        known: Array = codes.fill_null(-1).to_numpy()
+        return known
+
+    def _solve(self) -> None:
+        """The average row's slot has no effect. One reward's worth of prior says that none has."""
+        count, rewards = len(self._slots), self._rewards
+        self._effects = np.full(count, float(not self._additive))
+        if count < 2 or not rewards.any():
+            return
+        if self._additive:
+            links, target = self._pairs + 1 / count, (rewards - rewards.T).sum(1)
+        else:
+            links, target = (
+                rewards + min(self._largest, rewards.sum() / 20) / count,
+                np.zeros(count),
+            )
+        balance = np.diag(links.sum(0)) - links
+        traffic = self._pairs.sum(1) / self._pairs.sum()
+        scale = np.abs(balance).max()
+        system = (
+            np.vstack([balance / scale, traffic]),
+            np.append(target / scale, not self._additive),
+        )
+        self._effects = np.linalg.lstsq(*system)[0]
+
+    def corrected(self, batch: pa.RecordBatch, *, weakest: bool = False) -> Array:
+        """The rewards in an average slot, or in the `weakest`, where none is larger than it was."""
+        reward: Array = batch["reward"].to_numpy()
+        if self._additive:
+            reward = reward - np.append(self._effects, 0)[self._codes(batch)]
+        else:
+            factors = np.append(self._effects.clip(_WEAKEST), 1)
+            reward = reward * (factors.min() if weakest else 1) / factors[self._codes(batch)]
+        return reward
+
+    def get_state(self) -> State:
+        """JSON values alone."""
+        sums = {"rewards": self._rewards.tolist(), "pairs": self._pairs.tolist()}
+        return sums | {"slots": self._slots, "additive": self._additive, "largest": self._largest}
+
+    def set_state(self, state: State) -> None:
+        self._slots, shape = list(state["slots"]), (len(state["slots"]),) * 2
+        self._rewards, self._pairs = (
+            np.reshape(state[name], shape) for name in ("rewards", "pairs")
+        )
+        self._additive, self._largest = state["additive"], state["largest"]
+        self._solve()

@@ -1,0 +1,75 @@
+"""Brings the state of a daily model from format 1 to format 2."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from rlfw.core.state import Block, State, section
+from rlfw.core.types import Array
+
+_REGISTER, _WAITING = "intake/register", "intake/waiting"
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedBlock:
+    """An array that a migration makes once it is needed. The next version stores it."""
+
+    source: Block | None
+    make: Callable[[Any], Array]
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        return cls(None, lambda _: array)
+
+    def load(self) -> Array:
+        return self.make(self.source and self.source.load())
+
+
+def state_to_2(state: State) -> State:
+    """A ledger of format 1 has one array `[2, rows]` a day: keys, and hashes of the content."""
+    ledger, heard = section(f"{_REGISTER}/ledger", state), section(f"{_WAITING}/heard", state)
+    files = section(f"{_REGISTER}/files", state)
+    replaced = (f"{_REGISTER}/ledger/", f"{_REGISTER}/files/", f"{_WAITING}/heard/")
+    new = {name: value for name, value in state.items() if not name.startswith(replaced)}
+
+    ledgers = {f"{_WAITING}/heard": heard}
+    if state["config"]["columns"]["id"] is not None:
+        ledgers[f"{_REGISTER}/ledger"] = ledger
+    elif state["config"]["columns"]["time"] is not None:
+        files = {day: DerivedBlock(block, operator.itemgetter(1)) for day, block in ledger.items()}
+    for prefix, days in ledgers.items():
+        for row, name in enumerate(("keys", "checks")):
+            part = operator.itemgetter(row)
+            new |= {f"{prefix}/{name}/{day}": DerivedBlock(one, part) for day, one in days.items()}
+    new[f"{_REGISTER}/files"] = [[int(day), True] for day in files]
+    new |= {f"{_REGISTER}/files/{number}": one for number, one in enumerate(files.values())}
+
+    unscale = functools.partial(_unscaled, state["schema/columns"])
+    for number, block in section(f"{_WAITING}/held", state).items():
+        new[f"{_WAITING}/held/{number}"] = DerivedBlock(block, unscale)
+    positions = {"slots": [], "rewards": [], "pairs": [], "additive": False, "largest": 0.0}
+    return new | {
+        "schema/identity": state["schema/columns"],
+        "schema/left_out": {},
+        "schema/unverified": [],
+        "schema/positions": positions,
+    }
+
+
+def _unscaled(columns: list[dict[str, Any]], stream: Array) -> Array:
+    """Pending rows had standardised numbers, and no unit."""
+    import pyarrow as pa  # Here, since Arrow is slow to import.
+
+    batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
+    cells = dict(zip(batch.schema.names, batch.columns, strict=True))
+    for column in (column for column in columns if column["kind"] == "number"):
+        values = cells[name := f"feature:{column['name']}"].to_numpy().astype(np.float64)
+        cells[name] = values * column["deviation"] + column["mean"]
+    batch = pa.record_batch(cells | {"unit": np.zeros(len(batch), np.uint64)})
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
+        writer.write_batch(batch)
+    return np.frombuffer(sink.getvalue(), np.uint8)
