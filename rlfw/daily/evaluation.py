@@ -11,9 +11,11 @@ from rlfw.core.types import Decision, Observation
 from rlfw.daily.config import DailyConfig, assignments
 from rlfw.daily.draft import Draft
 from rlfw.daily.store import Store
+from rlfw.offline.encoder import Encoder
 from rlfw.offline.estimation.evaluation import Caution, Evaluation, evaluate
 from rlfw.offline.estimation.tally import Tally
 from rlfw.offline.logs import inference
+from rlfw.offline.logs.arms_files import open_arms, read_listing
 from rlfw.offline.logs.intake import Delivery, Intake
 from rlfw.offline.logs.judge import Judge, has_propensities
 from rlfw.offline.logs.lessons import Lesson
@@ -27,9 +29,13 @@ def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Compos
     form = DailyConfig.compose(overrides, composer).form
     intake = Intake(form)
     schema = inference.from_logs(files.logs, (), form, intake.times).schema
+    listings = (
+        read_listing(open_arms(path, form), form, Encoder([]), intake.times) for path in files.arms
+    )
+    offered = {label for listing in listings for label in listing.labels} or None
     lessons, cautions = _lessons(intake, files, schema)
     contextual = form.columns.features is not None or not has_propensities(lessons)
-    Judge(lessons, schema, form, contextual=contextual).tally(_uniform, tally := Tally(), None)
+    Judge(lessons, schema, form, contextual=contextual).tally(_uniform, tally := Tally(), offered)
     return evaluate(tally, cautions, sign=form.sign)
 
 

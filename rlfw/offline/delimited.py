@@ -91,7 +91,13 @@ class Delimited:
             counts = [
                 line.count(self._layout.separator.encode()) for line in lines[start : end + 1]
             ]
-            if np.mean(np.array(counts) >= separators) > 0.9:
+            # Other quoted cells add separators, as prose does, which is seldom so long.
+            like_rows = (
+                np.array(counts) >= separators
+                if end - start > 5
+                else np.array(counts) == separators
+            )
+            if like_rows.mean() > 0.9:
                 raise self._fault(
                     first + start,
                     f"opens a quote that ends on line {first + end:,}, and the lines between look "

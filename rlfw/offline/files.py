@@ -75,7 +75,9 @@ class File:
             text = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")
             try:
                 while block := text.read(characters or BLOCK_CHARACTERS):
-                    data = (block + text.readline(LONGEST_LINE + 1)).encode()
+                    block += text.readline(LONGEST_LINE + 1)
+                    # Files that were joined each bring a byte-order mark.
+                    data = block.replace("\n\ufeff", "\n").removeprefix("\ufeff").encode()
                     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
                     self._check_lengths(line, np.diff(ends, prepend=-1, append=len(data)) - 1)
                     yield line, data

@@ -1,7 +1,10 @@
 """Leaves out a last row that its writer has not finished."""
 
 import logging
-from collections.abc import Iterator
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,23 +13,33 @@ import pyarrow.compute as pc
 from rlfw.offline.table import Chunk, Table
 
 _RARE = 0.02
+_SETTLED_SECONDS = 3600
+
 _log = logging.getLogger(__name__)
 
 
 def finished_chunks(
-    table: Table, known: dict[str, list[str]] | None = None, *, warn: bool = True
+    table: Table,
+    known: dict[str, list[str]] | None = None,
+    left_out: Callable[[Path], None] | None = None,
 ) -> Iterator[Chunk]:
     """Many whole files lack a last line end, so the last cell has to show that it was cut.
 
-    `known` has, by column, the values that earlier files had.
+    `known` has, by column, the values that earlier files had. With `left_out`, it warns of a row
+    that it leaves out, and tells that function.
     """
     name = next((n for n in table.names if table.written_name(n) == table.source.header[-1]), None)
     before = None
     for chunk in table.chunks():
         if chunk.unterminated and name:
             cells = pa.concat_arrays([one.cells(name) for one in (before, chunk) if one])
-            if _looks_cut(cells[-1].as_py(), cells[:-1], (known or {}).get(name, [])):
-                if warn:
+            cell, values = cells[-1].as_py(), (known or {}).get(name, [])
+            # An unusual amount is likelier than a writer that has paused for so long.
+            settled = time.time() - table.path.stat().st_mtime > _SETTLED_SECONDS
+            is_amount = not values and re.fullmatch(r"[-\d.,]*\d", cell)
+            if not (settled and is_amount) and _looks_cut(cell, cells[:-1], values):
+                if left_out:
+                    left_out(table.path)
                     problem = "ends the file and looks cut short, so its row is left out for now."
                     fault = chunk.fault(len(chunk) - 1, name, problem)
                     _log.warning(f"{fault} If it is whole, end the line.")

@@ -11,6 +11,7 @@ from tests.daily.logs import (
     best_arm,
     clicks,
     renamed,
+    state,
     total,
     weights,
     without,
@@ -23,6 +24,7 @@ NO_FEATURES = {
     "order_value": lambda row, rng: row["reward"] * round(rng.uniform(5, 90), 2),
     "basket": lambda row, rng: rng.integers(1, 9) if row["reward"] and rng.random() < 0.2 else "",
     "seconds": lambda row, rng: round(rng.uniform(0, 9) + 8 * row["reward"], 2),
+    "cart": lambda row, rng: (row["reward"] or rng.random() < 0.02) * round(rng.uniform(5, 90), 2),
     "state": lambda row, rng: "won" if row["reward"] else rng.choice(["lost", "open"]),
     "length": lambda row, rng: len(row["action"]) + ord(row["action"][0]),
     "load_time": lambda row, rng: round(rng.normal(row["action"] == "news"), 2),
@@ -173,3 +175,20 @@ def test_a_slots_effect_is_not_learned_as_the_arms(daily, level):
         settings = "columns.position=slot", f"columns.position_bias={bias}"
         daily("train", model, write("a.csv", rows), *settings, *LINEAR)
     assert [best_arm(model, device="desk") for model in ("m", "naive")] == ["news", "arts"]
+
+
+def test_a_strong_feature_of_revenue_stays(daily):
+    def revenue(row, rng):
+        return row["basket"] * (1.1 if row["action"] == "news" else 1)
+
+    rows = clicks(0, basket=lambda row, rng: round(rng.uniform(5, 90), 2), reward=revenue)
+    daily("train", "m", write("a.csv", rows), *LINEAR)
+    assert rlfw.load_model("m").features == ["basket", "device"]
+
+
+def test_a_day_on_which_many_cells_stand_for_unknown_leaves_the_scale(daily):
+    daily("train", "m", write("a.csv", clicks(0, age=age)), *LINEAR)
+    before = state("m")["schema/columns"]
+    rows = clicks(1, 300, age=lambda row, rng: 999_999 if rng.random() < 0.6 else age(row, rng))
+    daily("train", "m", write("b.csv", rows))
+    assert state("m")["schema/columns"] == before

@@ -6,6 +6,7 @@ import pytest
 
 import rlfw
 from rlfw.daily.store import Store
+from rlfw.offline import last_line
 from tests.daily.logs import (
     ARMS,
     BY_ID,
@@ -127,3 +128,29 @@ def test_a_rollback_gets_past_a_damaged_file_of_ids_that_versions_share(daily, c
     assert daily("rollback", "m")["copy_of"] == (1 if kept_days else 3)
     daily("train", "m", *files, write("again.csv", day(2)))
     assert state("m")["learner/rows"] == 240
+
+
+@pytest.mark.parametrize("log", ["dates", "coarse"])
+def test_a_copy_with_a_few_rows_deleted_or_added_gives_only_those(daily, log):
+    rows, settings = LOGS[log]
+    daily("train", "m", write("a.csv", rows), *settings, *LINEAR)
+    edited = [*rows[:100], *rows[101:400], rows[0] | {"device": "watch"}, *rows[400:]]
+    assert total(daily("train", "m", write("a.csv", edited))) == 1
+
+
+def test_overlapping_exports_in_one_file_or_with_rounded_propensities_count_once(daily):
+    rows = day(1, 300)
+    assert (
+        total(daily("train", "m", write("a.csv", rows[:200] + rows[100:]), *DATED, *LINEAR)) == 300
+    )
+    assert (
+        total(daily("train", "m", write("b.csv", [row | {"propensity": 0.333} for row in rows])))
+        == 0
+    )
+
+
+def test_an_unusual_last_amount_is_learned_once_its_file_has_rested(daily, monkeypatch):
+    Path("a.csv").write_text(last("reward", 4))
+    assert total(daily("train", "m", "a.csv", *LINEAR)) == 299
+    monkeypatch.setattr(last_line, "_SETTLED_SECONDS", -1)
+    assert total(daily("train", "m", "a.csv")) == 1

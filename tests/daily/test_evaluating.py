@@ -80,6 +80,7 @@ def test_a_model_is_judged_with_its_own_arms(daily):
     daily("train", "all", write("a.csv", clicks(0)), *LINEAR)
     found = daily("evaluate", "all", log, "--arms", write("arms.csv", [{"arm": "arts"}]))
     assert (found["dr"]["value"], found["verdict"]) == (pytest.approx(0.1, abs=0.025), "worse")
+    assert daily("evaluate", "uniform", log, "--arms", "arms.csv")["verdict"] == "worse"
 
 
 def test_arms_that_change_from_day_to_day_get_a_verdict(daily):

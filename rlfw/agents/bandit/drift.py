@@ -12,7 +12,7 @@ from rlfw.core.types import Array
 MOST_ROWS = 8192
 """Of one batch. More would only show changes that are too small to matter."""
 
-_ARM_BUCKETS = 64
+_ARM_BUCKETS, _COUNTED_ARMS = 64, 4096
 _FURTHEST = 3.0
 _PRIOR_ROWS = 20
 # Errors are set against the rewards' variance too, as small ones do little harm.
@@ -24,8 +24,8 @@ _FIRST_ROWS = 3000
 _TREND_DISCOUNT, _TREND_ROWS = 0.8, 1500
 _ROWS_PER_STEP, _MOST_ROWS_PER_STEP = 200, 4000
 # In standard deviations: the CUSUM's allowance and threshold, and the lag at which a rate stays.
-_ALLOWANCE, _THRESHOLD, _TARGET = 0.75, 5.0, 0.5
-_FIRST_RATE, _LEAST_RATE, _MOST_RATE, _STEP = 0.05, 0.005, 0.5, 0.07
+_ALLOWANCE, _THRESHOLD, _TARGET = 0.5, 4.5, 0.2
+_FIRST_RATE, _LEAST_RATE, _MOST_RATE, _STEP = 0.08, 0.005, 0.5, 0.07
 
 # A network's choices favour its own errors, which looks like a lag. So no discount begins while
 # the squared errors are this far below their mean, and one ends if they grow by this factor.
@@ -34,7 +34,7 @@ _LEARNING, _HARM, _BIAS_DISCOUNT = 0.7, 1.5, 0.995
 _PATIENCE = 8
 """Steps for which a lag may last at the highest rate."""
 
-_SUDDEN, _LEAST_KEPT = 4.5, 0.02
+_SUDDEN, _BEYOND_USUAL, _LEAST_KEPT = 4.5, 4.0, 0.02
 
 
 @dataclass
@@ -50,6 +50,8 @@ class _Progress:
     error: float = 0.0
     """This is the mean squared error of late, and the next what it was when the discount began."""
     error_before: float = 0.0
+    surprise: float = 0.0
+    """The largest squared z-score that a batch usually has."""
     variance: float = 0.0
     rows: int = 0
     weight: float = 0.0
@@ -72,6 +74,7 @@ class Drift:
         self._buckets = 0 if arm_features else min(arms, _ARM_BUCKETS)
         shape = (self._buckets or arm_features + 1, context_size + 1)
         self._sums = {name: np.zeros(shape) for name in ("trend", "trend_mass", "mass", "noise")}
+        self._sums["arm_rows"] = np.zeros(_COUNTED_ARMS)
         self._now = _Progress()
 
     def fade(self, new: Rows, error: Array, days: int) -> float:
@@ -83,15 +86,18 @@ class Drift:
         variance = float(np.var(new.reward, dtype=float))
         now.variance = max(variance, now.variance * _VARIANCE_DISCOUNT**days)
         arms, contexts = self._terms(new)
+        if not self._buckets:
+            error = self._without_novelty(error, new.action % _COUNTED_ARMS, days)
         unit = np.float64(np.abs(error).max() or 1)  # So that float32 holds the squares.
         weighted, squares = arms * (error / unit).astype("f4")[:, None], np.square(contexts)
         total, noise = unit * (weighted.T @ contexts), unit**2 * (np.square(weighted).T @ squares)
         mass = np.square(arms).T @ squares
 
-        kept = 1.0
+        kept = self._kept_after(total, noise, mass)
         if now.rows >= _FIRST_ROWS:
             self._follow(error, self._trend(arms, contexts))
-            kept = self._kept_after(total, noise, mass)
+        else:
+            kept = 1.0
         fade = kept * math.exp(-now.rate * days)
         sums["mass"], sums["noise"] = fade * sums["mass"] + mass, fade * sums["noise"] + noise
         recent = max(_TREND_DISCOUNT**days, 1 - rows / _TREND_ROWS)
@@ -100,6 +106,14 @@ class Drift:
             sums[name] = (recent * sums[name] + more) * goes_on
         now.rows, now.weight = now.rows + rows, fade * now.weight + rows
         return fade
+
+    def _without_novelty(self, error: Array, arm: Array, days: int) -> Array:
+        """An arm with few rows so far has an error of its own, which its features do not share."""
+        today, before = np.bincount(arm, minlength=_COUNTED_ARMS), self._sums["arm_rows"]
+        self._sums["arm_rows"] = _VARIANCE_DISCOUNT**days * before + today
+        mean = np.bincount(arm, error)[arm] / today[arm]
+        rest: Array = error - mean * (1 - (1 + today[arm] / (before[arm] + 1)) ** -0.5)
+        return rest
 
     def _terms(self, rows: Rows) -> tuple[Array, Array]:
         if not self._buckets:
@@ -161,7 +175,11 @@ class Drift:
         variance = np.maximum(noise[seen], usual) * (1 + mass[seen] / before[seen])
         squares = np.zeros(mass.shape)
         squares[seen] = np.square(total[seen]) / np.maximum(variance, np.finfo(float).tiny)
-        changed = (squares > _SUDDEN**2 + 2 * math.log(max(1, seen.sum() / 50))).any(axis=1)
+        # Where new arms or the weekday often bring surprises, it takes a larger one.
+        now, bound = self._now, _SUDDEN**2 + 2 * math.log(max(1, seen.sum() / 50))
+        bound = max(bound, _BEYOND_USUAL * now.surprise)
+        now.surprise += (min(float(squares.max()), bound) - now.surprise) / 10
+        changed = (squares > bound).any(axis=1)
         share = mass[changed, -1].sum() / mass[:, -1].sum()
         return max(_LEAST_KEPT, float(1 - share) ** 10)
 

@@ -143,7 +143,7 @@ class _LinearBandit(AdaptiveBandit):
 
 
 class LinUCB(_LinearBandit):
-    _spread_per_deviation = 0.7
+    _spread_per_deviation = 0.3
 
     def _explore(self, menu: Menu, mean: Array, spread: Spread) -> Array:
         return menu.upper_bound(mean, spread, self._alpha)
@@ -153,7 +153,7 @@ class LinUCB(_LinearBandit):
 
 
 class LinearTS(_LinearBandit):
-    _spread_per_deviation = 0.5
+    _spread_per_deviation = 0.25
 
     def __init__(self, settings: LinearTSSettings, env: EnvSpec, seed: int, device: Device) -> None:
         super().__init__(settings, env, seed, device, width=settings.samples)

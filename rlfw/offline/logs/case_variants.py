@@ -11,10 +11,8 @@ _log = logging.getLogger(__name__)
 
 def folded(label: str) -> str:
     """Codes such as `a` and `A`, or `aB3` and `Ab3`, keep their case."""
-    is_word = sum(map(str.isalpha, label)) > 2 and (
-        label in (label.upper(), label.title(), label.capitalize())
-    )
-    return label.lower() if is_word else label
+    plain = label in (label.upper(), label.title()) or not any(map(str.isdigit, label))
+    return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
 
 
 class CaseVariants:

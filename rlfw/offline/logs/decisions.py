@@ -33,7 +33,7 @@ from rlfw.offline.logs.spool import Spool, packed
 from rlfw.offline.table import Chunk
 from rlfw.offline.times import Times
 
-TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average):?$"
+TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|\(?all\)?):?$"
 
 
 @dataclass
@@ -69,6 +69,8 @@ class LogReader:
         self.form, self.schema, self.times, self.spool = form, schema, times, spool
         self.spellings: dict[str, str] = {}
         """How each action was first written."""
+        self.unfinished: list[Path] = []
+        """The files whose last row was left out."""
         self._variants = CaseVariants(schema.catalogue.known)
         self._new_columns = NewColumns(schema, form.columns)
 
@@ -78,7 +80,8 @@ class LogReader:
         pieces: dict[int, Piece] = {}
         propensities, totals = _Propensities(roles.propensity), _Totals(roles)
         known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
-        for chunk in finished_chunks(table, known | {roles.action: self._variants.labels}):
+        known[roles.action] = self._variants.labels
+        for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
             totals.check_words(chunk, self.schema.catalogue.known)
             batch = self.batch(chunk, roles)
             propensities.check(chunk, batch["propensity"].to_numpy())
@@ -148,7 +151,9 @@ class LogReader:
         content = hashing.combined([when, action, *logged, reward, *context])
         arms = batch["action"]
         uncased = pa.DictionaryArray.from_arrays(arms.indices, pc.utf8_lower(arms.dictionary))
-        decision = [*map(hashing.of_column, (uncased, _text(chunk, roles.version))), *logged]
+        rounded = pa.array(batch["propensity"].to_numpy().round(2))  # As another export may be.
+        drawn = (uncased, rounded, batch["position"], _text(chunk, roles.version))
+        decision = [*map(hashing.of_column, drawn)]
         return np.stack([fingerprints([when, *context], decision, reward), content, when])
 
 
@@ -168,7 +173,11 @@ class _Totals:
                 row = pc.index(found, True).as_py()
                 if name == self._roles.action and cells[row].as_py() not in arms:
                     raise chunk.fault(row, name, self._PROBLEM)
-                if row == len(chunk) - 1 and name != self._roles.action:
+                if (
+                    row == len(chunk) - 1
+                    and name != self._roles.action
+                    and "all" not in cells[row].as_py().lower()
+                ):
                     raise chunk.fault(row, name, self._PROBLEM)
 
     def check_sum(self, chunk: Chunk, batch: pa.RecordBatch) -> None:

@@ -88,16 +88,18 @@ def rescaled(column: Column, values: Array, *, tolerance: float = _OFF_SCALE) ->
     """
     if column.kind != "number" or len(values := _present(values)) < _FEWEST_ROWS:
         return column
-    distances = np.abs(values - np.median(values))
-    if not distances.any():
+    # Each value counts once, as many cells may have the same stand-in for "unknown".
+    distinct = np.unique(values)
+    if len(distinct) < 2:
         return column
-    usual = values[distances <= _WILD * np.quantile(distances[distances > 0], 0.75)]
+    centre = np.quantile(distinct, 0.5, method="nearest")
+    spread = np.quantile(np.abs(distinct[distinct != centre] - centre), 0.5, method="lower")
+    usual = values[np.abs(values - centre) <= _WILD * spread]
+    varying = np.sum(values != np.median(values))
     mean, deviation = float(usual.mean()), float(usual.std())
     near = abs(mean - column.mean) < tolerance * column.deviation
     # A few cells that differ from the rest say little of the scale.
-    narrower = (
-        deviation * tolerance < column.deviation and np.sum(distances > 0) >= _FEWEST_ROWS / 2
-    )
+    narrower = deviation * tolerance < column.deviation and varying >= _FEWEST_ROWS / 2
     if near and not narrower and deviation < tolerance * column.deviation:
         return column
     return dataclasses.replace(column, mean=mean, deviation=deviation, limit=LIMIT)

@@ -38,7 +38,7 @@ def first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[lis
     for path in logs:
         table = open_log(path, form.columns)
         name, rows, ends = find_roles(table, form).time, Counter[int](), []
-        for chunk in finished_chunks(table, warn=False):
+        for chunk in finished_chunks(table):
             if name is None:
                 return [table], 0
             values = read_times(times, chunk, name)

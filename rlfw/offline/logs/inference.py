@@ -67,7 +67,7 @@ def from_logs(
 
     def chunks(table: Table) -> Iterator[Chunk]:
         roles = find_roles(table, form)
-        for chunk in finished_chunks(table, warn=False):
+        for chunk in finished_chunks(table):
             if roles.time:
                 early = times.days(times.read(chunk, roles.time)) <= last_day
                 chunk = chunk if early.all() else chunk.take(np.flatnonzero(early))
@@ -247,8 +247,12 @@ def _warn_of_unnamed_roles(
     dates = [name for name in rest if TIME.search(first.cells(name)[0].as_py())]
     guesses = {
         "time": dates,
-        "propensity": list(filter(screening.PROPENSITY.search, rest)),
-        "position": list(filter(screening.POSITION.fullmatch, rest)),
+        "propensity": list(filter(screening.PROPENSITY.fullmatch, rest)),
+        "position": [
+            n
+            for n in rest
+            if screening.POSITION.fullmatch(n) and screening.reason_at_sight(first, n)
+        ],
         "available": [name for name in rest if name in ("available", "candidates")],
     }
     for role, names in guesses.items():

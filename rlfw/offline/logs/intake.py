@@ -90,7 +90,10 @@ class Intake:
         reader = LogReader(self._form, schema, self.times, spool)
         logs = [pieces for path in self._unread(files.logs) if (pieces := reader.pieces(path))]
         schema.catalogue.note_spellings(reader.spellings)
-        self.waiting.hear(self._unread(files.rewards), self.times, self.today or 0, spool)
+        unfinished = self.waiting.hear(
+            self._unread(files.rewards), self.times, self.today or 0, spool
+        )
+        self._stamps -= {*map(stamp, (*reader.unfinished, *unfinished))}
         until = self.times.parse(files.until, "--until") if files.until else None
         return self._rounds(logs, until, spool)
 

@@ -4,6 +4,8 @@ Equal rows prove little where features are coarse. Copies show as a long run in 
 as more equal rows than chance explains.
 """
 
+import contextlib
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -55,8 +57,11 @@ def copies(earlier: Array, rows: Array, times: Array | None) -> Array:
         return run | matched
     if run.any():
         return run
-    if len(earlier) == len(rows) and earlier.sum() == rows.sum():  # The same, in another order.
-        return matched
+    corrections = _edits(rows) if len(np.unique(new)) > 5 else 0
+    if len(old) == matched.sum() == len(new) and np.sum(~among(earlier, rows)) <= corrections:
+        return matched  # The same, in another order.
+    if (run := _edited(earlier, rows)).any():
+        return run
     if times is not None:
         return matched if _is_same_stretch(matched, len(old), times) else nothing
     if beyond_chance and matched.sum() >= min(_FEWEST_COPIES, len(rows)):
@@ -110,6 +115,58 @@ def _aligned(earlier: Array, rows: Array, *, certain: bool) -> Array:
                     raise
             run[new_start:][:length] = True
             break
+    return run
+
+
+def _edits(rows: Array) -> float:
+    """More differences than this are no corrections. A policy's exploration makes more."""
+    return 3 + 0.003 * len(rows)
+
+
+def _edited(earlier: Array, rows: Array) -> Array:
+    """The rows of a copy in which a few were added, deleted or changed."""
+    length = _proving_length(decisions(rows), len(earlier))
+    old, new = (_windows(decisions(one), length) for one in (earlier, rows))
+    run, order = np.zeros(len(rows), bool), np.argsort(old)
+    if not (len(old) and len(new)):
+        return run
+    partners = order[np.searchsorted(old[order][:-1], new)]
+    starts = np.flatnonzero((old[partners] == new) & (hashing.occurrences(new) == 0))
+    breaks = np.sum(np.diff(partners[starts] - starts) != 0) + np.sum(np.diff(starts) > length)
+    if len(starts) >= min(len(old), len(new)) / 4 and breaks <= _edits(rows):
+        with contextlib.suppress(AmbiguousError):
+            _check_rewards(earlier[partners[starts]], rows[starts])
+            for offset in range(length):
+                run[starts + offset] = True
+    return run
+
+
+def _proving_length(rows: Array, others: int) -> int:
+    """That of a run which chance would not repeat among so many other rows."""
+    shares = np.unique(rows, return_counts=True)[1] / len(rows)
+    bits = max(-math.log2(shares @ shares), 0.5)
+    return max(2, math.ceil((_PROOF_BITS + math.log2(others * len(rows))) / bits))
+
+
+def _windows(rows: Array, length: int) -> Array:
+    """A hash of each run of that length."""
+    count = max(0, len(rows) - length + 1)
+    return hashing.combined(rows[lag:][:count] for lag in range(length))
+
+
+def repeated_within(rows: Array, times: Array) -> Array:
+    """The second copy of a stretch of time, where overlapping exports were joined into one file."""
+    run = np.zeros(len(rows), bool)
+    if not 0 < np.sum(np.diff(times.view(np.int64)) < 0) <= _edits(rows):
+        return run
+    length = _proving_length(decisions(rows), len(rows))
+    windows = _windows(decisions(rows), length)
+    starts = np.flatnonzero(hashing.occurrences(windows) > 0)
+    # Before the clock first goes back, only a rota repeats itself.
+    starts = starts[starts > np.argmax(np.diff(times.view(np.int64)) < 0)]
+    if len(np.unique(times[starts])) >= _FINE_TIMES:
+        for offset in range(length):
+            run[starts + offset] = True
     return run
 
 

@@ -1,5 +1,6 @@
 """Estimates how much of a reward is due to the slot in which the arm was shown."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,8 +10,15 @@ import pyarrow.compute as pc
 from rlfw.core.state import State
 from rlfw.core.types import Array
 
-_MOST_SLOTS = 100
+_MOST_SLOTS, _DISTINCT_SLOTS = 100, 12
 _WEAKEST = 0.05
+
+
+def _grouped(slot: str) -> str:
+    """Far down a feed, slots within a third of an octave count as one."""
+    if slot.isdecimal() and len(slot) < 10 and int(slot) > _DISTINCT_SLOTS:
+        return f"about {2 ** (round(3 * math.log2(int(slot))) / 3):.0f}"
+    return slot
 
 
 class PositionBias:
@@ -29,7 +37,9 @@ class PositionBias:
 
     def add(self, batches: Iterable[pa.RecordBatch], arms: list[str], slots: Iterable[str]) -> None:
         """Takes the rows of one day."""
-        self._slots = [*self._slots, *sorted(set(slots) - {"", *self._slots})][:_MOST_SLOTS]
+        self._slots = [*self._slots, *sorted({*map(_grouped, slots)} - {"", *self._slots})][
+            :_MOST_SLOTS
+        ]
         rows, rewards = np.zeros((2, len(arms), len(self._slots) + 1))
         for batch in batches:
             arm = pc.index_in(batch["action"], pa.array(arms, pa.string())).to_numpy()
@@ -46,8 +56,10 @@ class PositionBias:
         self._solve()
 
     def _codes(self, batch: pa.RecordBatch) -> Array:
-        codes = pc.index_in(batch["position"], pa.array(self._slots, pa.string()))
-        known: Array = codes.fill_null(-1).to_numpy()
+        slots = batch["position"]
+        groups = pa.array(map(_grouped, slots.dictionary.to_pylist()), pa.string())
+        codes = pc.index_in(groups, pa.array(self._slots, pa.string())).fill_null(-1)
+        known: Array = codes.take(slots.indices).to_numpy()
         return known
 
     def _solve(self) -> None:

@@ -98,6 +98,8 @@ class Register:
             known, same = (
                 self._copies(piece, own) if compare else (np.zeros(piece.rows, bool), None)
             )
+            if self.dated:
+                known |= overlap.repeated_within(own[0], own[2])
             day = piece.day if self.dated else self._file_day(piece, same)
             new = ~known & (day not in self.excluded)
             if new.any():

@@ -21,7 +21,8 @@ NEVER = -(2**62)
 _log = logging.getLogger(__name__)
 
 
-def read_events(path: Path, form: LogFormat, times: Times) -> Array:
+def read_events(path: Path, form: LogFormat, times: Times, unfinished: list[Path]) -> Array:
+    """Adds the file to `unfinished` if its last row is left out."""
     table, own, log = Table(path, form.rewards), form.rewards, form.columns
     if not own.value and (table.has("propensity") or table.has(log.propensity or "propensity")):
         raise UsageError(
@@ -32,7 +33,7 @@ def read_events(path: Path, form: LogFormat, times: Times) -> Array:
     value = _column(table, own.value, "value", log.reward, "reward")
     time = _column(table, own.time, "time", log.time) if log.time else None
     parts = [np.empty(0, EVENT)]
-    for chunk in finished_chunks(table):
+    for chunk in finished_chunks(table, left_out=unfinished.append):
         parts.append(events := np.empty(len(chunk), EVENT))
         events["id"], events["since"] = read_ids(chunk, key), NEVER
         events["value"] = read_rewards(chunk, value) if value else 1

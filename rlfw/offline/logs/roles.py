@@ -16,12 +16,15 @@ WRITTEN = ("action", "propensity", "model_version")
 """What `act` adds to the contexts."""
 SCORE, PROBABILITY = "score:", "probability:"
 """What it can add for each arm, before the label."""
-_PEOPLE = "user|customer|visitor|reader|client|member|account|subscriber|player|shopper|person"
+_PEOPLE = (
+    "user|cust(omer)?|visitor|reader|client|member|account|subscriber|player|shopper|person|buyer|"
+    "patient|student|viewer|listener|household|e-?mail"
+)
 _UNITS = (
-    rf"(.*[\W_])?(({_PEOPLE})([\W_]?(id|uid|uuid|key|hash)|[\W_]pseudo_id))|uid",
+    rf"(.*[\W_])?({_PEOPLE})[\W_]?(id|uid|uuid|key|hash|no|nr|number|pseudo_id)|uid|distinct_id",
     _PEOPLE,
     r"(.*[\W_])?(anonymous|cookie|device|session|visit)[\W_]?(id|uuid|key)",
-    "session|cookie",
+    "session|cookie|sid",
 )
 """Names of a unit, the widest first. Every second one is a bare word, which may be a category."""
 _FEWEST_UNITS = 20

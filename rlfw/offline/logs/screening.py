@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import chdtrc
 
 from rlfw.core.types import Array
@@ -13,7 +14,10 @@ from rlfw.offline.logs import hashing
 from rlfw.offline.table import Chunk
 
 ID, OUTCOME = "an id", "it is named as an outcome"
-PROPENSITY = re.compile(r"propens|pscore|^((action|arm|logging|selection)[\W_])?prob(ability)?$")
+PROPENSITY = re.compile(
+    r"((action|arm|logg(ing|ed)|selection|policy)[\W_]?)?"
+    r"(propensit(y|ies)([\W_]?scores?)?|p[\W_]?score|prob(ability)?)"
+)
 POSITION = re.compile(r"((display|ad|item|page|list)[\W_])?(position|slot|rank|pos)")
 _OUTCOME = re.compile(
     r"((is|has|did|was)_)?(click(ed)?|conver(sion|ted)|purchased?|bought|ordered|opened|bounced|"
@@ -25,15 +29,16 @@ _Part = TypeVar("_Part", Chunk, pa.RecordBatch)
 _MOST_CODES, _FEWEST_FOR_AN_ID = 50, 50
 _SAMPLE_ROWS = 20_000
 _CERTAIN = 0.98
-_EVIDENCE = 16.0
+_EVIDENCE = 14.0
 """Minus the logarithm of the probability with which chance alone gives a finding."""
 
 
 def reason_at_sight(chunk: Chunk, name: str) -> str | None:
     """Says what a column is, if its name or its first cells show that it is no feature."""
-    if PROPENSITY.search(name):
+    if PROPENSITY.fullmatch(name):
         return "perhaps the propensity"
-    if POSITION.fullmatch(name):
+    counts = pc.utf8_is_decimal(chunk.cells(name)[:100]).true_count
+    if POSITION.fullmatch(name) and (counts or name.endswith(("position", "slot"))):
         return "perhaps the position"
     return ID if _is_whole_id(chunk, name) and not has_codes(chunk, name) else None
 
@@ -59,7 +64,7 @@ def _is_whole_id(chunk: Chunk, name: str) -> bool:
     if distinct < _FEWEST_FOR_AN_ID:
         return False
     counts_rows = distinct > 0.9 * len(values) and np.ptp(values) < 1.1 * len(chunk)
-    long_codes = values.min() >= 1e7 and len(set(map(len, cells))) == 1
+    long_codes = values.min() >= 1e8 and len(set(map(len, cells))) == 1
     return bool(counts_rows or long_codes or (steps > 0).all() or (steps < 0).all())
 
 
@@ -116,8 +121,9 @@ class Outcomes:
         _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
         if len(counts) < 2:
             return None
-        if any(map(self._is_certain, self._regions(codes, counts, categories))):
-            return "it gives the reward away"
+        for region in self._regions(codes, counts, categories):
+            if self._is_certain(region) and not self._arms_differ(region, codes):
+                return "it gives the reward away"
         return "it depends on the action" if self._follows_action(codes, counts) else None
 
     def _regions(self, codes: Array, counts: Array, categories: bool) -> Iterator[Array]:
@@ -137,11 +143,23 @@ class Outcomes:
 
     def _is_certain(self, region: Array) -> bool:
         """A real feature does not bring a reward whatever the action."""
-        if not region.any() or self._rewarded[region].mean() < _CERTAIN:
+        # One that marks every rewarded row may mark as many others, as a basket does.
+        complete = self._sparse and self._rewarded[~region].sum() <= 0.01 * self._rewarded.sum()
+        least = 0.6 if complete and region.mean() < 0.25 else _CERTAIN
+        if not region.any() or self._rewarded[region].mean() < least:
             return False
         explored = region & (self._action != np.bincount(self._action[region]).argmax())
-        by_any_arm = not explored.any() or self._rewarded[explored].mean() > 0.9
-        return bool(by_any_arm and self._surprise[region].sum() > _EVIDENCE)
+        by_any_arm = not explored.any() or self._rewarded[explored].mean() > 0.9 * least
+        return bool(by_any_arm and self._surprise[region & self._rewarded].sum() > _EVIDENCE)
+
+    def _arms_differ(self, region: Array, codes: Array) -> bool:
+        """Among rows with like values, an outcome leaves the arms nothing to decide."""
+        rows = np.flatnonzero(region)[np.argsort(codes[region], kind="stable")]
+        steps, action = np.sign(np.diff(self._reward[rows])), self._action[rows]
+        arms = len(self._rows)
+        wins = np.bincount(action[1:], steps, arms) - np.bincount(action[:-1], steps, arms)
+        games = np.bincount(action[1:], steps**2, arms) + np.bincount(action[:-1], steps**2, arms)
+        return bool((wins**2 > _EVIDENCE * np.maximum(games, 1)).any())
 
     def _follows_action(self, codes: Array, counts: Array) -> bool:
         """Once the propensities are allowed for, what came before the draw is alike for all arms.
@@ -158,11 +176,13 @@ class Outcomes:
         totals, spread = (np.bincount(self._action, weight**power) for power in (1, 2))
         if weight.max() > 3 * arms or ((totals - rows) ** 2 > 16 * spread)[totals > 0].any():
             return False
-        high = codes > np.median(codes)
-        high = high if high.any() else codes == codes.max()
-        share = np.average(high, weights=weight)
-        excess = np.bincount(self._action, weight * (high - share))
-        variance = share * (1 - share) * spread
-        sound = self._rows * min(share, 1 - share) >= 5
+        splits = (codes > np.quantile(codes, share) for share in (0.05, 0.5, 0.85, 0.95))
+        return any(map(self._is_unbalanced, (*splits, codes == codes.max())))
+
+    def _is_unbalanced(self, marked: Array) -> bool:
+        share = np.average(marked, weights=self._weight)
+        excess = np.bincount(self._action, self._weight * (marked - share))
+        variance = share * (1 - share) * np.bincount(self._action, self._weight**2)
+        sound = self._rows * min(share, 1 - share) >= 10
         statistic = np.sum(excess[sound] ** 2 / variance[sound])
         return bool(sound.any() and chdtrc(sound.sum(), statistic) < np.exp(-_EVIDENCE))

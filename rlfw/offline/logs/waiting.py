@@ -62,11 +62,15 @@ class Waiting:
         keys = [unpacked(held.block)["key"].to_numpy() for held in self.held]
         return np.concatenate([np.empty(0, np.uint64), *keys])
 
-    def hear(self, paths: list[Path], times: Times, today: int, spool: Spool) -> None:
-        """Takes each reward once: it is known by its content, and its count within its file."""
+    def hear(self, paths: list[Path], times: Times, today: int, spool: Spool) -> list[Path]:
+        """Takes each reward once: it is known by its content, and its count within its file.
+
+        Returns the files whose last row was left out.
+        """
+        unfinished: list[Path] = []
         news = [self._events[~self._spent]]
         for path in paths:
-            events = read_events(path, self._form, times)
+            events = read_events(path, self._form, times, unfinished)
             value = hashing.of_column(pa.array(events["value"]))
             content = hashing.combined([events["id"].copy(), events["time"].copy(), value])
             keys = hashing.combined([content, hashing.occurrences(content)])
@@ -74,6 +78,7 @@ class Waiting:
             self._heard.add(today, keys[new], np.zeros_like(keys[new]), spool)
             news.append(events[new])
         self._set_events(np.concatenate(news))
+        return unfinished
 
     def hold(self, day: int, batch: pa.RecordBatch, spool: Spool) -> None:
         self.held.append(_held(day, batch, spool))
