@@ -113,9 +113,10 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _run_state_to_2(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    if "env/tally/rows" not in state:
-        return state
-    return {**state, "env/tally/has_units": False, "env/tally/clusters": np.zeros((2, 6, 4096))}
+    migrated = dict(state)
+    if "env/tally/rows" in state:
+        migrated |= {"env/tally/has_units": False, "env/tally/clusters": np.zeros((2, 6, 4096))}
+    return model_format_2.without_decay_floor(migrated, "agent")
 
 
 RUN_FORMAT = Format(migrations=[{"config": _run_config_to_2, "state": _run_state_to_2}])

@@ -52,12 +52,18 @@ def state_to_2(state: State) -> State:
     for number, block in section(f"{_WAITING}/held", state).items():
         new[f"{_WAITING}/held/{number}"] = DerivedBlock(block, unscale)
     positions = {"slots": [], "rewards": [], "pairs": [], "additive": False, "largest": 0.0}
-    return new | {
+    return without_decay_floor(new, "learner/agent") | {
         "schema/identity": state["schema/columns"],
         "schema/left_out": {},
         "schema/unverified": [],
         "schema/positions": positions,
     }
+
+
+def without_decay_floor(state: State, agent: str) -> State:
+    """A neural bandit of format 1 goes on with the weight decay that it had."""
+    name = f"{agent}/weight_decay"
+    return state | ({name: state[name] | {"noise_powers": None}} if name in state else {})
 
 
 def _unscaled(columns: list[dict[str, Any]], stream: Array) -> Array:

@@ -73,7 +73,8 @@ class Drift:
     def __init__(self, context_size: int, arms: int, arm_features: int) -> None:
         self._buckets = 0 if arm_features else min(arms, _ARM_BUCKETS)
         shape = (self._buckets or arm_features + 1, context_size + 1)
-        self._sums = {name: np.zeros(shape) for name in ("trend", "trend_mass", "mass", "noise")}
+        names = ("trend", "trend_mass", "mass", "noise")
+        self._sums: dict[str, Array] = {name: np.zeros(shape) for name in names}
         self._sums["arm_rows"] = np.zeros(_COUNTED_ARMS)
         self._now = _Progress()
 

@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> None:
         "rest",
         metavar="CONTEXTS | KEY=VALUE",
         nargs="+",
-        help=f"a sample of rows, which fixes the columns' kinds and scales. {SETTINGS_HELP}",
+        help=f"a sample of rows, which gives the columns' kinds and first scales. {SETTINGS_HELP}",
     )
     arms = parser.add_mutually_exclusive_group(required=True)
     arms.add_argument("--arms", type=path, metavar="FILE", help="the arms, with any features")

@@ -94,6 +94,7 @@ class Intake:
             self._unread(files.rewards), self.times, self.today or 0, spool
         )
         self._stamps -= {*map(stamp, (*reader.unfinished, *unfinished))}
+        pa.default_memory_pool().release_unused()  # Before training needs as much again.
         until = self.times.parse(files.until, "--until") if files.until else None
         return self._rounds(logs, until, spool)
 
