@@ -92,7 +92,7 @@ class PositionBias:
         else:
             factors = np.append(self._effects.clip(_WEAKEST), 1)
             reward = reward * (factors.min() if weakest else 1) / factors[self._codes(batch)]
-        return reward
+        return np.asarray(reward)
 
     def get_state(self) -> State:
         """JSON values alone."""
