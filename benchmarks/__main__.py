@@ -57,7 +57,7 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "daily-formats": lambda _: daily.formats(),
     "daily-many-ids": lambda _: daily.many_ids(),
     "daily-many-arms": lambda _: daily.many_arms(),
-    "daily-shop": lambda _: shop.regrets(),
+    "bandit-shop": lambda _: shop.regrets(),
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
