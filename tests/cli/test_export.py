@@ -16,6 +16,7 @@ WITHOUT_RLFW = """
 import sys
 sys.modules["rlfw"] = sys.modules["tf_agents"] = None
 import numpy as np, tensorflow as tf
+tf.config.experimental.enable_op_determinism()
 for name in sys.argv[1:]:
     model, rows = tf.saved_model.load(name), np.load(f"{name}.npy")
     served = model.signatures["serving_default"]

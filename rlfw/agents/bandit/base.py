@@ -153,8 +153,9 @@ class BanditAgent(ABC):
         menu = Menu(ids, available, xp, self._rounding)
         scores, probabilities = self._floored(Question(contexts, slots, arm_features, menu))
         best = tf.gather(ids, tf.argmax(tf.where(available, scores, -np.inf), axis=1))
-        # Unseeded, so that two servers do not draw alike. A global seed would reach tf.random.
-        point = tf.raw_ops.RandomUniform(shape=[tf.shape(contexts)[0], 1], dtype=tf.float64)
+        # Two servers must not draw alike, and a process with op determinism refuses unseeded ops.
+        seed = tf.raw_ops.NonDeterministicInts(shape=[2])
+        point = tf.random.stateless_uniform([tf.shape(contexts)[0], 1], seed, dtype=tf.float64)
         cumulative = tf.cumsum(probabilities, axis=1)
         column = tf.argmax((cumulative >= point * cumulative[:, -1:]) & (probabilities > 0), axis=1)
         return {
