@@ -62,8 +62,10 @@ class Outliers:
         return np.where(kept == distance, reward, self._origin + kept).astype(reward.dtype)
 
     def fade(self, factor: float) -> None:
-        for sums in self._sums.values():
-            sums *= factor
+        if factor != 1:
+            for sums in self._sums.values():
+                sums *= factor
+            self._solve()
 
     def _solve(self) -> None:
         """Where rewards lie on one side of the origin, as revenue does, outliers come with them."""

@@ -138,3 +138,13 @@ def test_an_export_draws_its_action_with_the_probability_that_it_gives():
     assert np.mean(answer["action"]) == pytest.approx(0.75, abs=0.02)
     np.testing.assert_allclose(answer["propensity"], 0.25 + 0.5 * answer["action"])
     assert answer["greedy_action"].all()
+
+
+def test_a_restored_agent_scores_faded_outliers_exactly_as_before():
+    action, reward = orders((0.04, 0.02))
+    reward[np.flatnonzero(reward)[::100]] = 10_000
+    agent, restored = (make("linucb", discount=0.5) for _ in range(2))
+    for _ in range(2):
+        teach(agent, np.zeros((len(action), 1)), action, reward)
+    restored.set_state(agent.get_state())
+    np.testing.assert_array_equal(restored.scores(BLANK), agent.scores(BLANK))
