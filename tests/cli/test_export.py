@@ -54,7 +54,9 @@ def test_it_picks_the_agents_actions_in_a_process_without_rlfw(train, cli, tmp_p
         best = (decision.probabilities if decision.scores is None else decision.scores).argmax(1)
         assert name == "breakout" or len(set(best)) > 1
         with np.load(f"{name}.npz") as served:
-            assert served["greedy_action" if name == "bandit" else "action"].tolist() == best.tolist()
+            assert (
+                served["greedy_action" if name == "bandit" else "action"].tolist() == best.tolist()
+            )
             np.testing.assert_allclose(served["probabilities"], decision.probabilities, atol=1e-4)
 
     description = json.loads((tmp_path / "breakout/policy.json").read_text())
