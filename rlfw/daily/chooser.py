@@ -79,10 +79,12 @@ class Chooser:
         if table and not self.closed and (name := self._available(table)):
             for chunk in table.chunks():
                 lists = self._lists(chunk, name)
-                for label in set(lists.flatten().unique().to_pylist()) - self._known:
+                labels = set(lists.flatten().unique().to_pylist())
+                if unknown := labels - self._known:
+                    label = min(unknown)
                     first = pc.list_parent_indices(lists)[pc.index(lists.flatten(), label).as_py()]
                     raise chunk.fault(first.as_py(), name, self._unknown(label))
-                more.update(lists.flatten().unique().to_pylist())
+                more |= labels
         shortlist = self.schema.catalogue.shortlist([*self.live, *sorted(more - set(self.live))])
         warn_of_undescribed(shortlist)
         return shortlist
@@ -115,9 +117,9 @@ class Chooser:
             (chunk,) = Table.of({"available": [cell]}, "The row").chunks()
             if (labels := self._lists(chunk, "available")[0].as_py()) is None:
                 return None
-        for label in () if self.closed else sorted(set(labels) - self._known):
+        if not self.closed and (unknown := set(labels) - self._known):
             raise UsageError(
-                f"The row's {self.config.form.columns.available} {self._unknown(label)}"
+                f"The row's {self.config.form.columns.available} {self._unknown(min(unknown))}"
             )
         return set(labels)
 

@@ -28,8 +28,8 @@ class Logs:
     """An episode is a day, and its score the doubly robust estimate of the day's total reward."""
 
     def __init__(self, settings: LogsSettings, seed: int) -> None:
-        self._settings = settings
-        self._data = data = Backtest.read(settings.files(), settings.form)
+        self._settings, self._form = settings, settings.form
+        self._data = data = Backtest.read(settings.files(), self._form)
         self.spec = dataclasses.replace(data.spec, num_envs=settings.num_envs)
         self._tally, self._warned = Tally(), False
         self._start(day=0, row=0)
@@ -64,7 +64,7 @@ class Logs:
             raise ValueError(f"{rows} actions came for {len(upcoming)} rows.")
         case = upcoming.take(slice(rows))
         case.arms.checked_columns(decision.action)
-        terms, sign = case.terms(decision), self._settings.form.sign
+        terms, sign = case.terms(decision), self._form.sign
         for name in ("reward", "predicted", "expected"):  # A run ranks by reward, even for costs.
             terms[name] = sign * terms[name]
         self._tally.add(**terms, unit=case.unit)

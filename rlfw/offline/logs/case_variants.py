@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from rlfw.offline.logs.spool import replaced
+
 _log = logging.getLogger(__name__)
 
 
@@ -37,11 +39,11 @@ class CaseVariants:
     def merged(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With one spelling for each arm in `action` and `available`."""
         action, lists = batch["action"], batch["available"]
-        batch = batch.set_column(batch.schema.get_field_index("action"), "action", self._of(action))
+        batch = replaced(batch, action=self._of(action))
         if len(listed := lists.flatten()):
             labels = self._of(listed.dictionary_encode()).cast(pa.string())
             lists = pa.ListArray.from_arrays(lists.offsets, labels, mask=lists.is_null())
-            batch = batch.set_column(batch.schema.get_field_index("available"), "available", lists)
+            batch = replaced(batch, available=lists)
         return batch
 
     def _of(self, cells: pa.DictionaryArray) -> pa.DictionaryArray:

@@ -81,8 +81,8 @@ def _present(values: Array) -> Array:
     return present
 
 
-def rescaled(column: Column, values: Array, *, tolerance: float = _OFF_SCALE) -> Column:
-    """The column with the centre and scale of `values`, if its own are off by that factor.
+def rescaled(column: Column, values: Array) -> Column:
+    """The column with the centre and scale of `values`, if its own are far off.
 
     Values that lie far from all the rest, such as 999999999 for an age, do not count.
     """
@@ -97,10 +97,10 @@ def rescaled(column: Column, values: Array, *, tolerance: float = _OFF_SCALE) ->
     usual = values[np.abs(values - centre) <= _WILD * spread]
     varying = np.sum(values != np.median(values))
     mean, deviation = float(usual.mean()), float(usual.std())
-    near = abs(mean - column.mean) < tolerance * column.deviation
+    near = abs(mean - column.mean) < _OFF_SCALE * column.deviation
     # A few cells that differ from the rest say little of the scale.
-    narrower = deviation * tolerance < column.deviation and varying >= _FEWEST_ROWS / 2
-    if near and not narrower and deviation < tolerance * column.deviation:
+    narrower = deviation * _OFF_SCALE < column.deviation and varying >= _FEWEST_ROWS / 2
+    if near and not narrower and deviation < _OFF_SCALE * column.deviation:
         return column
     return dataclasses.replace(column, mean=mean, deviation=deviation, limit=LIMIT)
 

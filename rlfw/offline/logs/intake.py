@@ -20,8 +20,8 @@ from rlfw.offline.logs.paths import stamp, tables_in
 from rlfw.offline.logs.register import Register, Verdicts
 from rlfw.offline.logs.schema import Schema
 from rlfw.offline.logs.settings import LogFormat
-from rlfw.offline.logs.spool import Spool, packed, unpacked
-from rlfw.offline.logs.waiting import Waiting, replaced
+from rlfw.offline.logs.spool import Spool, packed, replaced, unpacked
+from rlfw.offline.logs.waiting import Waiting
 from rlfw.offline.times import Times
 
 _LEAP = 7 * DAY

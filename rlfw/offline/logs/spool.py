@@ -69,3 +69,9 @@ def packed(batch: pa.RecordBatch) -> Array:
 
 def unpacked(block: Block) -> pa.RecordBatch:
     return pa.ipc.open_stream(pa.py_buffer(block.load())).read_next_batch()
+
+
+def replaced(batch: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordBatch:
+    for name, values in columns.items():
+        batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(values))
+    return batch

@@ -18,7 +18,7 @@ from rlfw.offline.logs.ledger import Ledger
 from rlfw.offline.logs.register import Register
 from rlfw.offline.logs.reward_files import EVENT, NEVER, read_events
 from rlfw.offline.logs.settings import LogFormat
-from rlfw.offline.logs.spool import Spool, packed, unpacked
+from rlfw.offline.logs.spool import Spool, packed, replaced, unpacked
 from rlfw.offline.times import Times
 
 _DAYS_FOR_A_LOG_TO_COME = 30
@@ -188,9 +188,3 @@ class Waiting:
 
 def _held(day: int, batch: pa.RecordBatch, spool: Spool) -> Held:
     return Held(day, len(batch), int(batch["time"].to_numpy().min()), spool.put(packed(batch)))
-
-
-def replaced(batch: pa.RecordBatch, **columns: Array) -> pa.RecordBatch:
-    for name, values in columns.items():
-        batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(values))
-    return batch
