@@ -190,6 +190,8 @@ def test_with_many_rows_the_interval_of_snips_is_that_of_the_delta_method():
 def test_intervals_hold_the_truth_about_95_times_in_100(regime):
     found = shares(World(regime), trials=500)
     assert all(0.92 <= found[name] <= 0.99 for name in ESTIMATES), found
+    # Only the interval of IPS may be so wide: it allows for heavy weights that were not logged.
+    assert all(found[name] <= 0.98 for name in ESTIMATES if name != "ips"), found
 
 
 @pytest.mark.parametrize("world", [RareHeavyRows(2336), FewUsers(2, rows=6000)])
