@@ -18,8 +18,8 @@ from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.core.types import Arms, Decision
 from rlfw.envs.bandit.base import DailyBandit
-from rlfw.jobs.assembly import make_env
-from rlfw.offline.table import Table
+from rlfw.tables.table import Table
+from rlfw.training.assembly import make_env
 
 _FILES = {"statlog": ["shuttle.trn"], "mushroom": ["agaricus-lepiota.data", "mushroom.csv"]}
 _SQUARECB = "--squarecb --gamma_scale"

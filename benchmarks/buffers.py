@@ -16,8 +16,8 @@ from rlfw.config.discovery import default_registry
 from rlfw.config.schema import Config
 from rlfw.core.protocols import Buffer
 from rlfw.core.types import Transitions
-from rlfw.jobs.assembly import assemble
-from rlfw.runner.loop import Loop
+from rlfw.training.assembly import assemble
+from rlfw.training.loop import Loop
 
 _COMMAND = [sys.executable, "-m", "benchmarks.buffers"]
 _RECORDED_STEPS = 16_000

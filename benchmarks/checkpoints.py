@@ -17,10 +17,10 @@ import psutil
 
 from benchmarks.buffers import compose, fill, record
 from rlfw.config.schema import Config
-from rlfw.jobs.assembly import assemble
-from rlfw.jobs.checkpointing import Checkpointer
-from rlfw.runner.loop import Loop
 from rlfw.storage.shelf import Shelf
+from rlfw.training.assembly import assemble
+from rlfw.training.checkpointing import Checkpointer
+from rlfw.training.loop import Loop
 
 _COMMAND = [sys.executable, "-m", "benchmarks.checkpoints"]
 _TRAINED_STEPS = 1600

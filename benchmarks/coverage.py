@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import softmax
 
 from rlfw.core.types import Array
-from rlfw.offline.estimation.evaluation import Evaluation, evaluate
-from rlfw.offline.estimation.reward_model import RewardModel
-from rlfw.offline.estimation.tally import Tally
+from rlfw.ope.evaluation import Evaluation, evaluate
+from rlfw.ope.reward_model import RewardModel
+from rlfw.ope.tally import Tally
 
 _ARMS, _FEATURES, _READERS = 10, 5, 20_000
 ESTIMATES = ("ips", "snips", "dr", "lift")

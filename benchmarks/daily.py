@@ -19,8 +19,8 @@ from benchmarks.news_site import Site
 from rlfw.cli.main import main
 from rlfw.core.types import Regret
 from rlfw.daily.store import Store
-from rlfw.offline.table import Table
-from rlfw.offline.writing import table_writer
+from rlfw.tables.table import Table
+from rlfw.tables.writing import table_writer
 
 _COLUMNS = ("columns.id=id", "columns.time=time")
 _BLOCK_ROWS = 100_000

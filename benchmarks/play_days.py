@@ -13,8 +13,8 @@ import psutil
 
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.jobs.assembly import assemble
-from rlfw.runner.loop import Loop
+from rlfw.training.assembly import assemble
+from rlfw.training.loop import Loop
 
 _DAY_ROWS, _TIMED_DAYS = 250, 40
 _DAYS = (100, 250, 1000)

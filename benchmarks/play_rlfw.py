@@ -6,8 +6,8 @@ import tempfile
 from benchmarks.turns import Player
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.jobs.run import run_job
 from rlfw.tracking.tracker import Row
+from rlfw.training.run import run_job
 
 
 class _PlayingTracker(Player):

@@ -6,11 +6,11 @@ import numpy as np
 
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
+from rlfw.core.run_settings import RunSettings
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.types import Arms, Array, Batch, Observation
 from rlfw.daily.config import DailyConfig
-from rlfw.runner.devices import start_tensorflow
-from rlfw.runner.settings import RunSettings
+from rlfw.machine.devices import start_tensorflow
 
 _OFFERS, _SEGMENTS, _ROWS, _DAYS, _SEEDS = 8, 4, 4000, 20, 8
 _SPEC = EnvSpec(

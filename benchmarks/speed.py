@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from benchmarks import play_product
 from benchmarks.turns import Side, Timing, race
-from rlfw.runner.devices import count_cores
+from rlfw.machine.devices import count_cores
 
 # Without these, glibc gives PyTorch's large buffers back to the kernel after every update.
 _MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}

@@ -21,13 +21,13 @@ from rlfw.core import protocols
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Preprocessing
 from rlfw.core.types import Array, Observation, first_not_finite
-from rlfw.jobs.recorded_plugins import registry_for
-from rlfw.jobs.resume import resume_job
-from rlfw.jobs.run import run_job
-from rlfw.jobs.saved_policy import SavedPolicy
-from rlfw.jobs.signals import Interrupted
 from rlfw.storage.run_folder import SWEEP, RunFolder
 from rlfw.tracking.journal import Journal
+from rlfw.training.recorded_plugins import registry_for
+from rlfw.training.resume import resume_job
+from rlfw.training.run import run_job
+from rlfw.training.saved_policy import SavedPolicy
+from rlfw.training.signals import Interrupted
 
 # Hydra, gin and the logger are one to a process.
 _TURN = threading.RLock()

@@ -10,8 +10,8 @@ import shlex
 import zipfile
 from pathlib import Path
 
+from tests.labelled_tables import write_labelled, write_mushroom, write_statlog
 from tests.plugins.making import install, write
-from tests.tables import write_labelled, write_mushroom, write_statlog
 
 # `make test-install` runs pip, and the tests of tracking run W&B and TensorBoard.
 NOT_RLFW = ("make", "source", "git", "cd", "pip", "python3", "pytest", "wandb", "tensorboard")

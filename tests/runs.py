@@ -8,9 +8,9 @@ import pytest
 
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.jobs.recorder import Recorder
+from rlfw.training.recorder import Recorder
 from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, TINY_PQN
-from tests.tables import WRITERS
+from tests.labelled_tables import WRITERS
 
 COMPOSER = Composer(default_registry())
 BANDITS = ("bandit", "news", "wheel", *WRITERS)

@@ -17,9 +17,9 @@ import rlfw.testing
 from rlfw.cli.main import main
 from rlfw.config.registry import CHOICES
 from rlfw.config.schema import SECTIONS
+from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings
 from rlfw.daily.config import DAILY_SECTIONS
-from rlfw.runner.settings import TopSettings
 from tests.runs import COMPOSER
 
 PINNED = Path(__file__).with_name("public_interface.txt")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from rlfw.buffers.base import SampledBuffer
 from rlfw.buffers.records import as_bytes, from_bytes
-from rlfw.core.legacy import importing_tf_agents
+from rlfw.core.tf_agents_import import importing_tf_agents
 from rlfw.core.types import Array
 
 _log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from rlfw.config.composition import Composer
 from rlfw.config.registry import CHOICES, PIECES
 from rlfw.config.schema import SECTIONS
 from rlfw.core.errors import UsageError
+from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, spell
-from rlfw.runner.settings import TopSettings
 
 
 def typed_words() -> list[str]:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from rlfw.cli.arguments import path, saved_run_parser
 from rlfw.core.errors import UsageError, counted
 from rlfw.core.settings import spell
-from rlfw.jobs.recorded_plugins import registry_for
-from rlfw.jobs.saved_policy import SavedPolicy
 from rlfw.storage.run_folder import to_json
 from rlfw.tracking.journal import Journal
+from rlfw.training.recorded_plugins import registry_for
+from rlfw.training.saved_policy import SavedPolicy
 
 if TYPE_CHECKING:
     from rlfw.core.estimate import Estimate
-    from rlfw.jobs.scoring import Score
+    from rlfw.training.scoring import Score
 
 
 def main(arguments: list[str]) -> None:
@@ -35,8 +35,8 @@ def main(arguments: list[str]) -> None:
     if flags.episodes is not None and flags.episodes < 1:
         raise UsageError(f"--episodes {flags.episodes} must be at least 1.")
 
-    from rlfw.jobs.scoring import score  # Here, so that help is quick.
     from rlfw.tracking.video import check_video_file
+    from rlfw.training.scoring import score  # Here, so that help is quick.
 
     if flags.video:
         check_video_file(flags.video)

@@ -9,11 +9,11 @@ from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
 from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.daily.store import Store
-from rlfw.jobs.export import export
-from rlfw.jobs.recorded_plugins import registry_for
-from rlfw.jobs.saved_policy import SavedPolicy
-from rlfw.runner.saved_model import DESCRIPTION
 from rlfw.tracking.journal import Journal
+from rlfw.training.export import export
+from rlfw.training.recorded_plugins import registry_for
+from rlfw.training.saved_model import DESCRIPTION
+from rlfw.training.saved_policy import SavedPolicy
 
 
 def main(arguments: list[str]) -> None:

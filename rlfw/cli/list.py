@@ -9,9 +9,9 @@ from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.config.registry import CHOICES, GROUPS, PIECES, Registry, key_of
 from rlfw.config.schema import SECTIONS
+from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, spell
 from rlfw.daily.config import DailyConfig
-from rlfw.runner.settings import TopSettings
 
 _OTHER_KINDS = (*PIECES, "tracker")
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from rlfw import __version__
 from rlfw.core.errors import ProbeError, StorageError, TrainingError, UsageError, suggestion
-from rlfw.jobs.signals import Interrupted
+from rlfw.training.signals import Interrupted
 
 _COMMANDS = {
     "run": "Train an agent; with -m, sweep.",

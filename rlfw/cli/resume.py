@@ -4,9 +4,9 @@ import os
 
 from rlfw.cli.arguments import saved_run_parser
 from rlfw.core.errors import UsageError
-from rlfw.jobs.recorded_plugins import registry_for
-from rlfw.jobs.resume import resume_job
 from rlfw.storage.run_folder import SWEEP
+from rlfw.training.recorded_plugins import registry_for
+from rlfw.training.resume import resume_job
 
 
 def main(arguments: list[str]) -> None:

@@ -95,7 +95,7 @@ def main(arguments: list[str]) -> None:
         run_sweep(composer, flags.overrides)
     else:
         composed = composer.finish(draft)
-        from rlfw.jobs.run import run_job
+        from rlfw.training.run import run_job
 
         run_job(composed)
 

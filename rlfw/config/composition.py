@@ -24,9 +24,9 @@ from rlfw.config.overrides import drop_superseded, forced, parse
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.saved import repeatable
 from rlfw.config.schema import Config, resolve
+from rlfw.core.compatibility import check_length
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.extras import needs_extra
-from rlfw.runner.fit import check_length
 
 # The options that exist only once an extra is installed.
 _EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}

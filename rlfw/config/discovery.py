@@ -18,7 +18,7 @@ from rlfw.config.plugins import Plugin, Record, cause, python_files, source_hash
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.schema import TAKEN_SECTIONS
 from rlfw.config.unimported import register_names
-from rlfw.runner.environment import set_tensorflow_environment
+from rlfw.machine.environment import set_tensorflow_environment
 
 ENTRY_POINTS = "rlfw.plugins"
 LOCAL = "rlfw_plugins"

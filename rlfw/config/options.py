@@ -15,7 +15,7 @@ from rlfw.config.files import Folder, read_text
 from rlfw.config.registry import GROUPS, Part, Registry
 from rlfw.config.schema import SECTIONS
 from rlfw.core.protocols import EnvSettings
-from rlfw.runner.settings import TopSettings
+from rlfw.core.run_settings import TopSettings
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from rlfw.config.files import read_text
 from rlfw.config.overrides import drop_superseded, parse
 from rlfw.config.registry import CHOICES, GROUPS, Registry
 from rlfw.config.schema import SECTIONS, Config, resolve
+from rlfw.core.compatibility import check_length
 from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, spell
-from rlfw.runner.fit import check_length
-from rlfw.runner.settings import TopSettings
 from rlfw.storage.migrations import RUN_FORMAT
 
 

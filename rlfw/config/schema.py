@@ -10,11 +10,11 @@ from rlfw.config.pieces import joined, pieces_named
 from rlfw.config.registry import CHOICES, GROUPS, PIECES, Part, Registry
 from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
+from rlfw.core.run_settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.debug.settings import DebugSettings
 from rlfw.envs.settings import GymnasiumSettings
-from rlfw.offline.logs.settings import SECTIONS as LOG_SECTIONS
-from rlfw.runner.settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
+from rlfw.logs.settings import SECTIONS as LOG_SECTIONS
 from rlfw.tracking.settings import TensorBoardSettings, WandbSettings
 
 _S = TypeVar("_S", bound=Settings)

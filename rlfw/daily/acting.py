@@ -10,11 +10,11 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError, listed
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.store import now
-from rlfw.offline.logs.roles import PROBABILITY, SCORE, WRITTEN, open_log
-from rlfw.offline.logs.schema import warn_of_unseen
-from rlfw.offline.table import Chunk
-from rlfw.offline.writing import table_writer
+from rlfw.logs.roles import PROBABILITY, SCORE, WRITTEN, open_log
+from rlfw.logs.schema import warn_of_unseen
 from rlfw.storage.files import replacing, writing
+from rlfw.tables.table import Chunk
+from rlfw.tables.writing import table_writer
 
 _log = logging.getLogger(__name__)
 

@@ -22,14 +22,14 @@ from rlfw.daily.config import DailyConfig
 from rlfw.daily.draft import amended
 from rlfw.daily.learner import Learner
 from rlfw.daily.store import Store
-from rlfw.offline.lists import read_lists
-from rlfw.offline.logs.arms_files import Listing, read_listing, warn_of_idle_columns
-from rlfw.offline.logs.catalogue import Shortlist
-from rlfw.offline.logs.roles import PROBABILITY, SCORE
-from rlfw.offline.logs.schema import Schema, warn_of_undescribed
-from rlfw.offline.source import normalised_text
-from rlfw.offline.table import Chunk, Table
-from rlfw.offline.times import Times
+from rlfw.logs.arms_files import Listing, read_listing, warn_of_idle_columns
+from rlfw.logs.catalogue import Shortlist
+from rlfw.logs.roles import PROBABILITY, SCORE
+from rlfw.logs.schema import Schema, warn_of_undescribed
+from rlfw.tables.lists import read_lists
+from rlfw.tables.source import normalised_text
+from rlfw.tables.table import Chunk, Table
+from rlfw.tables.times import Times
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from rlfw.config.registry import Registry, records
 from rlfw.config.schema import Choice, choose
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings
+from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, setting, spell
-from rlfw.offline.logs.settings import SECTIONS, LogFormat
-from rlfw.runner.settings import TopSettings
+from rlfw.logs.settings import SECTIONS, LogFormat
 
 PARTS = ("agent", "buffer")
 

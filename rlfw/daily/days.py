@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from rlfw.core.protocols import Policy
-from rlfw.offline.estimation.evaluation import Evaluation, evaluate
-from rlfw.offline.estimation.tally import Tally
-from rlfw.offline.logs.intake import Intake
-from rlfw.offline.logs.judge import Judge, has_propensities
-from rlfw.offline.logs.lessons import Lesson
-from rlfw.offline.logs.offers import own_arms
-from rlfw.offline.logs.schema import Schema
-from rlfw.offline.logs.settings import LogFormat
+from rlfw.logs.intake import Intake
+from rlfw.logs.judge import Judge, has_propensities
+from rlfw.logs.lessons import Lesson
+from rlfw.logs.offers import own_arms
+from rlfw.logs.schema import Schema
+from rlfw.logs.settings import LogFormat
+from rlfw.ope.evaluation import Evaluation, evaluate
+from rlfw.ope.tally import Tally
 
 # Scoring every arm for every row of a long day would take longer than learning it.
 _JUDGED_PAIRS = 10**7

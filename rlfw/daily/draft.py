@@ -12,10 +12,10 @@ from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.learner import Learner
 from rlfw.daily.store import Version
-from rlfw.offline.logs.arms_files import Listing
-from rlfw.offline.logs.intake import Intake
-from rlfw.offline.logs.schema import Schema
-from rlfw.offline.logs.settings import ROLES
+from rlfw.logs.arms_files import Listing
+from rlfw.logs.intake import Intake
+from rlfw.logs.schema import Schema
+from rlfw.logs.settings import ROLES
 
 # A drain makes about a dozen copies of the buffer's rows.
 _BYTES_OF_ROWS = {("buffer", "capacity"): 30 * 10**6, ("agent", "memory"): 200 * 10**6}

@@ -11,18 +11,18 @@ from rlfw.core.types import Decision, Observation
 from rlfw.daily.config import DailyConfig, assignments
 from rlfw.daily.draft import Draft
 from rlfw.daily.store import Store
-from rlfw.offline.encoder import Encoder
-from rlfw.offline.estimation.evaluation import Caution, Evaluation, evaluate
-from rlfw.offline.estimation.tally import Tally
-from rlfw.offline.logs import inference
-from rlfw.offline.logs.arms_files import open_arms, read_listing
-from rlfw.offline.logs.intake import Delivery, Intake
-from rlfw.offline.logs.judge import Judge, has_propensities
-from rlfw.offline.logs.lessons import Lesson
-from rlfw.offline.logs.offers import own_arms
-from rlfw.offline.logs.schema import Schema, warn_of_undescribed
-from rlfw.offline.logs.spool import Spool
-from rlfw.offline.profile import typed_name
+from rlfw.logs import inference
+from rlfw.logs.arms_files import open_arms, read_listing
+from rlfw.logs.intake import Delivery, Intake
+from rlfw.logs.judge import Judge, has_propensities
+from rlfw.logs.lessons import Lesson
+from rlfw.logs.offers import own_arms
+from rlfw.logs.schema import Schema, warn_of_undescribed
+from rlfw.logs.spool import Spool
+from rlfw.ope.evaluation import Caution, Evaluation, evaluate
+from rlfw.ope.tally import Tally
+from rlfw.tables.encoder import Encoder
+from rlfw.tables.profile import typed_name
 
 
 def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Composer) -> Evaluation:

@@ -6,8 +6,8 @@ import logging
 from rlfw.core.state import prefixed, section
 from rlfw.daily.draft import Draft
 from rlfw.daily.store import Store, Version
-from rlfw.offline.logs.intake import Intake
-from rlfw.offline.logs.spool import Spool
+from rlfw.logs.intake import Intake
+from rlfw.logs.spool import Spool
 from rlfw.storage.checkpoint import DamageError
 
 _log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Exportable
 from rlfw.core.state import weights_sha256
 from rlfw.daily.chooser import Chooser
-from rlfw.runner.devices import import_tensorflow
-from rlfw.runner.saved_model import check_unused, described, for_any_rows, save
+from rlfw.machine.devices import import_tensorflow
+from rlfw.training.saved_model import check_unused, described, for_any_rows, save
 
 
 def export(chooser: Chooser, out: Path) -> None:

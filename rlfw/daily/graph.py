@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from rlfw.offline.encoder import Column, Encoder
-from rlfw.offline.logs.schema import Schema
+from rlfw.logs.schema import Schema
+from rlfw.tables.encoder import Column, Encoder
 
 
 class _Vocabulary:

@@ -9,17 +9,17 @@ import numpy as np
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import CountsDays, FollowsFeatures, KeepsRows
 from rlfw.core.protocols import Agent, Buffer
+from rlfw.core.run_settings import RunSettings
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device, Draining, EnvSpec
 from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.store import loaded
-from rlfw.offline.logs.features import feature_map
-from rlfw.offline.logs.lessons import Lesson
-from rlfw.offline.logs.schema import Schema
-from rlfw.offline.logs.settings import MOST_ARMS
-from rlfw.runner.devices import import_tensorflow, start_tensorflow
-from rlfw.runner.settings import RunSettings
+from rlfw.logs.features import feature_map
+from rlfw.logs.lessons import Lesson
+from rlfw.logs.schema import Schema
+from rlfw.logs.settings import MOST_ARMS
+from rlfw.machine.devices import import_tensorflow, start_tensorflow
 
 _log = logging.getLogger(__name__)
 

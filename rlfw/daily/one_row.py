@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlfw.core.types import Array
-from rlfw.offline.encoder import Column, Encoder
-from rlfw.offline.source import normalised_text
-from rlfw.offline.table import BOOLEANS, LARGEST, Table
+from rlfw.tables.encoder import Column, Encoder
+from rlfw.tables.source import normalised_text
+from rlfw.tables.table import BOOLEANS, LARGEST, Table
 
 
 class _UnusualError(Exception):

@@ -12,7 +12,7 @@ from rlfw.core.errors import UsageError, listed
 from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DAILY_SECTIONS, PARTS, DailyConfig
 from rlfw.daily.store import SavedBlock, Store, Version, now, saved_block
-from rlfw.offline.logs.register import Register
+from rlfw.logs.register import Register
 from rlfw.storage.checkpoint import DamageError
 
 _REGISTER = "intake/register"

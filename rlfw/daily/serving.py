@@ -17,10 +17,10 @@ from rlfw.core.types import Observation
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.one_row import compact_row
 from rlfw.daily.recorded_plugins import registry_for_model
-from rlfw.offline.logs.arms_files import Listing, listing_of, open_arms
-from rlfw.offline.logs.catalogue import Shortlist
-from rlfw.offline.logs.roles import open_log
-from rlfw.offline.table import Table
+from rlfw.logs.arms_files import Listing, listing_of, open_arms
+from rlfw.logs.catalogue import Shortlist
+from rlfw.logs.roles import open_log
+from rlfw.tables.table import Table
 
 
 @dataclass(frozen=True)

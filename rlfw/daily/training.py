@@ -15,12 +15,12 @@ from rlfw.daily.draft import Draft
 from rlfw.daily.expiry import expire_versions, first_kept_day
 from rlfw.daily.rollback import restored
 from rlfw.daily.store import Store, Version, now
-from rlfw.offline.logs import inference
-from rlfw.offline.logs.arms_files import listing_of
-from rlfw.offline.logs.inference import Finding
-from rlfw.offline.logs.intake import Delivery, Intake
-from rlfw.offline.logs.schema import warn_of_unseen
-from rlfw.offline.logs.spool import Spool
+from rlfw.logs import inference
+from rlfw.logs.arms_files import listing_of
+from rlfw.logs.inference import Finding
+from rlfw.logs.intake import Delivery, Intake
+from rlfw.logs.schema import warn_of_unseen
+from rlfw.logs.spool import Spool
 
 
 @dataclass(frozen=True, kw_only=True)

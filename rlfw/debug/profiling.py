@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rlfw.runner.devices import import_tensorflow
-from rlfw.runner.loop import Loop
+from rlfw.machine.devices import import_tensorflow
 from rlfw.tracking.tracker import Row
+from rlfw.training.loop import Loop
 
 _log = logging.getLogger(__name__)
 

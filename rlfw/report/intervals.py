@@ -1,25 +1,14 @@
-"""The 95% intervals that have a formula: of a mean, and of a probability of improvement."""
+"""The probability of improvement, with its 95% interval."""
 
 import math
 import statistics
-from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rlfw.core.estimate import Estimate
 from rlfw.report.bootstrap import Strata
 
 _NORMAL = 1.96
-
-
-def mean_with_interval(values: Sequence[float]) -> Estimate:
-    """By Student's t."""
-    count, mean = len(values), statistics.fmean(values)
-    if count < 2 or not math.isfinite(mean):
-        return Estimate(mean)
-    half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / math.sqrt(count)
-    return Estimate(mean, mean - half, mean + half)
 
 
 def improvement(ours: Strata, theirs: Strata) -> Estimate:

@@ -15,7 +15,7 @@ from rlfw.config.registry import Registry
 from rlfw.config.saved import amend
 from rlfw.config.schema import Config, SweepSettings, resolve
 from rlfw.core.errors import UsageError, suggestion
-from rlfw.runner.settings import TopSettings
+from rlfw.core.run_settings import TopSettings
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.planning import check_size
 

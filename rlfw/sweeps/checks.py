@@ -19,12 +19,12 @@ from rlfw.config.saved import with_trackers_at_hand
 from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.protocols import Env
-from rlfw.jobs.assembly import assemble, check_parts, idle_keys, make_env
-from rlfw.offline.logs.settings import SECTIONS as LOG_SECTIONS
-from rlfw.runner.devices import choose_gpu, count_gpus
+from rlfw.logs.settings import SECTIONS as LOG_SECTIONS
+from rlfw.machine.devices import choose_gpu, count_gpus
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.processes import call_apart
 from rlfw.sweeps.states import job_state
+from rlfw.training.assembly import assemble, check_parts, idle_keys, make_env
 
 _log = logging.getLogger(__name__)
 

@@ -21,11 +21,11 @@ from rlfw.config.registry import GROUPS
 from rlfw.config.saved import with_trackers_at_hand
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, UsageError
-from rlfw.jobs.resume import resume_job
-from rlfw.jobs.run import run_job
-from rlfw.jobs.signals import Interrupted
 from rlfw.storage.lock import InUseError, locked
 from rlfw.storage.run_folder import RunFolder
+from rlfw.training.resume import resume_job
+from rlfw.training.run import run_job
+from rlfw.training.signals import Interrupted
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,8 @@ from hydra.core.plugins import Plugins
 
 from rlfw.config.outline import plugin_name
 from rlfw.core.errors import UsageError, counted
-from rlfw.jobs.signals import Aborted, Interrupted, Poll
-from rlfw.runner import memory
-from rlfw.runner.devices import count_cores
+from rlfw.machine import memory
+from rlfw.machine.devices import count_cores
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.board import Board
 from rlfw.sweeps.checks import local_gpus
@@ -26,6 +25,7 @@ from rlfw.sweeps.plugins import plugin_arguments
 from rlfw.sweeps.resources import Machine, Share, share_out
 from rlfw.sweeps.slurm import Queue, check_script
 from rlfw.sweeps.task import GO, CalledOff, Task
+from rlfw.training.signals import Aborted, Interrupted, Poll
 
 _SERIAL, _JOBLIB = "BasicLauncher", "JoblibLauncher"
 _SLURM, _SUBMITIT_LOCAL = "SlurmLauncher", "LocalLauncher"

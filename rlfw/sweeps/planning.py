@@ -15,8 +15,8 @@ from rlfw.config.composition import Composer, Draft
 from rlfw.config.overrides import MOST_JOBS, alternatives
 from rlfw.config.schema import Config
 from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError
-from rlfw.jobs.dashboards import with_wandb_home
 from rlfw.storage.manifest import ARM, Entry
+from rlfw.training.dashboards import with_wandb_home
 
 _JOBS_PER_LINE = 200
 

@@ -11,7 +11,7 @@ for _number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, si
 
 # A job that needs what fails here meets the fault again, and reports it.
 with contextlib.suppress(Exception):
-    importlib.import_module("rlfw.runner.devices").import_tensorflow()
+    importlib.import_module("rlfw.machine.devices").import_tensorflow()
     for _module in ("sweeps.job_process", "tracking.tensorboard", "agents.networks"):
         importlib.import_module(f"rlfw.{_module}")
     importlib.import_module("rlfw.buffers.uniform")

@@ -11,8 +11,7 @@ from rlfw.config.composition import Composer
 from rlfw.config.overrides import extremes
 from rlfw.config.registry import KINDS, Registry, records
 from rlfw.core.errors import TrainingError, UsageError, counted
-from rlfw.jobs.signals import Interrupted, Poll, deferred_signals
-from rlfw.runner.settings import RunSettings
+from rlfw.core.run_settings import RunSettings
 from rlfw.storage.claims import check_unused, claimed
 from rlfw.storage.files import writing
 from rlfw.storage.lock import locked
@@ -26,6 +25,7 @@ from rlfw.sweeps.states import job_state, table
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import one_line
 from rlfw.tracking.wandb import sync_command
+from rlfw.training.signals import Interrupted, Poll, deferred_signals
 
 _log = logging.getLogger(__name__)
 

@@ -14,8 +14,6 @@ from rlfw.config.schema import Config
 from rlfw.core.protocols import Agent, AgentSettings
 from rlfw.core.specs import Draining, EnvSpec, Sampling
 from rlfw.core.types import Decision, Learned, Observation
-from rlfw.jobs.assembly import assemble, make_env
-from rlfw.runner.loop import Loop
 from rlfw.testing._demands import (
     Fault,
     Snapshot,
@@ -25,6 +23,8 @@ from rlfw.testing._demands import (
     require_same,
     require_seeded,
 )
+from rlfw.training.assembly import assemble, make_env
+from rlfw.training.loop import Loop
 
 _ROUNDS = 2  # Of learning, before the state is taken and again after that.
 _DRAINED = 1_000  # The capacity for an agent that learns only when its buffer is full.

@@ -12,7 +12,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.protocols import Buffer
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec
 from rlfw.core.types import Array, Batch, Transitions
-from rlfw.runner.devices import import_tensorflow
+from rlfw.machine.devices import import_tensorflow
 from rlfw.testing._demands import (
     Fault,
     Snapshot,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rlfw.buffers.sum_tree import SumTree
 from rlfw.core.specs import Demand, Sampling
 from rlfw.core.types import Learned
-from rlfw.runner.loop import Loop
+from rlfw.training.loop import Loop
 from tests.buffers.test_buffers import counting
 from tests.fakes import CounterEnv, Listener, assert_same, make_buffer, stored, vector_spec
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rlfw.runner import memory
+from rlfw.machine import memory
 
 
 @pytest.mark.parametrize(

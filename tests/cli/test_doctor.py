@@ -10,7 +10,7 @@ import rlfw
 from rlfw.cli import doctor
 from rlfw.core.errors import UsageError
 from rlfw.debug.doctor.findings import Check, Problem
-from rlfw.runner.devices import choose_gpu
+from rlfw.machine.devices import choose_gpu
 
 
 @pytest.mark.slow

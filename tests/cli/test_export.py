@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rlfw.config.discovery import default_registry
 from rlfw.core.types import Observation
-from rlfw.jobs.saved_policy import SavedPolicy
+from rlfw.training.saved_policy import SavedPolicy
 from tests.runs import contents, tiny
 
 WITHOUT_RLFW = """

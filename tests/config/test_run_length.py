@@ -7,7 +7,7 @@ from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.core.errors import UsageError
 from rlfw.sweeps.planning import plan_grid
-from tests.tables import WRITERS, write_statlog
+from tests.labelled_tables import WRITERS, write_statlog
 
 COMPOSER = Composer(default_registry())
 

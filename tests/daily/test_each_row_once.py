@@ -6,7 +6,7 @@ import pytest
 
 import rlfw
 from rlfw.daily.store import Store
-from rlfw.offline import last_line
+from rlfw.tables import last_line
 from tests.daily.logs import (
     ARMS,
     BY_ID,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from rlfw.offline import files
+from rlfw.tables import files
 from tests.daily.logs import BY_ID, DATED, LINEAR, NEURAL, day, total, weights, write
 from tests.runs import contents
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlfw.runner.devices import count_cores
+from rlfw.machine.devices import count_cores
 from tests.runs import ending
 from tests.sweeps.folders import UNRULY, begin, is_dawdling, statuses, summary, wait_for
 

@@ -14,10 +14,10 @@ from rlfw.agents.bandit.settings import TFAgentsSettings
 from rlfw.agents.graphs import Graph, read_variables, write_variables
 from rlfw.agents.networks import Network
 from rlfw.core.errors import TrainingError, UsageError
-from rlfw.core.legacy import importing_tf_agents
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.state import State
+from rlfw.core.tf_agents_import import importing_tf_agents
 from rlfw.core.types import Array, Learned
 
 with importing_tf_agents():

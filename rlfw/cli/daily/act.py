@@ -4,12 +4,12 @@ from rlfw.cli.arguments import path
 from rlfw.cli.daily.arguments import model_parser, split
 from rlfw.cli.daily.figures import print_json
 from rlfw.core.errors import UsageError, counted
+from rlfw.core.run_settings import TopSettings
 from rlfw.daily.acting import act
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
 from rlfw.daily.recorded_plugins import registry_for_model
-from rlfw.offline.logs.arms_files import listing_of, open_arms
-from rlfw.runner.settings import TopSettings
+from rlfw.logs.arms_files import listing_of, open_arms
 from rlfw.tracking.journal import Journal
 
 

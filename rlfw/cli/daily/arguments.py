@@ -8,7 +8,7 @@ from pathlib import Path
 from rlfw.cli.arguments import existing_folder, path
 from rlfw.config.composition import Composer
 from rlfw.daily.recorded_plugins import registry_for_model
-from rlfw.offline.logs.intake import Delivery
+from rlfw.logs.intake import Delivery
 
 SETTINGS_HELP = "KEY=VALUE sets a setting; `rlfw list daily` shows them."
 

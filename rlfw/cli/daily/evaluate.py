@@ -5,7 +5,7 @@ from rlfw.cli.daily.arguments import add_logs, composer, logs_and_overrides, mod
 from rlfw.cli.daily.figures import interval, print_json, value
 from rlfw.core.errors import counted
 from rlfw.daily.evaluation import evaluate_model, evaluate_uniform
-from rlfw.offline.estimation.evaluation import Evaluation
+from rlfw.ope.evaluation import Evaluation
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import aligned, one_line
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlfw.core.estimate import Estimate
-from rlfw.offline.logs.inference import Finding
+from rlfw.logs.inference import Finding
 from rlfw.tracking.table import aligned
 
 

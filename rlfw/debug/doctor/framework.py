@@ -93,7 +93,7 @@ def judge_devices(answer: Answer, seconds: float) -> Check:
 
 def _probe() -> Facts:
     """Each `stage` names what is to blame if the probe gets no further."""
-    from rlfw.runner.environment import set_tensorflow_environment
+    from rlfw.machine.environment import set_tensorflow_environment
 
     set_tensorflow_environment()
     import tensorflow as tf

@@ -7,7 +7,7 @@ from rlfw.core.errors import counted
 from rlfw.debug.doctor.child import Facts, ask
 from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.debug.doctor.repairs import repair
-from rlfw.runner.installation import cpu_name
+from rlfw.machine.installation import cpu_name
 
 # A million frames of 84x84 bytes, and the process around them.
 _ATARI_BYTES = 8e9
@@ -49,7 +49,7 @@ def judge_memory(free_bytes: int, total_bytes: int) -> Check:
 
 
 def _probe_cores() -> Facts:
-    from rlfw.runner.devices import count_cores
+    from rlfw.machine.devices import count_cores
 
     yield {"cores": count_cores()}
 
@@ -57,6 +57,6 @@ def _probe_cores() -> Facts:
 def _probe_memory() -> Facts:
     import psutil
 
-    from rlfw.runner.memory import free_bytes
+    from rlfw.machine.memory import free_bytes
 
     yield {"free_bytes": free_bytes(), "total_bytes": psutil.virtual_memory().total}

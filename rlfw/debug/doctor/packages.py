@@ -7,7 +7,7 @@ from rlfw.core.extras import pip
 from rlfw.debug.doctor.child import Facts, Failure, ask
 from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.debug.doctor.repairs import MODULES, repair, requirement, version
-from rlfw.runner.installation import installed_versions
+from rlfw.machine.installation import installed_versions
 
 _CHECKED_ELSEWHERE = ("ale-py", "keras", "tensorflow", "tf-agents", "tf-keras", "wandb")
 _ONLY_FOR = {"matplotlib": "Reports need it."}

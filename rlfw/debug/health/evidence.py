@@ -8,7 +8,7 @@ import numpy as np
 
 from rlfw.core.types import Array
 from rlfw.debug.health.vitals import best_choices
-from rlfw.runner.loop import Tick
+from rlfw.training.loop import Tick
 
 LEAST_EPISODES = 20
 _FIRST_PER_ENV = 2  # More, since among parallel envs the short episodes end first.

@@ -9,7 +9,7 @@ from rlfw.core.state import State
 from rlfw.debug.health.evidence import Lifetime, Window
 from rlfw.debug.health.process import MemoryGrowth, Retracing
 from rlfw.debug.health.symptoms import LEAST_STEPS, SYMPTOMS, Case
-from rlfw.runner.loop import Loop, Tick
+from rlfw.training.loop import Loop, Tick
 
 # A sound policy can keep to one action through a dip of a few thousand steps.
 _SETTLED_STEPS = 5_000

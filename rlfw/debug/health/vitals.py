@@ -10,7 +10,7 @@ import numpy as np
 from rlfw.core.extensions import Examinable, Transparent
 from rlfw.core.state import State
 from rlfw.core.types import Array
-from rlfw.runner.loop import Loop, Tick
+from rlfw.training.loop import Loop, Tick
 
 _EXAMINED_ROWS = 256
 

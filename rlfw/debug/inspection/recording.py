@@ -11,7 +11,7 @@ from rlfw.core.specs import Draining
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Arms, Array, Observation
 from rlfw.debug.inspection.choice import worth_seeing
-from rlfw.runner.loop import Loop
+from rlfw.training.loop import Loop
 
 PREFIX = "inspect"
 MEMORY = "agent/memory"

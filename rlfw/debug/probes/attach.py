@@ -15,8 +15,8 @@ from rlfw.debug.probes.buffers import BufferTap
 from rlfw.debug.probes.parsing import parse
 from rlfw.debug.probes.probe import Request
 from rlfw.debug.settings import Action, DebugSettings, Place
-from rlfw.runner.loop import Loop
 from rlfw.tracking.console import say
+from rlfw.training.loop import Loop
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)

@@ -16,11 +16,11 @@ from rlfw.envs.bandit.table_settings import (
     StatlogSettings,
     TableSettings,
 )
-from rlfw.offline.encoder import Encoder
-from rlfw.offline.fitting import fit_encoder
-from rlfw.offline.labels import Labels, warn_of_leaks
-from rlfw.offline.settings import FeatureSettings
-from rlfw.offline.table import Chunk, Table
+from rlfw.tables.encoder import Encoder
+from rlfw.tables.fitting import fit_encoder
+from rlfw.tables.labels import Labels, warn_of_leaks
+from rlfw.tables.settings import FeatureSettings
+from rlfw.tables.table import Chunk, Table
 
 _STATLOG_ROWS, _MUSHROOM_ROWS = 43_500, 8_124
 _CLASS_NAMES = ("edibility", "class", "poisonous", "label", "target")

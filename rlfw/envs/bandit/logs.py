@@ -14,10 +14,10 @@ from rlfw.core.objectives import DR_REWARD
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Decision, Episode, Observation, Step
 from rlfw.envs.bandit.log_settings import LogsSettings
-from rlfw.offline.estimation.evaluation import evaluate
-from rlfw.offline.estimation.tally import Tally, doubly_robust
-from rlfw.offline.logs.backtest import Backtest
-from rlfw.offline.logs.judge import Case
+from rlfw.logs.backtest import Backtest
+from rlfw.logs.judge import Case
+from rlfw.ope.evaluation import evaluate
+from rlfw.ope.tally import Tally, doubly_robust
 
 _REPLAYED = "evaluation replays the last day, which training saw"
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, ClassVar
 from rlfw.core.errors import UsageError
 from rlfw.core.settings import setting
 from rlfw.envs.bandit.settings import BanditSettings
-from rlfw.offline.settings import FeatureSettings, ReadSettings, as_name
+from rlfw.tables.settings import FeatureSettings, ReadSettings, as_name
 
 if TYPE_CHECKING:
-    from rlfw.offline.table import Table
+    from rlfw.tables.table import Table
 
 _UCI = "https://archive.ics.uci.edu/dataset"
 
@@ -38,7 +38,7 @@ class TableSettings(ReadSettings, BanditSettings):
         object.__setattr__(self, "path", path or None)
 
     def open(self) -> "Table":
-        from rlfw.offline.table import Table  # Here, since Arrow is slow to import.
+        from rlfw.tables.table import Table  # Here, since Arrow is slow to import.
 
         if self.path is None:
             raise UsageError(f"env.path is not set. {self.origin}")

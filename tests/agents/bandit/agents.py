@@ -7,7 +7,7 @@ import numpy as np
 from rlfw.config.discovery import default_registry
 from rlfw.core.specs import Device
 from rlfw.core.types import Arms, Observation
-from rlfw.runner.loop import Loop
+from rlfw.training.loop import Loop
 from tests.fakes import batch, make_buffer, vector_spec
 
 _SMALL = {"hidden_units": (16,), "updates_per_day": 32}

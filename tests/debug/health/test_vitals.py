@@ -7,7 +7,7 @@ from rlfw.agents.q.family import dqn
 from rlfw.core.specs import Demand, Device, Sampling
 from rlfw.core.types import Decision
 from rlfw.debug.health.vitals import Vitals
-from rlfw.runner.loop import Loop
+from rlfw.training.loop import Loop
 from tests.fakes import CounterEnv, Listener, batch, make_buffer, tiny_dqn_settings, vector_spec
 from tests.runs import tiny
 

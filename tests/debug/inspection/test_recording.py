@@ -5,8 +5,8 @@ from rlfw.core.specs import Demand
 from rlfw.core.types import Decision
 from rlfw.debug.inspection.folders import inspect_folder
 from rlfw.debug.inspection.recording import record
-from rlfw.jobs import checkpointing
-from rlfw.runner.loop import Loop
+from rlfw.training import checkpointing
+from rlfw.training.loop import Loop
 from tests.fakes import CounterEnv, Listener, make_buffer
 from tests.runs import ending, tiny
 

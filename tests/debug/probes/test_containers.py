@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import rlfw
-from rlfw.core.legacy import importing_tf_agents
+from rlfw.core.tf_agents_import import importing_tf_agents
 from tests.debug.probes.test_buffers import dumped
 
 Item = namedtuple("Item", ["observation", "reward"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rlfw.debug.probes.attach import probing
-from rlfw.jobs.assembly import assemble
+from rlfw.training.assembly import assemble
 from tests.runs import COMPOSER, ending, tiny
 
 EVERYWHERE = "debug.at=[add,sample,evict,clear]"

@@ -15,7 +15,7 @@ from rlfw.envs.bandit.table_settings import (
     StatlogSettings,
 )
 from rlfw.envs.bandit.tables import Classification, Mushroom, Statlog
-from tests.tables import write_labelled, write_mushroom, write_statlog
+from tests.labelled_tables import write_labelled, write_mushroom, write_statlog
 
 
 def classification(file, seed=0, **settings):

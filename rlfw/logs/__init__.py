@@ -1,0 +1,1 @@
+"""Decision logs: their days, duplicate rows, late rewards and arms."""

@@ -1,0 +1,223 @@
+"""All that a model knows of its arms: their numbers, their features by day, and which are live."""
+
+import bisect
+import copy
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.state import State
+from rlfw.core.types import Arms, Array
+from rlfw.logs import hashing
+from rlfw.logs.arms_files import Listing
+from rlfw.logs.spool import packed, unpacked
+from rlfw.tables.encoder import Encoder
+
+_ALWAYS, _FAR_AHEAD = -(2**31), 2**31
+_REMEMBERED_DAYS = 400
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """Some arms, in the order of their numbers, as an agent takes them."""
+
+    labels: list[str]
+    written: list[str]
+    """The same as the user spells them, such as 2.0 for 2."""
+    ids: Array
+    features: Array | None
+    undescribed: list[str]
+    """Those whose features are needed, but not known."""
+
+    def columns_of(self, labels: pa.Array) -> Array:
+        """-1 for a label that is not here."""
+        found = pc.index_in(labels, pa.array(self.labels, pa.string()))
+        columns: Array = found.fill_null(-1).to_numpy()
+        return columns
+
+    def available(self, lists: pa.Array, otherwise: Array | bool = True) -> Array:
+        """`[rows, arms]`, from a list of labels for each row. A null means those `otherwise`."""
+        available = np.zeros((len(lists), len(self.labels) + 1), bool)
+        available[pc.list_parent_indices(lists).to_numpy(), self.columns_of(lists.flatten())] = True
+        available[lists.is_null().to_numpy(zero_copy_only=False), :-1] = otherwise
+        return available[:, :-1]
+
+    def arms(self, available: Array) -> Arms:
+        return Arms(ids=self.ids, available=available, features=self.features)
+
+
+class Catalogue:
+    """An arm gets its number when it is first learned, so what a file lists does not matter."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self.ids: dict[str, int] = {}
+        self._spans: dict[str, list[int]] = {}
+        """The first and last day on which each of them had a row."""
+        self._spellings: dict[str, str] = {}
+        self._listed: list[str] = []
+        self._described: set[str] = set()
+        """The arms of the files that were read since this was loaded."""
+        self._unlisted: dict[str, int] = {}
+        """The last day of each arm that has appeared in the logs since the last listing."""
+        kinds = [pa.string() if one.kind == "category" else pa.float32() for one in encoder.columns]
+        empty = [pa.array([], kind) for kind in (pa.string(), pa.int64(), pa.uint64(), *kinds)]
+        self._set_table(self._batch(empty))
+
+    def _batch(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+        features = (f"feature:{column.name}" for column in self.encoder.columns)
+        return pa.record_batch(columns, names=["label", "since", "check", *features])
+
+    def _set_table(self, table: pa.RecordBatch) -> None:
+        """A row stays only if it changes its arm's features. Of two for one day, the later does."""
+        labels, since, checks = (column.to_pylist() for column in table.columns[:3])
+        newest = {entry: row for row, entry in enumerate(zip(labels, since, strict=True))}
+        kept: list[int] = []
+        self._versions: dict[str, list[tuple[int, int]]] = {}
+        for (label, day), row in sorted(newest.items()):
+            if label not in self._versions or checks[row] != checks[kept[-1]]:
+                self._versions.setdefault(label, []).append((day, len(kept)))
+                kept.append(row)
+        self._table = table.take(np.array(kept, np.int64))
+
+    def describe(self, listing: Listing, since: int | None) -> None:
+        """Features without dates hold from day `since` on, and None is from the start."""
+        spellings = self._spellings | listing.spellings
+        self._described = self._described | set(listing.labels)
+        self._spellings = {label: text for label, text in spellings.items() if text != label}
+        if listing.features is not None:
+            days = np.full(len(listing.labels), _ALWAYS if since is None else since)
+            days = days if listing.days is None else listing.days
+            check = hashing.combined(map(hashing.of_column, listing.features))
+            rows = self._batch([*map(pa.array, (listing.labels, days, check)), *listing.features])
+            self._set_table(pa.concat_batches([self._table, rows]))
+
+    @property
+    def known(self) -> set[str]:
+        """Every arm that a log, a file or a list has named."""
+        return {*self.ids, *self._listed, *self._unlisted, *self._versions, *self._described}
+
+    @property
+    def described(self) -> set[str]:
+        return self._described
+
+    def has_turnover(self) -> bool:
+        """Whether arms have joined since its first day."""
+        return len({first for first, _ in self._spans.values()}) > 1
+
+    def updated(self, listing: Listing) -> Self:
+        """A copy for acting, in which the listing's features are the newest."""
+        other = copy.copy(self)
+        days = None if listing.days is None else listing.days + _FAR_AHEAD
+        other.describe(dataclasses.replace(listing, days=days), _FAR_AHEAD)
+        return other
+
+    def note_spellings(self, logged: Mapping[str, str]) -> None:
+        """An arms file's spelling wins, and then the first log's."""
+        settled = {*self.ids, *self._listed, *self._spellings}
+        self._spellings |= {k: text for k, text in logged.items() if text != k and k not in settled}
+
+    def written(self, labels: Sequence[str]) -> list[str]:
+        return [self._spellings.get(label, label) for label in labels]
+
+    def relist(self, labels: Sequence[str]) -> None:
+        self._listed, self._unlisted = list(labels), {}
+
+    def meet(self, labels: Sequence[str], day: int) -> None:
+        listed = set(self._listed)
+        for label in labels:
+            retired = label in self.ids and label not in self._unlisted
+            if label not in listed and not retired:
+                self._unlisted[label] = max(day, self._unlisted.get(label, day))
+
+    def learn(self, rows: Mapping[str, int], day: int) -> None:
+        """Takes the arms of some rows that are about to be learned, with the count of each."""
+        labels = sorted(rows)
+        self.meet(labels, day)
+        for label in labels:
+            self.ids.setdefault(label, len(self.ids))
+            first, last = self._spans.get(label, (day, day))
+            self._spans[label] = [min(first, day), max(last, day)]
+        columns = []
+        for column, cells in zip(self.encoder.columns, self._cells(labels, day), strict=True):
+            counts: Counter[str] = Counter()
+            for label, value in zip(labels, cells.to_pylist(), strict=True):
+                counts[value] += rows[label]
+            columns.append(column.with_categories(counts) if column.spare else column)
+        self.encoder = Encoder(columns)
+
+    def in_use(self) -> int:
+        """How many arms had rows in the last week."""
+        oldest = self._latest_day() - 7
+        return sum(last > oldest for _, last in self._spans.values())
+
+    def _latest_day(self) -> int:
+        return max((last for _, last in self._spans.values()), default=_ALWAYS)
+
+    def around(self, day: int) -> list[str]:
+        """The arms that had rows on that day, or both before and after it."""
+        return [label for label, (first, last) in self._spans.items() if first <= day <= last]
+
+    def live(self, idle_days: int) -> list[str]:
+        oldest = self._latest_day() - idle_days
+        return self._listed + sorted(arm for arm, day in self._unlisted.items() if day >= oldest)
+
+    def shortlist(self, labels: Sequence[str], day: int | None = None) -> Shortlist:
+        """With the features of `day`, or the newest. New arms take the next numbers for now."""
+        known = sorted((label for label in labels if label in self.ids), key=self.ids.__getitem__)
+        new = [label for label in labels if label not in self.ids]
+        ids = np.array([*map(self.ids.get, known), *range(len(self.ids), len(self.ids) + len(new))])
+        written = self.written(known + new)
+        if not self.encoder.columns:
+            return Shortlist(known + new, written, ids, None, [])
+        compact = self.encoder.compact_prepared(self._cells(known + new, day), len(ids))
+        undescribed = [label for label in labels if label not in self._versions]
+        return Shortlist(known + new, written, ids, self.encoder.expand(compact), undescribed)
+
+    def _cells(self, labels: Sequence[str], day: int | None) -> list[pa.Array]:
+        def row(label: str) -> int | None:
+            if not (versions := self._versions.get(label)):
+                return None
+            later = len(versions) if day is None else bisect.bisect(versions, (day + 1,))
+            return versions[max(0, later - 1)][1]
+
+        columns = self._table.take(pa.array(map(row, labels), pa.int64())).columns[3:]
+        return [one.fill_null("" if one.type == pa.string() else np.nan) for one in columns]
+
+    def forget_old_features(self, today: int) -> None:
+        """Those that were replaced long ago, and those of arms that were last changed then."""
+        oldest, listed = today - _REMEMBERED_DAYS, set(self._listed)
+        kept = [
+            row
+            for label, versions in self._versions.items()
+            for (since, row), (until, _) in zip(versions, [*versions[1:], (None, 0)], strict=True)
+            if (until is None and (label in listed or since == _ALWAYS))
+            or (since if until is None else until) > oldest
+        ]
+        self._set_table(self._table.take(np.array(kept, np.int64)))
+
+    def get_state(self) -> State:
+        return {
+            "learned": [[label, *span] for label, span in self._spans.items()],
+            "spellings": dict(self._spellings),
+            "listed": list(self._listed),
+            "unlisted": dict(self._unlisted),
+            "features": packed(self._table),
+            "columns": self.encoder.get_state()["columns"],
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        catalogue = cls(Encoder.from_state({"columns": state["columns"], "unseen": {}}))
+        catalogue._spans = {label: span for label, *span in state["learned"]}
+        catalogue.ids = {label: number for number, label in enumerate(catalogue._spans)}
+        catalogue._spellings = dict(state["spellings"])
+        catalogue._listed, catalogue._unlisted = list(state["listed"]), dict(state["unlisted"])
+        catalogue._set_table(unpacked(state["features"]))
+        return catalogue

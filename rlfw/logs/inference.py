@@ -1,0 +1,264 @@
+"""Makes a schema from the first rows that a team gives, and says what it took each column for."""
+
+import dataclasses
+import itertools
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rlfw.core.errors import UsageError, counted, listed
+from rlfw.logs import screening
+from rlfw.logs.arms_files import key_columns, open_arms
+from rlfw.logs.case_variants import CaseVariants
+from rlfw.logs.catalogue import Catalogue
+from rlfw.logs.cells import check_arms, labels
+from rlfw.logs.decisions import TOTALS, LogReader
+from rlfw.logs.features import LIMIT, DaySample, rescaled, usual_spare, warn_left_out
+from rlfw.logs.first_day import first_logs
+from rlfw.logs.new_columns import TIME
+from rlfw.logs.roles import find_roles, find_unit, open_log, reserved
+from rlfw.logs.schema import Schema
+from rlfw.logs.settings import ColumnSettings, LogFormat
+from rlfw.logs.spool import Spool
+from rlfw.tables.encoder import FURTHEST, Column, Encoder
+from rlfw.tables.fitting import checked_encoder, fit_columns
+from rlfw.tables.last_line import finished_chunks
+from rlfw.tables.profile import typed_name
+from rlfw.tables.settings import FeatureSettings
+from rlfw.tables.table import Chunk, Table
+from rlfw.tables.times import Times
+
+_FEW_ROWS = 30
+
+_log = logging.getLogger(__name__)
+
+
+class Finding(NamedTuple):
+    column: str
+    taken_for: str
+
+
+@dataclass(frozen=True)
+class Inferred:
+    schema: Schema
+    findings: list[Finding]
+
+
+def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> Inferred:
+    table = open_log(path, form.columns)
+    if form.columns.available:
+        table.find(form.columns.available, "columns.available")
+    return _inferred(table, table.chunks(), arms, form, None)
+
+
+def from_logs(
+    logs: Sequence[Path], arms: Sequence[Path], form: LogFormat, times: Times
+) -> Inferred:
+    """From the first day alone, so that the model does not depend on how many were given."""
+    tables, last_day = first_logs(logs, form, times)
+    actions, names = Counter[str](), tables[0].names
+
+    def chunks(table: Table) -> Iterator[Chunk]:
+        roles = find_roles(table, form)
+        for chunk in finished_chunks(table):
+            if roles.time:
+                early = times.days(times.read(chunk, roles.time)) <= last_day
+                chunk = chunk if early.all() else chunk.take(np.flatnonzero(early))
+            if len(chunk):
+                taken = labels(chunk, roles.action, "an action")
+                rows = np.bincount(taken.indices.to_numpy()).tolist()
+                actions.update(dict(zip(taken.dictionary.to_pylist(), rows, strict=True)))
+                check_arms(len(actions), f"The first day of {table.path}")
+                if table.names != names:
+                    gaps = pa.repeat("", len(chunk))
+                    chunk = Chunk(
+                        table, chunk.lines, dict.fromkeys(names, gaps) | dict(chunk.columns)
+                    )
+                yield chunk
+
+    inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form, times)
+    catalogue, listing = (
+        inferred.schema.catalogue,
+        inferred.schema.read_arms(arms[:1], form, times, None),
+    )
+    if listing:
+        catalogue.relist(listing.on_day(min))
+    else:
+        variants = CaseVariants((), quiet=True)
+        arms_met = {variants.meaning(label) for label, _ in actions.most_common()}
+        catalogue.meet(sorted(filter(_may_be_an_arm, arms_met)), last_day)
+    return inferred
+
+
+def _may_be_an_arm(label: str) -> bool:
+    return not re.match(TOTALS, label)
+
+
+def _inferred(
+    table: Table,
+    chunks: Iterable[Chunk],
+    arms: Sequence[Path],
+    form: LogFormat,
+    times: Times | None,
+) -> Inferred:
+    """Without `times`, the rows are a sample of contexts, not a log."""
+    settings, chunks, sample = form.columns, iter(chunks), screening.Sample[Chunk]()
+    others, first = _not_features(table, settings), next(chunks, None)
+    if first is None:
+        raise UsageError(f"{table.path} has no rows below its header.")
+    rest = [name for name in table.names if name not in others] if settings.features is None else []
+    is_log = bool(times) or table.has(settings.reward)
+    left_out = _left_out_at_sight(first, rest, settings)
+    named = (name for name in rest if is_log and screening.is_named_as_outcome(name))
+    outcomes = {name: screening.OUTCOME for name in named if name not in settings.categorical}
+    codes = [name for name in rest if name not in left_out and screening.has_codes(first, name)]
+    fitted = dataclasses.replace(settings, categorical=(*settings.categorical, *codes))
+    chunks = sample.noting(itertools.chain([first], chunks))
+    encoder, rows = _fit(
+        table, fitted, others | left_out | outcomes, chunks, settings.spare_categories
+    )
+    if encoder.columns and rows < _FEW_ROWS:
+        _log.warning(
+            f"The columns' kinds come from only {counted(rows, 'row')}, and stay as they are. "
+            "rlfw daily init can take them from a larger sample."
+        )
+    columns = [_robust(column, sample.parts) for column in encoder.columns]
+    if times and rest:
+        outcomes |= _leaks(columns, sample.parts, form, times)
+    for name, reason in outcomes.items():
+        warn_left_out(name, left_out.setdefault(name, reason))
+    encoder = Encoder([column for column in columns if column.name not in left_out])
+    kinds = {name: f"left out: {reason}" for name, reason in left_out.items()}
+    if form.sign < 0:
+        kinds |= {name: "cost, to be lowered" for name, role in others.items() if role == "reward"}
+    findings = _findings(table, encoder, others | kinds, str)
+    dates = _warn_of_unnamed_roles(table, settings, others)
+    names = [column.name for column in encoder.columns]
+    # What follows a decision may be corrected later, and so must not tell rows apart.
+    tags = sorted(set(table.names) - {*others, *dates, *names, *outcomes})
+    filled = (name for name in tags if any(first.cells(name)[:100].to_pylist()))
+    times_of_rows = (name for name in dates if name not in names)
+    left_out = (
+        dict.fromkeys(filled, screening.ID) | dict.fromkeys(times_of_rows, "a time") | left_out
+    )
+
+    arm_encoder = Encoder([])
+    if arms:
+        listing = open_arms(arms[0], form)
+        label, time = key_columns(listing, form)
+        keys = {label: "label"} | ({time: "time"} if time else {})
+        keys |= {listing.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
+        arm_encoder, _ = _fit(listing, form.arms, keys, None, settings.spare_categories)
+        findings += _findings(listing, arm_encoder, keys, "arms: {}".format)
+    identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
+    unverified = names if is_log and rest else []
+    schema = Schema(encoder, identity, tags, Catalogue(arm_encoder), left_out, unverified)
+    return Inferred(schema, findings)
+
+
+def _left_out_at_sight(
+    first: Chunk, names: Sequence[str], settings: ColumnSettings
+) -> dict[str, str]:
+    wanted = {first.table.find(name, "columns.categorical") for name in settings.categorical}
+    named = settings.unit != "auto" and not first.table.has(settings.unit or "")
+    unit, reasons = None if named else find_unit(first.table, settings), {}
+    for name in (name for name in names if name not in wanted):
+        if name == unit:
+            reasons[name] = "the unit, whose rows are not independent"
+        elif reason := screening.reason_at_sight(first, name):
+            warn_left_out(name, reasons.setdefault(name, reason))
+    return reasons
+
+
+def _robust(column: Column, sample: Sequence[Chunk]) -> Column:
+    if column.kind != "number":
+        return column
+    values = np.concatenate([chunk.numbers(column.name) for chunk in sample])
+    return dataclasses.replace(rescaled(column, values), limit=LIMIT)
+
+
+def _leaks(
+    columns: Sequence[Column], sample: Sequence[Chunk], form: LogFormat, times: Times
+) -> dict[str, str]:
+    encoder = Encoder([dataclasses.replace(column, optional=True) for column in columns])
+    reader = LogReader(form, Schema(encoder, encoder, (), Catalogue(Encoder([]))), times, Spool())
+    rows = DaySample([reader.batch(chunk, find_roles(chunk.table, form)) for chunk in sample])
+    return {column.name: reason for column in columns if (reason := rows.leak(column))}
+
+
+def _not_features(table: Table, settings: ColumnSettings) -> dict[str, str]:
+    others = {table.find(name, "columns.ignore"): "ignored" for name in settings.ignore}
+    others |= reserved(table, settings)
+    if settings.features is None:
+        return others
+    features = {table.find(name, "columns.features") for name in settings.features}
+    if both := sorted(features & others.keys()):
+        raise UsageError(f"columns.features has {both[0]}, which is {others[both[0]]}.")
+    return {name: "ignored" for name in table.names if name not in features} | others
+
+
+def _fit(
+    table: Table,
+    settings: FeatureSettings,
+    without: Iterable[str],
+    chunks: Iterable[Chunk] | None,
+    spare: int | None,
+) -> tuple[Encoder, int]:
+    def with_room(column: Column) -> Column:
+        if column.kind == "category":
+            return dataclasses.replace(column, spare=usual_spare(len(column.categories), spare))
+        if column.kind == "number" and not column.deviation:  # It may vary on later days.
+            return dataclasses.replace(column, deviation=max(1.0, abs(column.mean)))
+        return column
+
+    columns, rows = fit_columns(table, settings, list(without), chunks, complete=False)
+    return checked_encoder(table, [*map(with_room, columns)], settings.prefix), rows
+
+
+def _findings(
+    table: Table, encoder: Encoder, others: dict[str, str], titled: Callable[[str], str]
+) -> list[Finding]:
+    kinds = {column.name: _kind(column) for column in encoder.columns} | others
+    return [Finding(titled(name), kinds.get(name, "left out")) for name in table.names]
+
+
+def _kind(column: Column) -> str:
+    if column.kind == "number":
+        return f"feature: number, centre {column.mean:.4g}, scale {column.deviation:.4g}"
+    if column.kind == "boolean":
+        return "feature: boolean"
+    shown = listed([category[:20] for category in column.categories], 4)
+    return f"feature: categories, {len(column.categories):,} so far ({shown})"
+
+
+def _warn_of_unnamed_roles(
+    table: Table, settings: ColumnSettings, others: dict[str, str]
+) -> list[str]:
+    """Returns the columns that hold times, whose spelling must not tell rows apart."""
+    first = next(table.chunks())
+    rest = [name for name in table.names if name not in others]
+    dates = [name for name in rest if TIME.search(first.cells(name)[0].as_py())]
+    guesses = {
+        "time": dates,
+        "propensity": list(filter(screening.PROPENSITY.fullmatch, rest)),
+        "position": [
+            n
+            for n in rest
+            if screening.POSITION.fullmatch(n) and screening.reason_at_sight(first, n)
+        ],
+        "available": [name for name in rest if name in ("available", "candidates")],
+    }
+    for role, names in guesses.items():
+        if names and role not in others.values():
+            _log.warning(
+                f"Column {names[0]} may be the {role} column. "
+                f"If it is, set columns.{role}={typed_name(names[0])}."
+            )
+    return dates

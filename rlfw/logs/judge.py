@@ -1,0 +1,155 @@
+"""Sets a policy's probabilities against logged rows, for the off-policy estimators."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.protocols import Policy
+from rlfw.core.seeding import generator
+from rlfw.core.types import Arms, Array, Decision, Observation
+from rlfw.logs.cells import check_arms
+from rlfw.logs.lessons import Lesson
+from rlfw.logs.offers import daily_arms
+from rlfw.logs.schema import Schema
+from rlfw.logs.settings import LogFormat
+from rlfw.ope.reward_model import RewardModel
+from rlfw.ope.tally import Tally
+
+_MOST_SLOTS = 100
+
+
+@dataclass(frozen=True)
+class Case:
+    """Logged rows. `column` is each one's action among the arms."""
+
+    contexts: Array
+    arms: Arms
+    column: Array
+    reward: Array
+    propensity: Array
+    predicted: Array
+    """`[rows, arms]`, by the reward model."""
+    unit: Array
+    target: Array
+    """The reward as an agent learns it."""
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    @property
+    def observation(self) -> Observation:
+        return Observation(self.contexts, self.arms)
+
+    def take(self, rows: slice) -> "Case":
+        arms = dataclasses.replace(self.arms, available=self.arms.available[rows])
+        logged = (self.column, self.reward, self.propensity, self.predicted, self.unit, self.target)
+        return Case(self.contexts[rows], arms, *(array[rows] for array in logged))
+
+    def terms(self, decision: Decision) -> dict[str, Array]:
+        """What `Tally.add` takes."""
+        probabilities, column = decision.probabilities, self.column
+        if probabilities is None:
+            probabilities = decision.action[:, None] == self.arms.ids
+        each = np.arange(len(column))
+        return {
+            "reward": self.reward,
+            "propensity": self.propensity,
+            "chance": probabilities[each, column].astype(np.float64),
+            "predicted": self.predicted[each, column],
+            "expected": np.sum(probabilities * self.predicted, axis=1),
+        }
+
+
+class Judge:
+    """A row that lists no arms could have had any that the log had on its day, or `also`."""
+
+    def __init__(
+        self,
+        lessons: Sequence[Lesson],
+        schema: Schema,
+        form: LogFormat,
+        *,
+        most_pairs: float = math.inf,
+        also: Sequence[str] = (),
+        contextual: bool = True,
+    ) -> None:
+        """If rows times arms are over `most_pairs`, it takes a random sample of the rows.
+
+        Unless `contextual`, the reward model has no features, so that none can bias it.
+        """
+        self._lessons, self._schema, self._form = lessons, schema, form
+        self._width = schema.width if contextual else 0
+        self.arms_by_day = {day: arms | set(also) for day, arms in daily_arms(lessons).items()}
+        taken, listed, slots = (
+            sorted({value for lesson in lessons for value in lesson.counts.get(name, ())})
+            for name in ("action", "available", "position")
+        )
+        self.labels = sorted({*taken, *also, *listed})
+        check_arms(len({*taken, *listed}), "This stretch of the log")
+        pairs = sum(lesson.rows for lesson in lessons) * len(self.labels)
+        self._share = min(1, most_pairs / pairs)
+        self._slots = pa.array(slots[:_MOST_SLOTS], pa.string())
+        self._model = RewardModel(self._width, len(self.labels), len(self._slots))
+        labels = pa.array(self.labels, pa.string())
+        for _, row, batch in self._batches():
+            arm = pc.index_in(batch["action"], labels).to_numpy()
+            reward = batch["reward"].to_numpy()
+            contexts = schema.contexts(batch)[:, : self._width]
+            self._model.add(row, contexts, arm, self._slot(batch), reward)
+
+    def _batches(self) -> Iterator[tuple[Lesson, Array, pa.RecordBatch]]:
+        rng, done = generator(0, "sample"), 0
+        for lesson in self._lessons:
+            for batch in lesson.batches():
+                if self._share < 1:
+                    batch = batch.filter(rng.random(len(batch)) < self._share)
+                for step in self._schema.steps(batch, len(self.labels)):
+                    # A unit's rows share a fold, so that none is predicted from another.
+                    row, unit = np.arange(done, done := done + len(step)), step["unit"].to_numpy()
+                    yield lesson, np.where(unit, unit, row.view(np.uint64)), step
+
+    def _slot(self, batch: pa.RecordBatch) -> Array:
+        slot: Array = pc.index_in(batch["position"], self._slots).fill_null(0).to_numpy()
+        return slot
+
+    def cases(self, offered: Collection[str] | None = None) -> Iterator[Case]:
+        """The policy has only the arms `offered`, in each row that could have had any of them."""
+        places = {label: place for place, label in enumerate(self.labels)}
+        for day, batches in itertools.groupby(self._batches(), lambda entry: entry[0].day):
+            shortlist = self._schema.catalogue.shortlist(self.labels, day)
+            place = np.array([places[label] for label in shortlist.labels])
+            taken = np.array([label in self.arms_by_day[day] for label in shortlist.labels])
+            own = np.array([offered is None or label in offered for label in shortlist.labels])
+            for _, row, batch in batches:
+                contexts = self._schema.contexts(batch)
+                available = shortlist.available(batch["available"], taken)
+                if not own.all():
+                    available &= own | ~(available & own).any(axis=1, keepdims=True)
+                yield Case(
+                    contexts,
+                    shortlist.arms(available),
+                    shortlist.columns_of(batch["action"]),
+                    batch["reward"].to_numpy(),
+                    batch["propensity"].to_numpy(),
+                    self._model.predict(row, contexts[:, : self._width], self._slot(batch))[
+                        :, place
+                    ],
+                    batch["unit"].to_numpy(),
+                    self._schema.targets(batch, self._form),
+                )
+
+    def tally(self, policy: Policy, tally: Tally, offered: Collection[str] | None) -> None:
+        for case in self.cases(offered):
+            tally.add(**case.terms(policy(case.observation)), unit=case.unit)
+
+
+def has_propensities(lessons: Sequence[Lesson]) -> bool:
+    """Without any there is no verdict to bias, and the direct method needs the features."""
+    firsts = (next(lesson.batches())["propensity"].to_numpy() for lesson in lessons)
+    return not all(np.isnan(values).all() for values in firsts)

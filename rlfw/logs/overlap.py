@@ -1,0 +1,204 @@
+"""Finds the rows of a log without ids that an earlier file had too.
+
+Equal rows prove little where features are coarse. Copies show as a long run in the same order, or
+as more equal rows than chance explains.
+"""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlfw.core.types import Array
+from rlfw.logs import hashing
+
+_REWARD_BITS, _DECISION_BITS = 8, 16
+_PROOF_BITS = 24.0
+_PATTERN_ROWS = 8
+_FEWEST_COPIES = 3
+_FINE_TIMES = 20
+
+
+class AmbiguousError(Exception):
+    """The rows may be copies, or may only look so."""
+
+
+def fingerprints(context: Sequence[Array], decision: Sequence[Array], reward: Array) -> Array:
+    """Hashes of the context, the decision and the reward in 40, 16 and 8 bits, from the highest."""
+    packed = hashing.combined(context)
+    for bits, parts in ((_DECISION_BITS, decision), (_REWARD_BITS, [reward])):
+        packed = packed << bits | hashing.combined(parts) >> (64 - bits)
+    return packed
+
+
+def decisions(rows: Array) -> Array:
+    """Fingerprints without their rewards, which may be corrected."""
+    return rows >> _REWARD_BITS
+
+
+def among(earlier: Array, rows: Array) -> Array:
+    """Which `rows` are in `earlier`, each at most as often as it is there."""
+    ordered = np.sort(earlier)
+    there = np.searchsorted(ordered, rows, "right") - np.searchsorted(ordered, rows)
+    found: Array = hashing.occurrences(rows) < there
+    return found
+
+
+def copies(earlier: Array, rows: Array, times: Array | None) -> Array:
+    """Which `rows` are copies of `earlier` ones. With `times`, both are of one date."""
+    old, new = decisions(earlier), decisions(rows)
+    matched, nothing = among(old, new), np.zeros(len(rows), bool)
+    if not matched.any():
+        return nothing
+    beyond_chance = bool(matched.sum() > 10 * _by_chance(old, new))
+    run = _aligned(earlier, rows, certain=beyond_chance and times is not None)
+    if times is not None and beyond_chance:
+        return run | matched
+    if run.any():
+        return run
+    corrections = _edits(rows) if len(np.unique(new)) > 5 else 0
+    if len(old) == matched.sum() == len(new) and np.sum(~among(earlier, rows)) <= corrections:
+        return matched  # The same, in another order.
+    if (run := _edited(earlier, rows)).any():
+        return run
+    if times is not None:
+        return matched if _is_same_stretch(matched, len(old), times) else nothing
+    if beyond_chance and matched.sum() >= min(_FEWEST_COPIES, len(rows)):
+        # Readers who come again have the same context, but not always the same decision.
+        contexts = old >> _DECISION_BITS, new >> _DECISION_BITS
+        if among(*contexts).sum() - matched.sum() <= 3 * _by_chance(*contexts) * np.mean(~matched):
+            order = np.argsort(old)
+            partners = earlier[order[np.searchsorted(old[order], new[matched])]]
+            _check_rewards(partners, rows[matched])
+            return matched
+    return nothing
+
+
+def _by_chance(earlier: Array, rows: Array) -> float:
+    """How many equal pairs two unrelated files would have, by how many each has within itself."""
+    within = sum(hashing.occurrences(one).sum() for one in (earlier, rows))
+    pairs = sum(len(one) * (len(one) - 1) / 2 for one in (earlier, rows))
+    return float(within / max(1, pairs) * len(earlier) * len(rows))
+
+
+def _is_same_stretch(matched: Array, earlier_rows: int, times: Array) -> bool:
+    """Exports of overlapping hours share all their rows there. Those of two servers do not."""
+    inside = (times > times[matched].min()) & (times < times[matched].max())
+    contained = matched.all() or matched.sum() == earlier_rows
+    if len(np.unique(times[matched])) >= _FINE_TIMES:
+        return bool(contained or matched[inside].all())
+    if contained and matched.sum() >= _FEWEST_COPIES:
+        raise AmbiguousError
+    return False
+
+
+def _aligned(earlier: Array, rows: Array, *, certain: bool) -> Array:
+    """The run that the two share, where one holds the other or starts with the other's end."""
+    old, new, run = decisions(earlier), decisions(rows), np.zeros(len(rows), bool)
+    # The earlier file's last row may have been cut short, and is then whole here.
+    head = old[: max(1, len(old) - 1)]
+    shifts = [(start, 0) for start in _starts(head, new)] + [(0, s) for s in _starts(new, head)]
+    for old_start, new_start in sorted(shifts, key=sum):
+        length = min(len(old) - old_start, len(new) - new_start)
+        before, now = earlier[old_start:][:length], rows[new_start:][:length]
+        exact = length - (old_start + length == len(old) > 1)
+        prefix = not old_start + new_start and np.array_equal(before[:exact], now[:exact])
+        patterns, bits = _information(new, new_start, exact)
+        if (prefix and before[-1] == now[-1]) or bits >= _PROOF_BITS:
+            try:
+                _check_rewards(before[:exact], now[:exact])
+            except AmbiguousError:
+                if not certain and patterns < exact / 2:  # A rota gives each day these decisions.
+                    continue
+                if not certain:
+                    raise
+            run[new_start:][:length] = True
+            break
+    return run
+
+
+def _edits(rows: Array) -> float:
+    """More differences than this are no corrections. A policy's exploration makes more."""
+    return 3 + 0.003 * len(rows)
+
+
+def _edited(earlier: Array, rows: Array) -> Array:
+    """The rows of a copy in which a few were added, deleted or changed."""
+    length = _proving_length(decisions(rows), len(earlier))
+    old, new = (_windows(decisions(one), length) for one in (earlier, rows))
+    run, order = np.zeros(len(rows), bool), np.argsort(old)
+    if not (len(old) and len(new)):
+        return run
+    partners = order[np.searchsorted(old[order][:-1], new)]
+    starts = np.flatnonzero((old[partners] == new) & (hashing.occurrences(new) == 0))
+    breaks = np.sum(np.diff(partners[starts] - starts) != 0) + np.sum(np.diff(starts) > length)
+    if len(starts) >= min(len(old), len(new)) / 4 and breaks <= _edits(rows):
+        with contextlib.suppress(AmbiguousError):
+            _check_rewards(earlier[partners[starts]], rows[starts])
+            for offset in range(length):
+                run[starts + offset] = True
+    return run
+
+
+def _proving_length(rows: Array, others: int) -> int:
+    """That of a run which chance would not repeat among so many other rows."""
+    shares = np.unique(rows, return_counts=True)[1] / len(rows)
+    bits = max(-math.log2(shares @ shares), 0.5)
+    return max(2, math.ceil((_PROOF_BITS + math.log2(others * len(rows))) / bits))
+
+
+def _windows(rows: Array, length: int) -> Array:
+    """A hash of each run of that length."""
+    count = max(0, len(rows) - length + 1)
+    return hashing.combined(rows[lag:][:count] for lag in range(length))
+
+
+def repeated_within(rows: Array, times: Array) -> Array:
+    """The second copy of a stretch of time, where overlapping exports were joined into one file."""
+    run = np.zeros(len(rows), bool)
+    if not 0 < np.sum(np.diff(times.view(np.int64)) < 0) <= _edits(rows):
+        return run
+    length = _proving_length(decisions(rows), len(rows))
+    windows = _windows(decisions(rows), length)
+    starts = np.flatnonzero(hashing.occurrences(windows) > 0)
+    # Before the clock first goes back, only a rota repeats itself.
+    starts = starts[starts > np.argmax(np.diff(times.view(np.int64)) < 0)]
+    if len(np.unique(times[starts])) >= _FINE_TIMES:
+        for offset in range(length):
+            run[starts + offset] = True
+    return run
+
+
+def _starts(text: Array, pattern: Array) -> list[int]:
+    """The first places in `text` from which it equals `pattern`, until either ends."""
+    starts = np.flatnonzero(text == pattern[0])
+    for offset, row in enumerate(pattern[:256]):
+        if len(starts) > 3:
+            starts = starts[
+                (starts + offset >= len(text)) | (text.take(starts + offset, mode="clip") == row)
+            ]
+    return [
+        start
+        for start in starts[:3].tolist()
+        if np.array_equal(text[start:][: len(pattern)], pattern[: len(text) - start])
+    ]
+
+
+def _information(rows: Array, start: int, length: int) -> tuple[int, float]:
+    """The distinct patterns in a run, and the bits in them. Sorted or periodic rows have few."""
+    _, codes, counts = np.unique(rows, return_inverse=True, return_counts=True)
+    run = codes[start:][:length]
+    padded = np.pad(run, (_PATTERN_ROWS, 0))
+    patterns = hashing.combined(padded[lag + 1 :][:length] for lag in range(_PATTERN_ROWS))
+    first = np.unique(patterns, return_index=True)[1]
+    return len(first), float(np.sum(np.log2(len(rows) / counts[run[first]])))
+
+
+def _check_rewards(earlier: Array, rows: Array) -> None:
+    """The same decisions with unrelated rewards may be another day of a policy without chance."""
+    before, now = ((one % 2**_REWARD_BITS).astype(int) for one in (earlier, rows))
+    shares = [np.bincount(one, minlength=2**_REWARD_BITS) / len(one) for one in (before, now)]
+    unfilled = shares[0].max() == 1
+    if not unfilled and np.mean(before != now) > 0.6 * (1 - shares[0] @ shares[1]):
+        raise AmbiguousError

@@ -1,0 +1,132 @@
+"""Opens a log, and finds the columns that are not features."""
+
+import collections
+import contextlib
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlfw.core.errors import UsageError
+from rlfw.logs.settings import ROLES, ColumnSettings, LogFormat
+from rlfw.tables.settings import ReadSettings
+from rlfw.tables.table import Table
+
+WRITTEN = ("action", "propensity", "model_version")
+"""What `act` adds to the contexts."""
+SCORE, PROBABILITY = "score:", "probability:"
+"""What it can add for each arm, before the label."""
+_PEOPLE = (
+    "user|cust(omer)?|visitor|reader|client|member|account|subscriber|player|shopper|person|buyer|"
+    "patient|student|viewer|listener|household|e-?mail"
+)
+_UNITS = (
+    rf"(.*[\W_])?({_PEOPLE})[\W_]?(id|uid|uuid|key|hash|no|nr|number|pseudo_id)|uid|distinct_id",
+    _PEOPLE,
+    r"(.*[\W_])?(anonymous|cookie|device|session|visit)[\W_]?(id|uuid|key)",
+    "session|cookie|sid",
+)
+"""Names of a unit, the widest first. Every second one is a bare word, which may be a category."""
+_FEWEST_UNITS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Entries of `Table.names`."""
+
+    action: str
+    reward: str | None
+    propensity: str | None
+    time: str | None
+    id: str | None
+    available: str | None
+    position: str | None
+    unit: str | None
+    version: str | None
+
+
+def open_log(path: Path, columns: ColumnSettings) -> Table:
+    table = _in_acts_format(path, columns) or Table(path, columns)
+    if columns.time:
+        table.take_from_folders(columns.time)
+    return table
+
+
+def _in_acts_format(path: Path, columns: ColumnSettings) -> Table | None:
+    """What `act` wrote is in its own format, whatever the team's other files need."""
+    plain = dataclasses.replace(columns, **ReadSettings.defaults())
+    if plain != columns:
+        with contextlib.suppress(UsageError):
+            table = Table(path, plain)
+            foreign = table.encoding not in (None, "utf-8") or "semicolon" in table.source.format
+            if _written_by_act(table, columns) and not foreign:
+                if columns.encoding:
+                    collections.deque(table.chunks(), 0)  # Raises unless all of it is in UTF-8.
+                return table
+    return None
+
+
+def _written_by_act(table: Table, columns: ColumnSettings) -> bool:
+    """A team's own log may have these names too. Beside its own, they count only in act's order."""
+    if not all(map(table.has, WRITTEN)):
+        return False
+    if not table.has(columns.action) or table.find(columns.action) == table.find("action"):
+        return True
+    first = table.names.index(table.find("action"))
+    return tuple(table.names[first : first + len(WRITTEN)]) == WRITTEN
+
+
+def find_roles(table: Table, form: LogFormat) -> Roles:
+    names = {role: getattr(form.columns, role) for role in ROLES}
+    optional = {"propensity"} if names["propensity"] == "propensity" else set()
+    if form.rewards.window_hours is not None:
+        optional.add("reward")
+    if _written_by_act(table, form.columns):
+        names |= {"action": "action", "propensity": "propensity"}
+        if table.has("reward"):
+            names["reward"] = "reward"
+    found: dict[str, str | None] = dict.fromkeys(ROLES)
+    for role, name in names.items():
+        if name is not None and (role not in optional or table.has(name)):
+            column = _find(table, role, name)
+            if rival := next((other for other in ROLES if found[other] == column), None):
+                raise UsageError(f"columns.{rival} and columns.{role} both name column {name}.")
+            found[role] = column
+    version = table.find(WRITTEN[-1]) if table.has(WRITTEN[-1]) else None
+    unit = find_unit(table, form.columns)
+    return Roles(action=str(found.pop("action")), unit=unit, version=version, **found)
+
+
+def find_unit(table: Table, columns: ColumnSettings) -> str | None:
+    if columns.unit != "auto":
+        return columns.unit and table.find(columns.unit, "columns.unit")
+    taken = {table.find(name) for role in ROLES if table.has(name := getattr(columns, role) or "")}
+    for bare, pattern in enumerate(_UNITS):
+        for name in table.names:
+            if name not in taken and re.fullmatch(pattern, name):
+                first = next(table.chunks(), None) if bare % 2 else None
+                if not first or len(first.columns[name].unique()) >= _FEWEST_UNITS:
+                    return name
+    return None
+
+
+def _find(table: Table, role: str, name: str) -> str:
+    try:
+        return table.find(name, f"columns.{role}")
+    except UsageError as error:
+        hints = {
+            "action": "A file of rewards goes after --rewards, and one of arms after --arms.",
+            "reward": "If rewards come later, set rewards.window_hours and columns.id.",
+        }
+        raise UsageError(f"{error}\n{hints.get(role, '')}".strip()) from None
+
+
+def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
+    """The columns that can never be features, each with what it is."""
+    written = (*WRITTEN, "reward")
+    names = dict.fromkeys(written, "a name that rlfw daily act uses")
+    names |= {name: name for name in written if _written_by_act(table, columns)}
+    names |= {name: role for role in ROLES if (name := getattr(columns, role)) is not None}
+    found = {table.find(name): what for name, what in names.items() if table.has(name)}
+    scores = (name for name in table.names if name.startswith((SCORE, PROBABILITY)))
+    return found | dict.fromkeys(scores, "a score")

@@ -1,0 +1,206 @@
+"""How a team's rows and arms become the arrays that an agent takes."""
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from rlfw.core.errors import counted, listed
+from rlfw.core.specs import ArraySpec, EnvSpec
+from rlfw.core.state import State, prefixed, section
+from rlfw.core.types import Array, Transitions
+from rlfw.logs.arms_files import Listing, open_arms, read_listing, warn_of_idle_columns
+from rlfw.logs.catalogue import Catalogue, Shortlist
+from rlfw.logs.features import FEATURE, cells_of, rescaled, warn_left_out, with_room
+from rlfw.logs.lessons import Lesson
+from rlfw.logs.positions import PositionBias
+from rlfw.logs.settings import ColumnSettings, LogFormat
+from rlfw.tables.encoder import FEWEST_FOR_A_PLACE, Encoder
+from rlfw.tables.settings import MOST_FEATURES
+from rlfw.tables.times import Times
+
+# Bounds the numbers in the arrays of one step.
+_STEP_ENTRIES = 2**22
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Schema:
+    encoder: Encoder
+    identity: Encoder
+    """The features as they were at first. Rows are known by these, so they never change."""
+    tags: Sequence[str]
+    """Columns that are no features, but tell rows apart."""
+    catalogue: Catalogue
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The columns that must never become features, each with the reason."""
+    unverified: list[str] = field(default_factory=list)
+    """The features that only logs have shown, which may yet turn out to follow the decision."""
+    positions: PositionBias = field(default_factory=PositionBias)
+    unseen: Counter[str] = field(default_factory=Counter)
+    """By column, the cells of the lessons so far whose categories got no place."""
+
+    @property
+    def width(self) -> int:
+        """Without features, a context is one 0."""
+        return max(1, len(self.encoder.features))
+
+    def spec(self, arms: int) -> EnvSpec:
+        return EnvSpec(
+            observation=ArraySpec((self.width,)),
+            num_actions=arms,
+            num_envs=self.step_rows(arms),
+            sequential=False,
+            changing_arms=True,
+            arm_features=len(self.catalogue.encoder.features),
+        )
+
+    def step_rows(self, arms: int) -> int:
+        return _STEP_ENTRIES // (self.width + len(self.catalogue.encoder.features) + 4 * arms) + 1
+
+    def steps(self, batch: pa.RecordBatch, arms: int) -> Iterator[pa.RecordBatch]:
+        rows = self.step_rows(arms)
+        return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+    def expand(self, compact: Array) -> Array:
+        if not self.encoder.columns:
+            return np.zeros((len(compact), 1), np.float32)
+        return self.encoder.expand(compact)
+
+    def compact(self, batch: pa.RecordBatch) -> Array:
+        prepared = [column.prepare(cells_of(batch, column)) for column in self.encoder.columns]
+        return self.encoder.compact_prepared(prepared, len(batch))
+
+    def contexts(self, batch: pa.RecordBatch) -> Array:
+        return self.expand(self.compact(batch))
+
+    def read_arms(
+        self, paths: Sequence[Path], form: LogFormat, times: Times, since: int | None
+    ) -> Listing | None:
+        """Takes their features, and returns the last file's rows."""
+        listing = None
+        for path in paths:
+            table = open_arms(path, form)
+            listing = read_listing(table, form, self.catalogue.encoder, times)
+            warn_of_idle_columns(table, form, self.catalogue.encoder)
+            self.catalogue.describe(listing, since)
+        return listing
+
+    def following(self, lesson: Lesson, settings: ColumnSettings) -> "Schema | None":
+        """A copy with the features that the lesson calls for. None if they stay as they are."""
+        sample, ignored = lesson.sample(), {name.casefold() for name in settings.ignore}
+        names = [column.name for column in self.encoder.columns]
+        fresh = sample.new_columns({*names, *self.left_out, *ignored})
+        unverified, columns = [*self.unverified, *(column.name for column in fresh)], []
+        for column in (*self.encoder.columns, *fresh):
+            if column.name in unverified and (reason := sample.leak(column)):
+                self.left_out[column.name] = reason
+                warn_left_out(column.name, reason)
+            if column.name.casefold() not in ignored and column.name not in self.left_out:
+                counts = lesson.counts.get(FEATURE + column.name, Counter[str]())
+                column = with_room(column, counts, settings.spare_categories)
+                columns.append(rescaled(column, sample.values(column)))
+        encoder = Encoder(columns)
+        if encoder.columns == self.encoder.columns or len(encoder.features) > MOST_FEATURES:
+            return None
+        return dataclasses.replace(self, encoder=encoder, unverified=unverified)
+
+    def changes(self, other: "Schema") -> str:
+        """Says in words how the features of `other` differ."""
+        old, new = ({c.name: c for c in one.encoder.columns} for one in (self, other))
+        changed = [name for name in old if new.get(name, old[name]) != old[name]]
+        groups = {
+            "new features": [name for name in new if name not in old],
+            "no longer features": [name for name in old if name not in new],
+            "on a new scale": [name for name in changed if new[name].kind == "number"],
+            "with room for more categories": [n for n in changed if new[n].kind == "category"],
+        }
+        return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
+
+    def learn(self, lesson: Lesson, settings: ColumnSettings) -> Shortlist:
+        """Gives places to the lesson's new categories and arms, and returns its arms."""
+        columns, counts = [], lesson.counts
+        for old in self.encoder.columns:
+            values = counts.get(FEATURE + old.name, Counter())
+            columns.append(new := old.with_categories(values))
+            if strays := values.keys() - {"", *new.categories}:
+                self.unseen[old.name] += sum(values[value] for value in strays)
+            if gained := new.categories[len(old.categories) :]:
+                _log.info(f"Day {lesson.name}: new in column {old.name}: {listed(gained)}.")
+        self.encoder = Encoder(columns)
+        self.catalogue.learn(counts["action"], lesson.day)
+        offered = counts.get("available", Counter()).items()
+        self.catalogue.meet(
+            sorted(a for a, rows in offered if rows >= FEWEST_FOR_A_PLACE), lesson.day
+        )
+        if settings.position and settings.position_bias == "remove":
+            self.positions.add(lesson.batches(), sorted(counts["action"]), counts["position"])
+        shortlist = self.catalogue.shortlist(list(counts["action"]), lesson.day)
+        warn_of_undescribed(shortlist)
+        return shortlist
+
+    def targets(self, batch: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
+        """The rewards that an agent learns. If `bounded`, those from 0 to 1 stay so."""
+        reward = batch["reward"].to_numpy()
+        if form.columns.position and form.columns.position_bias == "remove":
+            reward = self.positions.corrected(batch, weakest=bounded)
+        targets: Array = (form.sign * reward).astype(np.float32)
+        return targets
+
+    def transitions(self, batch: pa.RecordBatch, arms: Shortlist, targets: Array) -> Transitions:
+        contexts, columns = self.contexts(batch), arms.columns_of(batch["action"])
+        return Transitions(
+            observation=contexts,
+            action=arms.ids[columns].astype(np.int32),
+            reward=targets,
+            terminated=np.ones(len(batch), bool),
+            truncated=np.zeros(len(batch), bool),
+            next_observation=contexts,
+            propensity=batch["propensity"].to_numpy().astype(np.float32),
+            arm_features=None if arms.features is None else arms.features[columns],
+        )
+
+    def get_state(self) -> State:
+        return {
+            "columns": self.encoder.get_state()["columns"],
+            "identity": self.identity.get_state()["columns"],
+            "tags": list(self.tags),
+            "left_out": dict(self.left_out),
+            "unverified": list(self.unverified),
+            "positions": self.positions.get_state(),
+            **prefixed("arms", self.catalogue.get_state()),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Its arrays come as blocks."""
+        encoder, identity = (
+            Encoder.from_state({"columns": state[name], "unseen": {}})
+            for name in ("columns", "identity")
+        )
+        catalogue = Catalogue.from_state(section("arms", state))
+        schema = cls(encoder, identity, state["tags"], catalogue)
+        schema.left_out, schema.unverified = dict(state["left_out"]), list(state["unverified"])
+        schema.positions.set_state(state["positions"])
+        return schema
+
+
+def warn_of_undescribed(arms: Shortlist) -> None:
+    if arms.undescribed:
+        _log.warning(
+            f"No arms file has given the features of {counted(len(arms.undescribed), 'arm')} "
+            f"({listed(sorted(arms.undescribed))}), so they count as missing. Give it with --arms."
+        )
+
+
+def warn_of_unseen(unseen: Mapping[str, int]) -> None:
+    if unseen:
+        cells = listed([f"{name}: {count:,}" for name, count in sorted(unseen.items())])
+        _log.warning(f"Cells whose category has no place, and shares that for all others: {cells}.")

@@ -1,0 +1,188 @@
+"""Finds the columns of a log that must not be features: ids, and what follows a decision."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import chdtrc
+
+from rlfw.core.types import Array
+from rlfw.logs import hashing
+from rlfw.tables.table import Chunk
+
+ID, OUTCOME = "an id", "it is named as an outcome"
+PROPENSITY = re.compile(
+    r"((action|arm|logg(ing|ed)|selection|policy)[\W_]?)?"
+    r"(propensit(y|ies)([\W_]?scores?)?|p[\W_]?score|prob(ability)?)"
+)
+POSITION = re.compile(r"((display|ad|item|page|list)[\W_])?(position|slot|rank|pos)")
+_OUTCOME = re.compile(
+    r"((is|has|did|was)_)?(click(ed)?|conver(sion|ted)|purchased?|bought|ordered|opened|bounced|"
+    r"revenue|add(ed)?_to_cart|(order|conversion|purchase)_(value|amount)|"
+    r"(dwell|watch)(_time|_seconds|_ms)?|time_on_page)"
+)
+_NAMED_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|guid))$|[a-z]I[dD]$")
+_Part = TypeVar("_Part", Chunk, pa.RecordBatch)
+_MOST_CODES, _FEWEST_FOR_AN_ID = 50, 50
+_SAMPLE_ROWS = 20_000
+_CERTAIN = 0.98
+_EVIDENCE = 14.0
+"""Minus the logarithm of the probability with which chance alone gives a finding."""
+
+
+def reason_at_sight(chunk: Chunk, name: str) -> str | None:
+    """Says what a column is, if its name or its first cells show that it is no feature."""
+    if PROPENSITY.fullmatch(name):
+        return "perhaps the propensity"
+    counts = pc.utf8_is_decimal(chunk.cells(name)[:100]).true_count
+    if POSITION.fullmatch(name) and (counts or name.endswith(("position", "slot"))):
+        return "perhaps the position"
+    return ID if _is_whole_id(chunk, name) and not has_codes(chunk, name) else None
+
+
+def is_named_as_outcome(name: str) -> bool:
+    return bool(_OUTCOME.fullmatch(re.sub(r"\W", "_", name)))
+
+
+def has_codes(chunk: Chunk, name: str) -> bool:
+    """Whether it is named as an id but has a few values, as that of a shop or a country does."""
+    named = _NAMED_ID.search(chunk.table.written_name(name).strip())
+    return bool(named) and len(chunk.columns[name].unique()) <= min(_MOST_CODES, len(chunk) / 3)
+
+
+def _is_whole_id(chunk: Chunk, name: str) -> bool:
+    cells = [cell for cell in chunk.cells(name)[:2000].to_pylist() if cell]
+    if not cells or not all(re.fullmatch(r"-?\d+(\.0+)?", cell) for cell in cells):
+        return False
+    if _NAMED_ID.search(chunk.table.written_name(name).strip()):
+        return True
+    values = np.array(cells, float)
+    distinct, steps = len(np.unique(values)), np.diff(values)
+    if distinct < _FEWEST_FOR_AN_ID:
+        return False
+    counts_rows = distinct > 0.9 * len(values) and np.ptp(values) < 1.1 * len(chunk)
+    long_codes = values.min() >= 1e8 and len(set(map(len, cells))) == 1
+    return bool(counts_rows or long_codes or (steps > 0).all() or (steps < 0).all())
+
+
+class Sample(Generic[_Part]):
+    """Picks up to 20,000 rows of a stream at random, the same ones wherever its parts end."""
+
+    def __init__(self) -> None:
+        self._rows, self._bound = 0, 2**64 - 1
+        self._parts: list[tuple[Array, _Part]] = []
+
+    def noting(self, parts: Iterable[_Part]) -> Iterator[_Part]:
+        for part in parts:
+            ranks = hashing.combined([np.arange(self._rows, self._rows + len(part))])
+            self._rows += len(part)
+            self._parts += _below(self._bound, [(ranks, part)])
+            if sum(len(ranks) for ranks, _ in self._parts) > 3 * _SAMPLE_ROWS:
+                self._thin()
+            yield part
+
+    def _thin(self) -> None:
+        every = np.concatenate([ranks for ranks, _ in self._parts])
+        if len(every) > _SAMPLE_ROWS:
+            self._bound = int(np.partition(every, _SAMPLE_ROWS)[_SAMPLE_ROWS])
+            self._parts = _below(self._bound, self._parts)
+
+    @property
+    def parts(self) -> list[_Part]:
+        self._thin()
+        return [part for _, part in self._parts]
+
+
+def _below(bound: int, parts: list[tuple[Array, _Part]]) -> list[tuple[Array, _Part]]:
+    kept = [(ranks, part, np.flatnonzero(ranks < bound)) for ranks, part in parts]
+    return [(ranks[rows], part.take(rows)) for ranks, part, rows in kept if len(rows)]
+
+
+class Outcomes:
+    """Tests a column against the actions and rewards of the same rows."""
+
+    def __init__(self, action: Array, propensity: Array, reward: Array) -> None:
+        """`action` has codes from 0. A propensity or a reward that is not known is NaN."""
+        self._action, self._weight, self._reward = action, 1 / propensity, reward
+        self._rows = np.bincount(action)
+        values, counts = np.unique(reward, return_counts=True)
+        self._sparse = counts.max() > len(reward) / 2
+        rewarded = reward != values[counts.argmax()] if self._sparse else reward > np.median(reward)
+        self._rewarded = rewarded & ~np.isnan(reward).any()
+        rate = np.bincount(action, self._rewarded) / np.maximum(self._rows, 1)
+        self._surprise = -np.log(np.maximum(rate, 1e-9))[action]
+
+    def reason(self, values: Array, *, categories: bool) -> str | None:
+        """Says how the column shows that it was filled in after the decision, if it does."""
+        values = np.nan_to_num(values, nan=-np.inf)
+        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if len(counts) < 2:
+            return None
+        for region in self._regions(codes, counts, categories):
+            if self._is_certain(region) and not self._arms_differ(region, codes):
+                return "it gives the reward away"
+        return "it depends on the action" if self._follows_action(codes, counts) else None
+
+    def _regions(self, codes: Array, counts: Array, categories: bool) -> Iterator[Array]:
+        """Sets of rows that a column marks as rewarded, if it is an outcome."""
+        rewarded = self._rewarded.sum()
+        if counts.max() > len(codes) / 2 and self._sparse:
+            yield codes != counts.argmax()
+        if categories:
+            certain = (counts >= 5) & (np.bincount(codes, self._rewarded) >= _CERTAIN * counts)
+            regions = [certain[codes]]
+        else:
+            # Where many rows are rewarded, a good feature can also be sure of half of them.
+            count = rewarded * (0.5 if rewarded < len(codes) / 4 else 0.98)
+            low, high = np.quantile(codes, [count / len(codes), 1 - count / len(codes)])
+            regions = [codes <= low, codes >= high]
+        yield from (one for one in regions if one.sum() >= rewarded / 2)
+
+    def _is_certain(self, region: Array) -> bool:
+        """A real feature does not bring a reward whatever the action."""
+        # One that marks every rewarded row may mark as many others, as a basket does.
+        complete = self._sparse and self._rewarded[~region].sum() <= 0.01 * self._rewarded.sum()
+        least = 0.6 if complete and region.mean() < 0.25 else _CERTAIN
+        if not region.any() or self._rewarded[region].mean() < least:
+            return False
+        explored = region & (self._action != np.bincount(self._action[region]).argmax())
+        by_any_arm = not explored.any() or self._rewarded[explored].mean() > 0.9 * least
+        return bool(by_any_arm and self._surprise[region & self._rewarded].sum() > _EVIDENCE)
+
+    def _arms_differ(self, region: Array, codes: Array) -> bool:
+        """Among rows with like values, an outcome leaves the arms nothing to decide."""
+        rows = np.flatnonzero(region)[np.argsort(codes[region], kind="stable")]
+        steps, action = np.sign(np.diff(self._reward[rows])), self._action[rows]
+        arms = len(self._rows)
+        wins = np.bincount(action[1:], steps, arms) - np.bincount(action[:-1], steps, arms)
+        games = np.bincount(action[1:], steps**2, arms) + np.bincount(action[:-1], steps**2, arms)
+        return bool((wins**2 > _EVIDENCE * np.maximum(games, 1)).any())
+
+    def _follows_action(self, codes: Array, counts: Array) -> bool:
+        """Once the propensities are allowed for, what came before the draw is alike for all arms.
+
+        That holds if every row could have had every arm, as it does when the weights add up to it.
+        """
+        arms, weight, rows = np.count_nonzero(self._rows), self._weight, len(codes)
+        if arms < 2 or rows < 20 * arms or not 0.8 * arms < weight.mean() < 1.25 * arms:
+            return False
+        pairs = len(np.unique(self._action * len(counts) + codes))
+        if pairs == arms and np.median(weight) > 1.5:
+            return True
+        # Propensities that do not fit the arms' shares would make real features look so too.
+        totals, spread = (np.bincount(self._action, weight**power) for power in (1, 2))
+        if weight.max() > 3 * arms or ((totals - rows) ** 2 > 16 * spread)[totals > 0].any():
+            return False
+        splits = (codes > np.quantile(codes, share) for share in (0.05, 0.5, 0.85, 0.95))
+        return any(map(self._is_unbalanced, (*splits, codes == codes.max())))
+
+    def _is_unbalanced(self, marked: Array) -> bool:
+        share = np.average(marked, weights=self._weight)
+        excess = np.bincount(self._action, self._weight * (marked - share))
+        variance = share * (1 - share) * np.bincount(self._action, self._weight**2)
+        sound = self._rows * min(share, 1 - share) >= 10
+        statistic = np.sum(excess[sound] ** 2 / variance[sound])
+        return bool(sound.any() and chdtrc(sound.sum(), statistic) < np.exp(-_EVIDENCE))

@@ -1,1 +1,0 @@
-"""Reads users' tables, and encodes their columns. Nothing here imports TensorFlow."""

@@ -1,1 +1,0 @@
-"""Estimates what a policy would have earned, from the log of another."""

@@ -1,0 +1,147 @@
+"""Keeps the few sums of a log that every estimate is made from."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from rlfw.core.state import State
+from rlfw.core.types import Array
+from rlfw.ope.moments import Moments, merge, summarise
+
+ENOUGH_REWARDS = 100
+"""How many rewards must differ from the usual one for a verdict."""
+
+# `r` is the reward and `w` the weight; `r by w2` is the reward, weighted by w squared. All but
+# the first two leave out the rows that have no propensity.
+Series = Literal[
+    "logged", "dm", "ips", "dr", "lift", "w", "residual", "r", "r by w", "r by w2", "r by w3"
+]
+_SERIES: tuple[Series, ...] = get_args(Series)
+_BLOCK = 16_384  # Rows.
+_BY_UNIT: tuple[Series, ...] = ("logged", "dm", "ips", "dr", "lift", "r by w")
+# Units are hashed into this many clusters, which are as independent as the units are.
+_CLUSTERS = 4096
+
+
+def doubly_robust(
+    reward: Array, propensity: Array, chance: Array, predicted: Array, expected: Array
+) -> Array:
+    """Each row's term (Dudík et al. 2014), or the direct method's where the propensity is NaN."""
+    weight = np.where(np.isnan(propensity), 0, np.divide(chance, propensity, dtype=float))
+    terms: Array = expected + weight * np.subtract(reward, predicted, dtype=float)
+    return terms
+
+
+class Tally:
+    """The same size for any number of rows, and the same up to rounding for any chunks."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._moments = np.zeros((4, len(_SERIES)))
+        # Each series' first value. Sums of distances from it stay exact for rewards far from 0.
+        self._origins = np.full(len(_SERIES), np.nan)
+        self._ranges = np.array([[np.inf], [-np.inf]]).repeat(len(_SERIES), 1)
+        self._rewards, self._counts = np.zeros(0), np.zeros(0)
+        self._clusters = np.zeros((2, len(_BY_UNIT), _CLUSTERS))
+        """Each one's weight, and its weighted distances from the origin."""
+        self.has_units = False
+
+    def add(
+        self,
+        *,
+        reward: Array,
+        propensity: Array,
+        chance: Array,
+        predicted: Array,
+        expected: Array,
+        unit: Array | None = None,
+    ) -> None:
+        """All are `[rows]`.
+
+        `propensity` is the logging policy's probability of the logged action, or NaN, and `chance`
+        the evaluated policy's. `predicted` is the reward model's value for that action, and
+        `expected` its mean under the evaluated policy. Rows with the same `unit`, other than 0,
+        need not be independent.
+        """
+        columns = np.array([reward, propensity, chance, predicted, expected], float)
+        unit = np.zeros(len(reward), np.uint64) if unit is None else unit
+        self.has_units |= bool(unit.any())
+        own = np.arange(self.rows, self.rows + len(reward), dtype=np.uint64)
+        cluster = (np.where(unit, unit, own) % _CLUSTERS).astype(int)
+        # A sum that overflows becomes an estimate that is missing.
+        with np.errstate(over="ignore", invalid="ignore"):
+            for start in range(0, len(reward), _BLOCK):
+                self._add(columns[:, start : start + _BLOCK], cluster[start : start + _BLOCK])
+
+    def _add(self, columns: Array, cluster: Array) -> None:
+        reward, propensity, chance, predicted, expected = columns
+        known = ~np.isnan(propensity)
+        every, w = np.ones(len(reward)), np.where(known, chance / propensity, 0)
+        series: dict[Series, tuple[Array, Array]] = {
+            "logged": (reward, every),
+            "dm": (expected, every),
+            "ips": (w * reward, known),
+            "dr": (doubly_robust(reward, propensity, chance, predicted, expected), known),
+            "lift": (expected - predicted + (w - 1) * (reward - predicted), known),
+            "w": (w, known),
+            "residual": (reward - predicted, known),
+            "r": (reward, known),
+            "r by w": (reward, w),
+            "r by w2": (reward, w * w),
+            "r by w3": (reward, w * w * w),
+        }
+        values, weights = (np.array([series[name][i] for name in _SERIES]) for i in (0, 1))
+        counted = weights > 0
+        fresh = np.isnan(self._origins) & counted.any(1)
+        self._origins[fresh] = values[fresh, counted[fresh].argmax(1)]
+        distances = np.where(counted, values - self._origins[:, None], 0)
+        self._moments = merge(self._moments, summarise(distances, weights))
+        for place, index in enumerate(map(_SERIES.index, _BY_UNIT)):
+            for sums, terms in zip(self._clusters, (1, distances[index]), strict=True):
+                sums[place] += np.bincount(cluster, weights[index] * terms, _CLUSTERS)
+        self._ranges[0] = np.minimum(self._ranges[0], np.where(counted, values, np.inf).min(1))
+        self._ranges[1] = np.maximum(self._ranges[1], np.where(counted, values, -np.inf).max(1))
+        self._count(reward[known])
+        self.rows += len(reward)
+
+    def _count(self, reward: Array) -> None:
+        # With more distinct values than this, enough differ from whichever is the usual one.
+        if len(self._rewards) <= ENOUGH_REWARDS:
+            rewards, which = np.unique(np.append(self._rewards, reward), return_inverse=True)
+            counts = np.bincount(which, np.append(self._counts, np.ones(len(reward))))
+            self._rewards = rewards[: ENOUGH_REWARDS + 1].copy()
+            self._counts = counts[: ENOUGH_REWARDS + 1].astype(float)
+
+    @property
+    def unusual(self) -> int | None:
+        """How many rewards differ from the commonest. None if they take too many values to tell."""
+        if len(self._rewards) > ENOUGH_REWARDS:
+            return None
+        return int(self._counts.sum() - self._counts.max(initial=0))
+
+    def moments(self, series: Series) -> Moments:
+        index = _SERIES.index(series)
+        mass, distance, squares, cubes = self._moments[:, index].tolist()
+        return Moments(mass, float(self._origins[index]) + distance if mass else 0, squares, cubes)
+
+    def by_unit(self, series: Series) -> tuple[Array, Array]:
+        """Each unit's weight in the series, and the weighted sum of its distances from the mean."""
+        mass, sums = self._clusters[:, _BY_UNIT.index(series)]
+        gaps = sums - mass * self._moments[1, _SERIES.index(series)]
+        return mass[mass > 0], gaps[mass > 0]
+
+    def extremes(self, series: Series) -> tuple[float, float]:
+        least, most = self._ranges[:, _SERIES.index(series)].tolist()
+        return least, most
+
+    def get_state(self) -> State:
+        arrays = {name: getattr(self, f"_{name}").copy() for name in _ARRAYS}
+        return {"rows": self.rows, "has_units": self.has_units} | arrays
+
+    def set_state(self, state: State) -> None:
+        self.rows, self.has_units = int(state["rows"]), state["has_units"]
+        for name in _ARRAYS:
+            setattr(self, f"_{name}", np.array(state[name], float))
+
+
+_ARRAYS = ("moments", "origins", "ranges", "rewards", "counts", "clusters")

@@ -1,1 +1,0 @@
-"""The training loop, evaluation and devices."""

@@ -1,0 +1,1 @@
+"""Reads, writes and encodes users' tables, on pyarrow."""

@@ -1,0 +1,192 @@
+"""Reads a column of times, and tells the day of each."""
+
+import datetime
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.errors import UsageError
+from rlfw.core.types import Array
+from rlfw.tables.settings import TimeSettings
+from rlfw.tables.source import trimmed
+from rlfw.tables.spellings import Spelled, spelled, why_unknown
+from rlfw.tables.table import Chunk
+
+Order = Literal["auto", "day_first", "month_first"]
+_Fault = Callable[[int, str], UsageError]
+"""Makes the error for a row, from the end of a sentence about its cell."""
+
+_SECOND, _DAY = 10**6, 86_400 * 10**6
+"""In microseconds."""
+_EPOCH = datetime.datetime(1970, 1, 1)
+_YEARS = (1900, 2199)
+_COUNTED_DAYS = 10_000
+_SERIAL_OF_EPOCH = 25_569
+_NUMBER = r"^\d+([.,]\d*)?([eE][-+]?\d{1,2})?$"
+_GROUPED = r"^[1-9]\d{0,2}([,. ']\d{3}){3,}$"
+_ROUNDED = r"^\d([.,]\d{0,5})?E\+\d\d$"
+
+
+class Times:
+    def __init__(self, settings: TimeSettings) -> None:
+        self._settings, self._zone = settings, settings.zone()
+        self.order: Order = settings.dates
+        """Once a file has shown it, it holds for later files."""
+
+    def read(self, chunk: Chunk, name: str) -> Array:
+        """Int64 microseconds since 1970 UTC."""
+        columns = (other.cells(name) for other in chunk.table.chunks())
+        times, self.order = self._read(
+            chunk.cells(name), lambda row, problem: chunk.fault(row, name, problem), columns
+        )
+        return times
+
+    def parse(self, text: str, key: str) -> int:
+        """One time, as typed after the flag `key`. It does not settle `order`."""
+        cells = trimmed(pa.array([text.encode(errors="replace")], pa.string()))
+        times, _ = self._read(
+            cells, lambda _, problem: UsageError(f'{key}: "{text}" {problem}'), ()
+        )
+        return int(times[0])
+
+    def days(self, times: Array) -> Array:
+        """Int64 calendar days in the zone, since 1970-01-01."""
+        times = np.asarray(times, np.int64)
+        days: Array = (times + self._offsets(times, local=False)) // _DAY
+        return days
+
+    def _read(
+        self, cells: pa.Array, fault: _Fault, column: Iterable[pa.Array]
+    ) -> tuple[Array, Order]:
+        times, local, is_number = _numbers(cells, fault)
+        order, rows = self.order, np.flatnonzero(~is_number)
+        if len(rows):
+
+            def fault_of_date(row: int, problem: str) -> UsageError:
+                return fault(int(rows[row]), problem)
+
+            dates = spelled(cells.take(rows))
+            if not dates.known.all():
+                row = int(rows[dates.known.argmin()])
+                raise fault(row, why_unknown(cells[row].as_py()))
+            order = self._order(dates, fault_of_date, column)
+            times[rows] = _on_calendar(dates, order, fault_of_date) - dates.offset
+            local[rows] = ~dates.zoned
+        times[local] -= self._offsets(times[local], local=True)
+        return times, order
+
+    def _order(self, dates: Spelled, fault: _Fault, column: Iterable[pa.Array]) -> Order:
+        key = f"{self._settings.prefix}dates"
+        order = _shown(dates) if self.order == "auto" else self.order
+        either = dates.open & (dates.day != dates.month) & (dates.day <= 12) & (dates.month <= 12)
+        if order == "auto" and either.any():
+            shown = (_shown(spelled(cells)) for cells in column)
+            order = next((one for one in shown if one != "auto"), order)
+            if order == "auto":
+                problem = "may have the day or the month first."
+                advice = f"Set {key}=day_first or {key}=month_first."
+                raise fault(int(either.argmax()), f"{problem} {advice}")
+        other: Order = "day_first" if order == "month_first" else "month_first"
+        if (against := _shows(dates, other)).any():
+            cause = "other dates do not. Write them all in one order."
+            if self._settings.dates != "auto":
+                cause = f"{key}={order}. Correct it, or set {key}={other}."
+            raise fault(int(against.argmax()), f"has the {other.replace('_', ' ')}, but {cause}")
+        return order
+
+    def _offsets(self, times: Array, *, local: bool) -> Array:
+        """How far the zone is ahead of UTC. `local` times are as its clocks showed them.
+
+        A time that the clocks skipped or repeated takes the offset from before the change.
+        """
+
+        def at(seconds: Array) -> Array:
+            distinct, codes = np.unique(seconds, return_inverse=True)
+            offsets = [self._offset(second, local) for second in distinct.tolist()]
+            return np.array(offsets, np.int64)[codes]
+
+        if (fixed := self._zone.utcoffset(None)) is not None:
+            return np.full(len(times), int(fixed.total_seconds()) * _SECOND)
+        days, codes = np.unique(times // _DAY, return_inverse=True)
+        first, last = at(days * 86_400), at(days * 86_400 + 86_399)
+        offsets: Array = first[codes]
+        changing = (first != last)[codes]
+        offsets[changing] = at(times[changing] // _SECOND)
+        return offsets
+
+    def _offset(self, second: int, local: bool) -> int:
+        moment = (_EPOCH + datetime.timedelta(seconds=second)).replace(tzinfo=self._zone)
+        offset = (moment if local else self._zone.fromutc(moment)).utcoffset()
+        return int(offset.total_seconds()) * _SECOND if offset else 0
+
+
+def _numbers(cells: pa.Array, fault: _Fault) -> tuple[Array, Array, Array]:
+    """The times of cells that count days or seconds, which are local, and which cells those are."""
+    if (grouped := pc.match_substring_regex(cells, _GROUPED)).true_count:
+        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, r"\D", ""), cells)
+    times, numeric = np.zeros(len(cells), np.int64), pc.match_substring_regex(cells, _NUMBER)
+    if not numeric.true_count:
+        return times, np.zeros(len(cells), bool), np.zeros(len(cells), bool)
+    if (rounded := pc.match_substring_regex(cells, _ROUNDED)).true_count:
+        problem = "was rounded by a spreadsheet. Save the column with all of its digits."
+        raise fault(pc.index(rounded, True).as_py(), problem)
+    # A float64 holds microseconds exactly, but not nanoseconds.
+    nanoseconds = pc.and_(pc.equal(pc.binary_length(cells), 19), pc.ascii_is_decimal(cells))
+    text = pc.if_else(nanoseconds, pc.utf8_slice_codeunits(cells, 0, 16), cells)
+    text = pc.replace_substring(pc.if_else(numeric, text, "-1"), ",", ".")
+    values = text.cast(pa.float64()).to_numpy()
+
+    def within(low: float, high: float) -> Array:
+        inside: Array = (low <= values) & (values < high)
+        return inside
+
+    counter, serial = within(0, _COUNTED_DAYS) & (values % 1 == 0), within(_COUNTED_DAYS, 1e5)
+    if counter.any() and (others := ~counter & (pc.binary_length(cells).to_numpy() > 0)).any():
+        problem = "is unlike the rest of its column. Give every row a time, or every row a day "
+        row = (counter if counter.sum() <= others.sum() else others).argmax()
+        raise fault(int(row), f"{problem}number below {_COUNTED_DAYS:,}.")
+    times[counter] = values[counter] * _DAY
+    # A spreadsheet keeps milliseconds.
+    times[serial] = np.rint((values[serial] - _SERIAL_OF_EPOCH) * (_DAY / 1000)) * 1000
+    is_number = counter | serial
+    packed = within(_YEARS[0] * 1e8, (_YEARS[1] + 1) * 1e8)  # As 202612251030 is.
+    for per_second in (1, 1e3, 1e6, 1e9):
+        unix = within(1e8 * per_second, 7.2e9 * per_second) & ~packed  # 1973 to 2198.
+        times[unix] = np.rint(values[unix] * (_SECOND / per_second))
+        is_number |= unix
+    return times, counter | serial, is_number
+
+
+def _shows(dates: Spelled, order: Order) -> Array:
+    day, month = (dates.day, dates.month) if order == "day_first" else (dates.month, dates.day)
+    shows: Array = dates.open & (day > 12) & (day <= 31) & (month <= 12)
+    return shows
+
+
+def _shown(dates: Spelled) -> Order:
+    """By the first cell that shows one."""
+    day_first = _shows(dates, "day_first")
+    if not (showing := day_first | _shows(dates, "month_first")).any():
+        return "auto"
+    return "day_first" if day_first[showing.argmax()] else "month_first"
+
+
+def _on_calendar(dates: Spelled, order: Order, fault: _Fault) -> Array:
+    """Microseconds since 1970, as if every zone were UTC."""
+    swapped = dates.open & (order == "month_first")
+    day, month = np.where(swapped, [dates.month, dates.day], [dates.day, dates.month])
+    months = ((dates.year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    first, following = (np.astype(m, "datetime64[D]").view(np.int64) for m in (months, months + 1))
+    possible = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    possible &= dates.clock >= 0
+    if not possible.all():
+        raise fault(int(possible.argmin()), "is not a possible date or time. Correct it.")
+    if (far := (dates.year < _YEARS[0]) | (dates.year > _YEARS[1])).any():
+        raise fault(
+            int(far.argmax()), f"is not in the years {_YEARS[0]} to {_YEARS[1]}. Correct it."
+        )
+    times: Array = (first + day - 1) * _DAY + dates.clock
+    return times

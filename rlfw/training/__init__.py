@@ -1,0 +1,1 @@
+"""The loop, its schedules and observers, and runs: started, resumed and exported."""

@@ -1,0 +1,156 @@
+"""Builds the parts that a config names, after the checks that need no TensorFlow."""
+
+import contextlib
+import contextvars
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from rlfw.config import gin_bridge, idle
+from rlfw.config.schema import Config, GinSettings
+from rlfw.core.compatibility import check_fit, check_length
+from rlfw.core.errors import MisfitError, UsageError
+from rlfw.core.extensions import Preprocessing
+from rlfw.core.protocols import Agent, Env
+from rlfw.core.seeding import derive_seed
+from rlfw.core.specs import Demand, Device
+from rlfw.debug.probes.buffers import check_places, fields_of
+from rlfw.debug.probes.probe import condition_over
+from rlfw.debug.profiling import eagerly
+from rlfw.envs.settings import GYMNASIUM
+from rlfw.machine import memory
+from rlfw.machine.devices import start_tensorflow
+from rlfw.storage.checkpoint import Checkpoint
+from rlfw.training.loop import Loop
+from rlfw.training.sources import Sources, sources_of
+
+
+@dataclass(frozen=True)
+class Assembly:
+    loop: Loop
+    device: Device
+    operative_gin: str
+    sources: Sources
+    unread: idle.Idle
+    """The settings that a plugin's piece ignores, of those that were `asked` about."""
+
+
+class Needs(NamedTuple):
+    demand: Demand
+    buffer_bytes: int
+
+
+def check_parts(config: Config, env: Env, free: int | None) -> Needs:
+    """Raises `MisfitError` unless the parts fit one another, and the buffer any `free` bytes."""
+    buffer = config.buffer.settings
+    check_length(config.run.steps, env.spec.length)
+    try:
+        demand = config.agent.settings.demand(env.spec)
+        check_fit(env.spec, buffer.capacity, demand)
+    except UsageError as error:
+        raise MisfitError(str(error)) from None
+    condition_over(fields_of(env.spec, demand), config.debug.condition)
+    size = buffer.bytes_when_full(env, demand)
+    if free is not None and size > free:
+        raise MisfitError(
+            f"buffer.capacity={buffer.capacity} needs {size / 1e9:,.1f} GB "
+            f"and {free / 1e9:,.1f} GB is free. {buffer.ways_to_shrink(env.spec)}"
+        )
+    return Needs(demand, size)
+
+
+@contextlib.contextmanager
+def assemble(
+    config: Config,
+    saved_gin: Path | None = None,
+    *,
+    typed: Collection[str] = (),
+    asked: Collection[str] = (),
+    runs_here: bool = True,
+) -> Iterator[Assembly]:
+    """Raises `UsageError` for whatever would stop the run. It writes no file.
+
+    A key that has no effect is refused if it is `typed`.
+    """
+    with contextlib.closing(make_env(config)) as env:
+        demand = check_parts(config, env, memory.free_bytes() if runs_here else None).demand
+        idle.refuse(idle_keys(config, env, typed))
+        sources = sources_of(config, env)
+        device = start_tensorflow(config.device, config.run)
+        _import_parts(config)
+        mode = eagerly() if config.debug.eager else contextlib.nullcontext()
+        with mode, gin_bridge.bound(_gin_settings(config, saved_gin)):
+            buffer = config.buffer.part.make(
+                config.buffer.settings, env.spec, demand, derive_seed(config.seed, "buffer")
+            )
+            check_places(config.debug.places, buffer)
+            agent, unread = _make_agent(config, env, device, {*typed, *asked})
+            idle.refuse({key: why for key, why in unread.items() if key in typed})
+            loop = Loop(env, buffer, agent, demand)
+            yield Assembly(loop, device, gin_bridge.operative_config(), sources, unread)
+
+
+def idle_keys(config: Config, env: Env, typed: Collection[str]) -> idle.Idle:
+    """Those of `typed` that are known to have no effect before the agent is built."""
+    found = dict(idle.switched_off(config.agent, typed, frames=env.spec.frames))
+    if not (isinstance(env, Preprocessing) or config.env.part.plugin):
+        keys = (key for key in typed if key.startswith("gymnasium."))
+        found |= {key: f"{key} has no effect with env={config.env.part.name}." for key in keys}
+    return found
+
+
+def _make_agent(
+    config: Config, env: Env, device: Device, keys: Collection[str]
+) -> tuple[Agent, idle.Idle]:
+    """Also returns those of `keys` that nothing reads."""
+    choice, seed = config.agent, derive_seed(config.seed, "agent")
+    if not (choice.is_plugged and choice.settings.replaceable):
+        return choice.part.make(choice.settings, env.spec, seed, device), {}
+    settings, read = idle.watched(choice.settings)
+    agent = choice.part.make(settings, env.spec, seed, device)
+    return agent, idle.unread(agent, choice.settings, read, keys, frames=env.spec.frames)
+
+
+@contextlib.contextmanager
+def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agent]]:
+    """The env and the agent alone, which is all that a policy needs."""
+    with contextlib.closing(make_env(config)) as env:
+        config.agent.settings.demand(env.spec)
+        device = start_tensorflow(config.device, config.run)
+        _import_parts(config)
+        with gin_bridge.bound(_gin_settings(config, saved_gin)):
+            yield env, config.agent.part.make(config.agent.settings, env.spec, 0, device)
+
+
+@contextlib.contextmanager
+def fitting(checkpoint: Checkpoint) -> Iterator[None]:
+    """For handing a verified state to parts, which fails only if they were built otherwise."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (KeyError, ValueError) as error:
+        raise UsageError(
+            f"{checkpoint.folder} does not fit the run's settings: {error}\n"
+            "Undo any override, or any edit to config.yaml or operative.gin, that changes a shape."
+        ) from error
+
+
+def make_env(config: Config) -> Env:
+    context = contextvars.copy_context()
+    context.run(GYMNASIUM.set, config.gymnasium)
+    seed = derive_seed(config.seed, "env")
+    env: Env = context.run(config.env.part.make, config.env.settings, seed)
+    return env
+
+
+def _import_parts(config: Config) -> None:
+    """gin knows a name only after that."""
+    for part in (config.buffer.part, config.agent.part, *config.agent.pieces):
+        part.load()
+
+
+def _gin_settings(config: Config, saved: Path | None) -> GinSettings:
+    """A saved run's own record stands in for its gin files, which may have moved or changed."""
+    return GinSettings(files=(str(saved),)) if saved and saved.is_file() else config.gin

@@ -1,0 +1,166 @@
+"""Goes on with a run from its newest sound checkpoint."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from rlfw.config.plugins import changes, sound
+from rlfw.config.registry import Registry
+from rlfw.config.saved import Amended, amend_for_resume
+from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.specs import Sampling
+from rlfw.core.state import State, section
+from rlfw.storage.checkpoint import Checkpoint, DamageError
+from rlfw.storage.files import write_text, writing
+from rlfw.storage.lock import locked
+from rlfw.storage.run_folder import RunFolder
+from rlfw.tracking.journal import Journal
+from rlfw.tracking.wandb import client_process
+from rlfw.training.assembly import assemble, fitting
+from rlfw.training.history import History
+from rlfw.training.job import Job, Result, in_folder
+from rlfw.training.loop import Loop
+from rlfw.training.provenance import differences, provenance
+from rlfw.training.signals import deferred_signals
+from rlfw.training.sources import GIN, Sources
+
+_log = logging.getLogger(__name__)
+
+
+def resume_job(
+    path: Path,
+    overrides: Sequence[str],
+    registry: Registry,
+    *,
+    without_buffer: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Changes nothing in the folder until the run is restored."""
+    folder = RunFolder.existing(path)
+    with Journal(quiet=quiet) as journal, deferred_signals() as poll, ExitStack() as stack:
+        with writing(path):
+            stack.enter_context(locked(path))
+        before = folder.read_summary()
+        checkpoint = _newest(folder, before, buffer=not without_buffer)
+        step = checkpoint.step if checkpoint else 0
+        checkpointed = checkpoint.copy_of("config") if checkpoint else {}
+        amended = amend_for_resume(folder.config_file, overrides, registry, checkpointed)
+        config = amended.config
+        _check_steps(amended, step)
+        if before.get("status") == "finished" and step >= config.run.steps:
+            _log.info(f"{path} finished at step {step:,}. To go on, raise run.steps.")
+            if keys := ", ".join(change.key for change in amended.changes):
+                _log.warning(f"No step is left to take, so {keys} stayed as before.")
+            return Result(path, before)
+
+        if checkpoint and not before:
+            _log.warning(f"The summary of {path} is lost. The checkpoint's copy is used.")
+            before = checkpoint.copy_of("summary")
+        _warn_of_lost_trackers(before, registry)
+        client = stack.enter_context(client_process(config.wandb))
+        changed = [change.key for change in amended.changes]
+        assembly = stack.enter_context(assemble(config, folder.gin_file, typed=changed))
+        origin, history = provenance(config, assembly), History.of(before)
+        progress: State = {}
+        if checkpoint:
+            progress, losses = _restore(assembly.loop, checkpoint, buffer=not without_buffer)
+            if step < config.run.steps:  # Otherwise it takes no step that could differ.
+                for reason in (*losses, *differences(before, origin)):
+                    history.note_inexact(reason)
+                sampled = isinstance(assembly.loop.demand.schedule, Sampling)
+                if sampled and (without_buffer or not checkpoint.has_buffer):
+                    history.buffer_lost_at.append(step)
+            folder.shelf.go_on_from(checkpoint, buffer=not without_buffer)
+
+        if step < config.run.steps:
+            _note_edits(before, origin, assembly.sources, history, folder, step)
+        history.note_resume(step, amended.changes)
+        folder.write_config(in_folder(config, path).to_dict())
+        write_text(folder.gin_file, assembly.operative_gin)
+        journal.keep_in(folder.log_file)
+        start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
+        _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
+        job = Job(config, folder, assembly.loop, origin, client, history, progress)
+        return job.run(poll, quiet=quiet)
+
+
+def _note_edits(
+    before: dict[str, Any],
+    origin: dict[str, Any],
+    sources: Sources,
+    history: History,
+    folder: RunFolder,
+    step: int,
+) -> None:
+    """Edited code gets a copy of its own. `origin` keeps the gin files that the run began with."""
+    plugins = sound(before.get("plugins"))
+    edited = changes(plugins, origin["plugins"]) | sources.changed_since(before.get("sources"))
+    hashes = {record["name"]: record["sha256"] for record in plugins} | before.get("sources", {})
+    if folder.gin_file.is_file():
+        if reason := edited.pop(GIN, None):
+            _log.warning(reason)
+        origin["sources"].pop(GIN, None)
+        origin["sources"] |= {GIN: hashes[GIN]} if GIN in hashes else {}
+    for name, reason in edited.items():
+        if step:
+            history.note_edit(name, step, hashes[name], reason)
+        else:
+            _log.warning(reason)
+    if "sources" not in before:
+        sources.copy_to(folder.source_folder)
+    elif edited:
+        sources.copy_to(folder.source_folder / f"from-step-{step}")
+
+
+def _warn_of_lost_trackers(summary: dict[str, Any], registry: Registry) -> None:
+    for record in sound(summary.get("plugins")):
+        for kind, _, name in (part.partition("=") for part in record["parts"]):
+            if kind == "tracker" and not registry.find(kind, name):
+                _log.warning(
+                    f"The run goes on without a tracker. {registry.missing(kind, name, ())}"
+                )
+
+
+def _check_steps(amended: Amended, reached: int) -> None:
+    steps = amended.config.run.steps
+    if steps < reached and any(change.key == "run.steps" for change in amended.changes):
+        raise UsageError(f"run.steps={steps} is below step {reached:,}, which the run has reached.")
+
+
+def _newest(folder: RunFolder, summary: dict[str, Any], *, buffer: bool) -> Checkpoint | None:
+    path = shlex.quote(str(folder.path))
+    advice = f"To train it afresh: rlfw run --config-path {path} run.dir=NEW_FOLDER"
+    try:
+        checkpoint = folder.shelf.newest(buffer=buffer)
+    except DamageError as error:
+        with suppress(DamageError):
+            if buffer and (rest := folder.shelf.newest(buffer=False)):
+                advice = (
+                    f"All but the buffer is whole at step {rest.step:,}, so `rlfw eval` and "
+                    "`rlfw export` work. The transitions in the buffer are lost; the weights, the "
+                    "optimizer and the envs are not. To go on with an empty buffer, and so not "
+                    f"exactly: rlfw resume {path} --without-buffer"
+                )
+        raise StorageError(f"{error}\n{advice}") from error
+    if checkpoint is None and (step := summary.get("checkpoint_step")):
+        # Starting over would erase the metrics of a run that has only mislaid its checkpoints.
+        raise StorageError(
+            f"The checkpoint of step {step:,} is missing from {folder.shelf.folder}.\n{advice}"
+        )
+    return checkpoint
+
+
+def _restore(loop: Loop, checkpoint: Checkpoint, *, buffer: bool) -> tuple[State, list[str]]:
+    """Returns the state of `Training`, and what could not be restored."""
+    state = checkpoint.state()
+    with fitting(checkpoint):
+        if loop.env.spec.length:
+            # Changed data can change the agent's shapes too, and only the env knows the cause.
+            loop.env.set_state(section("env", state))
+        losses = loop.restore(
+            state, checkpoint.buffer() if buffer and checkpoint.has_buffer else None
+        )
+    return section("training", state), losses

@@ -1,0 +1,83 @@
+"""Brings a run's final or best policy back, without its buffer and without changing its folder."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from rlfw.config.plugins import changes, sound
+from rlfw.config.registry import Registry, records
+from rlfw.config.saved import Amended, amend_for_playing
+from rlfw.core.errors import NotRestoredError, UsageError
+from rlfw.core.extensions import Described, Description, Preprocessing
+from rlfw.core.protocols import Agent, Env
+from rlfw.core.state import State, section
+from rlfw.storage.checkpoint import Checkpoint
+from rlfw.storage.run_folder import RunFolder
+from rlfw.training.assembly import assemble_player, fitting
+from rlfw.training.sources import sources_of
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SavedPolicy:
+    folder: RunFolder
+    amended: Amended
+    checkpoint: Checkpoint
+    state: State
+    kind: str
+    """`best`, `final`, or `latest` if the run has not finished."""
+
+    @classmethod
+    def read(cls, path: Path, overrides: Sequence[str], registry: Registry, *, best: bool) -> Self:
+        """Needs no TensorFlow, and no lock: the run may be under way."""
+        folder = RunFolder.existing(path)
+        # A policy need not play where it was trained.
+        amended = amend_for_playing(folder.config_file, ["device=auto", *overrides], registry)
+        checkpoint = folder.shelf.newest("best" if best else "step", buffer=False)
+        if checkpoint is None:
+            raise UsageError(
+                f"{path} has no best policy, since it was never evaluated. Leave out --best."
+                if best
+                else f"{path} has no checkpoint yet. Wait for one, or use rlfw resume."
+            )
+        summary = folder.read_summary()
+        for change in changes(
+            sound(summary.get("plugins")), records(amended.config.parts)
+        ).values():
+            _log.warning(change)
+        final = (summary.get("status"), summary.get("steps")) == ("finished", checkpoint.step)
+        kind = "best" if best else "final" if final else "latest"
+        return cls(folder, amended, checkpoint, checkpoint.state(), kind)
+
+    @contextlib.contextmanager
+    def built(self, *, plain_cpu: bool = False) -> Iterator[tuple[Env, Agent]]:
+        """With `plain_cpu`, its graphs name no GPU, need no XLA and are in float32."""
+        config = self.amended.config
+        if plain_cpu:
+            run = dataclasses.replace(config.run, xla=False, precision="float32")
+            config = dataclasses.replace(config, device="cpu", run=run)
+        with assemble_player(config, self.folder.gin_file) as (env, agent):
+            overridden = [change.key for change in self.amended.changes]
+            before = self.folder.read_summary().get("sources")
+            for change in sources_of(config, env).changed_since(before, overridden).values():
+                _log.warning(change)
+            with fitting(self.checkpoint):
+                agent.set_state(section("agent", self.state))
+                # An env passes its state on to those that it spawns, as a drifting bandit does.
+                changed = any(key.startswith("env.") for key in overridden)
+                if isinstance(env, Preprocessing):
+                    env.set_evaluation_state(section("env", self.state))
+                elif not (changed and env.spec.sequential):
+                    with contextlib.suppress(NotRestoredError):
+                        env.set_state(section("env", self.state))
+            yield env, agent
+
+    def describe(self, env: Env) -> Description:
+        if isinstance(env, Described):
+            return env.describe()
+        return Description(protocol=f"env={self.amended.config.env.part.name}")
