@@ -10,7 +10,7 @@ from scipy.special import softmax
 from rlfw.core.types import Array
 from rlfw.ope.evaluation import Evaluation, evaluate
 from rlfw.ope.reward_model import RewardModel
-from rlfw.ope.tally import Tally
+from rlfw.ope.sums import EstimatorSums
 
 _ARMS, _FEATURES, _READERS = 10, 5, 20_000
 ESTIMATES = ("ips", "snips", "dr", "lift")
@@ -94,7 +94,7 @@ class World:
     def evaluations(self, trials: int) -> Iterator[Evaluation]:
         rng = np.random.default_rng([int(1000 * self._regime.rate), *self._regime[2:]])
         for _ in range(trials):
-            tally = Tally()
+            tally = EstimatorSums()
             tally.add(**self._log(rng))
             yield evaluate(tally)
 
@@ -119,7 +119,7 @@ class RareHeavyRows:
             value = float(self._SHARES * self._WEIGHTS @ rates)
             self.truth = dict.fromkeys(ESTIMATES, value) | {"lift": value - self._SHARES @ rates}
             reward = (rng.random(self._rows) < rates[kind]).astype(float)
-            mean, tally = np.full(self._rows, reward.mean()), Tally()
+            mean, tally = np.full(self._rows, reward.mean()), EstimatorSums()
             propensity = 1 / np.maximum(2, self._WEIGHTS[kind])
             tally.add(
                 reward=reward, propensity=propensity, chance=kind > 0, predicted=mean, expected=mean
@@ -143,7 +143,7 @@ class FewUsers:
             rate, liking = rng.beta(2, 8, 300), rng.uniform(-0.4, 0.6, 300)
             first = rng.random(rows) < 0.5
             reward = rng.random(rows) < rate[user] * (1 + np.where(first, 1, -1) * liking[user])
-            mean, tally = np.full(rows, reward.mean()), Tally()
+            mean, tally = np.full(rows, reward.mean()), EstimatorSums()
             unit = rng.integers(1, 2**63, 300, np.uint64)[user]
             half = np.full(rows, 0.5)
             tally.add(

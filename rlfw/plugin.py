@@ -3,7 +3,7 @@
 import typing as _typing
 from collections import abc as _abc
 
-from rlfw.agents.q.pieces import Errors, Minibatch
+from rlfw.agents.q.components import Errors, Minibatch
 from rlfw.agents.q.settings import DQNSettings
 from rlfw.buffers.ring import RingBuffer
 from rlfw.buffers.settings import RecordBufferSettings as RingBufferSettings
@@ -85,7 +85,7 @@ def dqn(
     loss: _Maker | None = None,
     exploration: _Maker | None = None,
 ) -> Agent:
-    """The agent `dqn`, with any of its pieces replaced."""
+    """The agent `dqn`, with any of its components replaced."""
     if not isinstance(settings, DQNSettings):
         raise _UsageError(
             "An agent that dqn makes must be added with settings that extend DQNSettings."

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from rlfw.config.composition import Composer
-from rlfw.config.registry import CHOICES, PIECES
+from rlfw.config.registry import CHOICES, COMPONENTS
 from rlfw.config.schema import SECTIONS
 from rlfw.core.errors import UsageError
 from rlfw.core.run_settings import TopSettings
@@ -58,5 +58,5 @@ def _values(composer: Composer, key: str, settings: list[Settings]) -> Iterator[
             name = key.removeprefix(one.prefix)
             switch = ("true", "false") if one.hints()[name] is bool else ()
             yield from one.choices(name) or switch or [spell(getattr(one, name))]
-            if name in one.pieces and name in PIECES:
+            if name in one.components and name in COMPONENTS:
                 yield from (part.name for part in registry.of(name))

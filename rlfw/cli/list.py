@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from rlfw.cli.arguments import existing_folder
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.config.registry import CHOICES, GROUPS, PIECES, Registry, key_of
+from rlfw.config.registry import CHOICES, COMPONENTS, GROUPS, Registry, key_of
 from rlfw.config.schema import SECTIONS
 from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, spell
 from rlfw.daily.config import DailyConfig
 
-_OTHER_KINDS = (*PIECES, "tracker")
+_OTHER_KINDS = (*COMPONENTS, "tracker")
 
 
 def main(arguments: list[str]) -> None:
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
     if group in CHOICES:
         lines = _options(composer, group)
     elif group in _OTHER_KINDS:
-        lines = _pieces(composer.registry, group)
+        lines = _components(composer.registry, group)
     elif overrides[:1] == ["daily"]:
         daily = DailyConfig.compose(overrides[1:], composer)
         title = f"rlfw daily, with agent={daily.options['agent']} buffer={daily.options['buffer']}"
@@ -53,7 +53,7 @@ def _everything(composer: Composer) -> Iterator[str]:
         yield from _options(composer, group)
     for kind in _OTHER_KINDS:
         if any(composer.registry.of(kind)):
-            yield from _pieces(composer.registry, kind)
+            yield from _components(composer.registry, kind)
     yield "\nThe values below are defaults. `rlfw list env=breakout` shows those of one run, tuned."
     for part in composer.registry:
         sections = part.settings.sections.values()
@@ -81,9 +81,9 @@ def _options(composer: Composer, group: str) -> Iterator[str]:
         yield _row(name, option.description, option.origin)
 
 
-def _pieces(registry: Registry, kind: str) -> Iterator[str]:
+def _components(registry: Registry, kind: str) -> Iterator[str]:
     yield f"\n{key_of(kind)}"
-    if own := registry.built_in_pieces(kind):
+    if own := registry.built_in_components(kind):
         yield f"  {', '.join(own)}"
     for part in registry.of(kind):
         yield _row(part.name, part.description, str(part.plugin))

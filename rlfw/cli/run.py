@@ -14,7 +14,7 @@ from rlfw.config.discovery import default_registry
 from rlfw.config.files import CONF, search_path_overrides
 from rlfw.config.options import stored
 from rlfw.config.overrides import with_condition_quoted
-from rlfw.config.registry import CHOICES, PIECES, key_of
+from rlfw.config.registry import CHOICES, COMPONENTS, key_of
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import to_yaml
 
@@ -104,9 +104,9 @@ def _choices(composer: Composer) -> Iterator[str]:
     yield "groups:"
     for group in CHOICES:
         yield f"  {group + ':':12}{', '.join(composer.options(group))}"
-    if pieces := list(composer.registry.of(*PIECES, "tracker")):
+    if components := list(composer.registry.of(*COMPONENTS, "tracker")):
         yield "\nfrom plugins:"
-        yield from (f"  {key_of(piece.group)}={piece.name}" for piece in pieces)
+        yield from (f"  {key_of(component.group)}={component.name}" for component in components)
 
 
 def _show(values: Any, package: str | None) -> None:

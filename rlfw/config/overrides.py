@@ -116,8 +116,10 @@ def drop_superseded(values: dict[str, Any], typed: Collection[str], registry: Re
         }
         if part.group in typed:
             peers = [other.settings for other in registry if other.group == part.group]
-            pieces = (registry.find(kind, section.get(kind)) for kind in part.settings.pieces)
-            own = {name for one in (part, *pieces) if one for name in one.settings.defaults()}
+            components = (
+                registry.find(kind, section.get(kind)) for kind in part.settings.components
+            )
+            own = {name for one in (part, *components) if one for name in one.settings.defaults()}
             stale |= {name for peer in peers for name in peer.defaults()} - own
         for name in stale:
             if f"{part.group}.{name}" not in typed:

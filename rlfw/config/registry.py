@@ -32,9 +32,9 @@ GROUPS: dict[str, type[Settings]] = {
     "agent": AgentSettings,
 }
 CHOICES = (*GROUPS, "experiment", "launcher", "search")
-PIECES = ("network", "head", "loss", "exploration")
+COMPONENTS = ("network", "head", "loss", "exploration")
 """Each is chosen by the agent's setting of that name."""
-KINDS = GROUPS | dict.fromkeys((*PIECES, "tracker"), Settings)
+KINDS = GROUPS | dict.fromkeys((*COMPONENTS, "tracker"), Settings)
 
 _PROTOCOLS: dict[str, type] = {"env": Env, "buffer": Buffer, "agent": Agent}
 
@@ -123,7 +123,7 @@ class Registry:
             raise TypeError(f"{kind}={name} needs a class, a function or 'module:attribute'.")
         settings = settings or KINDS[kind]
         check_declaration(settings, KINDS[kind], f"The settings of {kind}={name}")
-        if (taken := self._parts.get((kind, name))) or name in self.built_in_pieces(kind):
+        if (taken := self._parts.get((kind, name))) or name in self.built_in_components(kind):
             owner = f"the {taken.plugin}" if taken and taken.plugin else "rlfw"
             raise ValueError(f"The name {kind}={name} is in use by {owner}.")
         self._parts[kind, name] = Part(kind, name, target, settings, self._adding)
@@ -141,9 +141,9 @@ class Registry:
             self._adding = None
         self.plugins.append(plugin)
 
-    def built_in_pieces(self, kind: str) -> list[str]:
+    def built_in_components(self, kind: str) -> list[str]:
         agents = (part.settings for part in self.of("agent") if not part.plugin)
-        names = (name for one in agents if kind in one.pieces for name in one.choices(kind))
+        names = (name for one in agents if kind in one.components for name in one.choices(kind))
         return list(dict.fromkeys(names))
 
     def find(self, kind: str, name: object) -> Part | None:
@@ -171,7 +171,7 @@ class Registry:
 
 def key_of(kind: str) -> str:
     """What stands before a part's name on the command line."""
-    return f"agent.{kind}" if kind in PIECES else "run.trackers" if kind == "tracker" else kind
+    return f"agent.{kind}" if kind in COMPONENTS else "run.trackers" if kind == "tracker" else kind
 
 
 def records(parts: Iterable[Part]) -> list[Record]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from rlfw.config.pieces import joined, pieces_named
-from rlfw.config.registry import CHOICES, GROUPS, PIECES, Part, Registry
+from rlfw.config.components import components_named, joined
+from rlfw.config.registry import CHOICES, COMPONENTS, GROUPS, Part, Registry
 from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.run_settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
@@ -59,12 +59,12 @@ class Choice(Generic[_S]):
 
     part: Part
     settings: _S
-    pieces: tuple[Part, ...] = ()
+    components: tuple[Part, ...] = ()
     """Those of plugins that its settings name."""
 
     @property
     def is_plugged(self) -> bool:
-        return bool(self.part.plugin or self.pieces)
+        return bool(self.part.plugin or self.components)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ class Config:
 
     @property
     def parts(self) -> list[Part]:
-        return [part for choice in self.choices for part in (choice.part, *choice.pieces)]
+        return [part for choice in self.choices for part in (choice.part, *choice.components)]
 
     def to_dict(self) -> dict[str, Any]:
         """Every resolved setting, as `resolve` takes them."""
@@ -168,16 +168,16 @@ def choose(group: str, values: Mapping[str, Any], registry: Registry) -> Choice[
         name: schema.from_mapping(_section(values, name), owner=owner)
         for name, schema in part.settings.sections.items()
     }
-    pieces = pieces_named(part, own, registry)
-    schema = joined(part, pieces)
+    components = components_named(part, own, registry)
+    schema = joined(part, components)
     try:
-        return Choice(part, schema.from_mapping(own, owner=owner, **sections), pieces)
+        return Choice(part, schema.from_mapping(own, owner=owner, **sections), components)
     except UsageError as error:
         unknown = own.keys() - schema.defaults().keys()
-        peers = registry.of(group, *(PIECES if group == "agent" else ()))
+        peers = registry.of(group, *(COMPONENTS if group == "agent" else ()))
         others = {name for peer in peers for name in peer.settings.defaults()}
         for_another = any(
-            registry.find(kind, own.get(kind)) for kind in {*PIECES} - {*schema.pieces}
+            registry.find(kind, own.get(kind)) for kind in {*COMPONENTS} - {*schema.components}
         )
         if unknown and unknown <= others:
             raise ForeignKeysError(str(error), [f"{group}.{name}" for name in unknown]) from None

@@ -83,10 +83,10 @@ class Wrapping(Protocol):
 
 @runtime_checkable
 class Replacing(Protocol):
-    """An agent in which plugins' pieces can take the place of its own."""
+    """An agent in which plugins' components can take the place of its own."""
 
     def replaced_fields(self) -> dict[str, str]:
-        """The settings that only those pieces can honour, as `AgentSettings.idle_fields`."""
+        """The settings that only those components can honour, as `AgentSettings.idle_fields`."""
 
 
 @runtime_checkable

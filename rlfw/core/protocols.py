@@ -159,9 +159,9 @@ class AgentSettings(Settings):
     uses_tensorflow: ClassVar[bool] = True
     """False spares a daily model's callers its import."""
     plugged: ClassVar[Mapping[str, Loadable]] = {}
-    """The plugins' pieces that its fields name, by kind."""
+    """The plugins' components that its fields name, by kind."""
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
-    """By kind of piece, the fields that rlfw leaves to a plugin's piece of that kind."""
+    """By kind of component, the fields that rlfw leaves to a plugin's component of that kind."""
 
     def demand(self, env: EnvSpec) -> Demand:
         """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""

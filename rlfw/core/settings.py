@@ -63,8 +63,8 @@ class Settings:
     """The fields that a resume may change, because a saved state fits any value of them."""
     sections: ClassVar[Mapping[str, type["Settings"]]] = {}
     """For a part, the top-level sections that it takes, each as a field of the same name."""
-    pieces: ClassVar[tuple[str, ...]] = ()
-    """For an agent, the fields that may also name a plugin's piece of that kind."""
+    components: ClassVar[tuple[str, ...]] = ()
+    """For an agent, the fields that may also name a plugin's component of that kind."""
 
     def __post_init__(self) -> None:
         hints = self.hints()

@@ -92,7 +92,7 @@ class DailyConfig:
         }
         for group in PARTS:
             values[group] = {"name": getattr(self, group).part.name, **values[group]}
-        if plugins := records((self.agent.part, *self.agent.pieces, self.buffer.part)):
+        if plugins := records((self.agent.part, *self.agent.components, self.buffer.part)):
             values["plugins"] = plugins
         return {"seed": self.top.seed, "options": dict(self.options), **values}
 

@@ -16,7 +16,7 @@ from rlfw.logs.offers import own_arms
 from rlfw.logs.schema import Schema
 from rlfw.logs.settings import LogFormat
 from rlfw.ope.evaluation import Evaluation, evaluate
-from rlfw.ope.tally import Tally
+from rlfw.ope.sums import EstimatorSums
 
 # Scoring every arm for every row of a long day would take longer than learning it.
 _JUDGED_PAIRS = 10**7
@@ -45,7 +45,7 @@ class Day:
 class Days:
     def __init__(self, schema: Schema, form: LogFormat) -> None:
         self._schema, self._form = schema, form
-        self._tallies: defaultdict[int, Tally] = defaultdict(Tally)
+        self._tallies: defaultdict[int, EstimatorSums] = defaultdict(EstimatorSums)
         self._rows: Counter[int] = Counter()
         self._rewards: defaultdict[int, float] = defaultdict(float)
 

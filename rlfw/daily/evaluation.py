@@ -20,7 +20,7 @@ from rlfw.logs.offers import own_arms
 from rlfw.logs.schema import Schema, warn_of_undescribed
 from rlfw.logs.spool import Spool
 from rlfw.ope.evaluation import Caution, Evaluation, evaluate
-from rlfw.ope.tally import Tally
+from rlfw.ope.sums import EstimatorSums
 from rlfw.tables.encoder import Encoder
 from rlfw.tables.profile import typed_name
 
@@ -35,7 +35,9 @@ def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Compos
     offered = {label for listing in listings for label in listing.labels} or None
     lessons, cautions = _lessons(intake, files, schema)
     contextual = form.columns.features is not None or not has_propensities(lessons)
-    Judge(lessons, schema, form, contextual=contextual).tally(_uniform, tally := Tally(), offered)
+    Judge(lessons, schema, form, contextual=contextual).tally(
+        _uniform, tally := EstimatorSums(), offered
+    )
     return evaluate(tally, cautions, sign=form.sign)
 
 
@@ -76,7 +78,7 @@ def evaluate_model(
                 f"({listed(others)}), and is judged without them. --arms can give it them."
             )
             cautions.append(Caution("other_arms", message))
-    judge.tally(draft.learner.agent.policy(0), tally := Tally(), offered)
+    judge.tally(draft.learner.agent.policy(0), tally := EstimatorSums(), offered)
     return evaluate(tally, cautions, sign=form.sign)
 
 

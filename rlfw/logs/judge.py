@@ -19,7 +19,7 @@ from rlfw.logs.offers import daily_arms
 from rlfw.logs.schema import Schema
 from rlfw.logs.settings import LogFormat
 from rlfw.ope.reward_model import RewardModel
-from rlfw.ope.tally import Tally
+from rlfw.ope.sums import EstimatorSums
 
 _MOST_SLOTS = 100
 
@@ -144,7 +144,7 @@ class Judge:
                     self._schema.targets(batch, self._form),
                 )
 
-    def tally(self, policy: Policy, tally: Tally, offered: Collection[str] | None) -> None:
+    def tally(self, policy: Policy, tally: EstimatorSums, offered: Collection[str] | None) -> None:
         for case in self.cases(offered):
             tally.add(**case.terms(policy(case.observation)), unit=case.unit)
 

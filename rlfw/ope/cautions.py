@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rlfw.core.errors import counted
 from rlfw.ope import estimators
-from rlfw.ope.tally import ENOUGH_REWARDS, Tally
+from rlfw.ope.sums import ENOUGH_REWARDS, EstimatorSums
 
 _MOST_MISSING = 0.1  # Of the rows.
 _LEAST_ESS, _AMPLE_ESS = 100, 1000
@@ -23,7 +23,7 @@ class Caution(NamedTuple):
     """Whether it forbids a verdict."""
 
 
-def find_cautions(tally: Tally) -> Iterator[Caution]:
+def find_cautions(tally: EstimatorSums) -> Iterator[Caution]:
     if not tally.rows:
         yield Caution("no_rows", "There are 0 rows to evaluate. Give a log with rewards.", True)
         return
@@ -51,7 +51,7 @@ def find_cautions(tally: Tally) -> Iterator[Caution]:
     yield from _dominant_rows(tally)
 
 
-def _missing_propensities(tally: Tally) -> Iterator[Caution]:
+def _missing_propensities(tally: EstimatorSums) -> Iterator[Caution]:
     missing = tally.rows - round(tally.moments("w").mass)
     if missing == tally.rows:
         message = (
@@ -69,7 +69,7 @@ def _missing_propensities(tally: Tally) -> Iterator[Caution]:
         yield Caution("no_propensities", message, missing > _MOST_MISSING * tally.rows)
 
 
-def _low_ess(tally: Tally, ess: float) -> Iterator[Caution]:
+def _low_ess(tally: EstimatorSums, ess: float) -> Iterator[Caution]:
     rows = round(tally.moments("w").mass)
     too_low = round(ess, 1) < _LEAST_ESS
     if too_low or ess < min(_AMPLE_ESS, rows / 10):
@@ -81,7 +81,7 @@ def _low_ess(tally: Tally, ess: float) -> Iterator[Caution]:
         yield Caution("low_ess", message, too_low)
 
 
-def _few_rewards(tally: Tally, ess: float) -> Iterator[Caution]:
+def _few_rewards(tally: EstimatorSums, ess: float) -> Iterator[Caution]:
     rows, unusual = round(tally.moments("w").mass), tally.unusual
     if unusual is None:
         return
@@ -98,7 +98,7 @@ def _few_rewards(tally: Tally, ess: float) -> Iterator[Caution]:
         yield Caution("few_rewards", message, True)
 
 
-def _weights_off(tally: Tally) -> Iterator[Caution]:
+def _weights_off(tally: EstimatorSums) -> Iterator[Caution]:
     """The weights' expectation is 1 if the propensities are right and leave no action out."""
     weights, rewards = tally.moments("w"), tally.moments("r")
     mean = estimators.score_interval(weights, weights.mass - 1, level=0.9999)
@@ -118,7 +118,7 @@ def _weights_off(tally: Tally) -> Iterator[Caution]:
         yield Caution("weights_off", message, gap > _MOST_WEIGHT_GAP or explains_lift)
 
 
-def _dominant_rows(tally: Tally) -> Iterator[Caution]:
+def _dominant_rows(tally: EstimatorSums) -> Iterator[Caution]:
     terms = tally.moments("lift")
     if terms.mass < _LEAST_ESS or not terms.squares:
         return

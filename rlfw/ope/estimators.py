@@ -7,7 +7,7 @@ from scipy.special import ndtri, stdtrit
 
 from rlfw.core.estimate import Estimate
 from rlfw.ope.moments import Moments
-from rlfw.ope.tally import Series, Tally
+from rlfw.ope.sums import EstimatorSums, Series
 
 # At the near end, the full push would give false verdicts. This share is about that of Hall 1992.
 _INWARD = 0.75
@@ -49,7 +49,7 @@ def _reach(push: float, spread: float) -> float:
     return push + math.hypot(push, spread)
 
 
-def effective_rows(tally: Tally) -> float | None:
+def effective_rows(tally: EstimatorSums) -> float | None:
     """Kish's effective sample size."""
     total, squares = tally.moments("r by w").mass, tally.moments("r by w2").mass
     if not tally.moments("w").mass or not math.isfinite(squares):
@@ -57,11 +57,11 @@ def effective_rows(tally: Tally) -> float | None:
     return total * (total / squares) if squares else 0.0
 
 
-def logged(tally: Tally) -> Estimate | None:
+def logged(tally: EstimatorSums) -> Estimate | None:
     return _by_unit(tally, "logged", score_interval(tally.moments("logged"), tally.rows - 1))
 
 
-def direct(tally: Tally) -> Estimate | None:
+def direct(tally: EstimatorSums) -> Estimate | None:
     """Its error is mostly the model's bias, so its interval stretches over doubly robust's."""
     own = _by_unit(tally, "dm", score_interval(tally.moments("dm"), tally.rows - 1))
     robust = dr(tally)
@@ -71,14 +71,14 @@ def direct(tally: Tally) -> Estimate | None:
     return Estimate(own.value, min(ends), max(ends)) if len(ends) == 4 else Estimate(own.value)
 
 
-def ips(tally: Tally) -> Estimate | None:
+def ips(tally: EstimatorSums) -> Estimate | None:
     """Horvitz and Thompson 1952."""
     terms = tally.moments("ips")
     own = score_interval(terms, _freedom(tally), lean=_heavy(tally, 0) * tally.moments("r").lean)
     return _with_unseen_rows(tally, _by_unit(tally, "ips", own), 0.0)
 
 
-def snips(tally: Tally) -> Estimate | None:
+def snips(tally: EstimatorSums) -> Estimate | None:
     """Swaminathan and Joachims 2015. Its terms are w (r - value), by the delta method."""
     mass, value, _, _ = tally.moments("r by w")
     squares = tally.moments("r by w2").about(value).squares
@@ -88,7 +88,7 @@ def snips(tally: Tally) -> Estimate | None:
     return _with_unseen_rows(tally, own, value)
 
 
-def dr(tally: Tally) -> Estimate | None:
+def dr(tally: EstimatorSums) -> Estimate | None:
     """Dudík et al. 2014."""
     terms = tally.moments("dr")
     lean = _heavy(tally, 0) * tally.moments("residual").lean
@@ -96,7 +96,7 @@ def dr(tally: Tally) -> Estimate | None:
     return _with_unseen_rows(tally, own, terms.mean)
 
 
-def lift(tally: Tally) -> Estimate | None:
+def lift(tally: EstimatorSums) -> Estimate | None:
     """The doubly robust term less the reward, row by row, so that their shared noise cancels."""
     terms = tally.moments("lift")
     lean = _heavy(tally, 1) * tally.moments("residual").lean
@@ -104,7 +104,7 @@ def lift(tally: Tally) -> Estimate | None:
     return _with_unseen_rows(tally, own, tally.moments("dr").mean)
 
 
-def _by_unit(tally: Tally, series: Series, of_rows: Estimate | None) -> Estimate | None:
+def _by_unit(tally: EstimatorSums, series: Series, of_rows: Estimate | None) -> Estimate | None:
     """Stretches an interval over that of the jackknife which leaves out a unit at a time.
 
     A large unit that happens to be average hides how much it could have differed. So the variance
@@ -132,7 +132,9 @@ def _by_unit(tally: Tally, series: Series, of_rows: Estimate | None) -> Estimate
     return Estimate(of_rows.value, float(low), float(high))
 
 
-def _with_unseen_rows(tally: Tally, seen: Estimate | None, credited: float) -> Estimate | None:
+def _with_unseen_rows(
+    tally: EstimatorSums, seen: Estimate | None, credited: float
+) -> Estimate | None:
     """Weights average 1. What they lack belongs to rows too rare for the log, of any reward.
 
     The estimate has `credited` those with a reward. The idea is that of Karampatziakis, Langford
@@ -148,12 +150,12 @@ def _with_unseen_rows(tally: Tally, seen: Estimate | None, credited: float) -> E
     return Estimate(seen.value, seen.low + min(0, least), seen.high + max(0, most))
 
 
-def _heavy(tally: Tally, centre: float) -> float:
+def _heavy(tally: EstimatorSums, centre: float) -> float:
     """The size of w - centre in the rows that hold the variance."""
     return tally.moments("w").about(centre).lean
 
 
-def _freedom(tally: Tally) -> float:
+def _freedom(tally: EstimatorSums) -> float:
     """One less than the number of rows that hold the variance, after Satterthwaite 1946.
 
     Skewed rewards get more, since the lean already widens their intervals for the same reason.

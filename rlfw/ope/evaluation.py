@@ -8,7 +8,7 @@ from typing import Any, Literal
 from rlfw.core.estimate import Estimate
 from rlfw.ope import estimators
 from rlfw.ope.cautions import Caution, find_cautions
-from rlfw.ope.tally import Tally
+from rlfw.ope.sums import EstimatorSums
 
 __all__ = ["Caution", "Evaluation", "Verdict", "evaluate"]
 
@@ -44,7 +44,7 @@ class Evaluation:
         return head | {name: _as_json(getattr(self, name)) for name in _ESTIMATORS}
 
 
-def evaluate(tally: Tally, cautions: Sequence[Caution] = (), sign: int = 1) -> Evaluation:
+def evaluate(tally: EstimatorSums, cautions: Sequence[Caution] = (), sign: int = 1) -> Evaluation:
     """`cautions` are those that the tally cannot show. They come first among the warnings.
 
     `sign` is -1 where the tally has costs, so that a lift below 0 is better.
@@ -60,7 +60,7 @@ def evaluate(tally: Tally, cautions: Sequence[Caution] = (), sign: int = 1) -> E
 
 
 def _verdict(
-    tally: Tally, lift: Estimate | None, warnings: Sequence[Caution], sign: int
+    tally: EstimatorSums, lift: Estimate | None, warnings: Sequence[Caution], sign: int
 ) -> Verdict:
     if any(one.withholds for one in warnings) or not lift or lift.low is None or lift.high is None:
         return "withheld"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rlfw.config.plugins import choosing_key
-from rlfw.config.registry import PIECES
+from rlfw.config.registry import COMPONENTS
 from rlfw.core.extensions import Baselines
 from rlfw.core.settings import spell
 from rlfw.envs.atari_scores import BASELINES
@@ -16,7 +16,7 @@ from rlfw.storage.manifest import ARM
 _TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
 _NAMING = (
     *(*_TASK, "env.rewards_path", "env.arms_path", "gin.files"),
-    *map(choosing_key, ("buffer", "agent", *PIECES)),
+    *map(choosing_key, ("buffer", "agent", *COMPONENTS)),
 )
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(

@@ -33,7 +33,7 @@ class Assembly:
     operative_gin: str
     sources: Sources
     unread: idle.Idle
-    """The settings that a plugin's piece ignores, of those that were `asked` about."""
+    """The settings that a plugin's component ignores, of those that were `asked` about."""
 
 
 class Needs(NamedTuple):
@@ -147,7 +147,7 @@ def make_env(config: Config) -> Env:
 
 def _import_parts(config: Config) -> None:
     """gin knows a name only after that."""
-    for part in (config.buffer.part, config.agent.part, *config.agent.pieces):
+    for part in (config.buffer.part, config.agent.part, *config.agent.components):
         part.load()
 
 

@@ -85,8 +85,11 @@ def test_a_plugins_rule_takes_the_settings_that_it_reads_however_late(train, rea
 @pytest.mark.slow
 def test_a_plugins_head_and_a_variants_loss_refuse_what_they_replace(train):
     from_the_docs("rlfw_plugins/pooled.py"), from_the_docs("rlfw_plugins/advantage.py")
-    for piece, idle in (("agent.head=ensemble", "dueling=true"), ("agent=advantage", "loss=huber")):
-        run = train(*tiny("cartpole", "dqn", piece, f"agent.{idle}"))
+    for component, idle in (
+        ("agent.head=ensemble", "dueling=true"),
+        ("agent=advantage", "loss=huber"),
+    ):
+        run = train(*tiny("cartpole", "dqn", component, f"agent.{idle}"))
         assert f"agent.{idle} has no effect" in run.err
 
 

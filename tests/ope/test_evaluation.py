@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.coverage import ESTIMATES, FewUsers, RareHeavyRows, Regime, World, shares
 from rlfw.ope.evaluation import Caution, evaluate
-from rlfw.ope.tally import Tally, doubly_robust
+from rlfw.ope.sums import EstimatorSums, doubly_robust
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -20,7 +20,7 @@ TINY = {
 
 
 def tally_of(columns, chunk=10**6, tally=None):
-    tally, arrays = tally or Tally(), np.broadcast_arrays(*columns.values())
+    tally, arrays = tally or EstimatorSums(), np.broadcast_arrays(*columns.values())
     for start in range(0, len(arrays[0]), chunk):
         tally.add(**{k: v[start : start + chunk] for k, v in zip(columns, arrays, strict=True)})
     return tally
@@ -73,7 +73,7 @@ def test_chunks_do_not_matter(chunk):
 
 @pytest.mark.parametrize("rows", [0, 50])
 def test_a_restored_tally_goes_on_bit_for_bit(rows):
-    first, second = tally_of(clicks(rows)), Tally()
+    first, second = tally_of(clicks(rows)), EstimatorSums()
     second.set_state(first.get_state())
     assert evaluate(tally_of(clicks(), tally=first)) == evaluate(tally_of(clicks(), tally=second))
 

@@ -49,7 +49,7 @@ def test_an_installed_plugin_shows_in_the_list_the_help_and_the_completion(cli, 
     assert completed(cli, monkeypatch, "rlfw run env=maze_env env.le") == ["env.length="]
 
 
-def test_pieces_and_trackers_show_there_too(cli, monkeypatch):
+def test_components_and_trackers_show_there_too(cli, monkeypatch):
     from_the_docs("rlfw_plugins/boltzmann.py")
     from_the_docs("rlfw_plugins/to_csv.py")
     listed = cli("list").out

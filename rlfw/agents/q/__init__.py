@@ -1,1 +1,1 @@
-"""The Q-learner and the pieces that it is given."""
+"""The Q-learner and the components that it is given."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from rlfw.agents.graphs import fused, value_of
+from rlfw.agents.q.components import Errors, Forward, Minibatch
 from rlfw.agents.q.heads import CategoricalHead
-from rlfw.agents.q.pieces import Errors, Forward, Minibatch
 from rlfw.core.specs import Device
 
 

@@ -7,7 +7,7 @@ from rlfw.agents.normalizers import ReturnRange, RewardScale
 from rlfw.agents.q import distributional, losses
 from rlfw.agents.q.heads import CategoricalHead, QHead, QuantileHead
 from rlfw.agents.q.learner import QLearner
-from rlfw.agents.q.plugged import Pieces
+from rlfw.agents.q.plugged import Components
 from rlfw.agents.q.rollouts import Rollouts
 from rlfw.agents.q.settings import (
     MunchausenSettings,
@@ -27,12 +27,16 @@ _LONGEST_RETURN = 1000
 def dqn(
     settings: TDSettings, env: EnvSpec, seed: int, device: Device, **own: Callable[..., Any] | None
 ) -> QLearner:
-    """Mnih et al. 2015. `own` are a variant's pieces, by kind."""
-    pieces = Pieces(settings, own)
-    head = pieces.head(env) or QHead(env.num_actions, settings.dueling)
-    loss = pieces.loss() or losses.TDLoss(_PENALTIES[settings.loss], settings.double, head.q_values)
+    """Mnih et al. 2015. `own` are a variant's components, by kind."""
+    components = Components(settings, own)
+    head = components.head(env) or QHead(env.num_actions, settings.dueling)
+    loss = components.loss() or losses.TDLoss(
+        _PENALTIES[settings.loss], settings.double, head.q_values
+    )
     values = _reward_scale(settings, env, device)
-    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values, pieces=pieces)
+    return QLearner(
+        settings, env, seed, device, head=head, loss=loss, values=values, components=components
+    )
 
 
 def qr_dqn(settings: QRDQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:

@@ -11,9 +11,9 @@ from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
 from rlfw.agents.networks import Network
 from rlfw.agents.normalizers import ObservationNormalizer, ValueNormalizer
 from rlfw.agents.optimizers import LOSS_SCALE, Adam, CenteredRMSProp
+from rlfw.agents.q.components import Head, Minibatch, PlainLoss
 from rlfw.agents.q.losses import Loss
-from rlfw.agents.q.pieces import Head, Minibatch, PlainLoss
-from rlfw.agents.q.plugged import Pieces
+from rlfw.agents.q.plugged import Components
 from rlfw.agents.q.readings import Readings
 from rlfw.agents.q.settings import QSettings, ReplaySettings
 from rlfw.agents.schedules import Linear
@@ -45,15 +45,15 @@ class QLearner:
         *,
         head: Head,
         loss: Loss | PlainLoss,
-        pieces: Pieces | None = None,
+        components: Components | None = None,
         plan: Plan = lambda batch, steps, *_: [(batch, steps)],
         values: ValueNormalizer | None = None,
     ) -> None:
         """`values` maps the head's estimates to the env's units. None takes them as they are."""
         self._settings, self._head, self._loss, self._plan = settings, head, loss, plan
-        pieces = pieces or Pieces(settings, {})
-        self._exploration = pieces.exploration()
-        self.replaced_fields = functools.partial(pieces.replaced_fields, env.num_actions)
+        components = components or Components(settings, {})
+        self._exploration = components.exploration()
+        self.replaced_fields = functools.partial(components.replaced_fields, env.num_actions)
         self._observation_dtype = env.observation.dtype
         self._seed, self._rng = seed, generator(seed, "acting")
         self._readings = Readings(device.read_every)
@@ -74,7 +74,7 @@ class QLearner:
             Network,
             env,
             device,
-            kind=pieces.get("network") or settings.network,
+            kind=components.get("network") or settings.network,
             hidden_units=settings.hidden_units,
             layer_norm=settings.layer_norm,
             convolution_norm=settings.convolution_norm,

@@ -7,7 +7,7 @@ from typing import Protocol
 import tensorflow as tf
 
 from rlfw.agents.graphs import value_of
-from rlfw.agents.q.pieces import Errors, Forward, Minibatch
+from rlfw.agents.q.components import Errors, Forward, Minibatch
 
 
 class Loss(Protocol):

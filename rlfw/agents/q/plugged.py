@@ -1,4 +1,4 @@
-"""Gives plugins' pieces their settings, and checks what they give back."""
+"""Gives plugins' components their settings, and checks what they give back."""
 
 import functools
 import inspect
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rlfw.agents.q.components import Errors, Forward, Head, Minibatch, PlainLoss, Rule
 from rlfw.agents.q.exploration import EpsilonGreedy, Exploration, exploration_of
-from rlfw.agents.q.pieces import Errors, Forward, Head, Minibatch, PlainLoss, Rule
 from rlfw.agents.q.settings import QSettings
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.core.protocols import lacks
@@ -28,8 +28,8 @@ _ARGUMENTS = {
 
 
 @dataclass
-class Pieces:
-    """A piece that the settings name wins over a variant's own."""
+class Components:
+    """A component that the settings name wins over a variant's own."""
 
     settings: QSettings
     own: dict[str, Callable[..., Any] | None]
@@ -59,15 +59,15 @@ class Pieces:
 
     def get(self, kind: str) -> Callable[..., Any] | None:
         named = self.settings.plugged.get(kind)
-        piece = named.load() if named else self.own.get(kind)
-        if piece is None:
+        component = named.load() if named else self.own.get(kind)
+        if component is None:
             return None
         try:
-            inspect.signature(piece).bind("settings", *_ARGUMENTS[kind])
+            inspect.signature(component).bind("settings", *_ARGUMENTS[kind])
         except TypeError:
             arguments = ", ".join(("settings", *_ARGUMENTS[kind]))
             raise UsageError(f"{self._title(kind)} cannot be called with ({arguments}).") from None
-        return functools.partial(piece, self.settings)
+        return functools.partial(component, self.settings)
 
     def head(self, env: EnvSpec) -> Head | None:
         if not (make := self.get("head")):

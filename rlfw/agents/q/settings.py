@@ -24,7 +24,7 @@ class QSettings(AgentSettings):
         *("eval_epsilon", "noise_every"),
     )
     evaluation = ("eval_epsilon",)
-    pieces: ClassVar[tuple[str, ...]] = ("network", "exploration")
+    components: ClassVar[tuple[str, ...]] = ("network", "exploration")
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "network": ("network",),
         "exploration": ("exploration", *_EPSILONS),
@@ -135,7 +135,7 @@ class TDSettings(ReplaySettings):
 class DQNSettings(TDSettings):
     """Deep Q-learning, with switches for double, dueling, n-step and noisy nets."""
 
-    pieces = (*TDSettings.pieces, "head", "loss")
+    components = (*TDSettings.components, "head", "loss")
 
     # Double's lower values can hold a policy on a poor course, such as CartPole's slow drift.
     double: bool = inherited(TDSettings, "double", False)

@@ -17,7 +17,7 @@ from rlfw.envs.bandit.log_settings import LogsSettings
 from rlfw.logs.backtest import Backtest
 from rlfw.logs.judge import Case
 from rlfw.ope.evaluation import evaluate
-from rlfw.ope.tally import Tally, doubly_robust
+from rlfw.ope.sums import EstimatorSums, doubly_robust
 
 _REPLAYED = "evaluation replays the last day, which training saw"
 
@@ -31,7 +31,7 @@ class Logs:
         self._settings, self._form = settings, settings.form
         self._data = data = Backtest.read(settings.files(), self._form)
         self.spec = dataclasses.replace(data.spec, num_envs=settings.num_envs)
-        self._tally, self._warned = Tally(), False
+        self._tally, self._warned = EstimatorSums(), False
         self._start(day=0, row=0)
         for column, taken_for in data.findings:
             _log.info(f"Column {column}: {taken_for}.")
@@ -99,7 +99,7 @@ class Logs:
                 "The run's dr_reward judges each day before it is learned."
             )
         other = copy.copy(self)
-        other._tally = Tally()
+        other._tally = EstimatorSums()
         other._start(len(self._data.days) - 1, row=0)
         return other
 

@@ -32,7 +32,7 @@ def doubly_robust(
     return terms
 
 
-class Tally:
+class EstimatorSums:
     """The same size for any number of rows, and the same up to rounding for any chunks."""
 
     def __init__(self) -> None:

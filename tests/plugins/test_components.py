@@ -21,8 +21,8 @@ def composed(*overrides):
     return Composer(default_registry()).compose(overrides).config
 
 
-def piece(kind, body):
-    local("mine", f"{body}\ndef register(registry): registry.add({kind!r}, 'mine', piece)")
+def component(kind, body):
+    local("mine", f"{body}\ndef register(registry): registry.add({kind!r}, 'mine', component)")
     return f"agent.{kind}=mine"
 
 
@@ -78,7 +78,7 @@ def test_a_variants_own_default_wins_over_the_tunings():
         ("pooled", ["env=pong", *TINY_ATARI, "agent.network=pooled", "agent.head=ensemble"]),
     ],
 )
-def test_the_docs_pieces_change_training_and_resume_and_export(cli, train, file, overrides):
+def test_the_docs_components_change_training_and_resume_and_export(cli, train, file, overrides):
     from_the_docs(f"rlfw_plugins/{file}.py")
     whole = train(*TINY, *overrides)
     assert (whole.status, whole.summary["updates"]) == (0, 6)
@@ -98,12 +98,12 @@ def test_a_plugins_loss_that_is_dqns_gives_dqns_weights(train):
     loss = """
 import tensorflow as tf
 from rlfw.plugin import Errors
-def piece(settings, online, target, batch):
+def component(settings, online, target, batch):
     goal = batch.reward_t + batch.discount_t * tf.reduce_max(target(batch.observation_t), axis=1)
     error = goal - tf.gather(online(batch.observation_tm1), batch.action_tm1, batch_dims=1)
     return Errors(error**2, error)
 """
-    runs = train(*TINY, piece("loss", loss)), train(*TINY, "agent.double=false")
+    runs = train(*TINY, component("loss", loss)), train(*TINY, "agent.double=false")
     mine, dqn = ([row["learn/loss"] for row in run.rows("learn/loss")] for run in runs)
     np.testing.assert_allclose(mine, dqn, rtol=1e-5)
 
@@ -112,19 +112,27 @@ def piece(settings, online, target, batch):
 @pytest.mark.parametrize(
     ("kind", "body", "cause"),
     [
-        ("loss", "def piece(s, online, target, batch): return batch.reward_t", "return Errors("),
-        ("head", "def piece(settings, env): return object()", "lacks build, q_values"),
-        ("exploration", "def piece(settings, q, step): return q * 0", "with rows that sum to 1"),
-        ("exploration", "def piece(q): ...", "cannot be called"),
+        (
+            "loss",
+            "def component(s, online, target, batch): return batch.reward_t",
+            "return Errors(",
+        ),
+        ("head", "def component(settings, env): return object()", "lacks build, q_values"),
+        (
+            "exploration",
+            "def component(settings, q, step): return q * 0",
+            "with rows that sum to 1",
+        ),
+        ("exploration", "def component(q): ...", "cannot be called"),
         (
             "network",
-            "import keras\ndef piece(s, layers, x): return keras.layers.BatchNormalization()(x)",
+            "import keras\ndef component(s, _, x): return keras.layers.BatchNormalization()(x)",
             "has state that is not trained",
         ),
     ],
 )
-def test_a_piece_that_breaks_its_contract_is_told_how(train, kind, body, cause):
-    run = train(*TINY, piece(kind, body))
+def test_a_component_that_breaks_its_contract_is_told_how(train, kind, body, cause):
+    run = train(*TINY, component(kind, body))
     assert run.status
     assert cause in run.err
 
@@ -132,11 +140,13 @@ def test_a_piece_that_breaks_its_contract_is_told_how(train, kind, body, cause):
 @pytest.mark.slow
 def test_keras_own_layers_cannot_take_the_name_of_one_of_rlfws(train):
     layer = "keras.layers.Dense(4, name='dense_0')"
-    network = piece("network", f"import keras\ndef piece(settings, layers, x): return {layer}(x)")
+    network = component(
+        "network", f"import keras\ndef component(settings, layers, x): return {layer}(x)"
+    )
     assert train(*TINY, network).status == 0
 
 
-def test_a_piece_or_its_setting_is_a_misfit_for_an_agent_without_it():
+def test_a_component_or_its_setting_is_a_misfit_for_an_agent_without_it():
     from_the_docs("rlfw_plugins/boltzmann.py")
     with pytest.raises(MisfitError, match="softness is not a setting"):
         composed("agent.softness=1")

@@ -1,4 +1,4 @@
-"""Joins an agent's settings with those of the plugins' pieces that they name."""
+"""Joins an agent's settings with those of the plugins' components that they name."""
 
 import dataclasses
 import functools
@@ -10,41 +10,48 @@ from rlfw.core.errors import MisfitError
 from rlfw.core.settings import Settings, inherited
 
 
-def pieces_named(part: Part, section: Mapping[str, Any], registry: Registry) -> tuple[Part, ...]:
+def components_named(
+    part: Part, section: Mapping[str, Any], registry: Registry
+) -> tuple[Part, ...]:
     """Those of plugins, by the part's section of a config."""
     found, schema = [], part.settings
-    for kind in schema.pieces:
+    for kind in schema.components:
         name = section.get(kind, schema.defaults()[kind])
         if name in (own := schema.choices(kind)):
             continue
-        if not (piece := registry.find(kind, name)):
+        if not (component := registry.find(kind, name)):
             raise registry.missing(kind, str(name), [*own, *(p.name for p in registry.of(kind))])
-        found.append(piece)
+        found.append(component)
     return tuple(found)
 
 
 @functools.cache
-def joined(part: Part, pieces: tuple[Part, ...]) -> type[Settings]:
-    """The pieces' settings become the agent's, so they are typed, swept and saved like its own."""
+def joined(part: Part, components: tuple[Part, ...]) -> type[Settings]:
+    """Adds the components' settings to the agent's, to be typed, swept and saved like its own."""
     base = part.settings
-    if not pieces:
+    if not components:
         return base
-    schemas = list(dict.fromkeys(one.settings for one in pieces if one.settings is not Settings))
+    schemas = list(
+        dict.fromkeys(one.settings for one in components if one.settings is not Settings)
+    )
     seen = set(base.defaults())
     for schema in schemas:
         if twice := sorted(seen & schema.defaults().keys()):
-            piece = next(one for one in pieces if one.settings is schema)
+            component = next(one for one in components if one.settings is schema)
             raise MisfitError(
-                f"{piece} has a setting {twice[0]}, which agent={part.name} has already. "
+                f"{component} has a setting {twice[0]}, which agent={part.name} has already. "
                 "Rename the one in the plugin."
             )
         seen |= schema.defaults().keys()
     return dataclasses.make_dataclass(
         base.__name__,
-        [(one.group, Literal[one.name], inherited(base, one.group, one.name)) for one in pieces],
+        [
+            (one.group, Literal[one.name], inherited(base, one.group, one.name))
+            for one in components
+        ],
         bases=(base, *schemas),
         namespace={
-            "plugged": {one.group: one for one in pieces},
+            "plugged": {one.group: one for one in components},
             "adjustable": tuple(key for one in (base, *schemas) for key in one.adjustable),
         },
         frozen=True,
