@@ -11,13 +11,14 @@ from collections.abc import Iterator
 import psutil
 
 from benchmarks.turns import Player, Side, race
+from rlfw.buffers.base import RecordBuffer
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.config.schema import Config
 from rlfw.core.protocols import Buffer
 from rlfw.core.types import Transitions
 from rlfw.training.assembly import assemble
-from rlfw.training.loop import Loop
+from rlfw.training.trainer import Trainer
 
 _COMMAND = [sys.executable, "-m", "benchmarks.buffers"]
 _RECORDED_STEPS = 16_000
@@ -44,18 +45,19 @@ def compose(overrides: list[str]) -> Config:
     return Composer(default_registry()).compose([*usual, *overrides]).config
 
 
-def record(loop: Loop) -> list[Transitions]:
+def record(trainer: Trainer) -> list[Transitions]:
     """Real play by an agent that has learned nothing."""
     recording = []
-    for _ in range(_RECORDED_STEPS // loop.env.spec.num_envs):
-        observation = loop.env.observe()
-        decision = loop.agent.act(observation, 0)
-        recording.append(Transitions.of(observation, decision, loop.env.step(decision)))
+    for _ in range(_RECORDED_STEPS // trainer.env.spec.num_envs):
+        observation = trainer.env.observe()
+        decision = trainer.agent.act(observation, 0)
+        recording.append(Transitions.of(observation, decision, trainer.env.step(decision)))
     return recording
 
 
 def fill(buffer: Buffer, recording: list[Transitions]) -> None:
     """Adds the recording over and over, until a tenth has been replaced. No frame is shared."""
+    assert isinstance(buffer, RecordBuffer)
     for transitions in itertools.cycle(recording):
         buffer.add(transitions)
         if buffer.dropped >= buffer.capacity // 10:
@@ -66,10 +68,12 @@ def _bytes_per_transition(config: Config) -> int:
     """The growth of resident memory from before the buffer is made to when it is full."""
     process = psutil.Process()
     with assemble(config) as assembly:
-        loop = assembly.loop
-        recording = record(loop)
+        trainer = assembly.trainer
+        recording = record(trainer)
         before = process.memory_info().rss
-        buffer = config.buffer.part.load()(config.buffer.settings, loop.env.spec, loop.demand, 0)
+        buffer = config.buffer.part.load()(
+            config.buffer.settings, trainer.env.spec, trainer.demand, 0
+        )
         fill(buffer, recording)
         buffer.sample(32)
         grown = process.memory_info().rss - before
@@ -78,11 +82,11 @@ def _bytes_per_transition(config: Config) -> int:
 
 def _train_when_full(config: Config) -> None:
     with assemble(config) as assembly:
-        loop = assembly.loop
-        fill(loop.buffer, record(loop))
+        trainer = assembly.trainer
+        fill(trainer.buffer, record(trainer))
         player = Player(warm_up=400, total=400 + _TIMED_STEPS)
-        for _ in loop.run(400 + _TIMED_STEPS):
-            player.advance(loop.steps)
+        for _ in trainer.run(400 + _TIMED_STEPS):
+            player.advance(trainer.steps)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from rlfw.config.schema import Config
 from rlfw.storage.shelf import Shelf
 from rlfw.training.assembly import assemble
 from rlfw.training.checkpointing import Checkpointer
-from rlfw.training.loop import Loop
+from rlfw.training.trainer import Trainer
 
 _COMMAND = [sys.executable, "-m", "benchmarks.checkpoints"]
 _TRAINED_STEPS = 1600
@@ -57,10 +57,10 @@ def _give_back_recording() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def _train(loop: Loop) -> float:
+def _train(trainer: Trainer) -> float:
     """Returns steps per second."""
     started = time.perf_counter()
-    for _ in loop.run(loop.steps + _TRAINED_STEPS):
+    for _ in trainer.run(trainer.steps + _TRAINED_STEPS):
         pass
     return _TRAINED_STEPS / (time.perf_counter() - started)
 
@@ -69,7 +69,7 @@ def _timed_save(checkpointer: Checkpointer) -> tuple[float, int, int]:
     io = psutil.Process().io_counters
     written, started = io().write_chars, time.perf_counter()
     _peak_since_last_call()
-    checkpointer.save({})
+    checkpointer.save()
     return time.perf_counter() - started, io().write_chars - written, _peak_since_last_call()
 
 
@@ -77,21 +77,21 @@ def _save(config: Config, shelf: Shelf) -> dict[str, object]:
     """Between the two saves, the buffer takes as many steps as training would have made."""
     period = config.checkpoint.minutes * 60
     with assemble(config) as assembly:
-        loop = assembly.loop
-        fill(loop.buffer, record(loop))
+        trainer = assembly.trainer
+        fill(trainer.buffer, record(trainer))
         _give_back_recording()
-        _train(loop)
+        _train(trainer)
         _peak_since_last_call()
-        rate = _train(loop)
+        rate = _train(trainer)
         training_peak = _peak_since_last_call()
 
-        checkpointer = Checkpointer(config.checkpoint, shelf, loop)
+        checkpointer = Checkpointer(config.checkpoint, shelf, trainer, config.run.steps)
         first = _timed_save(checkpointer)
-        ticks = round(rate * period / loop.env.spec.num_envs)
-        for transitions in itertools.islice(itertools.cycle(record(loop)), ticks):
-            loop.buffer.add(transitions)
+        ticks = round(rate * period / trainer.env.spec.num_envs)
+        for transitions in itertools.islice(itertools.cycle(record(trainer)), ticks):
+            trainer.buffer.add(transitions)
         _give_back_recording()
-        _train(loop)
+        _train(trainer)
         later = _timed_save(checkpointer)
     return {
         "training_peak": training_peak,
@@ -107,10 +107,10 @@ def _resume(config: Config, shelf: Shelf) -> dict[str, object]:
         started = time.perf_counter()
         checkpoint = shelf.newest(buffer=True)
         assert checkpoint
-        assembly.loop.restore(checkpoint.state(), checkpoint.buffer())
+        assembly.trainer.restore(checkpoint.state(), checkpoint.buffer())
         seconds = time.perf_counter() - started
-        assert len(assembly.loop.buffer) == 1_000_000
-        _train(assembly.loop)
+        assert len(assembly.trainer.buffer) == 1_000_000
+        _train(assembly.trainer)
     return {"seconds": seconds, "peak": _peak_since_last_call()}
 
 

@@ -14,15 +14,15 @@ import psutil
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.training.assembly import assemble
-from rlfw.training.loop import Loop
+from rlfw.training.trainer import Trainer
 
 _DAY_ROWS, _TIMED_DAYS = 250, 40
 _DAYS = (100, 250, 1000)
 
 
-def _play(loop: Loop, until_day: int) -> float:
+def _play(trainer: Trainer, until_day: int) -> float:
     started = time.perf_counter()
-    collections.deque(loop.run(until_day * _DAY_ROWS), 0)
+    collections.deque(trainer.run(until_day * _DAY_ROWS), 0)
     return time.perf_counter() - started
 
 
@@ -31,15 +31,15 @@ def main() -> None:
     loops, sizes = {}, {}
     with assemble(config) as longest:
         for day in _DAYS:
-            _play(longest.loop, day)
-            state = longest.loop.get_state()
+            _play(longest.trainer, day)
+            state = longest.trainer.get_state()
             saved = sum(one.nbytes for one in state.values() if isinstance(one, np.ndarray))
             sizes[day] = f"{psutil.Process().memory_info().rss / 1e6:,.0f} MB resident, "
             sizes[day] += f"{saved / 1e6:.1f} MB of state"
     for day in _DAYS:
         with assemble(config) as copy:
-            loops[day] = copy.loop
-            _play(copy.loop, day)
+            loops[day] = copy.trainer
+            _play(copy.trainer, day)
     turns = [[_play(loops[day], day + 1 + n) for day in _DAYS] for n in range(_TIMED_DAYS)]
     for day, seconds in zip(_DAYS, zip(*turns, strict=True), strict=True):
         print(f"day {day:,}: {1000 * statistics.fmean(seconds):.1f} ms a day, {sizes[day]}")

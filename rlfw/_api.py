@@ -99,10 +99,10 @@ class Policy:
         values: Array = self._encode(observation)
         rows = self._rows(values)
         action = self._decide(Observation(rows)).action if len(rows) else np.zeros(0, np.int32)
-        return int(action[0]) if values.shape == self._env.observation.shape else action
+        return int(action[0]) if values.shape == self._env.observation_array.shape else action
 
     def _rows(self, values: Array) -> Array:
-        spec = self._env.observation
+        spec = self._env.observation_array
         if spec.shape not in (values.shape, values.shape[1:]):
             raise UsageError(
                 f"An observation has the shape {spec.shape}, and a batch one more axis before "

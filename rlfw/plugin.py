@@ -3,7 +3,14 @@
 import typing as _typing
 from collections import abc as _abc
 
-from rlfw.agents.q.components import Errors, Minibatch
+from rlfw.agents.q.components import (
+    Errors,
+    Minibatch,
+    QNetwork,
+    double_q_target,
+    td_error,
+    value_of,
+)
 from rlfw.agents.q.settings import DQNSettings
 from rlfw.buffers.ring import RingBuffer
 from rlfw.buffers.settings import RecordBufferSettings as RingBufferSettings
@@ -46,6 +53,7 @@ __all__ = [
     "Minibatch",
     "NotRestoredError",
     "Observation",
+    "QNetwork",
     "Registry",
     "Regret",
     "RingBuffer",
@@ -54,9 +62,12 @@ __all__ = [
     "Settings",
     "Step",
     "Transitions",
+    "double_q_target",
     "dqn",
     "gym_env",
     "setting",
+    "td_error",
+    "value_of",
 ]
 
 _Maker = _abc.Callable[..., _typing.Any]

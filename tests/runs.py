@@ -8,7 +8,7 @@ import pytest
 
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.training.recorder import Recorder
+from rlfw.training.metrics import MetricsLogger
 from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, TINY_PQN
 from tests.labelled_tables import WRITERS
 
@@ -63,15 +63,15 @@ def interrupt():
 @contextlib.contextmanager
 def at_step(step, action):
     """Calls `action` after the first tick that reaches `step`."""
-    tick, pending = Recorder.tick, [action]
+    tick, pending = MetricsLogger.on_tick, [action]
 
     def watched(recorder, *arguments):
         tick(recorder, *arguments)
-        if recorder._loop.steps >= step and pending:
+        if recorder._trainer.steps >= step and pending:
             pending.pop()()
 
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
-        patch.setattr(Recorder, "tick", watched)
+        patch.setattr(MetricsLogger, "on_tick", watched)
         yield
 
 

@@ -30,19 +30,25 @@ class Graph:
         with tf.device(self._device):
             traced = tf.function(function, jit_compile=xla, autograph=False)
             self.concrete = traced.get_concrete_function(*signature)
+        self._output_types = [output.dtype for output in self.concrete.outputs]
 
     def __call__(self, *arrays: Array) -> Any:
-        """Takes the signature's arrays, unnested. The result is left on the device."""
+        """Takes the signature's arrays, unnested. Gives one tensor or several, on the device."""
         with tf.device(self._device):
             tensors = [_as_tensor(array) for array in arrays]
             if self._eager:
                 return self._function(*tf.nest.pack_sequence_as(self._signature, tensors))
-            # The public call matches arguments to the signature first, which doubles its cost.
-            return self.concrete._call_flat(tensors, self.concrete.captured_inputs)
+            # Calling the function would match the arguments to its signature, at twice the cost.
+            outputs = tf.raw_ops.StatefulPartitionedCall(
+                args=[*tensors, *self.concrete.captured_inputs],
+                Tout=self._output_types,
+                f=self.concrete,
+            )
+        return outputs[0] if len(outputs or ()) == 1 else outputs
 
 
 def _as_tensor(array: Array) -> tf.Tensor:
-    """`tf.constant` copies twice, so a large array is shared instead if TensorFlow can use it."""
+    """Shares a large array with TensorFlow where it can, since `tf.constant` copies twice."""
     shareable = array.flags.c_contiguous and array.flags.writeable
     if array.nbytes >= _SHARE_FROM_BYTES and shareable and array.ctypes.data % ALIGNMENT == 0:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
@@ -66,12 +72,6 @@ def repeat(update: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor) -> tf.Ten
     start = (tf.constant(0), tf.TensorArray(tf.float32, size=count))
     _, results = tf.while_loop(lambda index, _: index < count, body, start, parallel_iterations=1)
     return results.stack()
-
-
-def value_of(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """`values[row, action[row]]`, with a dense gradient, which is deterministic on a GPU."""
-    taken = tf.one_hot(action, values.shape[1])[(..., *[None] * (values.shape.rank - 2))]
-    return tf.reduce_sum(values * taken, axis=1)
 
 
 def read_variables(variables: Mapping[str, tf.Variable]) -> dict[str, Array]:

@@ -9,14 +9,14 @@ from rlfw.agents.drawing import draw
 from rlfw.agents.settings import RandomSettings
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
-from rlfw.core.specs import Device, EnvSpec
+from rlfw.core.specs import Device, Discrete, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation
 
 
 class RandomAgent:
     def __init__(self, settings: RandomSettings, env: EnvSpec, seed: int, device: Device) -> None:
-        self._num_actions = env.num_actions
+        self._action = env.action
         self._rng = generator(seed, "acting")
 
     def act(self, observation: Observation, step: int) -> Decision:
@@ -26,8 +26,10 @@ class RandomAgent:
         return functools.partial(self._decide, generator(seed, "acting"))
 
     def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
+        if not isinstance(self._action, Discrete):
+            return Decision(self._action.sample(len(observation), rng))
         arms = observation.arms
-        available = arms.available if arms else np.ones((len(observation), self._num_actions))
+        available = arms.available if arms else np.ones((len(observation), self._action.count))
         return draw(
             available / available.sum(axis=1, keepdims=True), rng, arms.ids if arms else None
         )

@@ -26,12 +26,12 @@ def bytes_per_frame(env: Env, *, compress: bool) -> int:
 
     That is one frame, unless the stack's axis holds a picture's channels.
     """
-    stack = env.spec.observation
+    stack = env.spec.observation_array
     size = stack.nbytes // stack.shape[0]
     with contextlib.closing(env.spawn(0)) as trial:
         count = _ESTIMATE_STEPS if compress else _OVERLAP_STEPS
         frames, overlaps = [], True
-        for action in generator(0).integers(env.spec.num_actions, size=(count, 1)):
+        for action in env.spec.action.sample(count, generator(0))[:, None]:
             before = trial.observe().values[0]
             after = trial.step(Decision(action)).next_observation[0]
             overlaps &= np.array_equal(before[1:], after[:-1])

@@ -8,16 +8,16 @@ import numpy as np
 
 from rlfw.core.errors import ItemError
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec
-from rlfw.core.state import prefixed, section
-from rlfw.core.types import Array, Batch, Transitions
+from rlfw.core.state import prefixed
+from rlfw.core.types import Array, Batch, Transitions, named_arrays
 
 
 def column_specs(env: EnvSpec, demand: Demand) -> dict[str, ArraySpec]:
-    """A batch's arrays by name, with extra fields under `extras/`."""
+    """The specs of a batch's arrays. Those of a mapping are named as `extras/KEY` is."""
     specs = {
-        "observation": env.observation,
-        "next_observation": env.observation,
-        "action": ArraySpec((), "int32"),
+        **named_arrays("observation", env.observation),
+        **named_arrays("next_observation", env.observation),
+        "action": env.action.array,
         "reward": ArraySpec(()),
         "discount": ArraySpec(()),
         "propensity": ArraySpec(()),
@@ -30,7 +30,7 @@ def column_specs(env: EnvSpec, demand: Demand) -> dict[str, ArraySpec]:
 
 
 def record_dtype(env: EnvSpec, demand: Demand) -> np.dtype[Any]:
-    """The columns, packed. A stack of frames is stood for by the number of its newest frame."""
+    """The packed type of a record, in which a stack of frames is the number of its newest."""
     specs = column_specs(env, demand)
     if env.frames:
         specs["observation"] = specs["next_observation"] = ArraySpec((), "int64")
@@ -39,17 +39,26 @@ def record_dtype(env: EnvSpec, demand: Demand) -> np.dtype[Any]:
 
 def columns_of(transitions: Transitions) -> dict[str, Array]:
     """The arrays that are set, named as in `column_specs`."""
-    fields = vars(transitions) | prefixed("extras", dict(transitions.extras))
-    return {name: array for name, array in fields.items() if name != "extras" and array is not None}
+    columns: dict[str, Array] = {}
+    for name, values in vars(transitions).items():
+        if values is not None:
+            columns |= named_arrays(name, values)
+    return columns
 
 
 def batch_of(columns: dict[str, Array]) -> Batch:
-    plain = {name: array for name, array in columns.items() if "/" not in name}
-    return Batch(**plain, extras=section("extras", columns))
+    fields: dict[str, Any] = {}
+    for name, array in columns.items():
+        field, named, key = name.partition("/")
+        if named:
+            fields.setdefault(field, {})[key] = array
+        else:
+            fields[field] = array
+    return Batch(**fields)
 
 
 def completed_columns(transitions: Transitions, specs: Mapping[str, ArraySpec]) -> dict[str, Array]:
-    """With NaN for what is not yet known. Refuses what NumPy would broadcast or cast in silence."""
+    """Checks the columns, and adds NaN for unknown ones. NumPy would broadcast or cast silently."""
     given = {name: np.asarray(column) for name, column in columns_of(transitions).items()}
     # By a vote, so that the error names the field which is the odd one out.
     rows = statistics.mode(len(column) if column.ndim else 1 for column in given.values())
@@ -69,7 +78,7 @@ def completed_columns(transitions: Transitions, specs: Mapping[str, ArraySpec]) 
 
 
 def as_bytes(records: Array) -> Array:
-    """Records as uint8 `[rows, record size]`, so that one TensorFlow op moves them whole."""
+    """Views records as uint8 `[rows, record size]`, so that one TensorFlow op moves them whole."""
     return np.ascontiguousarray(records).view(np.uint8).reshape(-1, records.dtype.itemsize)
 
 

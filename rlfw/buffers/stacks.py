@@ -14,9 +14,9 @@ class StackIndex:
     """Follows each env's stacks, so that a step costs one new frame."""
 
     def __init__(self, env: EnvSpec, *, compress: bool) -> None:
-        self.store = FrameStore(env.observation, compress=compress)
+        self.store = FrameStore(env.observation_array, compress=compress)
         self._latest_numbers = np.empty(0, np.int64)
-        self._latest_stacks = np.empty((0, *env.observation.shape), np.uint8)
+        self._latest_stacks = np.empty((0, *env.observation_array.shape), np.uint8)
         # (records, frame): every record after the first `records` uses only `frame` and later.
         self._marks: deque[tuple[int, int]] = deque()
         self._marked_chunk = 0

@@ -1,6 +1,7 @@
 """A uniform replay buffer on TF-Agents' `TFUniformReplayBuffer`."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,12 @@ from rlfw.core.types import Array
 
 _log = logging.getLogger(__name__)
 
-# A call into TensorFlow costs as much for one record as for hundreds, so writes go along with
-# the next read, unless this many are waiting.
-_WRITE_ROWS = 1024
+# A call into TensorFlow costs as much for one record as for hundreds, so they are added in blocks.
+_BLOCK_ROWS = 256
 
 
 def _import_tf_agents_buffer() -> Any:
-    """The class, or None where TF-Agents is not installed."""
+    """Returns the class, or None where TF-Agents is not installed."""
     try:
         with importing_tf_agents():
             from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
@@ -33,83 +33,113 @@ def _import_tf_agents_buffer() -> Any:
 _TFUniformReplayBuffer = _import_tf_agents_buffer()
 
 
-class _TFAgentsRing:
-    """A `TFUniformReplayBuffer` with one writer, whose tables are used in bulk.
+class _TFAgentsStore:
+    """A `TFUniformReplayBuffer` with a writer for each row of a block.
 
-    Its `add_batch` takes one row per writer, and its `get_next` draws from an op whose state no
-    checkpoint holds. So rows are written and read by id here, keeping its own counters true.
+    Its `get_next` draws from an op whose state no checkpoint holds, so a resume would not be exact.
+    Rows are therefore read by position, from the table that the buffer has `table_fn` make.
     """
 
-    def __init__(self, capacity: int, record_bytes: int) -> None:
+    def __init__(self, blocks: int, block_rows: int, record_bytes: int) -> None:
+        from tf_agents.replay_buffers.table import Table
+
         spec = tf.TensorSpec([record_bytes], tf.uint8, "record")
-        buffer = _TFUniformReplayBuffer(spec, batch_size=1, max_length=capacity, device="CPU:0")
-        self.buffer = buffer
+        tables = {}
 
-        def exchange(ids: tf.Tensor, rows: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-            buffer._data_table.write(ids % capacity, rows)
-            buffer._id_table.write(ids % capacity, ids)
-            buffer._last_id.assign(tf.maximum(buffer._last_id, tf.reduce_max(ids)))
-            return buffer._data_table.read(wanted % capacity)
+        def make_table(content: tf.TensorSpec, capacity: int) -> Any:
+            tables[content] = Table(content, capacity)
+            return tables[content]
 
-        ids, rows = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, record_bytes], tf.uint8)
-        with tf.device("CPU:0"):
-            traced = tf.function(exchange, autograph=False)
-            eager = tf.config.functions_run_eagerly()
-            self._exchange = exchange if eager else traced.get_concrete_function(ids, rows, ids)
+        self.buffer = _TFUniformReplayBuffer(
+            spec, batch_size=block_rows, max_length=blocks, device="CPU:0", table_fn=make_table
+        )
+        self._blocks, self._block_rows = blocks, block_rows
 
-    def exchange(self, ids: Array, rows: Array, wanted: Array) -> Array:
-        """Writes `rows` as `ids`, and then reads the rows `wanted`."""
-        with tf.device("CPU:0"):
-            found: Array = self._exchange(*map(tf.constant, (ids, rows, wanted))).numpy()
-        return found
+        def add_block(block: tf.Tensor) -> None:
+            self.buffer.add_batch(block)  # It returns an op, which a traced function may not.
 
-    def clear(self) -> None:
-        self.buffer._last_id.assign(-1)
+        block = tf.TensorSpec([block_rows, record_bytes], tf.uint8)
+        self._add = _traced(add_block, block)
+        self._read = _traced(tables[spec].read, tf.TensorSpec([None], tf.int64))
 
+    def add(self, block: Array) -> None:
+        self._add(block)
 
-class _PlainRing:
-    """The same ring in NumPy, for where TF-Agents cannot be installed."""
-
-    def __init__(self, capacity: int, record_bytes: int) -> None:
-        self._rows = np.empty((capacity, record_bytes), np.uint8)
-
-    def exchange(self, ids: Array, rows: Array, wanted: Array) -> Array:
-        self._rows[ids % len(self._rows)] = rows
-        return np.take(self._rows, wanted % len(self._rows), axis=0)
+    def read(self, serials: Array) -> Array:
+        block, writer = np.divmod(serials, self._block_rows)
+        rows: Array = self._read(writer * self._blocks + block % self._blocks).numpy()
+        return rows
 
     def clear(self) -> None:
-        """It keeps no count of its own."""
+        self.buffer.clear()
+
+
+def _traced(method: Callable[[tf.Tensor], Any], argument: tf.TensorSpec) -> Callable[[Array], Any]:
+    function = method
+    if not tf.config.functions_run_eagerly():
+        with tf.device("CPU:0"):
+            function = tf.function(method, autograph=False).get_concrete_function(argument)
+
+    def call(array: Array) -> Any:
+        with tf.device("CPU:0"):
+            return function(tf.constant(array))
+
+    return call
+
+
+class _NumpyStore:
+    """The same store in NumPy, for where TF-Agents cannot be installed."""
+
+    def __init__(self, blocks: int, block_rows: int, record_bytes: int) -> None:
+        self._rows = np.empty((blocks * block_rows, record_bytes), np.uint8)
+        self._next = 0
+
+    def add(self, block: Array) -> None:
+        self._rows[self._next : self._next + len(block)] = block
+        self._next = (self._next + len(block)) % len(self._rows)
+
+    def read(self, serials: Array) -> Array:
+        return np.take(self._rows, serials % len(self._rows), axis=0)
+
+    def clear(self) -> None:
+        self._next = 0
 
 
 class UniformBuffer(SampledBuffer):
-    """Gives the same batches, and has the same state, as `DequeBuffer`."""
+    """Gives the same batches, and has the same state, as `DequeBuffer`.
+
+    The newest records wait in an array until they fill a block, and are sampled from there.
+    """
 
     def _make_container(self) -> None:
         if _TFUniformReplayBuffer is None:
             _log.info("TF-Agents is not installed, so buffer=uniform uses a plain ring.")
-        ring = _TFAgentsRing if _TFUniformReplayBuffer else _PlainRing
-        self._ring = ring(self.capacity, self._dtype.itemsize)
-        self._unwritten: list[Array] = []
-        self._pushed = self._written = 0
+        store = _TFAgentsStore if _TFUniformReplayBuffer else _NumpyStore
+        self._block_rows = rows = min(_BLOCK_ROWS, self.capacity)
+        self._storage = store(-(-self.capacity // rows), rows, self._dtype.itemsize)
+        self._open_block = np.empty((rows, self._dtype.itemsize), np.uint8)
+        self._pushed = 0
 
     def __len__(self) -> int:
         return min(self._pushed, self.capacity)
 
     def _push(self, records: Array) -> None:
-        self._unwritten.append(as_bytes(records))
-        self._pushed += len(records)
-        if self._pushed - self._written >= _WRITE_ROWS:
-            self._read(np.empty(0, np.int64))
+        rest = as_bytes(records)
+        while len(rest):
+            start = self._pushed % self._block_rows
+            rows, rest = np.split(rest, [self._block_rows - start])
+            self._open_block[start : start + len(rows)] = rows
+            self._pushed += len(rows)
+            if start + len(rows) == self._block_rows:
+                self._storage.add(self._open_block)
 
     def _read(self, positions: Array) -> Array:
-        none = np.empty((0, self._dtype.itemsize), np.uint8)
-        rows = np.concatenate([none, *self._unwritten])[-self.capacity :]
-        ids = np.arange(self._pushed - len(rows), self._pushed)
-        found = self._ring.exchange(ids, rows, self._pushed - len(self) + positions)
-        self._unwritten, self._written = [], self._pushed
-        return from_bytes(found, self._dtype)
+        serials = self._pushed - len(self) + positions
+        rows = self._storage.read(serials)
+        waiting = serials >= self._pushed - self._pushed % self._block_rows
+        rows[waiting] = self._open_block[serials[waiting] % self._block_rows]
+        return from_bytes(rows, self._dtype)
 
     def _empty(self) -> None:
-        self._ring.clear()
-        self._unwritten = []
-        self._pushed = self._written = 0
+        self._storage.clear()
+        self._pushed = 0

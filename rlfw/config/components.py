@@ -6,19 +6,25 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from rlfw.config.registry import Part, Registry
-from rlfw.core.errors import MisfitError
+from rlfw.core.errors import ForeignKeysError, MisfitError
 from rlfw.core.settings import Settings, inherited
 
 
 def components_named(
     part: Part, section: Mapping[str, Any], registry: Registry
 ) -> tuple[Part, ...]:
-    """Those of plugins, by the part's section of a config."""
+    """Finds the plugins' components that the part's section of a config names."""
     found, schema = [], part.settings
     for kind in schema.components:
         name = section.get(kind, schema.defaults()[kind])
         if name in (own := schema.choices(kind)):
             continue
+        if name in registry.built_in_components(kind):  # Another agent's, so a sweep leaves it out.
+            raise ForeignKeysError(
+                f"agent.{kind}={name} is not a choice for agent={part.name}. "
+                f"Choose from: {', '.join(own)}.",
+                [f"agent.{kind}"],
+            )
         if not (component := registry.find(kind, name)):
             raise registry.missing(kind, str(name), [*own, *(p.name for p in registry.of(kind))])
         found.append(component)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from rlfw.config.components import components_named, joined
 from rlfw.config.registry import CHOICES, COMPONENTS, GROUPS, Part, Registry
 from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError, suggestion
+from rlfw.core.observers import Instrument
 from rlfw.core.protocols import AgentSettings, BufferSettings, EnvSettings
 from rlfw.core.run_settings import CheckpointSettings, EvalSettings, RunSettings, TopSettings
 from rlfw.core.settings import Settings, setting, spell
@@ -51,6 +53,8 @@ TAKEN_SECTIONS = {
     *("kind", "hydra", "defaults"),
 }
 """A tracker's settings are in a section of its name, which must be none of these."""
+_INSTRUMENTS = {"debug": "rlfw.debug.instrument:DebugTools"}
+"""By section, the class that attaches its tools to a run. It is imported only for a run."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Choice(Generic[_S]):
     part: Part
     settings: _S
     components: tuple[Part, ...] = ()
-    """Those of plugins that its settings name."""
+    """The plugins' components that its settings name."""
 
     @property
     def is_plugged(self) -> bool:
@@ -85,7 +89,7 @@ class Config:
     agent: Choice[AgentSettings]
     trackers: tuple[Choice[Settings], ...] = ()
     steps_unknown: bool = False
-    """The run is to last as long as data that is not there. It can be shown, but not started."""
+    """Whether the run is to last as long as data that is missing. Such a run cannot start."""
 
     @property
     def choices(self) -> tuple[Choice[Any], ...]:
@@ -94,6 +98,13 @@ class Config:
     @property
     def parts(self) -> list[Part]:
         return [part for choice in self.choices for part in (choice.part, *choice.components)]
+
+    @property
+    def instruments(self) -> list[Instrument]:
+        return [
+            pkgutil.resolve_name(target)(getattr(self, name), self.agent.settings)
+            for name, target in _INSTRUMENTS.items()
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """Every resolved setting, as `resolve` takes them."""

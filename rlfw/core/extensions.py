@@ -111,25 +111,6 @@ class Transparent(Protocol):
 
 
 @runtime_checkable
-class Prioritizing(Protocol):
-    """A buffer that samples by what its rows had to teach."""
-
-    earlier_rows: int
-    """Those of its run from before it was made, which its schedule counts too."""
-
-    def prioritize(self, serial: Array, priorities: Array) -> None:
-        """Takes a batch's `serial`. Rows that have since left the buffer are passed over."""
-
-
-@runtime_checkable
-class Examinable(Protocol):
-    """An agent with metrics that are too costly to take at every update."""
-
-    def examine(self, observation: Array) -> Mapping[str, float]:
-        """Takes some of the rows that it has just learned, and leaves its state as it is."""
-
-
-@runtime_checkable
 class CountsDays(Protocol):
     """An agent that needs to know when a day ends: a full buffer can split one into batches."""
 
@@ -168,14 +149,6 @@ class FollowsFeatures(Protocol):
 
     def inherit(self, state: State, features: FeatureMap) -> None:
         """Takes the state of an agent with the same settings and the old contexts."""
-
-
-@runtime_checkable
-class Estimating(Protocol):
-    """An env that knows no true rewards for the agent's actions, and estimates them."""
-
-    def estimates(self) -> Mapping[str, Any]:
-        """For the summary, over all steps so far."""
 
 
 @runtime_checkable

@@ -1,11 +1,12 @@
-"""The three kinds of part, and the settings that each kind must have."""
+"""The three kinds of part, env, buffer and agent, and the settings that each kind must have.
 
-from __future__ import annotations
+A new part goes in `envs/`, `buffers/` or `agents/`, and gets a line in `config/builtin.py`.
+"""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.core.settings import Settings, setting
@@ -13,14 +14,11 @@ from rlfw.core.specs import Demand, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Step, Transitions
 
-if TYPE_CHECKING:
-    import tensorflow as tf
-
 Policy = Callable[[Observation], Decision]
 
 
 class Stateful(Protocol):
-    """Can give and take all that it needs to go on exactly."""
+    """An object that can give and take all that it needs to go on exactly."""
 
     def get_state(self) -> State:
         """A snapshot, which later calls on this object do not change."""
@@ -30,33 +28,34 @@ class Stateful(Protocol):
 
 
 class Env(Stateful, Protocol):
-    """Made as `Env(settings, seed)`. It starts each new episode by itself.
+    """A batch of environments, each of which starts its next episode by itself.
 
-    If its saved episodes cannot go on, `set_state` starts new ones and raises `NotRestoredError`.
+    It is made as `Env(settings, seed)`. If its saved episodes cannot go on, `set_state` starts new
+    ones and raises `NotRestoredError`.
     """
 
     spec: EnvSpec
 
     def observe(self) -> Observation:
-        """What to act on next. Later calls do not change the arrays."""
+        """Returns the observation to act on next. Later calls do not change its arrays."""
 
     def step(self, decision: Decision) -> Step:
-        """Takes an action per row. If not sequential, it also takes actions for the first rows."""
+        """Takes an action for each row. A bandit also takes actions for only the first rows."""
 
-    def spawn(self, seed: int) -> Env:
-        """A separate env of the same task that plays one episode at a time, for evaluation."""
+    def spawn(self, seed: int) -> "Env":
+        """Makes a separate env of the same task, with one episode at a time, for evaluation."""
 
     def close(self) -> None: ...
 
 
 class Buffer(Stateful, Protocol):
-    """Made as `Buffer(settings, env_spec, demand, seed)`. When full, it drops the oldest."""
+    """Stores transitions for an agent to learn from. When full, it drops the oldest.
+
+    It is made as `Buffer(settings, env_spec, demand, seed)`. docs/plugins.md lists what else a
+    buffer may have, such as `dropped` and `iter_state`.
+    """
 
     capacity: int
-    dropped: int
-    """How many transitions were pushed out by newer ones."""
-    sample_removes: bool
-    """Whether `sample` gives each transition only once."""
 
     def __len__(self) -> int: ...
 
@@ -65,47 +64,33 @@ class Buffer(Stateful, Protocol):
     def sample(self, batch_size: int) -> Batch: ...
 
     def drain(self) -> Batch:
-        """Everything once, oldest first, leaving the buffer empty."""
-
-    def clear(self) -> None: ...
-
-    def cut_episodes(self) -> None:
-        """The next transitions will not follow from the last ones."""
-
-    def as_dataset(self, batch_size: int) -> tf.data.Dataset:
-        """Calls to `sample`, as dictionaries of tensors, until the buffer is empty."""
-
-    def iter_state(self) -> Iterator[tuple[str, Any]]:
-        """The entries of `get_state`, made one by one so that saving them takes little memory.
-
-        A large array that has not changed since the last checkpoint is not written again.
-        """
+        """Returns every transition, oldest first, and leaves the buffer empty."""
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Each look-up in `state` may read an array from a disk."""
+        """Goes on from a snapshot, in which each look-up may read an array from a disk."""
 
 
 class Agent(Stateful, Protocol):
-    """Made as `Agent(settings, env_spec, seed, device)`."""
+    """Chooses actions and learns. It is made as `Agent(settings, env_spec, seed, device)`."""
 
     def act(self, observation: Observation, step: int) -> Decision:
-        """Chooses, and explores, after `step` steps of training."""
+        """Chooses training's actions, with exploration, after `step` steps."""
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
         """Learns from `len(steps)` minibatches laid end to end, each due at its step.
 
-        A drained buffer comes as one.
+        An on-policy or bandit agent gets the whole buffer as a single batch.
         """
 
     def policy(self, seed: int) -> Policy:
-        """The policy to evaluate. Using it leaves the agent's state as it is."""
+        """Returns the policy to evaluate. Using it leaves the agent's state as it is."""
 
     def weights(self) -> Mapping[str, Array]:
-        """All that decides the policy."""
+        """Returns every array that the policy depends on."""
 
 
 def lacks(part: object, protocol: type) -> list[str]:
-    """The members of `protocol` that `part` has not, or has only by extending the protocol."""
+    """Lists the members of `protocol` that `part` lacks, or only inherits from the protocol."""
     missing = []
     for base in reversed(protocol.mro()):
         members = vars(base) | inspect.get_annotations(base)
@@ -124,16 +109,16 @@ class Loadable(Protocol):
 class EnvSettings(Settings):
     prefix: ClassVar[str] = "env."
     data_paths: ClassVar[tuple[str, ...]] = ("path",)
-    """The fields, if it has them, that name its data. Reports tell runs apart by that content."""
+    """The fields that may name the env's data. Reports tell runs apart by that data."""
     kind: ClassVar[Literal["control", "atari", "bandit", "logs"]] = "control"
-    """It picks the agent, the run's length and the tunings."""
+    """The kind of env, which picks the default agent, the run's length and the tunings."""
     ends: ClassVar[bool] = False
-    """Whether its data has an end."""
+    """Whether the env's data has an end."""
     objective: ClassVar[Objective] = EVAL_RETURN
     """What a search in this env optimises."""
 
     def steps_in_data(self) -> int | None:
-        """If it `ends`, its `EnvSpec.length`; None as long as it has no data to be made from."""
+        """Returns the `EnvSpec.length` of an env that `ends`, or None if no data is named yet."""
         return None
 
 
@@ -144,7 +129,7 @@ class BufferSettings(Settings):
     capacity: int = setting(100_000, "Transitions kept, over all envs.", low=1)
 
     def bytes_when_full(self, env: Env, demand: Demand) -> int:
-        """0 if it is not known. It leaves `env` as it is."""
+        """Estimates the full buffer's size in bytes, or returns 0 if unknown. Never steps `env`."""
         return 0
 
     def ways_to_shrink(self, env: EnvSpec) -> str:
@@ -157,20 +142,20 @@ class AgentSettings(Settings):
     evaluation: ClassVar[tuple[str, ...]] = ()
     """The fields that belong beside a score, because they set how the policy plays."""
     uses_tensorflow: ClassVar[bool] = True
-    """False spares a daily model's callers its import."""
+    """Whether the agent needs TensorFlow. False spares a daily model's callers that import."""
     plugged: ClassVar[Mapping[str, Loadable]] = {}
-    """The plugins' components that its fields name, by kind."""
+    """The plugins' components that these settings name, by kind."""
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """By kind of component, the fields that rlfw leaves to a plugin's component of that kind."""
 
     def demand(self, env: EnvSpec) -> Demand:
-        """What the agent needs from its buffer. Raises `UsageError` if it cannot act in `env`."""
+        """Declares what the agent needs from a buffer. Raises `UsageError` if `env` is unfit."""
         return Demand(schedule=None)
 
     def explores_until(self) -> int:
-        """The step at which its exploration stops falling. Its policy is judged only after that."""
+        """Returns the step at which exploration stops falling. Health checks wait for it."""
         return 0
 
     def idle_fields(self, *, frames: bool) -> dict[str, str]:
-        """Those that are switched off, each with the end of the sentence "It has no effect ..."."""
+        """Maps each setting that has no effect to the reason, such as "on vectors"."""
         return {}

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlfw.core.types import Array
+from rlfw.core.errors import MisfitError
+from rlfw.core.types import Array, named_arrays
 
 
 @dataclass(frozen=True)
@@ -21,26 +22,137 @@ class ArraySpec:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-@dataclass(frozen=True, kw_only=True)
-class EnvSpec:
-    """What an env gives and takes."""
+@dataclass(frozen=True)
+class Discrete:
+    """An action that is a whole number from 0 to `count - 1`."""
 
-    observation: ArraySpec
-    num_actions: int
+    count: int
+
+    @property
+    def array(self) -> ArraySpec:
+        return ArraySpec((), "int32")
+
+    def sample(self, rows: int, rng: np.random.Generator) -> Array:
+        return rng.integers(self.count, size=rows)
+
+    def contains(self, actions: Array) -> bool:
+        return bool(np.all((actions >= 0) & (actions < self.count)))
+
+
+@dataclass(frozen=True)
+class MultiDiscrete:
+    """An action that is a vector of whole numbers, each from 0 to its count less 1."""
+
+    counts: tuple[int, ...]
+
+    @property
+    def array(self) -> ArraySpec:
+        return ArraySpec((len(self.counts),), "int32")
+
+    def sample(self, rows: int, rng: np.random.Generator) -> Array:
+        return rng.integers(self.counts, size=(rows, len(self.counts)))
+
+    def contains(self, actions: Array) -> bool:
+        return bool(np.all((actions >= 0) & (actions < self.counts)))
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """An action that is a vector of real numbers, each within its bounds."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def array(self) -> ArraySpec:
+        return ArraySpec((len(self.low),))
+
+    def sample(self, rows: int, rng: np.random.Generator) -> Array:
+        return rng.uniform(self.low, self.high, (rows, len(self.low))).astype(np.float32)
+
+    def contains(self, actions: Array) -> bool:
+        low, high = np.array([self.low, self.high], actions.dtype)
+        return bool(np.all((actions >= low) & (actions <= high)))
+
+
+ActionSpec = Discrete | MultiDiscrete | Continuous
+"""Each kind has the `array` spec of one action, can `sample` uniformly, and checks a batch."""
+
+ObservationSpec = ArraySpec | Mapping[str, ArraySpec]
+"""One array, or a flat mapping of named arrays."""
+
+
+@dataclass(frozen=True, init=False)
+class EnvSpec:
+    """What an env gives and takes. `num_actions=N` is short for `action=Discrete(N)`."""
+
+    observation: ObservationSpec
+    action: ActionSpec
     num_envs: int
     """Rows in an observation: exactly so many if `sequential`, else at most."""
-    sequential: bool = True
+    sequential: bool
     """Whether a row's action leads to its next observation. False for bandits."""
-    frames: bool = False
+    frames: bool
     """Whether observations are uint8 pictures, `[stack, height, width]` or with `[channels]`."""
-    brightest: int = 255
+    brightest: int
     """The highest value that a frame can hold."""
-    frames_per_step: int = 1
-    changing_arms: bool = False
-    """Whether observations come with `Arms`. `num_actions` is then the number at the start."""
-    arm_features: int = 0
-    length: int | None = None
-    """The steps after which its data ends, if it does."""
+    frames_per_step: int
+    changing_arms: bool
+    """Whether observations come with `Arms`. `action` then counts the arms at the start."""
+    arm_features: int
+    length: int | None
+    """The steps after which the env's data ends, if it does."""
+
+    def __init__(
+        self,
+        *,
+        observation: ObservationSpec,
+        action: ActionSpec | None = None,
+        num_actions: int | None = None,
+        num_envs: int,
+        sequential: bool = True,
+        frames: bool = False,
+        brightest: int = 255,
+        frames_per_step: int = 1,
+        changing_arms: bool = False,
+        arm_features: int = 0,
+        length: int | None = None,
+    ) -> None:
+        if num_actions is not None:
+            action = Discrete(num_actions)
+        if action is None:
+            raise TypeError("EnvSpec needs action or num_actions.")
+        vars(self).update(
+            observation=observation,
+            action=action,
+            num_envs=num_envs,
+            sequential=sequential,
+            frames=frames,
+            brightest=brightest,
+            frames_per_step=frames_per_step,
+            changing_arms=changing_arms,
+            arm_features=arm_features,
+            length=length,
+        )
+
+    @property
+    def num_actions(self) -> int:
+        """The number of discrete actions. Asking for it refuses an env with another kind."""
+        if not isinstance(self.action, Discrete):
+            raise MisfitError(f"Discrete actions are needed, and this env takes {self.action}.")
+        return self.action.count
+
+    @property
+    def observation_array(self) -> ArraySpec:
+        """The spec of an observation that is one array. Asking for it refuses named arrays."""
+        if not isinstance(self.observation, ArraySpec):
+            names = ", ".join(self.observation)
+            raise MisfitError(f"An observation must be one array, and this env gives {names}.")
+        return self.observation
+
+    @property
+    def observation_bytes(self) -> int:
+        return sum(spec.nbytes for spec in named_arrays("", self.observation).values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +165,7 @@ class Sampling:
     updates: int = 1
 
     def due_by(self, step: int) -> int:
-        """How many updates fall due up to and including `step`."""
+        """Counts the updates that fall due up to and including `step`."""
         return max(0, step // self.every - self.starts // self.every) * self.updates
 
     def steps_of(self, first: int, count: int) -> Array:
@@ -67,7 +179,7 @@ class Draining:
     """Learn from each transition once: when a day ends, and sooner if the buffer fills."""
 
     every: int | None = None
-    """Also drain after each so many steps."""
+    """The steps in a rollout, over all envs. The buffer is also drained after each."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +187,7 @@ class Demand:
     """What an agent needs from a buffer, and when."""
 
     schedule: Sampling | Draining | None
-    """None if the agent does not learn."""
+    """When the agent learns; None if it never does."""
     n_step: int = 1
     discount: float = 1.0
     extras: Mapping[str, ArraySpec] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """What passes between an env, a buffer and an agent. Every array is `[rows, ...]`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,17 +8,40 @@ import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
+Values = Any
+"""The content of observations: an array, or a flat mapping of named arrays."""
 
 ALIGNMENT = 64
 """An array that starts at a multiple of this many bytes can reach TensorFlow without a copy."""
 
 
-def first_not_finite(name: str, values: Array) -> str | None:
-    """The first NaN or infinity, as in `name[2, 0] = nan`."""
-    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
-        return None
-    index = np.argwhere(~finite)[0].tolist()
-    return f"{name}{index} = {values[tuple(index)]}"
+def named_arrays(name: str, values: Values) -> dict[str, Any]:
+    """Gives one array as `name`, and the arrays of a mapping as `name/KEY`. It takes specs too."""
+    if isinstance(values, Mapping):
+        return {f"{name}/{key}": array for key, array in values.items()}
+    return {name: values}
+
+
+def map_arrays(function: Callable[..., Array], *values: Values) -> Values:
+    """Applies `function` to arrays, or for each name to the arrays of mappings."""
+    if isinstance(values[0], Mapping):
+        return {name: function(*(one[name] for one in values)) for name in values[0]}
+    return function(*values)
+
+
+def flat_rows(values: Values) -> Array:
+    """Joins each row's arrays into one vector, `[rows, entries]`, so that rows can be compared."""
+    arrays = named_arrays("", values).values()
+    return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
+
+
+def first_not_finite(name: str, values: Values) -> str | None:
+    """Describes the first NaN or infinity, as in `name[2, 0] = nan`."""
+    for title, array in named_arrays(name, values).items():
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            index = np.argwhere(~finite)[0].tolist()
+            return f"{title}{index} = {array[tuple(index)]}"
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +56,7 @@ class Arms:
     """`[arms, features]`."""
 
     def checked_columns(self, action: Array) -> Array:
-        """Where each row's action is in `ids`, once it is known to be available for that row."""
+        """Finds each row's action in `ids`. Raises if the arm is not available for that row."""
         column: Array = np.searchsorted(self.ids, action).clip(max=len(self.ids) - 1)
         offered = (self.ids[column] == action) & self.available[np.arange(len(action)), column]
         if not offered.all():
@@ -48,16 +71,24 @@ class Arms:
 class Observation:
     """What an agent acts on."""
 
-    values: Array
+    values: Values
     arms: Arms | None = None
+    first: Array | None = None
+    """Whether each row is the first step of an episode. The loop sets it, and an env need not."""
+    policy_state: Mapping[str, Array] = field(default_factory=dict)
+    """The last `Decision.policy_state`, with zeros in the rows that are `first`.
+
+    The loop sets it. It is empty until the policy has given one.
+    """
 
     def __len__(self) -> int:
-        return len(self.values)
+        values = self.values
+        return len(next(iter(values.values())) if isinstance(values, Mapping) else values)
 
     def head(self, rows: int) -> Self:
-        """The first `rows` rows."""
+        """The first `rows` rows of what an env has given."""
         arms = self.arms and replace(self.arms, available=self.arms.available[:rows])
-        return replace(self, values=self.values[:rows], arms=arms)
+        return replace(self, values=map_arrays(lambda array: array[:rows], self.values), arms=arms)
 
 
 @dataclass(frozen=True)
@@ -72,9 +103,12 @@ class Decision:
     scores: Array | None = None
     """Q-values, or a bandit's predicted rewards, in the shape of `probabilities`."""
     extras: Mapping[str, Array] = field(default_factory=dict)
+    """More arrays for the buffer to store, as `Demand.extras` declares them."""
+    policy_state: Mapping[str, Array] = field(default_factory=dict)
+    """What the policy remembers until its next step, such as a recurrent network's state."""
 
     def checked_action(self, num_actions: int) -> Array:
-        """A copy of the actions, once they are known to be in range."""
+        """Returns a copy of discrete actions. Raises if one is out of range."""
         wrong = [action for action in self.action.tolist() if action not in range(num_actions)]
         if wrong:
             raise ValueError(f"Actions go from 0 to {num_actions - 1}, but {wrong[0]} was chosen.")
@@ -106,7 +140,7 @@ class Regret:
 
     @property
     def normalized(self) -> float | None:
-        """100 for the uniform policy and 0 for the best; None while there was nothing to lose."""
+        """The regret in percent of the uniform policy's; None while there was nothing to lose."""
         return 100 * self.agent / self.uniform if self.uniform else None
 
 
@@ -121,10 +155,10 @@ class Step:
     reward: Array
     terminated: Array
     truncated: Array
-    next_observation: Array
+    next_observation: Values
     """What the action led to: at an episode's end its true last observation, never a reset."""
     episodes: tuple[Episode, ...] = ()
-    """Those that ended in this step."""
+    """The episodes that ended in this step."""
     day_ended: bool = False
     regret: Regret | None = None
 
@@ -133,15 +167,15 @@ class Step:
 class Transitions:
     """One step of each env, as a buffer takes it."""
 
-    observation: Array
+    observation: Values
     action: Array
     reward: Array
     terminated: Array
     truncated: Array
-    next_observation: Array
+    next_observation: Values
     propensity: Array | None = None
     arm_features: Array | None = None
-    """Those of the arm that was taken."""
+    """The features of the arm that was taken."""
     extras: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -175,7 +209,18 @@ class Batch(Transitions):
     weight: Array | None = None
     """The factor on each row's loss that undoes the bias of its sampling; None for no bias."""
     serial: Array | None = None
-    """By which a prioritized buffer knows each row again."""
+    """The number by which a prioritized buffer knows each row again."""
+    first: Array | None = None
+    """In a rollout of one-step transitions, whether each row is the first step of an episode."""
+
+    def time_major(self, num_envs: int) -> Self:
+        """A view of a rollout in which every array is `[time, envs, ...]`."""
+
+        def by_time(array: Array) -> Array:
+            return array.reshape(len(array) // num_envs, num_envs, *array.shape[1:])
+
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(self, **{name: map_arrays(by_time, value) for name, value in given.items()})
 
 
 @dataclass(frozen=True)
@@ -185,4 +230,4 @@ class Learned:
     updates: int
     metrics: Mapping[str, float] = field(default_factory=dict)
     priorities: npt.ArrayLike | None = None
-    """How much each row of the batch had to teach. It may be a tensor that is still on a GPU."""
+    """Each row's new priority, such as its TD error. It may be a tensor that is still on a GPU."""

@@ -96,6 +96,8 @@ def _config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
 def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     """A setting without effect gets its default, so that reports pool old runs with new ones."""
     migrated, env = dict(_config_to_2(config)), config["env"]["name"]
+    if migrated["agent"]["name"] == "qr_dqn":
+        migrated["agent"] = {"loss": "quantile_huber"} | migrated["agent"]
     if env == "atari" and "normalize_observations" in migrated["agent"]:
         migrated["agent"] = migrated["agent"] | {"normalize_observations": True}
     others = ("atari", "bandit", "news", "wheel", "classification", "statlog", "mushroom", "logs")
@@ -113,7 +115,8 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _run_state_to_2(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    migrated = dict(state)
+    # Format 1 did not say which steps begin an episode. A rollout's ends still show most of them.
+    migrated = {"rows_left": 0, "starting_envs": [], "first_rows": [], **state}
     if "env/tally/rows" in state:
         migrated |= {"env/tally/has_units": False, "env/tally/clusters": np.zeros((2, 6, 4096))}
     return model_format_2.without_decay_floor(migrated, "agent")

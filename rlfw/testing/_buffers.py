@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from rlfw.buffers.records import batch_of, columns_of
 from rlfw.config.schema import Config
 from rlfw.core.errors import UsageError
 from rlfw.core.protocols import Buffer
-from rlfw.core.specs import ArraySpec, Demand, EnvSpec
+from rlfw.core.specs import ArraySpec, Demand, Discrete, EnvSpec
 from rlfw.core.types import Array, Batch, Transitions
 from rlfw.machine.devices import import_tensorflow
-from rlfw.testing._demands import (
+from rlfw.testing._requirements import (
     Fault,
     Snapshot,
     checking,
@@ -24,7 +25,7 @@ from rlfw.testing._demands import (
 )
 
 _ENVS, _CAPACITY, _DISCOUNT, _EPISODE, _BATCH = 2, 48, 0.5, 5, 8
-_SPEC = EnvSpec(observation=ArraySpec((2,)), num_actions=3, num_envs=_ENVS)
+_SPEC = EnvSpec(observation=ArraySpec((2,)), action=Discrete(3), num_envs=_ENVS)
 _Make = Callable[[], Buffer]
 
 
@@ -36,11 +37,12 @@ def check_buffer(name: str, *overrides: str) -> None:
         for n_step in _n_steps(config):
             _check_samples(functools.partial(_make, config, n_step), n_step)
             _check_state(functools.partial(_make, config, n_step))
-        _check_dataset(_fill(_make(config, 1), range(10)))
+        if hasattr(buffer := _make(config, 1), "as_dataset"):
+            _check_dataset(_fill(buffer, range(10)))
 
 
 def _n_steps(config: Config) -> list[int]:
-    """A buffer may refuse n-step returns, as long as it says so."""
+    """The values of `n_step` to check. A buffer may refuse n-step returns, if it says so."""
     try:
         _make(config, 3)
     except UsageError:
@@ -58,7 +60,7 @@ def _make(config: Config, n_step: int, seed: int = 0) -> Buffer:
 
 
 def _rows(env: Array, time: Array, n_step: int) -> Batch:
-    """The truth. Env 0 terminates its episodes, and env 1 truncates them."""
+    """The rows that a correct buffer gives. Env 0 terminates episodes, and env 1 truncates them."""
     span = np.minimum(n_step, _EPISODE - time % _EPISODE)
     ended = (time + span) % _EPISODE == 0
     reward = sum(_DISCOUNT**k * (time + k) * (k < span) for k in range(n_step))
@@ -94,16 +96,15 @@ def _check_rows(what: str, batch: Batch, count: int, n_step: int) -> None:
         given = columns[name]
         require_array(f"The {name} from {what}", given, true.shape, true.dtype.name)
         for row in np.flatnonzero((given != true).reshape(count, -1).any(axis=1)):
-            end = ", which reaches its episode's end" * bool(
-                (truth.terminated | truth.truncated)[row]
-            )
+            ended = truth.terminated[row] or truth.truncated[row]
+            end = ", which reaches its episode's end" if ended else ""
             raise Fault(
                 f"With n_step={n_step} and a discount of {_DISCOUNT}, {what} gave the {name} "
                 f"{given[row]} for a transition{end}. It must be {true[row]}."
             )
 
 
-def _check_dataset(buffer: Buffer) -> None:
+def _check_dataset(buffer: Any) -> None:
     import_tensorflow()
     try:
         columns = next(buffer.as_dataset(_BATCH).as_numpy_iterator())
@@ -117,9 +118,10 @@ def _check_keeping(make: _Make) -> None:
     require(buffer.capacity == _CAPACITY, "Its capacity must be that of its settings.")
     held = len(_fill(buffer, range(10)))
     require(held == 10 * _ENVS, f"After {10 * _ENVS} transitions, its length is {held}.")
-    counts = len(_fill(buffer, range(10, 40))), buffer.dropped
+    surplus = 40 * _ENVS - _CAPACITY
+    counts = len(_fill(buffer, range(10, 40))), getattr(buffer, "dropped", surplus)
     require(
-        counts == (_CAPACITY, 40 * _ENVS - _CAPACITY),
+        counts == (_CAPACITY, surplus),
         f"After {40 * _ENVS} transitions with a capacity of {_CAPACITY}, it holds {counts[0]} and "
         f"counts {counts[1]} as dropped.",
     )
@@ -127,8 +129,10 @@ def _check_keeping(make: _Make) -> None:
     newest = [[env, time] for time in range(40 - _CAPACITY // _ENVS, 40) for env in range(_ENVS)]
     require(drained.observation.tolist() == newest, "drain must give the newest, oldest first.")
     require(len(buffer) == 0, "drain must leave it empty.")
-    _fill(buffer, range(40, 45)).clear()
-    require(len(buffer) == 0, "clear must leave it empty.")
+    if hasattr(buffer, "clear"):
+        _fill(buffer, range(40, 45))
+        buffer.clear()
+        require(len(buffer) == 0, "clear must leave it empty.")
 
 
 def _check_samples(make: _Make, n_step: int) -> None:
@@ -138,7 +142,7 @@ def _check_samples(make: _Make, n_step: int) -> None:
         _check_rows("sample", batch := buffer.sample(_BATCH), _BATCH, n_step)
         oldest = times.stop - _CAPACITY // _ENVS - n_step
         require(batch.observation[:, 1].min() >= oldest, "sample gave a row that was dropped.")
-        left = before - _BATCH * buffer.sample_removes
+        left = before - _BATCH * getattr(buffer, "sample_removes", False)
         require(len(buffer) == left, "sample must remove its rows if and only if sample_removes.")
         require_same(
             batch,
@@ -147,19 +151,25 @@ def _check_samples(make: _Make, n_step: int) -> None:
         )
     count = len(buffer)
     _check_rows("drain", buffer.drain(), count, n_step)
-    _fill(buffer, range(55, 57)).cut_episodes()
+    _fill(buffer, range(55, 57))
+    if n_step > 1:
+        require(hasattr(buffer, "cut_episodes"), "With n-step returns, it needs cut_episodes.")
+    if hasattr(buffer, "cut_episodes"):
+        buffer.cut_episodes()
     require(len(buffer) == 2 * _ENVS, "After cut_episodes, it must hold each step that was added.")
 
 
 def _check_state(make: _Make) -> None:
     def go_on(buffer: Buffer) -> list[object]:
         samples = [_fill(buffer, range(t, t + 6)).sample(_BATCH) for t in (32, 38)]
-        return [*samples, buffer.dropped, buffer.drain()]
+        return [*samples, getattr(buffer, "dropped", None), buffer.drain()]
 
     buffer, fresh = _fill(make(), range(32)), make()
     buffer.sample(_BATCH)
     snapshot = Snapshot(buffer)
-    require_same(snapshot.stored(), dict(buffer.iter_state()), "iter_state must match get_state.")
+    if hasattr(buffer, "iter_state"):
+        entries = dict(buffer.iter_state())
+        require_same(snapshot.stored(), entries, "iter_state must match get_state.")
     expected = go_on(buffer)
     snapshot.require_unchanged()
     fresh.set_state(snapshot.stored())

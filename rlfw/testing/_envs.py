@@ -9,12 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from rlfw.core.protocols import Env
-from rlfw.core.specs import EnvSpec
-from rlfw.core.types import Decision, Episode, Observation, Step
-from rlfw.testing._demands import (
+from rlfw.core.specs import Discrete, EnvSpec
+from rlfw.core.types import (
+    Decision,
+    Episode,
+    Observation,
+    Step,
+    Values,
+    first_not_finite,
+    flat_rows,
+    named_arrays,
+)
+from rlfw.testing._requirements import (
     Snapshot,
     checking,
     require,
+    require_actions,
     require_array,
     require_same,
     require_seeded,
@@ -40,7 +50,8 @@ def check_env(name: str, *overrides: str, steps: int = 10_000) -> None:
 
         spec = make().spec
         require(isinstance(spec, EnvSpec), "Its spec must be an EnvSpec.")
-        require(min(spec.num_actions, spec.num_envs) > 0, "Its spec needs an action and an env.")
+        sizes = spec.num_envs, spec.action.count if isinstance(spec.action, Discrete) else 1
+        require(min(sizes) > 0, "Its spec needs an action and an env.")
         turns = _play_an_episode(make(), steps)
         _check_seeding(make, turns)
         require_seeded(make(0), make(1))
@@ -49,7 +60,7 @@ def check_env(name: str, *overrides: str, steps: int = 10_000) -> None:
 
 
 def _play(env: Env, count: int, first: int = 0) -> list[_Turn]:
-    """The actions depend only on a turn's number."""
+    """Plays `count` turns, with actions that depend only on a turn's number."""
     turns = []
     for number in range(first, first + count):
         observation = env.observe()
@@ -62,7 +73,7 @@ def _play(env: Env, count: int, first: int = 0) -> list[_Turn]:
         if arms:
             action = arms.ids[(rng.random(arms.available.shape) * arms.available).argmax(axis=1)]
         else:
-            action = rng.integers(env.spec.num_actions, size=len(observation))
+            action = env.spec.action.sample(len(observation), rng)
         step = env.step(Decision(action))
         require_same(kept, observation, "step changed what observe had returned. Return a copy.")
         _check_step(env.spec, step, len(action))
@@ -73,22 +84,28 @@ def _play(env: Env, count: int, first: int = 0) -> list[_Turn]:
 def _check_observation(spec: EnvSpec, observation: Observation) -> None:
     require(isinstance(observation, Observation), "observe must return an Observation.")
     rows = spec.num_envs if spec.sequential else min(max(1, len(observation)), spec.num_envs)
-    shape, dtype = (rows, *spec.observation.shape), spec.observation.dtype
-    require_array("By its spec, an observation", observation.values, shape, dtype)
-    require(np.isfinite(observation.values).all(), "An observation is not finite.")
+    _check_values("By its spec, an observation", observation.values, spec, rows)
+    require(not first_not_finite("", observation.values), "An observation is not finite.")
     has_arms = observation.arms is not None
     require(has_arms == spec.changing_arms, "It must give arms if and only if spec.changing_arms.")
 
 
+def _check_values(what: str, values: Values, spec: EnvSpec, rows: int) -> None:
+    arrays, specs = named_arrays(what, values), named_arrays(what, spec.observation)
+    require(arrays.keys() == specs.keys(), f"{what} must have the arrays that its spec names.")
+    for name, one in specs.items():
+        require_array(name, arrays[name], (rows, *one.shape), one.dtype)
+
+
 def _check_step(spec: EnvSpec, step: Step, rows: int) -> None:
     require(isinstance(step, Step), "step must return a Step.")
-    columns = {"action": "integer", "reward": "floating", "propensity": "floating"}
+    columns = {"reward": "floating", "propensity": "floating"}
     for column, dtype in (columns | {"terminated": "bool", "truncated": "bool"}).items():
         require_array(f"A step's {column}", getattr(step, column), (rows,), dtype)
-    shape, dtype = (rows, *spec.observation.shape), spec.observation.dtype
-    require_array("A step's next_observation", step.next_observation, shape, dtype)
+    _check_values("A step's next_observation", step.next_observation, spec, rows)
+    require_actions("A step's action", step.action, spec, rows)
     require(np.isfinite(step.reward).all(), "A reward is not finite.")
-    known = spec.changing_arms or ((step.action >= 0) & (step.action < spec.num_actions)).all()
+    known = spec.changing_arms or spec.action.contains(step.action)
     require(known, "A step's action must be the one that was taken, which is in range.")
     for episode in step.episodes:
         require(isinstance(episode, Episode), "A step's episodes must each be an Episode.")
@@ -124,14 +141,17 @@ def _check_boundaries(turns: list[_Turn]) -> None:
     last: dict[str, list[tuple[bytes, bytes]]] = {"terminated": [], "truncated": []}
     for (_, step), (after, _) in itertools.pairwise(turns):
         over = step.terminated | step.truncated
+        led_to, observed = flat_rows(step.next_observation), flat_rows(after.values)
         require(
-            np.array_equal(step.next_observation[~over], after.values[~over]),
+            np.array_equal(led_to[~over], observed[~over]),
             "Within an episode, a step's next_observation must be the next observation.",
         )
         for row in np.flatnonzero(over):
-            pair = step.next_observation[row].tobytes(), after.values[row].tobytes()
+            pair = led_to[row].tobytes(), observed[row].tobytes()
             last["terminated" if step.terminated[row] else "truncated"].append(pair)
-    moves = any((seen.values != step.next_observation).any() for seen, step in turns)
+    moves = any(
+        (flat_rows(seen.values) != flat_rows(step.next_observation)).any() for seen, step in turns
+    )
     for how, pairs in last.items():
         # An episode may truly end at a fixed start, but not at the next of many starts.
         telling = len(set(pairs)) > 1 or (how == "truncated" and len(pairs) >= _NO_CHANCE)
@@ -151,7 +171,7 @@ def _check_seeding(make: Callable[[], Env], turns: list[_Turn]) -> None:
 
 
 def _check_state(make: Callable[[], Env], turns: list[_Turn]) -> None:
-    """From within the first episode to past its end, and on from there."""
+    """Restores states from within the first episode and past its end, and plays on from each."""
     first_end = next((n for n, turn in enumerate(turns) if turn.step.episodes), 0)
     for start in sorted({first_end // 2, min(first_end + 1, len(turns) - 1), len(turns) // 2}):
         env, fresh, rest = make(), make(), len(turns) - start

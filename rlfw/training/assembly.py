@@ -15,20 +15,17 @@ from rlfw.core.extensions import Preprocessing
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device
-from rlfw.debug.probes.buffers import check_places, fields_of
-from rlfw.debug.probes.probe import condition_over
-from rlfw.debug.profiling import eagerly
 from rlfw.envs.settings import GYMNASIUM
 from rlfw.machine import memory
 from rlfw.machine.devices import start_tensorflow
 from rlfw.storage.checkpoint import Checkpoint
-from rlfw.training.loop import Loop
 from rlfw.training.sources import Sources, sources_of
+from rlfw.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class Assembly:
-    loop: Loop
+    trainer: Trainer
     device: Device
     operative_gin: str
     sources: Sources
@@ -50,7 +47,8 @@ def check_parts(config: Config, env: Env, free: int | None) -> Needs:
         check_fit(env.spec, buffer.capacity, demand)
     except UsageError as error:
         raise MisfitError(str(error)) from None
-    condition_over(fields_of(env.spec, demand), config.debug.condition)
+    for instrument in config.instruments:
+        instrument.check_specs(env.spec, demand)
     size = buffer.bytes_when_full(env, demand)
     if free is not None and size > free:
         raise MisfitError(
@@ -69,7 +67,7 @@ def assemble(
     asked: Collection[str] = (),
     runs_here: bool = True,
 ) -> Iterator[Assembly]:
-    """Raises `UsageError` for whatever would stop the run. It writes no file.
+    """Builds a run's parts, or raises `UsageError` for whatever would stop it. Writes no file.
 
     A key that has no effect is refused if it is `typed`.
     """
@@ -79,20 +77,23 @@ def assemble(
         sources = sources_of(config, env)
         device = start_tensorflow(config.device, config.run)
         _import_parts(config)
-        mode = eagerly() if config.debug.eager else contextlib.nullcontext()
-        with mode, gin_bridge.bound(_gin_settings(config, saved_gin)):
+        with contextlib.ExitStack() as stack:
+            for instrument in config.instruments:
+                stack.enter_context(instrument.context())
+            stack.enter_context(gin_bridge.bound(_gin_settings(config, saved_gin)))
             buffer = config.buffer.part.make(
                 config.buffer.settings, env.spec, demand, derive_seed(config.seed, "buffer")
             )
-            check_places(config.debug.places, buffer)
+            for instrument in config.instruments:
+                instrument.check_buffer(buffer)
             agent, unread = _make_agent(config, env, device, {*typed, *asked})
             idle.refuse({key: why for key, why in unread.items() if key in typed})
-            loop = Loop(env, buffer, agent, demand)
-            yield Assembly(loop, device, gin_bridge.operative_config(), sources, unread)
+            trainer = Trainer(env, buffer, agent, demand)
+            yield Assembly(trainer, device, gin_bridge.operative_config(), sources, unread)
 
 
 def idle_keys(config: Config, env: Env, typed: Collection[str]) -> idle.Idle:
-    """Those of `typed` that are known to have no effect before the agent is built."""
+    """Finds the `typed` keys that have no effect, as far as that shows without an agent."""
     found = dict(idle.switched_off(config.agent, typed, frames=env.spec.frames))
     if not (isinstance(env, Preprocessing) or config.env.part.plugin):
         keys = (key for key in typed if key.startswith("gymnasium."))
@@ -103,7 +104,7 @@ def idle_keys(config: Config, env: Env, typed: Collection[str]) -> idle.Idle:
 def _make_agent(
     config: Config, env: Env, device: Device, keys: Collection[str]
 ) -> tuple[Agent, idle.Idle]:
-    """Also returns those of `keys` that nothing reads."""
+    """Builds the agent, and finds which of `keys` nothing reads."""
     choice, seed = config.agent, derive_seed(config.seed, "agent")
     if not (choice.is_plugged and choice.settings.replaceable):
         return choice.part.make(choice.settings, env.spec, seed, device), {}
@@ -114,7 +115,7 @@ def _make_agent(
 
 @contextlib.contextmanager
 def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agent]]:
-    """The env and the agent alone, which is all that a policy needs."""
+    """Builds the env and the agent alone, which is all that a policy needs."""
     with contextlib.closing(make_env(config)) as env:
         config.agent.settings.demand(env.spec)
         device = start_tensorflow(config.device, config.run)
@@ -125,7 +126,7 @@ def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agen
 
 @contextlib.contextmanager
 def fitting(checkpoint: Checkpoint) -> Iterator[None]:
-    """For handing a verified state to parts, which fails only if they were built otherwise."""
+    """Explains a failure to restore a verified state: the parts were built otherwise."""
     try:
         yield
     except UsageError:
@@ -146,11 +147,11 @@ def make_env(config: Config) -> Env:
 
 
 def _import_parts(config: Config) -> None:
-    """gin knows a name only after that."""
+    """Imports the parts' modules, before which gin does not know their names."""
     for part in (config.buffer.part, config.agent.part, *config.agent.components):
         part.load()
 
 
 def _gin_settings(config: Config, saved: Path | None) -> GinSettings:
-    """A saved run's own record stands in for its gin files, which may have moved or changed."""
+    """Prefers a saved run's own record to its gin files, which may have moved or changed."""
     return GinSettings(files=(str(saved),)) if saved and saved.is_file() else config.gin

@@ -3,73 +3,104 @@
 import logging
 import math
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rlfw.core.errors import TrainingError
+from rlfw.core.observers import Observer, Tick
 from rlfw.core.run_settings import CheckpointSettings
 from rlfw.core.state import State
-from rlfw.debug.inspection.recording import record
 from rlfw.storage.checkpoint import DamageError
 from rlfw.storage.shelf import Shelf
-from rlfw.training.loop import Loop
+from rlfw.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
 
-class Checkpointer:
-    def __init__(self, settings: CheckpointSettings, shelf: Shelf, loop: Loop) -> None:
-        self._settings, self._shelf, self._loop = settings, shelf, loop
-        self._last_step, self._last_time = loop.steps, time.monotonic()
-        self.saved_step = loop.steps if shelf.folders() else None
-        self.seconds = 0.0
+class Checkpointer(Observer):
+    """Saves the run by steps and by time, and keeps its best-evaluated policy."""
+
+    def __init__(
+        self,
+        settings: CheckpointSettings,
+        shelf: Shelf,
+        trainer: Trainer,
+        last_step: int,
+        other_state: Callable[[], State] = dict,
+        on_save: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`other_state` gives what the run needs to go on, besides its trainer."""
+        self._settings, self._shelf, self._trainer = settings, shelf, trainer
+        self._last_step, self._other_state, self._on_save = last_step, other_state, on_save
+        self._due_from_step, self._due_from_time = trainer.steps, time.monotonic()
+        self.saved_step = trainer.steps if shelf.folders() else None
+        self._seconds = 0.0
         # The best policy's own record counts, since it may be newer than the run's checkpoint.
-        self.best_step: int | None = None
-        self.best_return: float | None = None
+        self._best_step: int | None = None
+        self._best_return: float | None = None
         try:
             if best := shelf.newest("best", buffer=False):
-                self.best_step, self.best_return = best.step, best.best_return
+                self._best_step, self._best_return = best.step, best.best_return
         except DamageError as error:
             _log.warning(f"The best policy so far is lost. {error}")
 
-    def is_due(self) -> bool:
-        settings, step = self._settings, self._loop.steps
-        if settings.every and step // settings.every > self._last_step // settings.every:
-            return True
-        waited = time.monotonic() - self._last_time
-        return step > self._last_step and 0 < settings.minutes * 60 <= waited
+    def on_tick(self, tick: Tick) -> None:
+        if self._trainer.steps < self._last_step:  # The final checkpoint follows the evaluation.
+            self.save_if_due()
 
-    def save(self, progress: State, *, final: bool = False) -> None:
-        """`progress` is what the run needs to go on, besides its loop."""
-        loop, settings = self._loop, self._settings
+    def save_if_due(self) -> None:
+        every, minutes, step = self._settings.every, self._settings.minutes, self._trainer.steps
+        by_steps = every and step // every > self._due_from_step // every
+        by_time = 0 < minutes * 60 <= time.monotonic() - self._due_from_time
+        if step > self._due_from_step and (by_steps or by_time):
+            self.save()
+
+    def save(self, *, final: bool = False) -> None:
+        trainer, settings = self._trainer, self._settings
         dropping = final and settings.buffer == "until_finished"
-        buffer = None if dropping or settings.buffer == "never" else loop.buffer.iter_state()
-        self._last_step, self._last_time = loop.steps, time.monotonic()
+        buffer = None if dropping or settings.buffer == "never" else trainer.buffer_state()
+        self._due_from_step, self._due_from_time = trainer.steps, time.monotonic()
         self._check_weights()
         # Older checkpoints would hold on to the buffer's files.
         keep = 1 if dropping else settings.keep
-        state = loop.get_state()
-        state |= record(loop, state, buffer=buffer is not None)
-        self._shelf.add("step", loop.steps, state | progress, buffer, keep)
-        self.saved_step = loop.steps
-        self.seconds += time.monotonic() - self._last_time
-        _log.debug(f"Saved the checkpoint of step {loop.steps:,}.")
+        state = self._other_state() | trainer.get_state()
+        self._shelf.add("step", trainer.steps, state, buffer, keep)
+        self.saved_step = trainer.steps
+        self._seconds += time.monotonic() - self._due_from_time
+        _log.debug(f"Saved the checkpoint of step {trainer.steps:,}.")
+        self._on_save()
 
     def offer_best(self, mean_return: float) -> None:
         """Keeps the present policy unless an earlier one was evaluated higher."""
-        if mean_return >= (-math.inf if self.best_return is None else self.best_return):
+        if mean_return >= (-math.inf if self._best_return is None else self._best_return):
             started = time.monotonic()
             self._check_weights()
-            state = self._loop.get_state() | {"eval_return": mean_return}
-            self._shelf.add("best", self._loop.steps, state, None, keep=1)
-            self.best_step, self.best_return = self._loop.steps, mean_return
-            self.seconds += time.monotonic() - started
+            state = self._trainer.get_state() | {"eval_return": mean_return}
+            self._shelf.add("best", self._trainer.steps, state, None, keep=1)
+            self._best_step, self._best_return = self._trainer.steps, mean_return
+            self._seconds += time.monotonic() - started
 
     def _check_weights(self) -> None:
-        """The loss shows a broken update only one update later."""
-        for name, array in self._loop.agent.weights().items():
+        """Refuses to save weights that are not finite, which the loss shows one update later."""
+        for name, array in self._trainer.agent.weights().items():
             if not np.isfinite(array).all():
                 raise TrainingError(
-                    f"The weights {name} are not finite at step {self._loop.steps:,}. Lower "
+                    f"The weights {name} are not finite at step {self._trainer.steps:,}. Lower "
                     "agent.learning_rate."
                 )
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "best_eval_return": self._best_return,
+            "best_step": self._best_step,
+            "checkpoint_step": self.saved_step,
+            "checkpoint_seconds": round(self._seconds, 3),
+        }
+
+    def get_state(self) -> State:
+        return {"checkpoint_seconds": self._seconds}
+
+    def set_state(self, state: State) -> None:
+        self._seconds = state["checkpoint_seconds"]

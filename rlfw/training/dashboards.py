@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from rlfw.config.schema import Choice, Config
+from rlfw.core.observers import RunView
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking import wandb
 from rlfw.tracking.tracker import Row, Tracker, TrackerMakers
 from rlfw.tracking.wrappers import Thinned
-from rlfw.training.loop import Loop
 
 _FEWEST_POINTS = 100
 
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 def new_wandb_id() -> str:
-    """`wandb agent` has made the run already, and names it."""
+    """A new run's id in W&B. Under `wandb agent`, the run exists already and has one."""
     given = os.environ.get("WANDB_RUN_ID") if "WANDB_SWEEP_ID" in os.environ else None
     return given or secrets.token_hex(6)
 
@@ -43,7 +43,7 @@ def with_wandb_home(config: Config) -> Config:
 
 
 def dashboards(
-    config: Config, folder: RunFolder, loop: Loop, client: wandb.Client | None, wandb_id: str
+    config: Config, folder: RunFolder, run: RunView, client: wandb.Client | None, wandb_id: str
 ) -> TrackerMakers:
     steps = config.run.steps
     stretch = max(1, min(config.run.log_every, steps // _FEWEST_POINTS))
@@ -71,7 +71,7 @@ def dashboards(
         count = config.tensorboard.histograms
         every = count and max(1, steps // count)
         return Thinned(
-            TensorBoard(folder.path / "tensorboard", loop.steps, loop.agent.weights, every), stretch
+            TensorBoard(folder.path / "tensorboard", run.steps, run.agent.weights, every), stretch
         )
 
     makers = {"W&B": to_wandb} if client else {}
@@ -86,7 +86,7 @@ def plugged_trackers(config: Config, folder: RunFolder) -> TrackerMakers:
 
 
 class _Plugged:
-    """A plugin's tracker needs only `log` and `close`, and gets a row of its own."""
+    """Adapts a plugin's tracker, which needs only `log` and `close`, and gets copies of rows."""
 
     def __init__(self, choice: Choice[Any], config: Config, folder: Path) -> None:
         tracker = choice.part.load()(choice.settings, folder, config.to_dict())
@@ -96,7 +96,7 @@ class _Plugged:
         self._log(dict(row))
 
     def advance(self, step: int) -> None:
-        """Only rows reach it."""
+        """Does nothing: a plugin's tracker gets only rows."""
 
 
 def _outcome(config: Config, folder: RunFolder) -> dict[str, Any]:
@@ -115,7 +115,7 @@ def _outcome(config: Config, folder: RunFolder) -> dict[str, Any]:
 
 
 def _make(what: str, command: list[str], out: Path, folder: RunFolder) -> Path | None:
-    """In a new process, since an export needs a TensorFlow that has not taken a GPU."""
+    """Runs an rlfw command in a new process: an export needs a TensorFlow without a GPU."""
     arguments = [*command, str(out), str(folder.path.resolve()), "device=cpu"]
     done = subprocess.run(
         [sys.executable, "-m", "rlfw", *arguments],

@@ -48,7 +48,11 @@ def _module(
     """Also returns the specs of its inputs."""
     import tensorflow as tf  # Only once the run's settings for it are in place.
 
-    given = [tf.TensorSpec((None, *env.observation.shape), env.observation.dtype, "observation")]
+    given = [
+        tf.TensorSpec(
+            (None, *env.observation_array.shape), env.observation_array.dtype, "observation"
+        )
+    ]
     if env.changing_arms:
         given.append(tf.TensorSpec([None], tf.int64, "arm_ids"))
         given.append(tf.TensorSpec([None, None], tf.bool, "available"))

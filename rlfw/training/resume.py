@@ -22,10 +22,10 @@ from rlfw.tracking.wandb import client_process
 from rlfw.training.assembly import assemble, fitting
 from rlfw.training.history import History
 from rlfw.training.job import Job, Result, in_folder
-from rlfw.training.loop import Loop
 from rlfw.training.provenance import differences, provenance
 from rlfw.training.signals import deferred_signals
 from rlfw.training.sources import GIN, Sources
+from rlfw.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def resume_job(
     without_buffer: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Changes nothing in the folder until the run is restored."""
+    """Resumes a run, and changes nothing in its folder until the run is restored."""
     folder = RunFolder.existing(path)
     with Journal(quiet=quiet) as journal, deferred_signals() as poll, ExitStack() as stack:
         with writing(path):
@@ -64,13 +64,13 @@ def resume_job(
         changed = [change.key for change in amended.changes]
         assembly = stack.enter_context(assemble(config, folder.gin_file, typed=changed))
         origin, history = provenance(config, assembly), History.of(before)
-        progress: State = {}
+        restored: State = {}
         if checkpoint:
-            progress, losses = _restore(assembly.loop, checkpoint, buffer=not without_buffer)
+            restored, losses = _restore(assembly.trainer, checkpoint, buffer=not without_buffer)
             if step < config.run.steps:  # Otherwise it takes no step that could differ.
                 for reason in (*losses, *differences(before, origin)):
                     history.note_inexact(reason)
-                sampled = isinstance(assembly.loop.demand.schedule, Sampling)
+                sampled = isinstance(assembly.trainer.demand.schedule, Sampling)
                 if sampled and (without_buffer or not checkpoint.has_buffer):
                     history.buffer_lost_at.append(step)
             folder.shelf.go_on_from(checkpoint, buffer=not without_buffer)
@@ -83,7 +83,7 @@ def resume_job(
         journal.keep_in(folder.log_file)
         start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
         _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
-        job = Job(config, folder, assembly.loop, origin, client, history, progress)
+        job = Job(config, folder, assembly.trainer, origin, client, history, restored)
         return job.run(poll, quiet=quiet)
 
 
@@ -95,7 +95,7 @@ def _note_edits(
     folder: RunFolder,
     step: int,
 ) -> None:
-    """Edited code gets a copy of its own. `origin` keeps the gin files that the run began with."""
+    """Records and copies the code that was edited. `origin` keeps the run's first gin files."""
     plugins = sound(before.get("plugins"))
     edited = changes(plugins, origin["plugins"]) | sources.changed_since(before.get("sources"))
     hashes = {record["name"]: record["sha256"] for record in plugins} | before.get("sources", {})
@@ -153,14 +153,14 @@ def _newest(folder: RunFolder, summary: dict[str, Any], *, buffer: bool) -> Chec
     return checkpoint
 
 
-def _restore(loop: Loop, checkpoint: Checkpoint, *, buffer: bool) -> tuple[State, list[str]]:
-    """Returns the state of `Training`, and what could not be restored."""
+def _restore(trainer: Trainer, checkpoint: Checkpoint, *, buffer: bool) -> tuple[State, list[str]]:
+    """Restores the trainer. Returns the observers' state, and what could not be restored."""
     state = checkpoint.state()
     with fitting(checkpoint):
-        if loop.env.spec.length:
+        if trainer.env.spec.length:
             # Changed data can change the agent's shapes too, and only the env knows the cause.
-            loop.env.set_state(section("env", state))
-        losses = loop.restore(
+            trainer.env.set_state(section("env", state))
+        losses = trainer.restore(
             state, checkpoint.buffer() if buffer and checkpoint.has_buffer else None
         )
-    return section("training", state), losses
+    return {name: state[name] for name in state if not name.startswith(("env/", "agent/"))}, losses

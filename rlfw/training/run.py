@@ -46,5 +46,5 @@ def run_job(
             journal.keep_in(folder.log_file)
         assembly.sources.copy_to(folder.source_folder)
         _log.info(f"Training for {config.run.steps:,} steps in {folder.path}")
-        job = Job(config, folder, assembly.loop, provenance(config, assembly), client)
+        job = Job(config, folder, assembly.trainer, provenance(config, assembly), client)
         return job.run(poll, extra_trackers, quiet=quiet)

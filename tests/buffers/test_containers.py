@@ -26,7 +26,9 @@ def filled(name, capacity, steps, **options):
 
 
 @pytest.mark.parametrize("tf_agents", [True, False])
-def test_uniform_and_deque_give_the_same_batches_and_state(tf_agents, monkeypatch):
+@pytest.mark.parametrize("block_rows", [5, 256])
+def test_uniform_and_deque_give_the_same_batches_and_state(tf_agents, block_rows, monkeypatch):
+    monkeypatch.setattr(uniform, "_BLOCK_ROWS", block_rows)
     if not tf_agents:
         monkeypatch.setattr(uniform, "_TFUniformReplayBuffer", None)
     demand = Demand(schedule=None, n_step=2, discount=0.9)
@@ -34,7 +36,6 @@ def test_uniform_and_deque_give_the_same_batches_and_state(tf_agents, monkeypatc
     for step, transitions in enumerate(itertools.islice(play(SPEC, 0), 700)):
         ours.add(transitions)
         plain.add(transitions)
-        # The long pause lets more writes wait than the buffer holds.
         if len(plain) and not 50 < step < 650:
             assert_same(ours.sample(5), plain.sample(5))
     assert_same(ours.get_state(), plain.get_state())
@@ -49,9 +50,9 @@ def test_uniform_says_when_it_uses_the_plain_ring(monkeypatch, caplog):
 
 @needs_tf_agents
 def test_tf_agents_own_methods_see_what_uniform_stored():
-    buffer = filled("uniform", capacity=50, steps=4)
+    buffer = filled("uniform", capacity=8, steps=4)
     records = buffer.get_state()["records/0"]
-    theirs = buffer._ring.buffer
+    theirs = buffer._storage.buffer
     assert int(theirs.num_frames()) == 8
     row = next(iter(theirs.as_dataset()))[0].numpy().tobytes()
     assert row in [record.tobytes() for record in records]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rlfw.buffers.sum_tree import SumTree
 from rlfw.core.specs import Demand, Sampling
 from rlfw.core.types import Learned
-from rlfw.training.loop import Loop
+from rlfw.training.trainer import Trainer
 from tests.buffers.test_buffers import counting
 from tests.fakes import CounterEnv, Listener, assert_same, make_buffer, stored, vector_spec
 
@@ -81,7 +81,7 @@ def test_that_share_goes_on_rising_after_a_resume_without_the_buffer():
     def made():
         env, demand = CounterEnv(99), Demand(schedule=Sampling(batch_size=1, starts=99))
         buffer = make_buffer("prioritized", env.spec, 20, demand, importance_steps=12)
-        return Loop(env, buffer, Stateless(), demand)
+        return Trainer(env, buffer, Stateless(), demand)
 
     first, second, third = made(), made(), made()
     list(first.run(10))
@@ -106,6 +106,8 @@ def test_the_loop_hands_an_agents_priorities_to_the_buffer():
             return Learned(len(steps), priorities=1.0 * (batch.observation == 3))
 
     env, demand = CounterEnv(99), Demand(schedule=Sampling(batch_size=64, starts=5))
-    loop = Loop(env, make_buffer("prioritized", env.spec, 20, demand, exponent=2), Picky(), demand)
+    loop = Trainer(
+        env, make_buffer("prioritized", env.spec, 20, demand, exponent=2), Picky(), demand
+    )
     list(loop.run(10))
     assert set(loop.buffer.sample(50).observation.ravel()) == {3, 9}

@@ -1,7 +1,7 @@
 import pytest
 import tensorflow as tf
 
-from rlfw.agents.q import family
+from rlfw.agents.q import losses
 from tests.runs import ending, tiny
 
 
@@ -36,7 +36,7 @@ def test_eager_mode_shows_python_the_values_of_every_update(train, monkeypatch):
         errors.append(error.numpy())
         return tf.square(error)
 
-    monkeypatch.setitem(family._PENALTIES, "squared", squared)
+    monkeypatch.setitem(losses._PENALTIES, "squared", squared)
     eager = train(*tiny("cartpole", "dqn", "debug.eager=true"))
     assert len(errors) == eager.summary["updates"] == 6
     loss, expected = (run.rows("learn/loss")[-1]["learn/loss"] for run in (eager, graph))

@@ -2,17 +2,16 @@ import csv
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.core.errors import MisfitError
+from rlfw.core.errors import ForeignKeysError, MisfitError
 from rlfw.plugin import Minibatch
 from tests.fakes import TINY_ATARI, TINY_DQN
 from tests.plugins.making import from_the_docs, local
-from tests.runs import at_step, ending, interrupt
+from tests.runs import at_step, ending, interrupt, tiny
 
 TINY = [*TINY_DQN, "run.steps=64", "eval.episodes=1", "run.xla=false", "env.num_envs=2"]
 
@@ -93,22 +92,43 @@ def test_the_docs_components_change_training_and_resume_and_export(cli, train, f
     assert plain.summary["weights_sha256"] != whole.summary["weights_sha256"]
 
 
-@pytest.mark.slow
-def test_a_plugins_loss_that_is_dqns_gives_dqns_weights(train):
-    loss = """
-import tensorflow as tf
-from rlfw.plugin import Errors
+Q_LEARNING = """
+from rlfw.plugin import Errors, double_q_target, td_error
 def component(settings, online, target, batch):
-    goal = batch.reward_t + batch.discount_t * tf.reduce_max(target(batch.observation_t), axis=1)
-    error = goal - tf.gather(online(batch.observation_tm1), batch.action_tm1, batch_dims=1)
+    q_t = target.q_values(batch.observation_t)
+    goal = double_q_target(batch.reward_t, batch.discount_t, q_t, q_t)
+    error = td_error(online.q_values(batch.observation_tm1), batch.action_tm1, goal)
     return Errors(error**2, error)
 """
-    runs = train(*TINY, component("loss", loss)), train(*TINY, "agent.double=false")
-    mine, dqn = ([row["learn/loss"] for row in run.rows("learn/loss")] for run in runs)
-    np.testing.assert_allclose(mine, dqn, rtol=1e-5)
 
 
-@pytest.mark.slow_except(kind=["loss", "head"])
+@pytest.mark.slow
+def test_a_plugins_loss_that_is_dqns_gives_dqns_weights(train):
+    mine, dqn = train(*TINY, component("loss", Q_LEARNING)), train(*TINY, "agent.double=false")
+    assert mine.summary["weights_sha256"] == dqn.summary["weights_sha256"]
+
+
+@pytest.mark.slow_except(agent=["pqn"])
+@pytest.mark.parametrize("agent", ["qr_dqn", "rainbow", "munchausen", "pqn"])
+def test_every_q_agent_takes_a_plugins_loss(train, agent):
+    constant = Q_LEARNING.replace("error**2", "0 * error + 7")
+    overrides = tiny("cartpole", agent, "buffer=deque", component("loss", constant))
+    assert train(*overrides).rows("learn/loss")[-1]["learn/loss"] == pytest.approx(7, rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_loss_that_takes_a_distribution_for_action_values_is_told_what_to_call(train):
+    run = train(*tiny("cartpole", "qr_dqn", component("loss", Q_LEARNING.replace(".q_values", ""))))
+    assert run.status == 2
+    assert "call online.q_values and target.q_values" in run.err
+
+
+def test_another_agents_own_loss_is_a_key_that_a_sweep_leaves_out():
+    with pytest.raises(ForeignKeysError, match="Choose from: quantile_huber") as refusal:
+        composed("agent=qr_dqn", "agent.loss=huber")
+    assert refusal.value.keys == {"agent.loss"}
+
+
 @pytest.mark.parametrize(
     ("kind", "body", "cause"),
     [

@@ -1,21 +1,26 @@
+import threading
+
 import numpy as np
 import pytest
 
 from rlfw.agents.q.family import dqn
+from rlfw.core.errors import NotRestoredError
 from rlfw.core.specs import Demand, Device, Draining, Sampling
 from rlfw.core.types import Arms, Observation, Step
 from rlfw.envs.atari import AtariEnv
 from rlfw.envs.bandit.settings import SyntheticBanditSettings
 from rlfw.envs.bandit.synthetic import SyntheticBandit
 from rlfw.envs.settings import AtariSettings
-from rlfw.training import loop as loop_module
-from rlfw.training.loop import Loop
+from rlfw.training import schedules
+from rlfw.training.trainer import Trainer
 from tests.fakes import BUFFERS, CounterEnv, Listener, make_buffer, tiny_dqn_settings, vector_spec
 
 
 def run(env, steps, schedule, buffer="deque", capacity=1000, agent=None, **demand):
     demand = Demand(schedule=schedule, **demand)
-    loop = Loop(env, make_buffer(buffer, env.spec, capacity, demand), agent or Listener(), demand)
+    loop = Trainer(
+        env, make_buffer(buffer, env.spec, capacity, demand), agent or Listener(), demand
+    )
     list(loop.run(steps))
     return loop
 
@@ -43,7 +48,7 @@ def test_the_updates_and_target_syncs_do_not_depend_on_the_number_of_envs(num_en
 def test_a_round_is_one_call_unless_that_would_take_too_much_memory(monkeypatch):
     sampling = Sampling(batch_size=2, every=4, updates=3)
     assert run(CounterEnv(5), 8, sampling).agent.steps == [[4, 4, 4], [8, 8, 8]]
-    monkeypatch.setattr(loop_module, "_BURST_BYTES", 2 * 2 * 4)
+    monkeypatch.setattr(schedules, "_BURST_BYTES", 2 * 2 * 4)
     assert run(CounterEnv(5), 8, sampling).agent.steps == [[4, 4], [4], [8, 8], [8]]
 
 
@@ -75,7 +80,7 @@ def test_on_a_bandit_a_sampling_agent_sees_the_day_that_has_just_ended():
 
 def test_on_fifo_a_sampling_agent_gets_the_whole_batches_that_are_there():
     loop = run(CounterEnv(100), 40, Sampling(batch_size=8, every=2), buffer="fifo")
-    assert (loop.updates, loop.updates_due) == (4, 20)
+    assert (loop.updates, loop.schedule.updates_due) == (4, 20)
     assert np.concatenate([b.observation for b in loop.agent.batches]).ravel().tolist() == list(
         range(32)
     )
@@ -147,3 +152,34 @@ def test_a_replayed_logs_action_propensity_and_arm_features_reach_the_agent():
         [0.25],
         [[4.5]],
     )
+
+
+def test_an_episode_that_a_resume_could_not_restore_is_followed_by_a_first_step():
+    class Unrepeatable(CounterEnv):
+        def set_state(self, state):
+            raise NotRestoredError("It starts afresh.")
+
+    saved, resumed = (run(Unrepeatable(9), steps, Draining(every=4)) for steps in (2, 0))
+    saved.agent.get_state, resumed.agent.set_state = dict, lambda state: None
+    assert resumed.restore(saved.get_state(), saved.buffer.get_state()) == ["It starts afresh."]
+    list(resumed.run(4))
+    (rollout,) = resumed.agent.batches
+    assert rollout.observation.ravel().tolist() == [0, 1, 0, 1]
+    assert rollout.first.tolist() == [True, False, True, False]
+
+
+def test_the_agent_learns_while_the_envs_step():
+    learning = threading.Event()
+
+    class Waiting(CounterEnv):
+        def step(self, decision):
+            if self.observe().values[0, 0] == 1:  # The first step with a transition to learn from.
+                assert learning.wait(60)
+            return super().step(decision)
+
+    class Telling(Listener):
+        def learn(self, batch, steps):
+            learning.set()
+            return super().learn(batch, steps)
+
+    assert run(Waiting(9), 2, Sampling(batch_size=1, starts=1), agent=Telling()).updates == 1

@@ -10,8 +10,7 @@ import yaml
 
 import tests.envs.test_gym  # noqa: F401  It registers Unrepeatable-v0.
 from rlfw.storage.run_folder import RunFolder
-from rlfw.training import provenance
-from rlfw.training import session as training
+from rlfw.training import evaluation, provenance
 from tests.runs import (
     BANDITS,
     COMPOSER,
@@ -114,11 +113,11 @@ def test_a_run_killed_while_it_starts_up_has_only_its_config_and_resumes(train, 
 
 @pytest.mark.parametrize("steps", [60, 200])
 def test_an_evaluation_that_was_cut_short_is_made_again(train, cli, monkeypatch, steps):
-    whole, evaluate = train(*BANDIT), training.evaluate
+    whole, evaluate = train(*BANDIT), evaluation.evaluate
     with monkeypatch.context() as patch:
 
         def arm():
-            patch.setattr(training, "evaluate", lambda *all: interrupt() or evaluate(*all))
+            patch.setattr(evaluation, "evaluate", lambda *all: interrupt() or evaluate(*all))
 
         with at_step(steps, arm):
             stopped = train(*BANDIT)

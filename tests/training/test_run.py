@@ -78,8 +78,8 @@ def test_no_graph_is_traced_once_the_parts_are_built(buffer, monkeypatch):
         monkeypatch.setattr(
             func_graph.FuncGraph, "__init__", lambda *_, **__: pytest.fail("traced")
         )
-        list(assembly.loop.run(300))
-    assert assembly.loop.updates == (296 - 16) // 8
+        list(assembly.trainer.run(300))
+    assert assembly.trainer.updates == (296 - 16) // 8
 
 
 @pytest.mark.slow

@@ -1,8 +1,12 @@
-"""What a plugin's loss, head and exploration rule take and give. It needs no TensorFlow."""
+"""The interface of a Q agent's loss, head and exploration rule, and the parts to build a loss from.
+
+Plugins import it, so it imports TensorFlow only inside its functions.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rlfw.core.types import Array
@@ -11,9 +15,6 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from rlfw.agents.layers import Features, Layers
-
-Forward = Callable[["tf.Tensor"], "tf.Tensor"]
-"""A network, from observations to its head's output."""
 
 
 class Minibatch(NamedTuple):
@@ -27,24 +28,70 @@ class Minibatch(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """Tensors of `[batch]`."""
+    """What a loss returns: tensors of `[batch]`."""
 
     loss: tf.Tensor
     td_error: tf.Tensor
     priority: tf.Tensor | None = None
-    """None for the size of the TD error."""
+    """Each row's priority in a prioritized buffer; None for the size of its TD error."""
 
 
 class Head(Protocol):
+    """The last layers of a Q-network."""
+
     def build(self, layers: Layers, features: Features) -> Features:
-        """The network's output, `[batch, actions, ...]`."""
+        """Builds the network's output, `[batch, actions, ...]`."""
 
     def q_values(self, output: tf.Tensor) -> tf.Tensor:
-        """`[batch, actions]`."""
+        """Reads the action values, `[batch, actions]`, from that output."""
 
 
-PlainLoss = Callable[[Forward, Forward, Minibatch], Errors]
-"""Takes the online network, the target network and a minibatch."""
+@dataclass(frozen=True)
+class QNetwork:
+    """The online or the target network, as a loss gets it."""
 
-Rule = Callable[[Array, int], Array]
+    forward: Callable[[tf.Tensor], tf.Tensor]
+    head: Head
+
+    def __call__(self, observation: tf.Tensor) -> tf.Tensor:
+        """The head's output: action values, or for a distributional head `[batch, actions, N]`."""
+        return self.forward(observation)
+
+    def q_values(self, observation: tf.Tensor) -> tf.Tensor:
+        """The action values, `[batch, actions]`, whatever the head."""
+        return self.head.q_values(self.forward(observation))
+
+
+Loss = Callable[[QNetwork, QNetwork, Minibatch], Errors]
+"""A loss that has been given its settings: it takes the online and the target network."""
+
+ExplorationRule = Callable[[Array, int], Array]
 """From Q-values, `[rows, actions]`, and the step, to the probabilities of training's actions."""
+
+
+def value_of(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """Takes `values[row, action[row]]`, with a dense gradient, which is deterministic on a GPU."""
+    import tensorflow as tf
+
+    taken = tf.one_hot(action, values.shape[1])[(..., *[None] * (values.shape.rank - 2))]
+    return tf.reduce_sum(values * taken, axis=1)
+
+
+def double_q_target(
+    reward_t: tf.Tensor, discount_t: tf.Tensor, q_t: tf.Tensor, selector_t: tf.Tensor
+) -> tf.Tensor:
+    """The reward, plus the discounted value in `q_t` of the action that `selector_t` prefers.
+
+    With the online network's values as the selector, this is the target of double Q-learning. With
+    `q_t` itself, it is that of Q-learning.
+    """
+    import tensorflow as tf
+
+    return reward_t + discount_t * value_of(q_t, tf.argmax(selector_t, axis=1))
+
+
+def td_error(q_tm1: tf.Tensor, action_tm1: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    """The target less the value of the action that was taken. No gradient reaches the target."""
+    import tensorflow as tf
+
+    return tf.stop_gradient(target) - value_of(q_tm1, action_tm1)

@@ -1,14 +1,15 @@
 """The Q agents, each as a head and a loss that are given to the one learner."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from rlfw.agents.normalizers import ReturnRange, RewardScale
-from rlfw.agents.q import distributional, losses
+from rlfw.agents.q import losses
 from rlfw.agents.q.heads import CategoricalHead, QHead, QuantileHead
 from rlfw.agents.q.learner import QLearner
 from rlfw.agents.q.plugged import Components
-from rlfw.agents.q.rollouts import Rollouts
+from rlfw.agents.q.rollouts import RolloutEpochs
 from rlfw.agents.q.settings import (
     MunchausenSettings,
     PQNSettings,
@@ -19,7 +20,6 @@ from rlfw.agents.q.settings import (
 )
 from rlfw.core.specs import Device, EnvSpec
 
-_PENALTIES = {"huber": losses.huber, "squared": losses.squared}
 _LONGEST_RETURN = 1000
 """The steps of rewards that a support from the data has room for, if the discount allows more."""
 
@@ -27,28 +27,25 @@ _LONGEST_RETURN = 1000
 def dqn(
     settings: TDSettings, env: EnvSpec, seed: int, device: Device, **own: Callable[..., Any] | None
 ) -> QLearner:
-    """Mnih et al. 2015. `own` are a variant's components, by kind."""
+    """Deep Q-learning (Mnih et al. 2015). `own` are a variant's components, by kind."""
     components = Components(settings, own)
     head = components.head(env) or QHead(env.num_actions, settings.dueling)
-    loss = components.loss() or losses.TDLoss(
-        _PENALTIES[settings.loss], settings.double, head.q_values
-    )
-    values = _reward_scale(settings, env, device)
+    loss, values = losses.q_learning, _reward_scale(settings, env, device)
     return QLearner(
         settings, env, seed, device, head=head, loss=loss, values=values, components=components
     )
 
 
 def qr_dqn(settings: QRDQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
-    """Dabney et al. 2018."""
+    """Quantile regression DQN (Dabney et al. 2018)."""
     head = QuantileHead(env.num_actions, settings.dueling, settings.quantiles)
-    loss = distributional.QuantileLoss(settings.huber_threshold, settings.double, device)
+    loss = functools.partial(losses.quantile_q_learning, device=device)
     values = _reward_scale(settings, env, device)
     return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
 
 
 def rainbow(settings: RainbowSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
-    """Hessel et al. 2018. Its other parts are settings and its buffer."""
+    """Rainbow (Hessel et al. 2018), whose other parts are its settings and its buffer."""
     if not settings.distributional:
         return dqn(settings, env, seed, device)
     low, high, values = settings.min_return, settings.max_return, None
@@ -56,29 +53,21 @@ def rainbow(settings: RainbowSettings, env: EnvSpec, seed: int, device: Device) 
         horizon = 1 / max(1 - settings.discount**settings.n_step, settings.n_step / _LONGEST_RETURN)
         low, high, values = -1.0, 1.0, ReturnRange(low, high, horizon, device)
     head = CategoricalHead(env.num_actions, settings.dueling, settings.atoms, low, high)
-    loss = distributional.CategoricalLoss(head, settings.double)
+    loss = losses.categorical_q_learning
     return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
 
 
 def munchausen(settings: MunchausenSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
-    """Vieillard et al. 2020."""
-    loss = losses.MunchausenLoss(
-        _PENALTIES[settings.loss],
-        temperature=settings.temperature,
-        bonus=settings.bonus,
-        lowest_log=settings.lowest_log,
-        double=settings.double,
-    )
+    """Munchausen DQN (Vieillard et al. 2020)."""
     head, values = QHead(env.num_actions, settings.dueling), _reward_scale(settings, env, device)
-    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
+    return QLearner(settings, env, seed, device, head=head, loss=losses.munchausen, values=values)
 
 
 def pqn(settings: PQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
-    """Gallici et al. 2025."""
-    head = QHead(env.num_actions, settings.dueling)
-    loss = losses.ReturnLoss(_PENALTIES[settings.loss])
-    values, plan = _reward_scale(settings, env, device), Rollouts(settings, env)
-    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values, plan=plan)
+    """Parallelised Q-network (Gallici et al. 2025)."""
+    head, loss = QHead(env.num_actions, settings.dueling), losses.return_regression
+    values, epochs = _reward_scale(settings, env, device), RolloutEpochs(settings, env)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values, epochs=epochs)
 
 
 def _reward_scale(settings: QSettings, env: EnvSpec, device: Device) -> RewardScale | None:

@@ -11,10 +11,8 @@ from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
 from rlfw.agents.networks import Network
 from rlfw.agents.normalizers import ObservationNormalizer, ValueNormalizer
 from rlfw.agents.optimizers import LOSS_SCALE, Adam, CenteredRMSProp
-from rlfw.agents.q.components import Head, Minibatch, PlainLoss
-from rlfw.agents.q.losses import Loss
+from rlfw.agents.q.components import Errors, Head, Minibatch, QNetwork
 from rlfw.agents.q.plugged import Components
-from rlfw.agents.q.readings import Readings
 from rlfw.agents.q.settings import QSettings, ReplaySettings
 from rlfw.agents.schedules import Linear
 from rlfw.core.protocols import Policy
@@ -23,11 +21,15 @@ from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation
 
-Plan = Callable[
+Epochs = Callable[
     [Batch, Array, Callable[[Array], Array], np.random.Generator], Iterable[tuple[Batch, Array]]
 ]
-"""Takes what the buffer gave, its steps, the Q-values of observations and a generator. Gives
-batches of whole minibatches, each with the steps of its updates."""
+"""Turns what the buffer gave into batches of whole minibatches, each with its updates' steps.
+
+It also takes that batch's steps, a function from observations to Q-values, and a generator.
+"""
+
+_METRICS = ("loss", "td_error", "gradient_norm")
 
 
 class QLearner:
@@ -44,26 +46,26 @@ class QLearner:
         device: Device,
         *,
         head: Head,
-        loss: Loss | PlainLoss,
+        loss: Callable[..., Errors],
         components: Components | None = None,
-        plan: Plan = lambda batch, steps, *_: [(batch, steps)],
+        epochs: Epochs = lambda batch, steps, *_: [(batch, steps)],
         values: ValueNormalizer | None = None,
     ) -> None:
-        """`values` maps the head's estimates to the env's units. None takes them as they are."""
-        self._settings, self._head, self._loss, self._plan = settings, head, loss, plan
+        """`loss` gives way to a plugin's. `values` maps the head's estimates to the env's units."""
+        self._settings, self._head, self._epochs = settings, head, epochs
         components = components or Components(settings, {})
-        self._exploration = components.exploration()
+        self._loss, self._exploration = components.loss(loss), components.exploration()
         self.replaced_fields = functools.partial(components.replaced_fields, env.num_actions)
-        self._observation_dtype = env.observation.dtype
+        self._observation_dtype = env.observation_array.dtype
         self._seed, self._rng = seed, generator(seed, "acting")
-        self._readings = Readings(device.read_every)
+        self._metrics = _DeferredMetrics(device.read_every)
         self._target_every = settings.target_every if isinstance(settings, ReplaySettings) else 0
         self._target_period = 0
         self.target_syncs = 0
 
         self._values, observations = values, None
         if settings.normalize_observations and not env.frames:
-            observations = ObservationNormalizer(env.observation.shape, device)
+            observations = ObservationNormalizer(env.observation_array.shape, device)
         normalizers = {"normalizer/observations": observations, "normalizer/values": values}
         self._normalizers = {name: one for name, one in normalizers.items() if one}
 
@@ -101,7 +103,9 @@ class QLearner:
             **prefixed("optimizer", self._optimizer.variables),
         }
 
-        observation = tf.TensorSpec((None, *env.observation.shape), env.observation.dtype)
+        observation = tf.TensorSpec(
+            (None, *env.observation_array.shape), env.observation_array.dtype
+        )
         action, number = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None])
         noise = tf.TensorSpec([None, self._online.noise_size])
         batch = Minibatch(observation, action, number, number, observation)
@@ -132,7 +136,7 @@ class QLearner:
         return decide
 
     def q_values(self, observation: Array, noise: Array | None = None) -> Array:
-        """`[rows, actions]`."""
+        """The action values, `[rows, actions]`, in the env's units."""
         if noise is None:
             noise = np.zeros((1, self._online.noise_size), np.float32)
         q: Array = self.graphs["act"](
@@ -151,18 +155,21 @@ class QLearner:
     def learn(self, batch: Batch, steps: Array) -> Learned:
         for normalizer in self._normalizers.values():
             normalizer.update(batch)
-        plan = self._plan(batch, steps, self.q_values, self._rng)
-        priorities = [burst for lesson in plan for burst in self._bursts(*lesson)]
+        epochs = self._epochs(batch, steps, self.q_values, self._rng)
+        priorities = [burst for epoch in epochs for burst in self._bursts(*epoch)]
         step = int(steps[-1])
         metrics = {"learning_rate": self._learning_rate(step), **self._exploration.metrics(step)}
         return Learned(
             sum(map(len, priorities)),
-            self._readings.take() | metrics,
+            self._metrics.take() | metrics,
             tf.concat(priorities, axis=0) if len(priorities) > 1 else priorities[0],
         )
 
     def _bursts(self, batch: Batch, steps: Array) -> Iterator[tf.Tensor]:
-        """Syncs the target before the first update at or past each multiple of `target_every`."""
+        """Makes the updates, and yields each burst's priorities.
+
+        The target is synced before the first update at or past each multiple of `target_every`.
+        """
         size = self._settings.batch_size
         if len(batch) != len(steps) * size:
             raise ValueError(
@@ -184,8 +191,8 @@ class QLearner:
                 x[start * size : end * size] for x in (*columns, batch.next_observation, weight)
             )
             noise = self._noise(2 * (end - start), self._rng)
-            figures, priorities = self.graphs["learn"](*rows, rates[start:end], noise)
-            self._readings.add(figures)
+            metrics, priorities = self.graphs["learn"](*rows, rates[start:end], noise)
+            self._metrics.add(metrics)
             yield priorities
 
     def examine(self, observation: Array) -> Mapping[str, float]:
@@ -200,30 +207,43 @@ class QLearner:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """One update per learning rate, with two rows of noise: the online and the target's.
 
-        Returns the figures for `Readings`, and the priorities, `[updates, batch]`.
+        Returns each update's metrics, `[updates, 3]`, and the priorities, `[updates, batch]`.
         """
         size, unit = self._settings.batch_size, 1.0
         if self._values:
             rewards = self._values.rewards(batch.reward_t, batch.discount_t)
             batch, unit = batch._replace(reward_t=rewards), self._values.factor
-        target = functools.partial(self._target, noise=tf.repeat(noise[1::2], size, axis=0))
-        consult = getattr(self._loss, "consult", None)
-        minibatches = tf.nest.map_structure(
-            lambda rows: tf.reshape(rows, (-1, size, *rows.shape[1:])),
-            (consult(target, batch) if consult else (), batch, weights),
-        )
+
+        def by_update(rows: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(rows, (-1, size, *rows.shape[1:]))
+
+        minibatches = tf.nest.map_structure(by_update, (batch, weights))
+        # The target network is fixed through a burst, so one large pass serves all its updates.
+        # TensorFlow drops a pass that the loss does not ask for.
+        target_noise = tf.repeat(noise[1::2], size, axis=0)
+        target_outputs = {
+            name: by_update(self._target(getattr(batch, name), noise=target_noise))
+            for name in (("observation_tm1", "observation_t") if self._target_every else ())
+        }
 
         def update(index: tf.Tensor) -> tf.Tensor:
-            consulted, minibatch, weight = tf.nest.map_structure(lambda x: x[index], minibatches)
+            minibatch, weight = tf.nest.map_structure(lambda x: x[index], minibatches)
             online = functools.partial(self._online, noise=noise[2 * index][None], training=True)
-            if not consult:
-                consulted = functools.partial(self._target, noise=noise[2 * index + 1][None])
+
+            def target(observation: tf.Tensor) -> tf.Tensor:
+                for name, outputs in target_outputs.items():
+                    if observation is getattr(minibatch, name):
+                        return outputs[index]
+                return tf.stop_gradient(self._target(observation, noise=noise[2 * index + 1][None]))
+
             with tf.GradientTape() as tape:
-                losses, errors, priorities = self._loss(online, consulted, minibatch)
+                losses, errors, priorities = self._loss(
+                    QNetwork(online, self._head), QNetwork(target, self._head), minibatch
+                )
                 loss = tf.reduce_mean(losses * weight) / tf.reduce_max(weight)
             norm = self._optimizer.minimize(tape, loss, rates[index])
-            figures = tf.stack([loss, unit * tf.reduce_mean(tf.abs(errors)), norm])
-            return tf.concat([figures, tf.abs(errors if priorities is None else priorities)], 0)
+            metrics = tf.stack([loss, unit * tf.reduce_mean(tf.abs(errors)), norm])
+            return tf.concat([metrics, tf.abs(errors if priorities is None else priorities)], 0)
 
         results = repeat(update, tf.size(rates))
         return results[:, :3], results[:, 3:]
@@ -239,7 +259,7 @@ class QLearner:
     def get_state(self) -> State:
         state = {
             **read_variables(self.variables),
-            **self._readings.get_state(),
+            **self._metrics.get_state(),
             "target_period": self._target_period,
             "target_syncs": self.target_syncs,
             "rng": self._rng.bit_generator.state,
@@ -252,8 +272,33 @@ class QLearner:
         # A resume may be the first to use float16.
         first_scale = np.array(LOSS_SCALE, np.float32)
         write_variables(self.variables, {"optimizer/loss_scale": first_scale, **state})
-        self._readings.set_state(state)
+        self._metrics.set_state(state)
         for name, normalizer in self._normalizers.items():
             normalizer.set_state(section(name, state))
         self._target_period, self.target_syncs = state["target_period"], state["target_syncs"]
         self._rng.bit_generator.state = state["rng"]
+
+
+class _DeferredMetrics:
+    """Keeps the metrics of updates on their device, and reads them in bulk."""
+
+    def __init__(self, read_every: int) -> None:
+        self._read_every = read_every
+        self._unread: list[tf.Tensor] = []
+
+    def add(self, metrics: tf.Tensor) -> None:
+        self._unread.append(metrics)
+
+    def take(self) -> dict[str, float]:
+        """The means since the last read; empty until there are enough updates for another."""
+        if sum(map(len, self._unread)) < self._read_every:
+            return {}
+        unread, self._unread = self._unread, []
+        metrics = tf.concat(unread, axis=0) if len(unread) > 1 else unread[0]
+        return dict(zip(_METRICS, metrics.numpy().mean(axis=0).tolist(), strict=True))
+
+    def get_state(self) -> State:
+        return {"unread": np.concatenate(self._unread)} if self._unread else {}
+
+    def set_state(self, state: State) -> None:
+        self._unread = [tf.constant(state["unread"])] if "unread" in state else []

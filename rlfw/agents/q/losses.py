@@ -1,44 +1,28 @@
-"""Q-learning losses. `_tm1` is the step that was acted on, and `_t` the one that it led to."""
+"""The losses of the Q agents. Each has the signature of a plugin's, and is called as one is.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+`_tm1` is the step that was acted on, and `_t` the one that it led to.
+"""
 
 import tensorflow as tf
 
-from rlfw.agents.graphs import value_of
-from rlfw.agents.q.components import Errors, Forward, Minibatch
-
-
-class Loss(Protocol):
-    def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
-        """All that it needs from the target network, `[batch, ...]`.
-
-        This is apart so that one pass can serve all the updates between two target syncs.
-        """
-
-    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors: ...
-
-
-def td_error(
-    q_tm1: tf.Tensor,
-    action_tm1: tf.Tensor,
-    reward_t: tf.Tensor,
-    discount_t: tf.Tensor,
-    q_t: tf.Tensor,
-    chooser_t: tf.Tensor,
-) -> tf.Tensor:
-    """Target minus estimate, `[batch]`. `chooser_t` picks the next action and `q_t` values it.
-
-    With both the same, this is Q-learning (Mnih et al. 2015). With the online network's values as
-    the chooser, it is double Q-learning (van Hasselt et al. 2016).
-    """
-    target = reward_t + discount_t * value_of(q_t, tf.argmax(chooser_t, axis=1))
-    return tf.stop_gradient(target) - value_of(q_tm1, action_tm1)
-
-
-def squared(error: tf.Tensor) -> tf.Tensor:
-    return tf.square(error)
+from rlfw.agents.graphs import fused
+from rlfw.agents.q.components import (
+    Errors,
+    Minibatch,
+    QNetwork,
+    double_q_target,
+    td_error,
+    value_of,
+)
+from rlfw.agents.q.heads import CategoricalHead
+from rlfw.agents.q.settings import (
+    MunchausenSettings,
+    PQNSettings,
+    QRDQNSettings,
+    RainbowSettings,
+    TDSettings,
+)
+from rlfw.core.specs import Device
 
 
 def huber(error: tf.Tensor) -> tf.Tensor:
@@ -48,62 +32,107 @@ def huber(error: tf.Tensor) -> tf.Tensor:
     return 0.5 * tf.square(within) + (size - within)
 
 
-@dataclass(frozen=True)
-class TDLoss:
-    penalty: Callable[[tf.Tensor], tf.Tensor]
-    double: bool = False
-    q_values: Forward = lambda output: output
-
-    def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
-        return self.q_values(target(batch.observation_t))
-
-    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors:
-        chooser_t = consulted
-        if self.double:
-            chooser_t = tf.stop_gradient(self.q_values(online(batch.observation_t)))
-        q_tm1 = self.q_values(online(batch.observation_tm1))
-        error = td_error(
-            q_tm1, batch.action_tm1, batch.reward_t, batch.discount_t, consulted, chooser_t
-        )
-        return Errors(self.penalty(error), error)
+_PENALTIES = {"huber": huber, "squared": tf.square}
 
 
-@dataclass(frozen=True)
-class MunchausenLoss:
+def q_learning(
+    settings: TDSettings, online: QNetwork, target: QNetwork, batch: Minibatch
+) -> Errors:
+    """Q-learning (Mnih et al. 2015), or double Q-learning (van Hasselt et al. 2016)."""
+    q_t = target.q_values(batch.observation_t)
+    selector_t = tf.stop_gradient(online.q_values(batch.observation_t)) if settings.double else q_t
+    q_tm1 = online.q_values(batch.observation_tm1)
+    goal = double_q_target(batch.reward_t, batch.discount_t, q_t, selector_t)
+    error = td_error(q_tm1, batch.action_tm1, goal)
+    return Errors(_PENALTIES[settings.loss](error), error)
+
+
+def munchausen(
+    settings: MunchausenSettings, online: QNetwork, target: QNetwork, batch: Minibatch
+) -> Errors:
     """Equation 2 of Vieillard et al. 2020. If `double`, the next policy is the online network's."""
-
-    penalty: Callable[[tf.Tensor], tf.Tensor]
-    temperature: float
-    bonus: float
-    lowest_log: float
-    double: bool = False
-
-    def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
-        return tf.stack([target(batch.observation_tm1), target(batch.observation_t)], axis=1)
-
-    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors:
-        q_tm1, q_t = tf.unstack(consulted, 2, axis=1)
-        log_taken = self.temperature * value_of(self._log_policy(q_tm1), batch.action_tm1)
-        log_t = self._log_policy(online(batch.observation_t) if self.double else q_t)
-        soft_value_t = tf.reduce_sum(tf.exp(log_t) * (q_t - self.temperature * log_t), axis=1)
-        reward_t = batch.reward_t + self.bonus * tf.maximum(log_taken, self.lowest_log)
-        target = tf.stop_gradient(reward_t + batch.discount_t * soft_value_t)
-        error = target - value_of(online(batch.observation_tm1), batch.action_tm1)
-        return Errors(self.penalty(error), error)
-
-    def _log_policy(self, q: tf.Tensor) -> tf.Tensor:
-        return tf.nn.log_softmax(q / self.temperature)
+    temperature = settings.temperature
+    log_policy_tm1 = tf.nn.log_softmax(target(batch.observation_tm1) / temperature)
+    log_taken = temperature * value_of(log_policy_tm1, batch.action_tm1)
+    q_t = target(batch.observation_t)
+    selector_t = online(batch.observation_t) if settings.double else q_t
+    log_policy_t = tf.nn.log_softmax(selector_t / temperature)
+    soft_value_t = tf.reduce_sum(tf.exp(log_policy_t) * (q_t - temperature * log_policy_t), axis=1)
+    reward_t = batch.reward_t + settings.bonus * tf.maximum(log_taken, settings.lowest_log)
+    goal = reward_t + batch.discount_t * soft_value_t
+    error = td_error(online(batch.observation_tm1), batch.action_tm1, goal)
+    return Errors(_PENALTIES[settings.loss](error), error)
 
 
-@dataclass(frozen=True)
-class ReturnLoss:
-    """For rows whose reward is a whole return, so that no target network is needed."""
+def return_regression(
+    settings: PQNSettings, online: QNetwork, target: QNetwork, batch: Minibatch
+) -> Errors:
+    """Fits the action values to rewards that are whole returns, so needs no target network."""
+    error = td_error(online(batch.observation_tm1), batch.action_tm1, batch.reward_t)
+    return Errors(_PENALTIES[settings.loss](error), error)
 
-    penalty: Callable[[tf.Tensor], tf.Tensor]
 
-    def consult(self, target: Forward, batch: Minibatch) -> tf.Tensor:
-        return batch.reward_t
+def quantile_q_learning(
+    settings: QRDQNSettings, online: QNetwork, target: QNetwork, batch: Minibatch, *, device: Device
+) -> Errors:
+    """The loss of QR-DQN (Dabney et al. 2018)."""
+    quantiles_t = _greedy_output(online, target, batch, double=settings.double)
+    targets = batch.reward_t[:, None] + batch.discount_t[:, None] * quantiles_t
+    quantiles_tm1 = value_of(online(batch.observation_tm1), batch.action_tm1)
+    # Unfused, each step over all pairs of quantiles would go through memory.
+    regression = fused(lambda x, y: quantile_regression(x, y, settings.huber_threshold), device)
+    loss = regression(quantiles_tm1, targets)
+    return Errors(loss, tf.reduce_mean(targets, axis=-1) - tf.reduce_mean(quantiles_tm1, axis=-1))
 
-    def __call__(self, online: Forward, consulted: tf.Tensor, batch: Minibatch) -> Errors:
-        error = consulted - value_of(online(batch.observation_tm1), batch.action_tm1)
-        return Errors(self.penalty(error), error)
+
+def categorical_q_learning(
+    settings: RainbowSettings, online: QNetwork, target: QNetwork, batch: Minibatch
+) -> Errors:
+    """The loss of C51: the KL divergence from the projected target, which is also the priority."""
+    assert isinstance(online.head, CategoricalHead)
+    support = online.head.support
+    logits_t = _greedy_output(online, target, batch, double=settings.double)
+    returns = batch.reward_t[:, None] + batch.discount_t[:, None] * support
+    goal = projected(returns, tf.nn.softmax(logits_t), support)
+    logits_tm1 = value_of(online(batch.observation_tm1), batch.action_tm1)
+    terms = tf.math.xlogy(goal, goal) - goal * tf.nn.log_softmax(logits_tm1)
+    divergence = tf.reduce_sum(terms, axis=1)
+    error = tf.reduce_sum(goal * support, axis=1) - online.head.q_values(logits_tm1)
+    return Errors(divergence, error, priority=divergence)
+
+
+def _greedy_output(
+    online: QNetwork, target: QNetwork, batch: Minibatch, *, double: bool
+) -> tf.Tensor:
+    """The target network's output for the best next action, which `online` picks if `double`."""
+    output_t = target(batch.observation_t)
+    selector_t = tf.stop_gradient(online(batch.observation_t)) if double else output_t
+    best_t = tf.argmax(target.head.q_values(selector_t), axis=1)
+    return tf.stop_gradient(value_of(output_t, best_t))
+
+
+def quantile_regression(quantiles: tf.Tensor, targets: tf.Tensor, threshold: float) -> tf.Tensor:
+    """Equation 10 of Dabney et al. 2018, summed over quantiles and averaged over targets.
+
+    Takes `[batch, quantiles]` and `[batch, targets]`. The Huber penalty is divided by `threshold`,
+    so that it becomes the absolute error as that goes to 0.
+    """
+    count = quantiles.shape[1]
+    levels = (tf.range(count, dtype=tf.float32)[:, None] + 0.5) / count
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    penalty = size = tf.abs(errors)
+    if threshold:
+        within = tf.minimum(size, threshold)
+        penalty = tf.square(within) / (2 * threshold) + size - within
+    weights = tf.where(errors < 0, 1 - levels, levels)
+    return tf.reduce_sum(tf.reduce_mean(weights * penalty, axis=2), axis=1)
+
+
+def projected(returns: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
+    """Shares each return's probability between the nearest atoms (Bellemare et al. 2017, eq. 7).
+
+    `returns`, `probabilities` and the result are `[batch, atoms]`.
+    """
+    returns = tf.clip_by_value(returns, support[0], support[-1])
+    distances = tf.abs(returns[:, None, :] - support[:, None]) / (support[1] - support[0])
+    return tf.reduce_sum(tf.nn.relu(1 - distances) * probabilities[:, None, :], axis=2)

@@ -9,16 +9,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rlfw.agents.q.components import Errors, Forward, Head, Minibatch, PlainLoss, Rule
+from rlfw.agents.q.components import Errors, ExplorationRule, Head, Loss, Minibatch, QNetwork
 from rlfw.agents.q.exploration import EpsilonGreedy, Exploration, exploration_of
+from rlfw.agents.q.heads import CategoricalHead, QuantileHead
 from rlfw.agents.q.settings import QSettings
-from rlfw.core.errors import TrainingError, UsageError
+from rlfw.core.errors import MisfitError, TrainingError, UsageError
 from rlfw.core.protocols import lacks
 from rlfw.core.settings import spell
 from rlfw.core.specs import EnvSpec
 from rlfw.core.types import Array
 
 _CHOOSING_OPS = {"ArgMax", "TopKV2", "Softmax", "LogSoftmax", "Equal"}
+_DISTRIBUTIONAL = (
+    " This agent's networks give a distribution for each action, [batch, actions, N]. For action"
+    " values, call online.q_values and target.q_values."
+)
 _ARGUMENTS = {
     "network": ("layers", "x"),
     "head": ("env",),
@@ -29,15 +34,16 @@ _ARGUMENTS = {
 
 @dataclass
 class Components:
-    """A component that the settings name wins over a variant's own."""
+    """Finds a Q agent's components. One that the settings name wins over a variant's `own`."""
 
     settings: QSettings
     own: dict[str, Callable[..., Any] | None]
     _loss_is_double: bool | None = None
-    """Known once the loss is traced."""
+    """Whether the loss is double Q-learning, which is known once it is traced."""
 
     def replaced_fields(self, actions: int) -> dict[str, str]:
-        """It calls any exploration rule, early and late, so that the rule reads its settings."""
+        """Maps each setting that only a plugin's component can honour to the reason."""
+        # A rule may read some settings only early or late in a run.
         if rule := self.get("exploration"):
             for step in (0, *(10**power for power in range(10))):
                 rule(np.linspace(0, 1, actions, dtype=np.float32)[None], step)
@@ -47,7 +53,8 @@ class Components:
             if self.get(kind)
             for name in names
             if name not in self.settings.plugged
-            and (name == "double" or getattr(self.settings, name, None))
+            and hasattr(self.settings, name)
+            and (name == "double" or getattr(self.settings, name))
         }
         if self.get("loss") and self._loss_is_double is None:  # It runs eagerly.
             return {}
@@ -77,24 +84,33 @@ class Components:
             raise UsageError(f"{self._title('head')} lacks {', '.join(missing)}.")
         return head
 
-    def loss(self) -> PlainLoss | None:
-        if not (loss := self.get("loss")):
-            return None
+    def loss(self, built_in: Callable[..., Errors]) -> Loss:
+        """The plugin's loss, or else the agent's `built_in` one, with its result checked."""
+        loss = self.get("loss") or functools.partial(built_in, self.settings)
 
-        def checked(online: Forward, target: Forward, batch: Minibatch) -> Errors:
-            calls = []
+        def checked(online: QNetwork, target: QNetwork, batch: Minibatch) -> Errors:
+            calls: list[tuple[tf.Tensor, tf.Tensor]] = []
 
-            def noting(observation: tf.Tensor) -> tf.Tensor:
+            def recording(observation: tf.Tensor) -> tf.Tensor:
                 calls.append((observation, output := online(observation)))
                 return output
 
-            errors, rows = loss(noting, target, batch), batch.reward_t.shape
+            distributional = isinstance(online.head, QuantileHead | CategoricalHead)
+            advice = _DISTRIBUTIONAL if distributional else ""
+            try:
+                errors = loss(QNetwork(recording, online.head), target, batch)
+            except ValueError as error:  # As TensorFlow raises for shapes that do not fit.
+                if not (distributional and self.get("loss")):
+                    raise
+                cause = str(error).partition(" for '{{")[0].partition("\n")[0]
+                raise MisfitError(f"{self._title('loss')} failed: {cause}.{advice}") from error
+            rows = batch.reward_t.shape
             if not isinstance(errors, Errors) or any(
                 one is not None and not rows.is_compatible_with(one.shape) for one in errors
             ):
                 raise UsageError(
                     f"{self._title('loss')} must return Errors(loss, td_error), each with one "
-                    f"number for each row: the shape {rows}."
+                    f"number for each row: the shape {rows}.{advice}"
                 )
             if tf.is_symbolic_tensor(errors.loss):
                 self._loss_is_double = _is_double(errors.loss, calls, batch)
@@ -104,7 +120,7 @@ class Components:
 
     def exploration(self) -> Exploration:
         usual, rule = exploration_of(self.settings), self.get("exploration")
-        return _Ruled(rule, self._title("exploration"), usual) if rule else usual
+        return _PluginExploration(rule, self._title("exploration"), usual) if rule else usual
 
     def _title(self, kind: str) -> str:
         return str(self.settings.plugged.get(kind, f"The agent's {kind}"))
@@ -120,7 +136,7 @@ def _is_double(
 
 
 def _ancestors(tensor: tf.Tensor) -> dict[int, tf.Tensor]:
-    """It and all that it is computed from, by id."""
+    """The tensor and all that it is computed from, by id."""
     found, waiting = {}, [tensor]
     while waiting:
         if id(one := waiting.pop()) not in found:
@@ -130,25 +146,25 @@ def _ancestors(tensor: tf.Tensor) -> dict[int, tf.Tensor]:
 
 
 @dataclass(frozen=True)
-class _Ruled:
-    """The rule is for training. Evaluation and exports stay greedy, but for `eval_epsilon`."""
+class _PluginExploration:
+    """Explores by a plugin's rule. Evaluation and exports stay greedy, but for `eval_epsilon`."""
 
-    rule: Rule
+    rule: ExplorationRule
     title: str
     usual: EpsilonGreedy
 
     def probabilities(self, q: Array, step: int | None) -> Array:
         if step is None:
             return self.usual.probabilities(q, None)
-        chances = np.asarray(self.rule(q, step), np.float64)
-        if chances.shape != q.shape or not (
-            (chances >= 0).all() and np.allclose(chances.sum(axis=1), 1, atol=1e-4)
+        probabilities = np.asarray(self.rule(q, step), np.float64)
+        if probabilities.shape != q.shape or not (
+            (probabilities >= 0).all() and np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
         ):
             raise TrainingError(
                 f"{self.title} must return probabilities of the shape {q.shape}, with rows that "
-                f"sum to 1. For the Q-values {q[0]}, it gave {np.atleast_2d(chances)[0]}."
+                f"sum to 1. For the Q-values {q[0]}, it gave {np.atleast_2d(probabilities)[0]}."
             )
-        return chances
+        return probabilities
 
     def served(self, q: tf.Tensor) -> tf.Tensor:
         return self.usual.served(q)

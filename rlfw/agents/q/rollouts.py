@@ -24,8 +24,8 @@ def lambda_returns(
     return returns
 
 
-class Rollouts:
-    """Each row's return takes the place of its reward, with a discount of 0."""
+class RolloutEpochs:
+    """Shuffles a rollout once for each epoch, with returns as its rewards and discounts of 0."""
 
     def __init__(self, settings: PQNSettings, env: EnvSpec) -> None:
         self._settings, self._env = settings, env
@@ -62,10 +62,10 @@ class Rollouts:
             return batch.reward
         parts = np.array_split(batch.next_observation, -(-len(batch) // self._settings.batch_size))
         value = np.concatenate([q_values(part).max(axis=1) for part in parts])
-        envs, ended = self._env.num_envs, batch.terminated | batch.truncated
-        # An episode that a resume could not restore ends with no flag.
-        jumps = batch.next_observation[:-envs] != batch.observation[envs:]
-        ended[:-envs] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
-        columns = batch.reward, batch.discount, value, ended
-        reward, discount, value, ended = (x.reshape(-1, envs) for x in columns)
-        return lambda_returns(reward, discount, value, ended, self._settings.trace_decay).ravel()
+        rollout = batch.time_major(self._env.num_envs)
+        ended = rollout.terminated | rollout.truncated
+        if rollout.first is not None:
+            # An episode that a resume could not restore is neither terminated nor truncated.
+            ended[:-1] |= rollout.first[1:]
+        value_t, decay = value.reshape(ended.shape), self._settings.trace_decay
+        return lambda_returns(rollout.reward, rollout.discount, value_t, ended, decay).ravel()

@@ -8,7 +8,7 @@ from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
 from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import inherited, setting, spell
-from rlfw.core.specs import Demand, Draining, EnvSpec, Sampling
+from rlfw.core.specs import ArraySpec, Demand, Discrete, Draining, EnvSpec, Sampling
 
 _EPSILONS = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay")
 _MOST_POINTS = 1000  # Of a distribution. A loss takes their square in memory for each row.
@@ -24,12 +24,12 @@ class QSettings(AgentSettings):
         *("eval_epsilon", "noise_every"),
     )
     evaluation = ("eval_epsilon",)
-    components: ClassVar[tuple[str, ...]] = ("network", "exploration")
+    components: ClassVar[tuple[str, ...]] = ("network", "exploration", "loss")
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "network": ("network",),
         "exploration": ("exploration", *_EPSILONS),
         "head": ("head", "dueling"),
-        "loss": ("loss", "double"),
+        "loss": ("loss", "double", "huber_threshold", "temperature", "bonus", "lowest_log"),
     }
 
     network: Literal["auto", "mlp", "nature", "small", "tiny", "impala"] = setting(
@@ -39,7 +39,7 @@ class QSettings(AgentSettings):
         (128, 128), "Widths of the dense layers.", low=1, high=MOST_UNITS
     )
     layer_norm: bool = setting(True, "Normalise each dense layer before its activation.")
-    convolution_norm: bool = setting(False, "Normalise each convolution likewise.")
+    convolution_norm: bool = setting(False, "Normalise each convolution before its activation.")
     motion_gain: float = setting(
         0.0, "Show older frames as this times their difference from the newest (0: plain).", low=0
     )
@@ -52,11 +52,11 @@ class QSettings(AgentSettings):
     normalize_rewards: bool = setting(True, "Learn in units of the rewards' typical size.")
 
     optimizer: Literal["adam", "rmsprop"] = setting(
-        "adam", "rmsprop is the 2015 paper's, centered."
+        "adam", "Adam, or the centered RMSProp of Mnih et al. 2015."
     )
     learning_rate: float = setting(1e-3, "The optimizer's step size.", above=0)
-    decay_to: float = setting(0.1, "The share of it that is left in the end.", low=0, high=1)
-    decay_steps: int = setting(100_000, "Steps over which it falls, linearly.", low=1)
+    decay_to: float = setting(0.1, "The learning rate's final share of its first.", low=0, high=1)
+    decay_steps: int = setting(100_000, "Steps over which the learning rate falls.", low=1)
     optimizer_epsilon: float = setting(1e-8, "Keeps the optimizer's divisor above 0.", above=0)
     max_gradient_norm: float | None = setting(10.0, "Clips the gradient (null: never).", above=0)
     batch_size: int = setting(64, "Transitions in an update.", low=1, high=LARGEST_BATCH)
@@ -66,16 +66,20 @@ class QSettings(AgentSettings):
         "epsilon_greedy", "How training picks actions."
     )
     noisy: bool = setting(False, "Explore by learned noise in the dense layers, not by epsilon.")
-    noise_scale: float = setting(0.5, "That noise's size at first.", above=0)
+    noise_scale: float = setting(0.5, "The learned noise's initial size.", above=0)
     noise_every: int = setting(1, "Steps between draws of the noise that each env acts by.", low=1)
-    epsilon_start: float = setting(1.0, "Chance of a random action at step 0.", low=0, high=1)
-    epsilon_end: float = setting(0.04, "That chance in the end.", low=0, high=1)
-    epsilon_steps: int = setting(8000, "Steps over which that chance moves linearly.", low=0)
-    epsilon_delay: int = setting(0, "Steps before it begins to.", low=0)
-    eval_epsilon: float = setting(0.0, "That chance in evaluation.", low=0, high=1)
+    epsilon_start: float = setting(1.0, "Probability of a random action at step 0.", low=0, high=1)
+    epsilon_end: float = setting(0.04, "Epsilon at the end of its schedule.", low=0, high=1)
+    epsilon_steps: int = setting(8000, "Steps over which epsilon moves linearly.", low=0)
+    epsilon_delay: int = setting(0, "Steps before epsilon begins to move.", low=0)
+    eval_epsilon: float = setting(0.0, "Epsilon in evaluation.", low=0, high=1)
 
     def check_env(self, env: EnvSpec) -> None:
         refuse_changing_arms("A Q agent", env)
+        if not isinstance(env.action, Discrete):
+            raise UsageError(f"A Q agent needs discrete actions, and this env takes {env.action}.")
+        if not isinstance(env.observation, ArraySpec):
+            raise UsageError("A Q agent needs one array as its observation, not named arrays.")
         if self.network not in ("auto", "mlp") and not (env.frames or "network" in self.plugged):
             raise UsageError(
                 f"agent.network={self.network} needs frames, but this env gives vectors. "
@@ -101,7 +105,7 @@ class QSettings(AgentSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ReplaySettings(QSettings):
-    """Those of a Q agent that learns from samples, towards a target network."""
+    """The settings of a Q agent that learns from samples, towards a target network."""
 
     adjustable: ClassVar[tuple[str, ...]] = (*QSettings.adjustable, "double", "target_every")
 
@@ -124,7 +128,7 @@ class ReplaySettings(QSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TDSettings(ReplaySettings):
-    """Those of an agent with a penalty on its TD errors."""
+    """The settings of an agent with a penalty on its TD errors."""
 
     adjustable: ClassVar[tuple[str, ...]] = (*ReplaySettings.adjustable, "loss")
 
@@ -135,7 +139,7 @@ class TDSettings(ReplaySettings):
 class DQNSettings(TDSettings):
     """Deep Q-learning, with switches for double, dueling, n-step and noisy nets."""
 
-    components = (*TDSettings.components, "head", "loss")
+    components = (*TDSettings.components, "head")
 
     # Double's lower values can hold a policy on a poor course, such as CartPole's slow drift.
     double: bool = inherited(TDSettings, "double", False)
@@ -148,9 +152,10 @@ class QRDQNSettings(ReplaySettings):
 
     adjustable = (*ReplaySettings.adjustable, "huber_threshold")
 
-    quantiles: int = setting(16, "How many, for each action.", low=1, high=_MOST_POINTS)
+    loss: Literal["quantile_huber"] = setting("quantile_huber", "The loss on the quantiles.")
+    quantiles: int = setting(16, "Quantiles for each action.", low=1, high=_MOST_POINTS)
     huber_threshold: float = setting(
-        1.0, "The error from which its penalty is linear (0: all of it).", low=0
+        1.0, "The error from which the loss is linear (0: everywhere).", low=0
     )
 
 
@@ -162,9 +167,9 @@ class RainbowSettings(TDSettings):
     noisy: bool = inherited(TDSettings, "noisy", True)
     noise_every: int = inherited(TDSettings, "noise_every", 3200)
     distributional: bool = setting(True, "Learn each return's distribution, not by agent.loss.")
-    atoms: int = setting(51, "The returns that it has a chance for.", low=2, high=_MOST_POINTS)
-    min_return: float | None = setting(None, "The lowest, discounted (null: from the rewards).")
-    max_return: float | None = setting(None, "The highest (null: from the rewards).")
+    atoms: int = setting(51, "Atoms of each return's distribution.", low=2, high=_MOST_POINTS)
+    min_return: float | None = setting(None, "The lowest atom (null: from the rewards).")
+    max_return: float | None = setting(None, "The highest atom (null: from the rewards).")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -183,7 +188,8 @@ class RainbowSettings(TDSettings):
     def idle_fields(self, *, frames: bool) -> dict[str, str]:
         unused = ("loss",) if self.distributional else ("atoms", "min_return", "max_return")
         cause = f"with agent.distributional={spell(self.distributional)}"
-        idle = super().idle_fields(frames=frames) | dict.fromkeys(unused, cause)
+        idle = super().idle_fields(frames=frames)
+        idle |= {name: cause for name in unused if name not in self.plugged}
         if self.distributional and None not in (self.min_return, self.max_return):
             idle["normalize_rewards"] = "with both agent.min_return and agent.max_return"
         return idle
@@ -196,7 +202,7 @@ class MunchausenSettings(TDSettings):
     adjustable = (*TDSettings.adjustable, "temperature", "bonus", "lowest_log")
 
     double: bool = inherited(TDSettings, "double", False)
-    temperature: float = setting(0.03, "Tau, of the softmax that is that policy.", above=0)
+    temperature: float = setting(0.03, "Tau, the temperature of the softmax policy.", above=0)
     bonus: float = setting(0.9, "Alpha, the logarithm's factor (0: soft DQN).", low=0, high=1)
     lowest_log: float = setting(-1.0, "l0, which clips the logarithm times tau.", high=0)
 

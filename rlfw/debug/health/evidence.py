@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlfw.core.types import Array
-from rlfw.debug.health.vitals import best_choices
-from rlfw.training.loop import Tick
+from rlfw.core.observers import Tick
+from rlfw.core.types import Array, flat_rows
 
 LEAST_EPISODES = 20
 _FIRST_PER_ENV = 2  # More, since among parallel envs the short episodes end first.
@@ -16,18 +15,18 @@ _FIRST_PER_ENV = 2  # More, since among parallel envs the short episodes end fir
 
 @dataclass
 class Lifetime:
-    """Over the whole run."""
+    """The evidence over the whole run."""
 
     steps: int = 0
     lowest_reward: float = 0.0
     highest_reward: float = 0.0
     observations_change: bool = False
     first_context: int | None = None
-    """A checksum."""
+    """The checksum of the first observation."""
     first_returns: list[float] = field(default_factory=list)
     longest_episode: int = 0
     settled_episodes: int = 0
-    """Those that ended after exploration had."""
+    """The episodes that ended after exploration had."""
     settled_return_sum: float = 0.0
 
     def see(self, tick: Tick, *, sequential: bool, settled: bool) -> None:
@@ -36,10 +35,10 @@ class Lifetime:
         self.lowest_reward = min(self.lowest_reward, float(step.reward.min()))
         self.highest_reward = max(self.highest_reward, float(step.reward.max()))
         if not self.observations_change:
-            values, ended = tick.observation.values, step.terminated | step.truncated
+            values, ended = flat_rows(tick.observation.values), step.terminated | step.truncated
             single_steps = not sequential or (self.longest_episode < 2 and bool(ended.all()))
             self.observations_change = (
-                sequential and not np.array_equal(values, step.next_observation)
+                sequential and not np.array_equal(values, flat_rows(step.next_observation))
             ) or (single_steps and self._contexts_differ(values))
         first = LEAST_EPISODES + _FIRST_PER_ENV * len(step.reward) * sequential
         for episode in step.episodes:
@@ -61,12 +60,12 @@ class Lifetime:
 
 @dataclass
 class Window:
-    """Over the latest stretch of steps in which the agent was learning."""
+    """The evidence over the latest stretch of steps in which the agent was learning."""
 
     steps: int = 0
     q_sum: float = 0.0
     greedy: dict[str, int] = field(default_factory=dict)
-    """How often each action was the best one."""
+    """How often each discrete action was the best one."""
     error_sum: float = 0.0
     errors: int = 0
     return_sum: float = 0.0
@@ -75,10 +74,10 @@ class Window:
     uniform_regret: float = 0.0
 
     def see(self, tick: Tick) -> None:
-        actions, q = best_choices(tick)
+        actions, q = tick.greedy()
         self.steps += len(actions)
         self.q_sum += 0.0 if q is None else float(q.sum())
-        for action in map(str, actions.tolist()):
+        for action in map(str, actions.tolist() if actions.ndim == 1 else ()):
             self.greedy[action] = self.greedy.get(action, 0) + 1
         for metrics in (learned.metrics for learned in tick.learned):
             if "td_error" in metrics or "loss" in metrics:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import logging
+from typing import Any
 
+from rlfw.core.observers import Observer, RunView, Tick
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State
 from rlfw.debug.health.evidence import Lifetime, Window
 from rlfw.debug.health.process import MemoryGrowth, Retracing
 from rlfw.debug.health.symptoms import LEAST_STEPS, SYMPTOMS, Case
-from rlfw.training.loop import Loop, Tick
 
 # A sound policy can keep to one action through a dip of a few thousand steps.
 _SETTLED_STEPS = 5_000
@@ -17,45 +18,47 @@ _SETTLED_STEPS = 5_000
 _log = logging.getLogger(__name__)
 
 
-class Monitor:
-    """It gathers evidence even while it is not `enabled`, since a resume may switch it on."""
+class HealthMonitor(Observer):
+    """Warns of symptoms. It gathers evidence even if not `enabled`, which a resume may change."""
 
-    def __init__(self, loop: Loop, agent: AgentSettings, *, enabled: bool = True) -> None:
-        self._loop, self._enabled = loop, enabled
-        schedule = loop.demand.schedule
+    state_prefix = "training/health"
+
+    def __init__(self, run: RunView, agent: AgentSettings, *, enabled: bool = True) -> None:
+        self._run, self._enabled = run, enabled
+        schedule = run.demand.schedule
         starts = schedule.starts if isinstance(schedule, Sampling) else 0
         self._settles_at = max(starts, agent.explores_until())
         self._lifetime, self._recent, self._settled = Lifetime(), Window(), Window()
-        self._retracing, self._memory = Retracing(), MemoryGrowth(loop.buffer)
+        self._retracing, self._memory = Retracing(), MemoryGrowth(run.buffer)
         self.warned: list[str] = []
 
-    def see(self, tick: Tick) -> None:
-        loop = self._loop
-        settled = loop.updates > 0 and loop.steps > self._settles_at
-        self._lifetime.see(tick, sequential=loop.env.spec.sequential, settled=settled)
-        if loop.updates:
+    def on_tick(self, tick: Tick) -> None:
+        run = self._run
+        settled = run.updates > 0 and run.steps > self._settles_at
+        self._lifetime.see(tick, sequential=run.env.spec.sequential, settled=settled)
+        if run.updates:
             self._recent.see(tick)
         if settled:
             self._settled.see(tick)
         if self._watches("retracing"):
             self._warn("retracing", self._retracing.check())
-        if loop.steps % LEAST_STEPS < len(tick.step.action):
+        if run.steps % LEAST_STEPS < len(tick.step.action):
             self._review(finished=False)
-            self._warn("memory_growth", self._memory.check(loop.steps))
+            self._warn("memory_growth", self._memory.check(run.steps))
             if self._recent.steps >= LEAST_STEPS:
                 self._recent = Window()
             if self._settled.steps >= _SETTLED_STEPS:
                 self._settled = Window()
 
-    def finish(self) -> None:
+    def on_finish(self) -> None:
         self._review(finished=True)
 
     def _review(self, *, finished: bool) -> None:
-        loop = self._loop
+        run = self._run
         case = Case(
-            env=loop.env.spec,
-            discount=loop.demand.discount,
-            step=loop.steps,
+            env=run.env.spec,
+            discount=run.demand.discount,
+            step=run.steps,
             settles_at=self._settles_at,
             finished=finished,
             lifetime=self._lifetime,
@@ -72,6 +75,9 @@ class Monitor:
         if message and self._watches(code):
             self.warned.append(code)
             _log.warning(message)
+
+    def summary(self) -> dict[str, Any]:
+        return {"health_warnings": list(self.warned)}
 
     def get_state(self) -> State:
         return {

@@ -31,7 +31,7 @@ class Retracing:
         self._counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def check(self) -> str | None:
-        """Quick unless something was traced since the last call."""
+        """Returns a warning if a graph is traced again. Quick unless something was just traced."""
         before, self._last = self._last, self._time_spent()
         if before == self._last:
             return None

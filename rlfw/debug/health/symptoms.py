@@ -9,7 +9,7 @@ from rlfw.core.specs import EnvSpec
 from rlfw.debug.health.evidence import LEAST_EPISODES, Lifetime, Window
 
 LEAST_STEPS = 1_000
-"""Fewer say nothing."""
+"""The fewest steps that a symptom is judged on."""
 _PATIENCE = 5_000  # Steps.
 _COLLAPSED_SHARE = 0.98
 _FINE_REGRET, _UNLEARNED_REGRET = 0.5, 0.95  # Of the uniform policy's.
@@ -21,6 +21,8 @@ _LOW_ERROR = 0.25  # Of the size of the Q-values or the rewards.
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
+    """All that the symptoms are judged on."""
+
     env: EnvSpec
     discount: float
     step: int
@@ -29,9 +31,9 @@ class Case:
     finished: bool
     lifetime: Lifetime
     recent: Window
-    """Its steps are 0 unless it has just reached `LEAST_STEPS`."""
+    """The latest window if it has just reached `LEAST_STEPS`, and else an empty one."""
     settled: Window
-    """A longer one that began after `settles_at`. Its steps are 0 unless it is complete."""
+    """A longer window that began after `settles_at` if it is complete, and else an empty one."""
 
     @property
     def largest_reward(self) -> float:
@@ -67,7 +69,7 @@ def frozen_observations(case: Case) -> str | None:
 
 def collapsed_policy(case: Case) -> str | None:
     window = case.settled
-    if not window.steps or case.env.num_actions < 2:
+    if not window.greedy or case.env.num_actions < 2:
         return None
     action, count = max(window.greedy.items(), key=lambda pair: pair[1])
     if count < _COLLAPSED_SHARE * window.steps:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlfw.core.extensions import Described, Transparent
+from rlfw.core.observers import Observer, RunView
 from rlfw.core.protocols import Policy
 from rlfw.core.specs import Draining
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Arms, Array, Observation
 from rlfw.debug.inspection.choice import worth_seeing
-from rlfw.training.loop import Loop
 
 PREFIX = "inspect"
 MEMORY = "agent/memory"
@@ -22,35 +22,39 @@ _BLOCK_BYTES = 2**21
 _log = logging.getLogger(__name__)
 
 
-def record(loop: Loop, state: State, *, buffer: bool) -> State:
-    """Entries to save beside the loop's `state`, and its `buffer` if that is saved.
+class InspectionRecorder(Observer):
+    """Adds the specs and the scores of a few stored rows to each checkpoint. It changes no part."""
 
-    It changes no part, and never fails.
-    """
-    entries: State = {}
-    try:
-        entries.update(_entries(loop, state, len(loop.buffer) if buffer else 0))
-    except Exception:  # Any part may be a plugin, and the checkpoint matters more than this.
-        _log.debug("The checkpoint lacks some of what rlfw inspect shows.", exc_info=True)
-    return prefixed(PREFIX, entries)
+    state_prefix = PREFIX
+
+    def __init__(self, run: RunView) -> None:
+        self._run = run
+
+    def get_state(self) -> State:
+        entries: State = {}
+        try:
+            entries.update(_entries(self._run))
+        except Exception:  # Any part may be a plugin, and the checkpoint matters more than this.
+            _log.debug("The checkpoint lacks some of what rlfw inspect shows.", exc_info=True)
+        return entries
 
 
-def _entries(loop: Loop, state: State, size: int) -> Iterator[tuple[str, object]]:
-    env, buffer, spec = loop.env, loop.buffer, loop.env.spec
+def _entries(run: RunView) -> Iterator[tuple[str, object]]:
+    env, buffer, spec, size = run.env, run.buffer, run.env.spec, len(run.buffer)
     facts = {
-        "observation_shape": [int(size) for size in spec.observation.shape],
+        "observation_shape": [int(size) for size in spec.observation_array.shape],
         "num_actions": None if spec.changing_arms else spec.num_actions,
         "num_envs": spec.num_envs,
         "sequential": spec.sequential,
-        "n_step": loop.demand.n_step,
-        "discount": loop.demand.discount,
-        "drains": isinstance(loop.demand.schedule, Draining),
+        "n_step": run.demand.n_step,
+        "discount": run.demand.discount,
+        "drains": isinstance(run.demand.schedule, Draining),
     }
     yield "facts", facts
     if isinstance(env, Described) and (names := env.describe().actions):
         yield "action_names", [str(name) for name in names]
 
-    policy = loop.agent.policy(0)
+    policy = run.agent.policy(0)
 
     def scored(
         kind: str, positions: list[int], values: Array, action: Array, features: Array | None
@@ -64,10 +68,10 @@ def _entries(loop: Loop, state: State, size: int) -> Iterator[tuple[str, object]
             yield f"{kind}/positions", positions
 
     if size and isinstance(buffer, Transparent):
-        positions = worth_seeing(size, _newest_blocks(buffer, size, spec.observation.nbytes))
+        positions = worth_seeing(size, _newest_blocks(buffer, size, spec.observation_bytes))
         batch = buffer.peek(*positions)
         yield from scored("buffer", positions, batch.observation, batch.action, batch.arm_features)
-    memory = section(MEMORY, state)
+    memory = section(MEMORY, prefixed("agent", run.agent.get_state()))
     if len(reward := memory.get("reward", ())):
         positions = worth_seeing(len(reward), [(0, np.asarray(reward), np.zeros(0, bool))])
         rows = (memory[name][positions] for name in ("context", "action", "arm_features"))
@@ -87,7 +91,7 @@ def _newest_blocks(
 def _of_arms_taken(
     policy: Policy, values: Array, action: Array, features: Array | None
 ) -> Array | None:
-    """`[rows, 1]`. Where arms change, a row does not say which others were on offer."""
+    """Scores each row's own arm, `[rows, 1]`: a row does not say which others were on offer."""
     scores = []
     for row in range(len(action)):
         one = slice(row, row + 1)

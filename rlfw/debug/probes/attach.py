@@ -1,47 +1,41 @@
 """The two ways to set a probe: a run's settings, and a line of Python."""
 
-import contextlib
 import logging
 import os
 import sys
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from rlfw.buffers.base import RecordBuffer
 from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.observers import Observer, RunView
 from rlfw.debug.probes.buffers import BufferTap
 from rlfw.debug.probes.parsing import parse
 from rlfw.debug.probes.probe import Request
 from rlfw.debug.settings import Action, DebugSettings, Place
 from rlfw.tracking.console import say
-from rlfw.training.loop import Loop
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
-@contextlib.contextmanager
-def probing(settings: DebugSettings, loop: Loop, folder: Path) -> Iterator[None]:
-    """Without a probe in `settings`, the buffer is left as it is."""
-    if not settings.places:
-        if settings.when or settings.do:
-            _log.info("No probe is set, because of debug.at=[].")
-        yield
-        return
-    request = Request(
-        places=settings.places,
-        when=settings.condition,
-        do=settings.do or "print",
-        folder=folder,
-        say=_log.info,
-    )
-    tap = BufferTap(loop.buffer, loop.env.spec, loop.demand, request, lambda: loop.steps)
-    try:
-        yield
-    finally:
-        _log.info(tap.probe.totals())
+class RunProbe(Observer):
+    """Sets the probe of `debug.at` on a run's buffer, and logs its totals at the end."""
+
+    def __init__(self, settings: DebugSettings, run: RunView, folder: Path) -> None:
+        request = Request(
+            places=settings.places,
+            when=settings.condition,
+            do=settings.do or "print",
+            folder=folder,
+            say=_log.info,
+        )
+        self._tap = BufferTap(run.buffer, run.env.spec, run.demand, request, lambda: run.steps)
+
+    def close(self) -> None:
+        _log.info(self._tap.probe.totals())
 
 
 def probe(

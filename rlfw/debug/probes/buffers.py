@@ -29,7 +29,7 @@ def check_places(places: Collection[str], buffer: Buffer) -> None:
 
 
 class BufferTap:
-    """`steps` gives a run's steps so far."""
+    """Replaces a buffer's methods with probed ones. `steps` gives a run's steps so far."""
 
     def __init__(
         self,
@@ -46,8 +46,9 @@ class BufferTap:
         self._evicted: list[Batch] = []
         self._inner: dict[str, Any] = {}
         for method in (self.add, self.sample, self.drain, self.clear):
-            self._inner[method.__name__] = getattr(buffer, method.__name__)
-            setattr(buffer, method.__name__, method)
+            if inner := getattr(buffer, method.__name__, None):
+                self._inner[method.__name__] = inner
+                setattr(buffer, method.__name__, method)
         if "evict" in request.places and isinstance(buffer, Transparent):
             self._inner["on_evict"], buffer.on_evict = buffer.on_evict, self._on_evict
 

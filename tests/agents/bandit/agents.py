@@ -7,7 +7,7 @@ import numpy as np
 from rlfw.config.discovery import default_registry
 from rlfw.core.specs import Device
 from rlfw.core.types import Arms, Observation
-from rlfw.training.loop import Loop
+from rlfw.training.trainer import Trainer
 from tests.fakes import batch, make_buffer, vector_spec
 
 _SMALL = {"hidden_units": (16,), "updates_per_day": 32}
@@ -54,7 +54,7 @@ def offer(contexts, ids, features=None, available=None):
 
 def loop_of(agent, env, buffer="deque", capacity=100_000):
     demand = agent._settings.demand(env.spec)
-    return Loop(env, make_buffer(buffer, env.spec, capacity), agent, demand)
+    return Trainer(env, make_buffer(buffer, env.spec, capacity), agent, demand)
 
 
 def regret(agent, env, rows):

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlfw.agents.q.distributional import (
-    CategoricalLoss,
-    QuantileLoss,
+from rlfw.agents.q.components import Minibatch, QNetwork
+from rlfw.agents.q.heads import CategoricalHead, QuantileHead
+from rlfw.agents.q.losses import (
+    categorical_q_learning,
     projected,
+    quantile_q_learning,
     quantile_regression,
 )
-from rlfw.agents.q.heads import CategoricalHead
-from rlfw.agents.q.losses import Minibatch
+from rlfw.agents.q.settings import QRDQNSettings, RainbowSettings
 from rlfw.core.specs import Device
 
 
@@ -21,8 +22,8 @@ def one_row(before, after, reward, discount):
     return Minibatch(*map(tf.constant, columns))
 
 
-def errors_of(loss, batch):
-    return loss(lambda x: x, loss.consult(lambda x: x[:, ::-1], batch), batch)
+def networks(head):
+    return QNetwork(lambda x: x, head), QNetwork(lambda x: x[:, ::-1], head)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,8 @@ def test_quantile_regression_is_that_worked_by_hand(threshold, expected):
 @pytest.mark.parametrize(("double", "targets"), [(False, [1.0, 6.0]), (True, [3.0, 3.0])])
 def test_the_target_quantiles_are_those_of_the_action_with_the_best_mean(double, targets):
     batch = one_row([[0.0, 2.0], [9.0, 9.0]], [[0.0, 10.0], [4.0, 4.0]], 1.0, 0.5)
-    errors = errors_of(QuantileLoss(1.0, double, Device(xla=False)), batch)
+    settings, head = QRDQNSettings(double=double), QuantileHead(2, quantiles=2)
+    errors = quantile_q_learning(settings, *networks(head), batch, device=Device(xla=False))
     assert errors.loss == quantile_regression(tf.constant([[0.0, 2.0]]), tf.constant([targets]), 1)
     assert errors.td_error == np.mean(targets) - 1
 
@@ -69,7 +71,8 @@ def test_the_categorical_loss_is_the_divergence_from_the_shifted_target(double, 
     surely_1, about_0 = [-99.0, -99.0, 0.0], [-99.0, 0.0, -99.0]
     predicted = [0.25, 0.25, 0.5]
     batch = one_row([[*map(math.log, predicted)], about_0], [surely_1, about_0], 0.0, discount)
-    errors = errors_of(CategoricalLoss(CategoricalHead(2, False, 3, -1, 1), double), batch)
+    head = CategoricalHead(2, False, 3, -1, 1)
+    errors = categorical_q_learning(RainbowSettings(double=double), *networks(head), batch)
     divergence = sum(p * math.log(p / q) for p, q in zip(target, predicted, strict=True) if p)
     assert errors.loss.numpy() == errors.priority.numpy() == pytest.approx([divergence])
     assert errors.td_error.numpy() == pytest.approx([target[2] - 0.25])

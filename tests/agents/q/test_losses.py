@@ -3,7 +3,10 @@ import math
 import pytest
 import tensorflow as tf
 
-from rlfw.agents.q.losses import Minibatch, MunchausenLoss, ReturnLoss, TDLoss, huber, squared
+from rlfw.agents.q.components import Minibatch, QNetwork
+from rlfw.agents.q.heads import QHead
+from rlfw.agents.q.losses import huber, munchausen, q_learning, return_regression
+from rlfw.agents.q.settings import DQNSettings, MunchausenSettings, PQNSettings
 
 # Each "network" here returns its input, or its input reversed, as the action values.
 BATCH = Minibatch(
@@ -15,29 +18,30 @@ BATCH = Minibatch(
 )
 
 
+def networks(online=lambda x: x, target=lambda x: x[:, ::-1]):
+    return QNetwork(online, QHead(2)), QNetwork(target, QHead(2))
+
+
 @pytest.mark.parametrize(
     ("double", "errors"), [(False, [1 + 0.5 * 10 - 1, 1 - 2]), (True, [1 + 0.5 * 4 - 1, 1 - 2])]
 )
 def test_the_target_bootstraps_by_the_discount_from_the_chosen_action(double, errors):
-    loss = TDLoss(squared, double)
-    losses, td_errors, _ = loss(lambda x: x, loss.consult(lambda x: x[:, ::-1], BATCH), BATCH)
+    losses, td_errors, _ = q_learning(DQNSettings(double=double), *networks(), BATCH)
     assert losses.numpy().tolist() == [error**2 for error in errors]
     assert td_errors.numpy().tolist() == errors
 
 
 def test_double_q_learning_takes_the_targets_value_of_the_online_networks_action():
     # The online values 4 and 10 pick the second action, which the target values at 3 * 4.
-    loss = TDLoss(squared, double=True)
-    errors = loss(lambda x: x, loss.consult(lambda x: 3 * x[:, ::-1], BATCH), BATCH)
+    errors = q_learning(DQNSettings(double=True), *networks(target=lambda x: 3 * x[:, ::-1]), BATCH)
     assert errors.td_error.numpy().tolist() == [1 + 0.5 * 12 - 1, 1 - 2]
 
 
 def test_no_gradient_flows_through_the_target():
     weight = tf.Variable(1.0)
-    loss = TDLoss(squared, double=True)
+    both = networks(lambda x: weight * x, lambda x: weight * x)
     with tf.GradientTape() as tape:
-        consulted = loss.consult(lambda x: weight * x, BATCH)
-        first = loss(lambda x: weight * x, consulted, BATCH)[0][0]
+        first = q_learning(DQNSettings(double=True), *both, BATCH).loss[0]
     assert float(tape.gradient(first, weight)) == -2 * 5 * 1
 
 
@@ -59,22 +63,19 @@ def test_munchausen_adds_the_clipped_log_policy_and_bootstraps_softly(lowest_log
         tf.constant([0.5]),
         tf.constant([[6.0, 6.0]]),
     )
-    loss = MunchausenLoss(squared, temperature=2.0, bonus=0.9, lowest_log=lowest_log)
-    errors = loss(lambda x: x + 1, loss.consult(lambda x: x, batch), batch)
+    settings = MunchausenSettings(temperature=2.0, bonus=0.9, lowest_log=lowest_log)
+    errors = munchausen(settings, *networks(lambda x: x + 1, lambda x: x), batch)
     expected = 1 + 0.9 * log_taken + 0.5 * (6 + 2 * math.log(2)) - 1
     assert errors.td_error.numpy() == pytest.approx([expected])
 
 
 @pytest.mark.parametrize("double", [False, True])
 def test_a_cold_munchausen_without_its_bonus_is_q_learning(double):
-    cold = MunchausenLoss(squared, temperature=1e-4, bonus=0.0, lowest_log=-1.0, double=double)
-    ours, plain = (
-        loss(lambda x: x, loss.consult(lambda x: x[:, ::-1], BATCH), BATCH).loss.numpy()
-        for loss in (cold, TDLoss(squared, double))
-    )
-    assert ours == pytest.approx(plain)
+    cold = MunchausenSettings(temperature=1e-4, bonus=0.0, double=double)
+    plain = q_learning(DQNSettings(double=double), *networks(), BATCH)
+    assert munchausen(cold, *networks(), BATCH).loss.numpy() == pytest.approx(plain.loss.numpy())
 
 
-def test_a_whole_return_is_its_own_target():
-    loss = ReturnLoss(squared)
-    assert loss(lambda x: 3 * x, loss.consult(None, BATCH), BATCH).loss.numpy().tolist() == [4, 25]
+def test_a_whole_return_is_the_target_as_it_is():
+    errors = return_regression(PQNSettings(), *networks(), BATCH)
+    assert errors.td_error.numpy().tolist() == [1 - 1, 1 - 2]

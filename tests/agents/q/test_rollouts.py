@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rlfw.agents.q.family import pqn
-from rlfw.agents.q.rollouts import Rollouts, lambda_returns
+from rlfw.agents.q.rollouts import RolloutEpochs, lambda_returns
 from rlfw.agents.q.settings import PQNSettings
 from rlfw.core.specs import Device
 from tests.fakes import batch, vector_spec
@@ -31,7 +31,7 @@ def test_each_epoch_has_every_row_once_with_the_return_of_its_own_env():
     settings = PQNSettings(batch_size=4, epochs=2, trace_decay=1)
     rows = batch(np.arange(6)[:, None], action=0, reward=[1, 10, 1, 10, 1, 10], discount=1.0)
     rows = dataclasses.replace(rows, next_observation=np.float32([[2], [3], [4], [5], [100], [0]]))
-    plan = Rollouts(settings, vector_spec(num_envs=2))
+    plan = RolloutEpochs(settings, vector_spec(num_envs=2))
     epochs = list(plan(rows, np.array([6]), lambda x: x, np.random.default_rng(0)))
     for shuffled, steps in epochs:
         counted = shuffled.weight == 1
@@ -41,17 +41,19 @@ def test_each_epoch_has_every_row_once_with_the_return_of_its_own_env():
     assert (epochs[0][0].observation != epochs[1][0].observation).any()
 
 
-def test_a_return_does_not_reach_into_an_episode_that_began_with_no_flag():
+def test_a_return_does_not_reach_into_an_episode_that_began_without_an_end_before_it():
     rows = batch(np.array([[1], [0]]), action=0, reward=[1, 50], discount=1.0)
-    rows = dataclasses.replace(rows, next_observation=np.float32([[2], [1]]))
-    plan = Rollouts(PQNSettings(batch_size=2, epochs=1, trace_decay=1), vector_spec())
+    rows = dataclasses.replace(
+        rows, next_observation=np.float32([[2], [1]]), first=np.array([False, True])
+    )
+    plan = RolloutEpochs(PQNSettings(batch_size=2, epochs=1, trace_decay=1), vector_spec())
     ((shuffled, _),) = plan(rows, np.array([2]), lambda x: x, np.random.default_rng(0))
     assert sorted(shuffled.reward) == [1 + 2, 50 + 1]
 
 
 def test_a_return_bootstraps_from_the_best_next_action():
     rows = batch([[0, 0]], action=0, reward=1, discount=0.5, next_observation=[[2, 10]])
-    plan = Rollouts(PQNSettings(batch_size=1, epochs=1), vector_spec(2))
+    plan = RolloutEpochs(PQNSettings(batch_size=1, epochs=1), vector_spec(2))
     ((shuffled, _),) = plan(rows, np.array([1]), lambda x: x, np.random.default_rng(0))
     assert shuffled.reward.tolist() == [1 + 0.5 * 10]
 

@@ -4,35 +4,36 @@ import pytest
 from rlfw.core.specs import Demand
 from rlfw.core.types import Decision
 from rlfw.debug.inspection.folders import inspect_folder
-from rlfw.debug.inspection.recording import record
-from rlfw.training import checkpointing
-from rlfw.training.loop import Loop
+from rlfw.debug.inspection.recording import InspectionRecorder
+from rlfw.training.trainer import Trainer
 from tests.fakes import CounterEnv, Listener, make_buffer
 from tests.runs import ending, tiny
 
 
 class Scorer(Listener):
+    get_state = dict
+
     def policy(self, seed):
         return lambda seen: Decision(np.zeros(len(seen), int), scores=seen.values * [1, -2])
 
 
 def _loop(agent):
     env = CounterEnv(45)
-    loop = Loop(env, make_buffer("deque", env.spec, 100), agent, Demand(schedule=None))
+    loop = Trainer(env, make_buffer("deque", env.spec, 100), agent, Demand(schedule=None))
     list(loop.run(80))
     return loop
 
 
 def test_the_scores_are_the_policys_for_the_positions_named():
-    entries = record(_loop(Scorer()), {}, buffer=True)
-    positions = entries["inspect/buffer/positions"]
+    entries = InspectionRecorder(_loop(Scorer())).get_state()
+    positions = entries["buffer/positions"]
     assert len(positions) == 16
     assert {0, 44, 79} <= set(positions)
-    assert entries["inspect/buffer/scores"].tolist() == [[p % 45, -2 * (p % 45)] for p in positions]
+    assert entries["buffer/scores"].tolist() == [[p % 45, -2 * (p % 45)] for p in positions]
 
 
 def test_an_agent_that_cannot_score_does_not_fail_the_save():
-    assert list(record(_loop(Listener()), {}, buffer=True)) == ["inspect/facts"]
+    assert list(InspectionRecorder(_loop(Listener())).get_state()) == ["facts"]
 
 
 @pytest.mark.slow
@@ -42,7 +43,7 @@ def test_an_agent_that_cannot_score_does_not_fail_the_save():
 def test_recording_changes_no_result(train, monkeypatch, env, agent, buffer):
     overrides = tiny(env, agent, f"buffer={buffer}", "checkpoint.every=10")
     recorded = train(*overrides)
-    monkeypatch.setattr(checkpointing, "record", lambda *_, **__: {})
+    monkeypatch.setattr(InspectionRecorder, "get_state", lambda _: {})
     assert ending(train(*overrides).folder) == ending(recorded.folder)
 
 

@@ -3,7 +3,6 @@ import sys
 import numpy as np
 import pytest
 
-from rlfw.debug.probes.attach import probing
 from rlfw.training.assembly import assemble
 from tests.runs import COMPOSER, ending, tiny
 
@@ -37,9 +36,9 @@ def test_probes_change_nothing_that_a_run_learns(train, env, agent, buffer):
 def test_without_a_probe_the_buffer_is_left_as_it_is(tmp_path):
     config = COMPOSER.compose(tiny("cartpole", "dqn")).config
     with assemble(config) as assembly:
-        before = dict(vars(assembly.loop.buffer))
-        with probing(config.debug, assembly.loop, tmp_path):
-            assert vars(assembly.loop.buffer) == before
+        before = dict(vars(assembly.trainer.buffer))
+        config.instruments[0].observers(assembly.trainer, tmp_path)
+        assert vars(assembly.trainer.buffer) == before
 
 
 @pytest.mark.parametrize("condition", ['"step % 32 == 5"', "step % 32 == 5"])

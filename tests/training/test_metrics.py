@@ -6,8 +6,8 @@ import pytest
 from rlfw.agents.q.family import dqn
 from rlfw.core.specs import Demand, Device, Sampling
 from rlfw.core.types import Decision
-from rlfw.debug.health.vitals import Vitals
-from rlfw.training.loop import Loop
+from rlfw.training.metrics import Diagnostics
+from rlfw.training.trainer import Trainer
 from tests.fakes import CounterEnv, Listener, batch, make_buffer, tiny_dqn_settings, vector_spec
 from tests.runs import tiny
 
@@ -19,19 +19,19 @@ class Scoring(Listener):
         return Decision(np.array([int(step % 4 == 0)]), scores=np.float32([[-1, step]]))
 
 
-def test_the_vitals_of_a_period_are_those_worked_out_by_hand():
+def test_the_diagnostics_of_a_period_are_those_worked_out_by_hand():
     env = CounterEnv(100)
     demand = Demand(schedule=Sampling(batch_size=2, starts=4, every=2, updates=1))
-    loop = Loop(env, make_buffer("fifo", env.spec, 3, demand), Scoring(), demand)
-    vitals = Vitals(loop)
+    loop = Trainer(env, make_buffer("fifo", env.spec, 3, demand), Scoring(), demand)
+    diagnostics = Diagnostics(loop)
     for tick in loop.run(8):
-        vitals.see(tick)
-    row = vitals.take()
+        diagnostics.add(tick)
+    row = diagnostics.take()
     assert (row["policy/q_mean"], row["policy/q_max"]) == (3.5, 7)
     assert row["policy/action_entropy"] == pytest.approx(math.log(4) / 4 + math.log(4 / 3) * 3 / 4)
     # Each of two updates takes the oldest two of three, which are 2 and 1 steps old.
     assert (row["buffer/sample_age"], row["buffer/size"], row["buffer/evictions"]) == (1.5, 2, 2)
-    assert vitals.take() == {}
+    assert diagnostics.take() == {}
 
 
 def test_dead_units_are_those_that_no_row_makes_fire():
@@ -56,7 +56,7 @@ def test_the_gradients_norm_is_that_before_clipping():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("env", "agent"), [("breakout", "dqn"), ("news", "neural_bandit")])
-def test_a_run_logs_its_vitals(train, env, agent):
+def test_a_run_logs_its_diagnostics(train, env, agent):
     row = train(*tiny(env, agent)).rows("buffer/size")[-1]
     names = {"buffer/evictions", "buffer/sample_age", "learn/gradient_norm", "learn/dead_units"}
     assert names | {"policy/q_mean", "policy/q_max", "policy/action_entropy"} <= row.keys()

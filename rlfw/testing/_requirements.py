@@ -1,4 +1,4 @@
-"""What all the checks share: the part's config, comparisons, and the demands on a state."""
+"""What all the checks share: the part's config, comparisons, and what a state must be."""
 
 import contextlib
 import copy
@@ -14,6 +14,7 @@ from rlfw.config.discovery import default_registry
 from rlfw.config.schema import Config
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.core.protocols import Stateful
+from rlfw.core.specs import Continuous, EnvSpec
 from rlfw.core.state import State
 
 
@@ -28,7 +29,7 @@ def require(condition: object, message: str) -> None:
 
 @contextlib.contextmanager
 def checking(group: str, name: str, overrides: Sequence[str]) -> Iterator[Config]:
-    """Names the part in any fault."""
+    """Composes a config with the part, and names the part in any fault."""
     try:
         yield Composer(default_registry(quiet=True)).compose([*overrides, f"{group}={name}"]).config
     except (Fault, UsageError, TrainingError) as fault:
@@ -36,12 +37,17 @@ def checking(group: str, name: str, overrides: Sequence[str]) -> Iterator[Config
 
 
 def require_array(what: str, array: object, shape: tuple[int, ...], dtype: str) -> None:
-    """`dtype` may also be a family of NumPy's, such as `integer`."""
+    """Checks an array's shape and type. `dtype` may be a family of NumPy's, such as `integer`."""
     require(isinstance(array, np.ndarray), f"{what} must be a NumPy array, not {type(array)}.")
     assert isinstance(array, np.ndarray)
     require(array.shape == shape, f"{what} must have the shape {shape}, but has {array.shape}.")
     fits = np.issubdtype(array.dtype, getattr(np, dtype))
     require(fits, f"{what} must have the dtype {dtype}, but has {array.dtype}.")
+
+
+def require_actions(what: str, actions: object, spec: EnvSpec, rows: int) -> None:
+    kind = "floating" if isinstance(spec.action, Continuous) else "integer"
+    require_array(what, actions, (rows, *spec.action.array.shape), kind)
 
 
 def require_same(first: Any, second: Any, message: str) -> None:
@@ -70,7 +76,7 @@ def _difference(first: Any, second: Any, path: str) -> str | None:
 
 
 def require_seeded(one: Stateful, other: Stateful) -> None:
-    """Of two new parts with different seeds. One that draws nothing need not differ."""
+    """Checks that two new parts of different seeds have different generators, if they have any."""
     first, second = (
         [x for x in part.get_state().values() if isinstance(x, dict) and "bit_generator" in x]
         for part in (one, other)
