@@ -6,8 +6,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from rlfw.core.estimate import Estimate
-from rlfw.ope.moments import Moments
-from rlfw.ope.sums import EstimatorSums, Series
+from rlfw.ope.sums import EstimatorSums, Moments, Series
 
 # At the near end, the full push would give false verdicts. This share is about that of Hall 1992.
 _INWARD = 0.75

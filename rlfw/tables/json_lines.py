@@ -15,9 +15,8 @@ import pyarrow.json
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Array
 from rlfw.tables.files import File
-from rlfw.tables.numbers import Notation
 from rlfw.tables.settings import MOST_COLUMNS
-from rlfw.tables.source import Block, flattened
+from rlfw.tables.source import Block, Notation, flattened
 
 _SAMPLE_LINES = 10_000
 # Types are inferred from few lines at once, since each may bring keys of its own.

@@ -9,9 +9,9 @@ import numpy as np
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.tables.encoder import Encoder
-from rlfw.tables.numbers import MISSING
 from rlfw.tables.profile import typed_name, warn_of_lookalikes
 from rlfw.tables.settings import MOST_LABELS
+from rlfw.tables.source import MISSING
 from rlfw.tables.table import BOOLEANS, Chunk
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")

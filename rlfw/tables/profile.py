@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.tables.encoder import Column
-from rlfw.tables.numbers import MISSING
 from rlfw.tables.settings import MOST_CATEGORIES
-from rlfw.tables.source import is_number
+from rlfw.tables.source import MISSING, is_number
 from rlfw.tables.table import BOOLEANS, Chunk
 
 _FEWEST_FOR_AN_ID = 50

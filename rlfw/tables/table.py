@@ -15,14 +15,19 @@ import pyarrow.compute as pc
 
 from rlfw.core.errors import UsageError, counted, listed, suggestion
 from rlfw.core.types import Array
+from rlfw.tables.columnar import InMemory, Parquet
 from rlfw.tables.delimited import Delimited
 from rlfw.tables.files import File
-from rlfw.tables.in_memory import InMemory
 from rlfw.tables.json_lines import JsonLines
-from rlfw.tables.numbers import AmbiguousNumberError, is_missing
-from rlfw.tables.parquet import Parquet
 from rlfw.tables.settings import LONGEST_CELL, MOST_COLUMNS, ReadSettings
-from rlfw.tables.source import Source, column_text, is_number, normalised
+from rlfw.tables.source import (
+    AmbiguousNumberError,
+    Source,
+    column_text,
+    is_missing,
+    is_number,
+    normalised,
+)
 
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 LARGEST = 1e100

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from rlfw.core.errors import UsageError
-from rlfw.tables.layout import SAMPLE_BYTES, SAMPLE_LINES, find_layout
-from rlfw.tables.parquet import block_rows
+from rlfw.tables.columnar import block_rows
+from rlfw.tables.delimited import SAMPLE_BYTES, SAMPLE_LINES, find_layout
 from rlfw.tables.settings import ReadSettings
 from rlfw.tables.source import is_formula
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from rlfw.core.errors import UsageError
-from rlfw.tables import parquet
+from rlfw.tables import columnar
 from rlfw.tables.table import Table
 
 COLUMNS = {"City": [" Köln", None, None], "age": [1.5, 2.0, None]}
@@ -67,7 +67,7 @@ def test_inner_mappings_become_columns():
 
 
 def test_a_fault_names_the_title_and_the_row_in_any_chunk(monkeypatch):
-    monkeypatch.setattr(parquet, "_BLOCK_CELLS", 2)
+    monkeypatch.setattr(columnar, "_BLOCK_CELLS", 2)
     _, second = Table.of({"x": [1, 2, "many"]}, "the contexts").chunks()
     with pytest.raises(UsageError, match='the contexts, row 3, column x: "many"'):
         second.numbers("x")
