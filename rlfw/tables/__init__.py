@@ -1,1 +1,4 @@
-"""Reads, writes and encodes users' tables, on pyarrow."""
+"""Reads, writes and encodes users' tables, on pyarrow.
+
+`Table` is the way in. A format's reader implements `Source`, and `table._open` picks it.
+"""

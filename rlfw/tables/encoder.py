@@ -14,14 +14,18 @@ from rlfw.core.types import Array
 from rlfw.tables.table import Chunk
 
 FURTHEST = 1e6
-"""In deviations, so that a wild value of a later day stays finite in float32."""
+"""Numbers are clipped at this many standard deviations, so that they stay finite in float32."""
 FEWEST_FOR_A_PLACE = 3
-_IMPLIED = (("limit", FURTHEST), ("optional", False))
+"""The rows that a new category needs to take a reserved slot. A rarer one may be a typo."""
+_UNSAVED_DEFAULTS = (("limit", FURTHEST), ("optional", False))
 
 
 @dataclass(frozen=True)
 class Column:
-    """Its features are its value, or its categories and `spare`; then `missing`, then `unseen`."""
+    """How one column is encoded.
+
+    Its features are, in order: its value, or its categories and `spare`; `missing`; `unseen`.
+    """
 
     name: str
     kind: Literal["number", "boolean", "category"]
@@ -29,24 +33,24 @@ class Column:
     deviation: float = 0.0
     categories: tuple[str, ...] = ()
     missing: bool = False
-    """Whether it has a feature that marks a missing cell."""
+    """Whether there is a feature that marks a missing cell."""
     unseen: bool = False
-    """Whether it has a feature for all the categories that fitting did not meet."""
+    """Whether there is a feature for all the categories that fitting did not meet."""
     spare: int = 0
-    """Features that stay 0 until a later category takes them."""
+    """Reserved category slots: features that stay 0 until a later category takes them."""
     limit: float = FURTHEST
-    """In deviations. A number is clipped there."""
+    """The standard deviations at which a number is clipped."""
     optional: bool = False
-    """Whether a table may lack it, as one that is older than the column does."""
+    """Whether a table may lack the column, as one from before it was added does."""
 
     def gaps(self, rows: int) -> pa.Array:
-        """What `read` gives for empty cells."""
+        """Returns what `read` would for `rows` empty cells."""
         if self.kind == "category":
             return coded([""], np.zeros(rows, np.int32))
         return pa.array(np.full(rows, np.nan, np.float64 if self.kind == "number" else np.float32))
 
     def read(self, chunk: Chunk) -> pa.Array:
-        """The checked cells: float64 numbers, float32 booleans, or coded text."""
+        """Checks and returns the cells: float64 numbers, float32 booleans, or `coded` text."""
         if self.optional and not chunk.table.has(self.name):
             return self.gaps(len(chunk))
         name = chunk.table.find(self.name, "A feature is missing")
@@ -68,11 +72,11 @@ class Column:
 
     @property
     def bucket(self) -> int:
-        """The place of `unseen` among its features."""
+        """The index of `unseen` among the column's features."""
         return len(self.categories) + self.spare + self.missing
 
     def with_categories(self, counts: Mapping[str, int]) -> Self:
-        """The commonest new values take the spare places. A rare one may be a slip."""
+        """Returns a copy in which the commonest new values have taken the reserved slots."""
         known = {"", *self.categories}
         new = [v for v, count in counts.items() if count >= FEWEST_FOR_A_PLACE and v not in known]
         new = sorted(new, key=lambda value: (-counts[value], value))[: self.spare]
@@ -93,14 +97,17 @@ def coded(values: Sequence[str], rows: Array) -> pa.DictionaryArray:
 
 
 class Encoder:
-    """`encode` is `expand` after `compact`. Between the two, a row takes 4 bytes a column."""
+    """Encodes chunks as features, in three stages: `prepare`, `compact_prepared` and `expand`.
+
+    The compact form takes 4 bytes a cell, and only `expand` makes one-hot features.
+    """
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = tuple(columns)
         self.features = [feature for column in columns for feature in column.features]
         """The name of each entry of an encoded row."""
         self.unseen: Counter[str] = Counter()
-        """By column, the cells so far whose category fitting did not meet."""
+        """Counts, by column, the cells whose category fitting did not meet."""
         self.codes = {
             column.name: {category: code for code, category in enumerate(column.categories)}
             for column in columns
@@ -110,18 +117,20 @@ class Encoder:
         """Where each column's features start."""
         self._is_category = np.array([column.kind == "category" for column in columns], bool)
         self._marks_missing = np.array([column.missing for column in columns], bool)
-        self._gaps = np.cumsum(widths) - 1 - np.array([one.unseen for one in columns], int)
+        self._missing_indices = (
+            np.cumsum(widths) - 1 - np.array([one.unseen for one in columns], int)
+        )
 
     def encode(self, chunk: Chunk) -> Array:
-        """`[rows, features]`. The chunk's table may have other columns too, in any order."""
+        """Returns `[rows, features]`. The table may have other columns too, in any order."""
         return self.expand(self.compact(chunk))
 
     def compact(self, chunk: Chunk) -> Array:
-        """`[rows, columns]`: scaled numbers, booleans and category codes, with NaN for a gap."""
+        """Returns `[rows, columns]`: scaled numbers, booleans, category codes, NaN if missing."""
         return self.compact_prepared(self.prepare(chunk), len(chunk))
 
     def prepare(self, chunk: Chunk) -> list[pa.Array]:
-        """The checked columns, as float32 or as text. Later categories do not change these."""
+        """Returns the checked columns as float32 or text, which later categories do not change."""
         return [column.prepare(column.read(chunk)) for column in self.columns]
 
     def compact_prepared(self, prepared: Sequence[pa.Array], rows: int) -> Array:
@@ -129,14 +138,14 @@ class Encoder:
         for values, column, cells in zip(compact, self.columns, prepared, strict=True):
             if column.kind == "category":
                 text = cells.dictionary_encode()
-                values[:] = self._coded(
+                values[:] = self._category_codes(
                     column, text.dictionary.to_pylist(), text.indices.to_numpy()
                 )
             else:
                 values[:] = cells.to_numpy()
         return np.ascontiguousarray(compact.T)
 
-    def _coded(self, column: Column, values: Sequence[str], rows: Array) -> Array:
+    def _category_codes(self, column: Column, values: Sequence[str], rows: Array) -> Array:
         known, bucket = self.codes[column.name], column.bucket
         codes: Array = np.array([known.get(v, bucket) if v else np.nan for v in values])[rows]
         if (unseen := codes == bucket).any():
@@ -144,19 +153,23 @@ class Encoder:
         return codes if column.unseen else np.where(unseen, np.nan, codes)
 
     def expand(self, compact: Array) -> Array:
-        """`[rows, features]`. A missing number is 0, which is its column's mean."""
+        """Returns `[rows, features]`. A missing number is 0, which is its column's mean."""
         encoded = np.zeros((len(compact), len(self.features)), np.float32)
-        gaps, plain = np.isnan(compact), ~self._is_category
-        encoded[:, self.starts[plain]] = np.where(gaps, 0, compact)[:, plain]
-        encoded[:, self._gaps[self._marks_missing]] = gaps[:, self._marks_missing]
-        rows, columns = np.nonzero(self._is_category & ~gaps)
+        missing, plain = np.isnan(compact), ~self._is_category
+        encoded[:, self.starts[plain]] = np.where(missing, 0, compact)[:, plain]
+        encoded[:, self._missing_indices[self._marks_missing]] = missing[:, self._marks_missing]
+        rows, columns = np.nonzero(self._is_category & ~missing)
         encoded[rows, self.starts[columns] + compact[rows, columns].astype(int)] = 1
         return encoded
 
     def get_state(self) -> State:
-        """JSON values alone."""
+        """Returns the columns and the counts of unseen cells, as JSON values."""
         columns = [
-            {key: value for key, value in vars(column).items() if (key, value) not in _IMPLIED}
+            {
+                key: value
+                for key, value in vars(column).items()
+                if (key, value) not in _UNSAVED_DEFAULTS
+            }
             | {"categories": list(column.categories)}
             for column in self.columns
         ]

@@ -1,4 +1,4 @@
-"""Opens a file as bytes or as text, whatever it is packed in."""
+"""Opens a file, which may be compressed, as bytes or as blocks of text."""
 
 import codecs
 import contextlib
@@ -17,8 +17,7 @@ import ncompress
 import numpy as np
 
 from rlfw.core.errors import UsageError
-from rlfw.core.types import Array
-from rlfw.tables.settings import LONGEST_LINE, ReadSettings
+from rlfw.tables.settings import MAX_LINE_BYTES, ReadSettings
 
 BLOCK_CHARACTERS = 2**23
 _BYTE_ORDER_MARKS = {
@@ -39,34 +38,36 @@ class File:
 
     @contextlib.contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """Unpacked, as its first bytes demand. A fault in reading becomes a `UsageError`."""
+        """Opens the decompressed content. An error in reading it becomes a `UsageError`."""
         try:
             if self.path.exists() and not self.path.is_file():
                 kind = "a folder" if self.path.is_dir() else "a pipe or a device"
                 raise UsageError(f"{self.path} is {kind}. Name a file.")
             with contextlib.ExitStack() as stack:
                 stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
-                if _starts(stream, b"PK\x03\x04"):
+                if _starts_with(stream, b"PK\x03\x04"):
                     archive = stack.enter_context(zipfile.ZipFile(stream))
-                    stream = stack.enter_context(self._unzipped(archive))
-                if _starts(stream, b"\x1f\x8b"):
+                    stream = stack.enter_context(self._open_member(archive))
+                if _starts_with(stream, b"\x1f\x8b"):
                     stream = cast(IO[bytes], stack.enter_context(gzip.open(stream)))
-                elif _starts(stream, b"\x1f\x9d"):
-                    stream = _uncompressed(stream)
+                elif _starts_with(stream, b"\x1f\x9d"):
+                    stream = _decompress_z(stream)
                 yield stream
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
             raise UsageError(f"Cannot read {self.path}: {cause}.") from error
 
     @functools.cached_property
-    def start(self) -> bytes:
+    def first_bytes(self) -> bytes:
         with self.binary() as stream:
             return stream.read(4096)
 
     @property
     def encoding(self) -> str:
-        marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if self.start.startswith(mark))
-        return next(marked, self.settings.encoding or "utf-8")
+        for mark, name in _BYTE_ORDER_MARKS.items():
+            if self.first_bytes.startswith(mark):
+                return name
+        return self.settings.encoding or "utf-8"
 
     def blocks(self, characters: int | None = None) -> Iterator[tuple[int, bytes]]:
         """Yields whole lines in UTF-8, with the first one's number. Line ends become \\n."""
@@ -75,34 +76,37 @@ class File:
             text = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")
             try:
                 while block := text.read(characters or BLOCK_CHARACTERS):
-                    block += text.readline(LONGEST_LINE + 1)
-                    # Files that were joined each bring a byte-order mark.
+                    block += text.readline(MAX_LINE_BYTES + 1)
+                    # Files that were concatenated each bring a byte-order mark.
                     data = block.replace("\n\ufeff", "\n").removeprefix("\ufeff").encode()
                     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-                    self._check_lengths(line, np.diff(ends, prepend=-1, append=len(data)) - 1)
+                    lengths = np.diff(ends, prepend=-1, append=len(data)) - 1
+                    if (too_long := lengths > MAX_LINE_BYTES).any():
+                        raise self.line_error(
+                            line + int(too_long.argmax()),
+                            f"has over {MAX_LINE_BYTES:,} bytes, which is the limit. "
+                            "Save the table with one row on each line.",
+                        )
                     yield line, data
                     line += len(ends)
-            except UnicodeEncodeError as error:  # It has met a byte that did not decode.
-                raise self.undecoded(line + error.object.count("\n", 0, error.start)) from None
+            except UnicodeEncodeError as error:  # `encode` has met a byte that did not decode.
+                raise self.encoding_error(line + error.object.count("\n", 0, error.start)) from None
             except UnicodeError:
-                raise self.undecoded(line) from None
+                raise self.encoding_error(line) from None
 
-    def _check_lengths(self, first_line: int, lengths: Array) -> None:
-        if (too_long := lengths > LONGEST_LINE).any():
-            raise UsageError(
-                f"{self.path}, line {first_line + too_long.argmax():,} has over {LONGEST_LINE:,} "
-                "bytes, which is the limit. Save the table with one row on each line."
-            )
+    def line_error(self, line: int, problem: str) -> UsageError:
+        return UsageError(f"{self.path}, line {line:,} {problem}")
 
-    def undecoded(self, line: int) -> UsageError:
+    def encoding_error(self, line: int) -> UsageError:
         key = f"{self.settings.prefix}encoding"
-        return UsageError(
-            f"{self.path}, line {line:,} is not text in {self.encoding}. Save the table as CSV in "
-            f"UTF-8, or name its encoding: {key}=cp1252 for Western European Windows, or for "
-            f"example {key}=cp1251 or {key}=utf-16-le."
+        return self.line_error(
+            line,
+            f"is not text in {self.encoding}. Save the table as CSV in UTF-8, or name its "
+            f"encoding: {key}=cp1252 for Western European Windows, or for example {key}=cp1251 "
+            f"or {key}=utf-16-le.",
         )
 
-    def _unzipped(self, archive: zipfile.ZipFile) -> IO[bytes]:
+    def _open_member(self, archive: zipfile.ZipFile) -> IO[bytes]:
         names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX/", name)]
         if {"[Content_Types].xml", "mimetype"} & set(names):
             raise UsageError(f"{self.path} is a spreadsheet. Save its sheet as CSV.")
@@ -118,14 +122,14 @@ class File:
             raise UsageError(f"Cannot read {self.path}: {error}. Unzip it first.") from error
 
 
-def _starts(stream: IO[bytes], magic: bytes) -> bool:
+def _starts_with(stream: IO[bytes], magic: bytes) -> bool:
     start = stream.read(len(magic))
     stream.seek(0)
     return start == magic
 
 
-def _uncompressed(stream: IO[bytes]) -> IO[bytes]:
-    """The `.Z` of Unix's `compress`, which only old and small files have: it is held whole."""
+def _decompress_z(stream: IO[bytes]) -> IO[bytes]:
+    """Decompresses a Unix `.Z` file in memory, since such files are old and small."""
     try:
         return io.BytesIO(ncompress.decompress(stream.read()))
     except ValueError as error:

@@ -22,8 +22,8 @@ def fit_encoder(
 ) -> Encoder:
     """Fits to the columns other than `without`, in one pass over `chunks` or the whole table.
 
-    If `complete`, no other rows will ever come, so there are no features for gaps and categories
-    that these rows lack. The columns are sorted by name, so their order in a file has no effect.
+    If `complete`, no other rows will ever come, so there are no features for missing cells and
+    categories that these rows lack. Columns are sorted by name, so their order has no effect.
     """
     settings = settings or FeatureSettings()
     prefix = settings.prefix
@@ -34,7 +34,7 @@ def fit_encoder(
             f"{table.path} has no column to learn from. Check {prefix}ignore and {prefix}separator."
         )
     encoder = checked_encoder(table, columns, prefix)
-    _log.info(f"{counted(len(encoder.features), 'feature')}, from {_kinds(columns)}.")
+    _log.info(f"{counted(len(encoder.features), 'feature')}, from {_describe_columns(columns)}.")
     return encoder
 
 
@@ -46,7 +46,7 @@ def fit_columns(
     *,
     complete: bool,
 ) -> tuple[list[Column], int]:
-    """Also returns the number of rows."""
+    """Infers each column's encoding. Also returns the number of rows."""
     prefix = settings.prefix
     ignored = {table.find(name, f"{prefix}ignore") for name in settings.ignore}
     categorical = {table.find(name, f"{prefix}categorical") for name in settings.categorical}
@@ -65,6 +65,7 @@ def fit_columns(
 
 
 def checked_encoder(table: Table, columns: Sequence[Column], prefix: str) -> Encoder:
+    """Makes the encoder, and refuses one with too many features."""
     encoder = Encoder(columns)
     if len(encoder.features) > MOST_FEATURES:
         widest = max(columns, key=lambda column: len(column.categories))
@@ -76,9 +77,10 @@ def checked_encoder(table: Table, columns: Sequence[Column], prefix: str) -> Enc
     return encoder
 
 
-def _kinds(columns: Sequence[Column]) -> str:
+def _describe_columns(columns: Sequence[Column]) -> str:
     parts = []
-    for kind, adjective in (("number", "numeric"), ("boolean",) * 2, ("category", "categorical")):
+    adjectives = {"number": "numeric", "boolean": "boolean", "category": "categorical"}
+    for kind, adjective in adjectives.items():
         names = [
             f"{column.name}: {len(column.categories):,}" if column.categories else column.name
             for column in columns

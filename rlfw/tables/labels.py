@@ -10,7 +10,7 @@ from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
 from rlfw.tables.encoder import Encoder
 from rlfw.tables.profile import typed_name, warn_of_lookalikes
-from rlfw.tables.settings import MOST_LABELS
+from rlfw.tables.settings import MAX_LABELS
 from rlfw.tables.source import MISSING
 from rlfw.tables.table import BOOLEANS, Chunk
 
@@ -24,43 +24,45 @@ class Labels:
     """Collects a column's labels from the chunks that pass through `noting`."""
 
     def __init__(self, name: str, key: str) -> None:
-        """`key` is the setting that names the column."""
+        """Takes the column's name, and the key of the setting that gave it."""
         self._name, self._key = name, key
         self._codes: dict[str, int] = {}
         self._rows: list[Array] = []
-        self._gap: UsageError | None = None
+        self._missing_error: UsageError | None = None
 
     def noting(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
             values, rows = chunk.categories(self._name)
             if "" in values:
-                raise self._missing(chunk, rows == values.index(""))
-            if not self._gap and (gaps := np.isin(values, MISSING)).any():
-                self._gap = self._missing(chunk, gaps[rows])
+                raise self._no_label_error(chunk, rows == values.index(""))
+            if not self._missing_error and (missing := np.isin(values, MISSING)).any():
+                self._missing_error = self._no_label_error(chunk, missing[rows])
             codes = [self._codes.setdefault(value, len(self._codes)) for value in values]
-            if len(self._codes) > MOST_LABELS:
-                raise self._no_classes(f"over {MOST_LABELS:,} values, which is the limit")
+            if len(self._codes) > MAX_LABELS:
+                raise self._no_classes_error(f"over {MAX_LABELS:,} values, which is the limit")
             self._rows.append(np.array(codes, np.int32)[rows])
             yield chunk
 
     def classes(self) -> tuple[list[str], Array]:
-        """The labels in order, and each row's index among them."""
-        spelled = list(self._codes)
-        known = [value for value in spelled if value not in MISSING]
+        """Returns the sorted labels, and each row's index among them."""
+        values = list(self._codes)
+        known = [value for value in values if value not in MISSING]
         numeric = all(map(_NUMBER.fullmatch, known))
         boolean = all(value.lower() in BOOLEANS for value in known)
-        if self._gap and (numeric or boolean) and len(known) > 1:
-            raise self._gap
-        if boolean and not self._gap:
-            spelled = [value.lower() for value in spelled]
-        by_size = numeric and not self._gap
-        names = sorted(set(spelled), key=lambda name: (float(name) if by_size else 0, name))
-        rows: Array = np.array([names.index(value) for value in spelled], np.int32)
+        if self._missing_error and (numeric or boolean) and len(known) > 1:
+            raise self._missing_error
+        if boolean and not self._missing_error:
+            values = [value.lower() for value in values]
+        by_size = numeric and not self._missing_error
+        names = sorted(set(values), key=lambda name: (float(name) if by_size else 0, name))
+        rows: Array = np.array([names.index(value) for value in values], np.int32)
         rows = rows[np.concatenate(self._rows)]
         if len(names) < 2:
-            raise self._no_classes(f"the one value {names[0]}, which leaves nothing to choose")
+            raise self._no_classes_error(
+                f"the one value {names[0]}, which leaves nothing to choose"
+            )
         if len(names) > max(20, len(rows) / 2):
-            raise self._no_classes(f"{len(names):,} values in {len(rows):,} rows")
+            raise self._no_classes_error(f"{len(names):,} values in {len(rows):,} rows")
         self._report(names, rows)
         return names, rows
 
@@ -68,17 +70,17 @@ class Labels:
         _log.info(f"{len(names):,} arms, from column {self._name}: {listed(names, 12)}.")
         warn_of_lookalikes(self._name, names)
         counts = dict(zip(names, np.bincount(rows), strict=True))
-        if odd := [f'"{name}"' for name in names if name in MISSING or counts[name] == 1]:
+        if suspect := [f'"{name}"' for name in names if name in MISSING or counts[name] == 1]:
             _log.warning(
-                f"Column {self._name} has labels that occur once or may stand for a gap: "
-                f"{listed(odd)}. Each is an arm. Delete any rows that are not data."
+                f"Column {self._name} has labels that occur once or may stand for a missing value: "
+                f"{listed(suspect)}. Each is an arm. Delete any rows that are not data."
             )
 
-    def _missing(self, chunk: Chunk, rows: Array) -> UsageError:
+    def _no_label_error(self, chunk: Chunk, rows: Array) -> UsageError:
         problem = "is no label, and each row needs one. Fill it in, or delete the row."
         return chunk.fault(int(rows.argmax()), self._name, problem)
 
-    def _no_classes(self, found: str) -> UsageError:
+    def _no_classes_error(self, found: str) -> UsageError:
         return UsageError(
             f"{self._key}: column {self._name} has {found}. Name a column of classes."
         )

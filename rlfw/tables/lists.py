@@ -26,22 +26,24 @@ _BRACKETED = (
     r"""^(?:\[[^\]]*\]?$|\{[^}]*\}?$|(?:array\()?[\[{]\s*["'\[{]|array\(\[|"""
     r"""\[[^\]]*["'].*\]$|\{[^}]*".*\}$|\(\s*(?:["']|-?\d+,|np\.|\)$))"""
 )
+# The lists that Arrow can split by itself: NumPy's, and those without commas in their labels.
 _WORD = rf"""(?:"[^"\s\v\\]*"|'[^'\s\v\\]*'|{_NUMBER})"""
-_SPACED = rf"^\[\s*(?:{_WORD}(?:\s+{_WORD})*)?\s*\]$"
+_SPACED_LIST = rf"^\[\s*(?:{_WORD}(?:\s+{_WORD})*)?\s*\]$"
 _ITEM = r"""\s*(?:"[^",\\]*"\s*|'[^',\\]*'\s*|[^\s"',\[\]{}\\(][^",\[\]{}\\(]*)"""
-_COMMAS = rf"^(?:\[{_ITEM}(?:,{_ITEM})*\]|\{{{_ITEM}(?:,{_ITEM})*\}})$"
+_COMMA_LIST = rf"^(?:\[{_ITEM}(?:,{_ITEM})*\]|\{{{_ITEM}(?:,{_ITEM})*\}})$"
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _TOKEN = re.compile(rf"\s*(?:np\.\w+\(({_QUOTED}|[^()]*)\)|({_QUOTED})|({_BARE}))\s*,?", re.S)
 _INSIDE = re.compile(r"\[(.*)\]|\{(.*)\}|\((.*)\)|array\(\[(.*)\](?:,\s*dtype=.*)?\)", re.S)
 
-_found: weakref.WeakKeyDictionary[Table, dict[str, str | None]] = weakref.WeakKeyDictionary()
+_detected: weakref.WeakKeyDictionary[Table, dict[str, str | None]] = weakref.WeakKeyDictionary()
+"""The separator of each column of lists, by table."""
 
 
 def read_lists(chunk: Chunk, name: str, separator: str | None) -> pa.Array:
-    """`list<string>`, null for an empty cell. Empty items are left out.
+    """Parses a column into `list<string>`, with null for an empty cell and without empty items.
 
-    `separator` joins the labels of cells without brackets. If None, the column shows it.
+    `separator` joins the labels of cells without brackets. If None, it is detected.
     """
     coded = chunk.cells(name).dictionary_encode()
     cells = coded.dictionary
@@ -49,24 +51,24 @@ def read_lists(chunk: Chunk, name: str, separator: str | None) -> pa.Array:
     joined = np.flatnonzero(~bracketed & (pc.binary_length(cells).to_numpy() > 0))
     rows, parts = [joined], [_split(cells.take(joined), chunk, name, separator)]
     rest = np.flatnonzero(bracketed)
-    for pattern in (_SPACED, _COMMAS):
+    for pattern in (_SPACED_LIST, _COMMA_LIST):
         fits = _match(left := cells.take(rest), pattern) & ~_match(left, r"\.\.\.")
         inner = pc.utf8_slice_codeunits(left.filter(fits), 1, -1)
-        spaced = pattern == _SPACED
+        spaced = pattern == _SPACED_LIST
         pieces = pc.ascii_split_whitespace(inner) if spaced else pc.split_pattern(inner, ",")
         rows.append(rest[fits])
-        parts.append(_labels(pieces, quoted=True))
+        parts.append(_to_labels(pieces, quoted=True))
         rest = rest[~fits]
     parsed = []
     for row, cell in zip(rest, cells.take(rest).to_pylist(), strict=True):
         try:
-            parsed.append(_parsed(cell))
+            parsed.append(_parse_list(cell))
         except (ValueError, SyntaxError):
             problem = 'is not a whole list of labels. Write it as ["a", "b"] or as a|b.'
             raise chunk.fault(pc.index(coded.indices, row).as_py(), name, problem) from None
-    parts.append(_labels(pa.array(parsed, pa.list_(pa.string()))))
-    places = pc.index_in(coded.indices, pa.array(np.concatenate([*rows, rest]), pa.int32()))
-    return pa.concat_arrays(parts).take(places)
+    parts.append(_to_labels(pa.array(parsed, pa.list_(pa.string()))))
+    order = pc.index_in(coded.indices, pa.array(np.concatenate([*rows, rest]), pa.int32()))
+    return pa.concat_arrays(parts).take(order)
 
 
 def _match(cells: pa.Array, pattern: str) -> Array:
@@ -79,16 +81,16 @@ def _split(cells: pa.Array, chunk: Chunk, name: str, separator: str | None) -> p
         separator = "|"
     elif separator is None and _match(cells, r"[;,]|\d\s+\d").any():
         # The whole column decides, or a cell would depend on the rows that it is read with.
-        found = _found.setdefault(chunk.table, {})
+        found = _detected.setdefault(chunk.table, {})
         if name not in found:
-            found[name] = _separator(chunk.table, name)
+            found[name] = _detect_separator(chunk.table, name)
         separator = found[name]
     if separator == " ":
-        return _labels(pc.ascii_split_whitespace(cells))
-    return _labels(pc.split_pattern(cells, separator or "|"))
+        return _to_labels(pc.ascii_split_whitespace(cells))
+    return _to_labels(pc.split_pattern(cells, separator or "|"))
 
 
-def _separator(table: Table, name: str) -> str | None:
+def _detect_separator(table: Table, name: str) -> str | None:
     held, digits = set(), True
     for chunk in table.chunks():
         cells = chunk.cells(name).unique()
@@ -100,8 +102,8 @@ def _separator(table: Table, name: str) -> str | None:
     return min(held, key=_SEPARATORS.index, default=" " if digits else None)
 
 
-def _labels(pieces: pa.Array, *, quoted: bool = False) -> pa.Array:
-    """Works on the distinct pieces, which are few."""
+def _to_labels(pieces: pa.Array, *, quoted: bool = False) -> pa.Array:
+    """Normalises lists of items, and drops empty items. Works on the distinct ones, for speed."""
     coded = pieces.flatten().dictionary_encode()
     labels = trimmed(coded.dictionary)
     if quoted:
@@ -116,8 +118,8 @@ def _labels(pieces: pa.Array, *, quoted: bool = False) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, labels.take(codes))
 
 
-def _parsed(cell: str) -> list[str]:
-    """The slow way, for labels with commas or escapes. Raises if the cell is not a flat list."""
+def _parse_list(cell: str) -> list[str]:
+    """The slow path, for labels with commas or escapes. Raises if the cell is not a flat list."""
     with contextlib.suppress(ValueError, RecursionError):
         items = json.loads(cell)
         if isinstance(items, list) and set(map(type, items)) == {str}:
@@ -129,11 +131,11 @@ def _parsed(cell: str) -> list[str]:
 
 
 def _tokens(text: str) -> Iterator[str]:
-    place = 0
-    while place < len(text):
-        if not (token := _TOKEN.match(text, place)):
+    position = 0
+    while position < len(text):
+        if not (token := _TOKEN.match(text, position)):
             raise ValueError(text)
-        place, item = token.end(), token[token.lastindex or 0].strip()
+        position, item = token.end(), token[token.lastindex or 0].strip()
         if item.startswith(('"', "'")):
             yield _unquoted(item)
         elif "..." in item.split() or item.startswith(":"):

@@ -1,4 +1,4 @@
-"""What one pass over a column shows of its kind, in bounded memory."""
+"""Infers a column's kind and scale from one pass over it, in bounded memory."""
 
 import logging
 import math
@@ -18,28 +18,30 @@ from rlfw.tables.settings import MOST_CATEGORIES
 from rlfw.tables.source import MISSING, is_number
 from rlfw.tables.table import BOOLEANS, Chunk
 
-_FEWEST_FOR_AN_ID = 50
-_MOST_NUMBERS_AMONG_WORDS = 20
+_MIN_ID_ROWS = 50
+_MAX_NUMBERS_AMONG_WORDS = 20
 
 _log = logging.getLogger(__name__)
 
 
 class Profile:
+    """Collects a column's statistics chunk by chunk, and infers its encoding from them."""
+
     def __init__(self, name: str, prefix: str, *, categorical: bool = False) -> None:
-        """`prefix` is that of the `FeatureSettings` that messages name."""
+        """Messages name the keys of `FeatureSettings` with `prefix`."""
         self._name, self._prefix, self._categorical = name, prefix, categorical
         self._rows = self._numbers = self._words = 0
         self._mean = self._squares = 0.0
         self._low, self._high, self._whole = math.inf, -math.inf, True
         self._has_codes = False
-        self._first_word: UsageError | None = None
+        self._first_word_error: UsageError | None = None
         self._values: set[str] = set()
         self._distinct_numbers: set[float] = set()
         self._filled = self._distinct = 0
-        """These two stop, and `_values` is emptied, once it has passed the limit."""
+        """Counts of cells and values. They stop, and `_values` is emptied, at too many values."""
 
     def add(self, chunk: Chunk) -> None:
-        """Refuses a column of too many categories as soon as that shows."""
+        """Adds a chunk's cells. Refuses a column of too many categories as soon as that shows."""
         self._rows += len(chunk)
         if self._distinct <= MOST_CATEGORIES:
             self._add_values(chunk)
@@ -48,7 +50,7 @@ class Profile:
         if self._distinct > MOST_CATEGORIES and not (self._is_numeric or self._is_id):
             raise UsageError(
                 f"Column {self._name} of {chunk.table.path} has over {MOST_CATEGORIES:,} "
-                f"categories, which is the limit. Group its values, or {self._ignore}."
+                f"categories, which is the limit. Group its values, or {self._ignore_advice}."
             )
 
     def _add_values(self, chunk: Chunk) -> None:
@@ -65,20 +67,20 @@ class Profile:
             return
         values, words = chunk.try_numbers(self._name)
         if words.any() and not self._words:
-            self._first_word = chunk.fault(
+            self._first_word_error = chunk.fault(
                 int(words.argmax()),
                 self._name,
                 "is not a finite number, as most of the column is. Correct or empty the cell, "
-                f"or set {self._prefix}categorical=[{self._typed}].",
+                f"or set {self._prefix}categorical=[{typed_name(self._name)}].",
             )
         self._words += int(words.sum())
         if len(values := values[~np.isnan(values)]):
             self._add_moments(values)
-            if len(self._distinct_numbers) <= _MOST_NUMBERS_AMONG_WORDS:
+            if len(self._distinct_numbers) <= _MAX_NUMBERS_AMONG_WORDS:
                 self._distinct_numbers.update(np.unique(values)[:100].tolist())
 
     def _add_moments(self, values: Array) -> None:
-        """The pairwise update of Chan, Golub and LeVeque."""
+        """Updates the mean and variance pairwise, after Chan, Golub and LeVeque."""
         count, shift = self._numbers + len(values), float(values.mean()) - self._mean
         self._squares += len(values) * (float(values.var()) + shift**2 * self._numbers / count)
         self._mean += shift * len(values) / count
@@ -88,43 +90,39 @@ class Profile:
 
     @property
     def _is_numeric(self) -> bool:
-        """Many different numbers among a few words are numbers with a mistake, not categories."""
         if self._has_codes or not self._numbers:
             return False
-        varied = len(self._distinct_numbers) > _MOST_NUMBERS_AMONG_WORDS
+        # Many different numbers among a few words are numbers with a mistake, not categories.
+        varied = len(self._distinct_numbers) > _MAX_NUMBERS_AMONG_WORDS
         return not self._words or (varied and self._numbers >= 4 * self._words)
 
     @property
     def _is_id(self) -> bool:
-        many = self._filled >= _FEWEST_FOR_AN_ID and self._distinct >= 0.9 * self._filled
+        many = self._filled >= _MIN_ID_ROWS and self._distinct >= 0.9 * self._filled
         return many and not self._categorical
 
     @property
-    def _typed(self) -> str:
-        return typed_name(self._name)
-
-    @property
-    def _ignore(self) -> str:
-        return f"set {self._prefix}ignore=[{self._typed}]"
+    def _ignore_advice(self) -> str:
+        return f"set {self._prefix}ignore=[{typed_name(self._name)}]"
 
     def column(self, *, complete: bool) -> Column | None:
-        """None, with a warning, if it cannot be a feature."""
+        """Returns the column's encoding, or None, with a warning, if it cannot be a feature."""
         if self._is_numeric:
-            return self._number(complete)
+            return self._number_column(complete)
         values = self._values - {""}
         words = {value.lower() for value in values.difference(MISSING)}
         if self._is_id or not self._filled:
             why = "nearly every row has its own value, as in an id or a time"
             _log.warning(
                 f"Column {self._name} is left out: {why if self._filled else 'it is empty'}. "
-                f"To silence this, {self._ignore}."
+                f"To silence this, {self._ignore_advice}."
             )
             return None
         if words and words <= BOOLEANS.keys() and not self._categorical:
-            gaps = not self._values.isdisjoint(MISSING)
-            return Column(self._name, "boolean", missing=gaps or not complete)
-        if self._first_word and not self._has_codes and self._mostly_numbers(values):
-            _log.warning(f"{self._first_word} As it is, the column is taken as categories.")
+            has_missing = not self._values.isdisjoint(MISSING)
+            return Column(self._name, "boolean", missing=has_missing or not complete)
+        if self._first_word_error and not self._has_codes and self._mostly_numbers(values):
+            _log.warning(f"{self._first_word_error} As it is, the column is taken as categories.")
         warn_of_lookalikes(self._name, values)
         return Column(
             self._name,
@@ -137,23 +135,27 @@ class Profile:
     def _mostly_numbers(self, values: Collection[str]) -> bool:
         return self._numbers >= 9 * self._words and 2 * len(self._distinct_numbers) > len(values)
 
-    def _number(self, complete: bool) -> Column:
-        if self._first_word:
-            raise self._first_word
+    def _number_column(self, complete: bool) -> Column:
+        if self._first_word_error:
+            raise self._first_word_error
         counts_rows = self._high - self._low < 1.1 * self._numbers
-        named_so = re.search(r"(^|[\W_])id$", self._name)
-        if self._is_id and self._whole and (counts_rows or named_so):
-            _log.warning(f"Column {self._name} looks like an id. If it is one, {self._ignore}.")
+        named_as_id = re.search(r"(^|[\W_])id$", self._name)
+        if self._is_id and self._whole and (counts_rows or named_as_id):
+            _log.warning(
+                f"Column {self._name} looks like an id. If it is one, {self._ignore_advice}."
+            )
         deviation = math.sqrt(self._squares / self._numbers) if self._high > self._low else 0.0
         # The last digits depend on where the chunks end, which differs between formats.
         deviation = float(f"{deviation:.10g}")
         mean = round(self._mean, 9 - math.floor(math.log10(deviation))) if deviation else self._low
-        gaps = self._numbers < self._rows
-        return Column(self._name, "number", float(mean), deviation, missing=gaps or not complete)
+        has_missing = self._numbers < self._rows
+        return Column(
+            self._name, "number", float(mean), deviation, missing=has_missing or not complete
+        )
 
 
 def _has_codes(cells: pa.Array) -> bool:
-    """Digits that are no quantity: with a leading zero, or more than a float64 holds."""
+    """Whether digits are codes: they have a leading zero, or are more than a float64 holds."""
     if is_number(cells):
         return bool((pc.max(cells).as_py() or 0) >= 1e16 and pa.types.is_integer(cells.type))
     digits = cells.filter(pc.ascii_is_decimal(cells))
@@ -163,14 +165,14 @@ def _has_codes(cells: pa.Array) -> bool:
 
 
 def typed_name(name: str) -> str:
-    """As it is typed in a shell, within an override."""
+    """Quotes a column's name as it must be typed in a shell, within an override."""
     return name if re.fullmatch(r"[\w.-]+", name, re.ASCII) else f"'\"{name}\"'"
 
 
 def warn_of_lookalikes(name: str, values: Collection[str]) -> None:
     alike = defaultdict(list)
     for value in sorted(values):
-        # Single letters in both cases are codes, not slips.
+        # Single letters in both cases are codes, not typos.
         if len(plain := unicodedata.normalize("NFKC", value).casefold().rstrip(".")) > 1:
             alike[plain].append(f'"{value}"')
     if groups := [" and ".join(group) for group in alike.values() if len(group) > 1]:

@@ -1,4 +1,4 @@
-"""How to read a table where its file leaves that open, and the limits on a table."""
+"""The settings for reading and encoding a table, and the limits on its size."""
 
 import codecs
 import datetime
@@ -10,31 +10,31 @@ from typing import Literal
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.settings import Settings, setting
 
-LONGEST_LINE, LONGEST_CELL = 2_000_000, 500_000
-"""In bytes of UTF-8."""
-MOST_COLUMNS = 5_000
+MAX_LINE_BYTES, MAX_CELL_BYTES = 2_000_000, 500_000
+MAX_COLUMNS = 5_000
 MOST_CATEGORIES = 10_000
-"""In one column."""
+"""The most categories in one column."""
 MOST_FEATURES = 20_000
-"""In an encoded row."""
-MOST_LABELS = 1_000
+"""The most features in an encoded row."""
+MAX_LABELS = 1_000
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings(Settings):
-    """A base for a section's settings. Messages name these keys with that section's prefix."""
+    """How to read a file whose format is ambiguous. A section's settings inherit these keys."""
 
     separator: str | None = setting(
-        None, "comma, semicolon, tab, pipe, space, or one character (null: from the file)."
+        None,
+        "The separator: comma, semicolon, tab, pipe, space, or one character (null: detected).",
     )
     decimal: Literal["auto", "point", "comma"] = setting("auto", "The decimal mark.")
     encoding: str | None = setting(
-        None, "Such as cp1252 (null: UTF-8, or as a byte-order mark says)."
+        None, "The text encoding, such as cp1252 (null: UTF-8, or as a byte-order mark says)."
     )
     header: int | None = setting(
-        None, "The line of the column names; 0 if there are none (null: from the file).", low=0
+        None, "The line of the column names; 0 if there are none (null: detected).", low=0
     )
 
     @property
@@ -61,10 +61,10 @@ class ReadSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class TimeSettings(Settings):
-    """A base for a section's settings: what a column of times leaves open."""
+    """How to read a column of times. A section's settings inherit these keys."""
 
     timezone: str = setting(
-        "UTC", "Where days begin, and the zone of times that name none: Europe/Paris, or +02:00."
+        "UTC", "The time zone of days, and of times that name none: Europe/Paris, or +02:00."
     )
     dates: Literal["auto", "day_first", "month_first"] = setting(
         "auto", "How to read 01/02/2026 (auto: as the column's other dates show)."
@@ -97,7 +97,7 @@ class TimeSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSettings(Settings):
-    """A base for a section's settings: which columns become features, and of what kind."""
+    """Which columns become features, and of what kind. A section's settings inherit these keys."""
 
     ignore: tuple[str, ...] = setting((), "Columns to leave out.")
     categorical: tuple[str, ...] = setting((), "Columns to take as categories, even of numbers.")
@@ -111,5 +111,5 @@ class FeatureSettings(Settings):
 
 
 def as_name(value: object) -> object:
-    """A column may be named 10, which arrives from the command line as a number."""
+    """Turns a column name such as 10, which the command line gives as a number, into text."""
     return str(value) if type(value) is int else value

@@ -3,8 +3,7 @@
 import datetime
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,19 @@ from rlfw.core.types import Array
 from rlfw.tables.settings import TimeSettings
 from rlfw.tables.source import trimmed
 from rlfw.tables.table import Chunk
+
+DateOrder = Literal["auto", "day_first", "month_first"]
+_RowError = Callable[[int, str], UsageError]
+"""Makes the error for a row, from the end of a sentence about its cell."""
+
+_SECOND, _DAY = 10**6, 86_400 * 10**6  # Microseconds.
+_EPOCH = datetime.datetime(1970, 1, 1)
+_YEARS = (1900, 2199)
+_DAY_COUNTER_LIMIT = 10_000
+_SERIAL_OF_EPOCH = 25_569  # A spreadsheet's day number for 1970-01-01.
+_NUMBER = r"^\d+([.,]\d*)?([eE][-+]?\d{1,2})?$"
+_GROUPED = r"^[1-9]\d{0,2}([,. ']\d{3}){3,}$"
+_ROUNDED = r"^\d([.,]\d{0,5})?E\+\d\d$"
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_OF = {
@@ -27,6 +39,7 @@ _ZONES = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "c
 _ZONES |= {"eet": 2, "eest": 3, "jst": 9, "est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6}
 _ZONES |= {"pst": -8, "pdt": -7}
 
+# The patterns match a cell's shape: its text in lower case, with 0 for each digit.
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _DAY_OF_MONTH, _MONTH = r"(?P<day>00?)(?:st|nd|rd|th)?", r"(?P<month>00?)"
 _NAME, _YEAR = rf"(?P<name>{'|'.join(_MONTH_OF)})\.?", r"(?P<year>0000|00)"
@@ -43,7 +56,7 @@ _ZONE = (
 _DATES = (
     rf"(?P<year>0000)(?P<mark>[-/.]) ?{_MONTH}(?P=mark) ?{_DAY_OF_MONTH}\.?",
     rf"{_DAY_OF_MONTH}\. ?{_MONTH}\. ?{_YEAR}\.?",
-    rf"{_DAY_OF_MONTH}(?P<open>[-/]){_MONTH}(?P=open){_YEAR}",
+    rf"{_DAY_OF_MONTH}(?P<swappable>[-/]){_MONTH}(?P=swappable){_YEAR}",
     rf"{_DAY_OF_MONTH}\.?[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
     rf"{_NAME}[-/ ]+{_DAY_OF_MONTH}(?:, *|[-/ ]){_YEAR}",
     rf"(?P<year>0000)[-/ ]{_NAME}[-/ ]{_DAY_OF_MONTH}",
@@ -59,19 +72,18 @@ _PATTERNS = [
     )
 ]
 _SHAPES = np.frombuffer(re.sub(rb"\d", b"0", bytes(range(256)).lower()), np.uint8)
-"""For each byte, what stands for it in a shape."""
+"""Maps each byte to the one that stands for it in a shape."""
 
 
-@dataclass(frozen=True)
-class Spelled:
-    """Each field is `[cells]`. The numbers are not checked against the calendar."""
+class _DateFields(NamedTuple):
+    """The parts of dates as written, each `[cells]`, and not yet checked against the calendar."""
 
     known: Array
     """Whether the cell is spelled like a date. If not, the other fields mean nothing."""
     year: Array
     month: Array
     day: Array
-    open: Array
+    swappable: Array
     """Whether `day` and `month` may be the other way round."""
     clock: Array
     """Microseconds since midnight; -1 where the time of day or its offset is impossible."""
@@ -80,106 +92,16 @@ class Spelled:
     """Microseconds ahead of UTC, where `zoned`."""
 
 
-def spelled(cells: pa.Array) -> Spelled:
-    """Cells that differ only in digits have one shape, and each shape is matched just once."""
-    if pc.string_is_ascii(cells).false_count:
-        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
-    _, offsets, data = cells.buffers()
-    starts = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells)]
-    text = np.frombuffer(data or b"0", np.uint8)
-    buffers = [None, offsets, pa.py_buffer(_SHAPES[text])]
-    shapes = pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)
-    coded = shapes.dictionary_encode()
-    codes, found = coded.indices.to_numpy(), list(map(_matched, coded.dictionary.to_pylist()))
-    groups = [match.groupdict() if match else {} for match in found]
-
-    def number(field: str) -> tuple[Array, Array]:
-        """Its value, and how many digits it has."""
-        spans = [m.span(field) if m and field in m.re.groupindex else (0, 0) for m in found]
-        first, last = np.array(spans, int).reshape(-1, 2).T
-        places, width = starts + first[codes], (last - first)[codes]
-        value = np.zeros(len(cells), np.int64)
-        for digit in range(width.max(initial=0)):
-            digits = text.take(places + digit, mode="clip") - ord("0")
-            value = np.where(digit < width, value * 10 + digits, value)
-        return value, width
-
-    def word(field: str, meanings: dict[str, int]) -> Array:
-        of_shapes = [meanings.get(group.get(field) or "", 0) for group in groups]
-        values: Array = np.array(of_shapes, int)[codes]
-        return values
-
-    (year, year_digits), (fraction, decimals) = number("year"), number("fraction")
-    hour, minute, second = (number(field)[0] for field in ("hour", "minute", "second"))
-    half, sign = word("half", {"a": 1, "p": 2}), word("sign", {"+": 1, "-": -1})
-    hours, minutes = number("hours")[0], number("minutes")[0]
-    possible = (minute < 60) & (second <= 60) & (hours <= 14) & (minutes < 60)
-    possible &= (half == 0) | (hour <= 12)
-    hour = np.where(half > 0, hour % 12 + 12 * (half - 1), hour)
-    # A leap second stays in its day.
-    seconds = (hour * 60 + minute) * 60 + np.minimum(second, 59)
-    clock = seconds * 10**6 + fraction * 10 ** (6 - decimals)
-    return Spelled(
-        known=np.array([match is not None for match in found], bool)[codes],
-        year=year + np.where(year_digits == 2, np.where(year < 69, 2000, 1900), 0),
-        month=number("month")[0] + word("name", _MONTH_OF),
-        day=number("day")[0],
-        open=word("open", {"/": 1, "-": 1}) > 0,
-        clock=np.where(possible & (clock <= 86_400 * 10**6), clock, -1),
-        zoned=(sign != 0) | (word("zone", dict.fromkeys(_ZONES, 1)) > 0),
-        offset=(sign * (hours * 60 + minutes) + word("zone", _ZONES) * 60) * 60 * 10**6,
-    )
-
-
-def why_unknown(cell: str) -> str:
-    """The end of a sentence about a cell that is not `known`."""
-    shape = re.sub(r"\d", "0", cell.lower())
-    if not cell:
-        return "is not a time. Give every row one."
-    if ":" in cell and re.fullmatch(_CLOCK + _ZONE, shape):
-        return "is a time of day without a date. Write both in one column: 2026-12-25 10:30."
-    if (match := _first_match(shape)) and match["zone"]:
-        return (
-            f"is in {match['zone'].upper()}, which is not a zone or stands for several. "
-            "Write its offset, such as +02:00, or take it away."
-        )
-    return "is not a time. Write it as 2026-12-25 10:30:00, or as Unix seconds."
-
-
-def _first_match(shape: str) -> re.Match[str] | None:
-    if len(shape) > 100:
-        return None
-    return next(filter(None, (pattern.fullmatch(shape) for pattern in _PATTERNS)), None)
-
-
-def _matched(shape: str) -> re.Match[str] | None:
-    match = _first_match(shape)
-    return match if match and (match["zone"] or "z") in _ZONES else None
-
-
-Order = Literal["auto", "day_first", "month_first"]
-_Fault = Callable[[int, str], UsageError]
-"""Makes the error for a row, from the end of a sentence about its cell."""
-
-_SECOND, _DAY = 10**6, 86_400 * 10**6
-"""In microseconds."""
-_EPOCH = datetime.datetime(1970, 1, 1)
-_YEARS = (1900, 2199)
-_COUNTED_DAYS = 10_000
-_SERIAL_OF_EPOCH = 25_569
-_NUMBER = r"^\d+([.,]\d*)?([eE][-+]?\d{1,2})?$"
-_GROUPED = r"^[1-9]\d{0,2}([,. ']\d{3}){3,}$"
-_ROUNDED = r"^\d([.,]\d{0,5})?E\+\d\d$"
-
-
 class Times:
+    """Parses columns of times, and tells the calendar day of each time."""
+
     def __init__(self, settings: TimeSettings) -> None:
         self._settings, self._zone = settings, settings.zone()
-        self.order: Order = settings.dates
-        """Once a file has shown it, it holds for later files."""
+        self.order: DateOrder = settings.dates
+        """Whether the day or the month comes first. Once shown, it holds for later files."""
 
     def read(self, chunk: Chunk, name: str) -> Array:
-        """Int64 microseconds since 1970 UTC."""
+        """Returns the column's times as int64 microseconds since 1970 UTC."""
         columns = (other.cells(name) for other in chunk.table.chunks())
         times, self.order = self._read(
             chunk.cells(name), lambda row, problem: chunk.fault(row, name, problem), columns
@@ -187,7 +109,7 @@ class Times:
         return times
 
     def parse(self, text: str, key: str) -> int:
-        """One time, as typed after the flag `key`. It does not settle `order`."""
+        """Parses one time, as typed after the flag `key`. Does not change `order`."""
         cells = trimmed(pa.array([text.encode(errors="replace")], pa.string()))
         times, _ = self._read(
             cells, lambda _, problem: UsageError(f'{key}: "{text}" {problem}'), ()
@@ -195,48 +117,52 @@ class Times:
         return int(times[0])
 
     def days(self, times: Array) -> Array:
-        """Int64 calendar days in the zone, since 1970-01-01."""
+        """Returns each time's calendar day in the zone, as int64 days since 1970-01-01."""
         times = np.asarray(times, np.int64)
         days: Array = (times + self._offsets(times, local=False)) // _DAY
         return days
 
     def _read(
-        self, cells: pa.Array, fault: _Fault, column: Iterable[pa.Array]
-    ) -> tuple[Array, Order]:
-        times, local, is_number = _numbers(cells, fault)
+        self, cells: pa.Array, error: _RowError, column: Iterable[pa.Array]
+    ) -> tuple[Array, DateOrder]:
+        times, local, is_number = _read_numbers(cells, error)
         order, rows = self.order, np.flatnonzero(~is_number)
         if len(rows):
 
-            def fault_of_date(row: int, problem: str) -> UsageError:
-                return fault(int(rows[row]), problem)
+            def date_error(row: int, problem: str) -> UsageError:
+                return error(int(rows[row]), problem)
 
-            dates = spelled(cells.take(rows))
+            dates = _split_dates(cells.take(rows))
             if not dates.known.all():
                 row = int(rows[dates.known.argmin()])
-                raise fault(row, why_unknown(cells[row].as_py()))
-            order = self._order(dates, fault_of_date, column)
-            times[rows] = _on_calendar(dates, order, fault_of_date) - dates.offset
+                raise error(row, _explain_unknown(cells[row].as_py()))
+            order = self._resolve_order(dates, date_error, column)
+            times[rows] = _to_microseconds(dates, order, date_error) - dates.offset
             local[rows] = ~dates.zoned
         times[local] -= self._offsets(times[local], local=True)
         return times, order
 
-    def _order(self, dates: Spelled, fault: _Fault, column: Iterable[pa.Array]) -> Order:
+    def _resolve_order(
+        self, dates: _DateFields, error: _RowError, column: Iterable[pa.Array]
+    ) -> DateOrder:
         key = f"{self._settings.prefix}dates"
-        order = _shown(dates) if self.order == "auto" else self.order
-        either = dates.open & (dates.day != dates.month) & (dates.day <= 12) & (dates.month <= 12)
+        order = _infer_order(dates) if self.order == "auto" else self.order
+        either = (
+            dates.swappable & (dates.day != dates.month) & (dates.day <= 12) & (dates.month <= 12)
+        )
         if order == "auto" and either.any():
-            shown = (_shown(spelled(cells)) for cells in column)
+            shown = (_infer_order(_split_dates(cells)) for cells in column)  # The whole column.
             order = next((one for one in shown if one != "auto"), order)
             if order == "auto":
                 problem = "may have the day or the month first."
                 advice = f"Set {key}=day_first or {key}=month_first."
-                raise fault(int(either.argmax()), f"{problem} {advice}")
-        other: Order = "day_first" if order == "month_first" else "month_first"
-        if (against := _shows(dates, other)).any():
+                raise error(int(either.argmax()), f"{problem} {advice}")
+        other: DateOrder = "day_first" if order == "month_first" else "month_first"
+        if (against := _proves_order(dates, other)).any():
             cause = "other dates do not. Write them all in one order."
             if self._settings.dates != "auto":
                 cause = f"{key}={order}. Correct it, or set {key}={other}."
-            raise fault(int(against.argmax()), f"has the {other.replace('_', ' ')}, but {cause}")
+            raise error(int(against.argmax()), f"has the {other.replace('_', ' ')}, but {cause}")
         return order
 
     def _offsets(self, times: Array, *, local: bool) -> Array:
@@ -265,8 +191,11 @@ class Times:
         return int(offset.total_seconds()) * _SECOND if offset else 0
 
 
-def _numbers(cells: pa.Array, fault: _Fault) -> tuple[Array, Array, Array]:
-    """The times of cells that count days or seconds, which are local, and which cells those are."""
+def _read_numbers(cells: pa.Array, error: _RowError) -> tuple[Array, Array, Array]:
+    """Reads day counters, spreadsheet days and Unix times.
+
+    Returns the times, a mask of those that are local, and a mask of the cells that were read.
+    """
     if (grouped := pc.match_substring_regex(cells, _GROUPED)).true_count:
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, r"\D", ""), cells)
     times, numeric = np.zeros(len(cells), np.int64), pc.match_substring_regex(cells, _NUMBER)
@@ -274,7 +203,7 @@ def _numbers(cells: pa.Array, fault: _Fault) -> tuple[Array, Array, Array]:
         return times, np.zeros(len(cells), bool), np.zeros(len(cells), bool)
     if (rounded := pc.match_substring_regex(cells, _ROUNDED)).true_count:
         problem = "was rounded by a spreadsheet. Save the column with all of its digits."
-        raise fault(pc.index(rounded, True).as_py(), problem)
+        raise error(pc.index(rounded, True).as_py(), problem)
     # A float64 holds microseconds exactly, but not nanoseconds.
     nanoseconds = pc.and_(pc.equal(pc.binary_length(cells), 19), pc.ascii_is_decimal(cells))
     text = pc.if_else(nanoseconds, pc.utf8_slice_codeunits(cells, 0, 16), cells)
@@ -285,11 +214,14 @@ def _numbers(cells: pa.Array, fault: _Fault) -> tuple[Array, Array, Array]:
         inside: Array = (low <= values) & (values < high)
         return inside
 
-    counter, serial = within(0, _COUNTED_DAYS) & (values % 1 == 0), within(_COUNTED_DAYS, 1e5)
+    counter, serial = (
+        within(0, _DAY_COUNTER_LIMIT) & (values % 1 == 0),
+        within(_DAY_COUNTER_LIMIT, 1e5),
+    )
     if counter.any() and (others := ~counter & (pc.binary_length(cells).to_numpy() > 0)).any():
         problem = "is unlike the rest of its column. Give every row a time, or every row a day "
         row = (counter if counter.sum() <= others.sum() else others).argmax()
-        raise fault(int(row), f"{problem}number below {_COUNTED_DAYS:,}.")
+        raise error(int(row), f"{problem}number below {_DAY_COUNTER_LIMIT:,}.")
     times[counter] = values[counter] * _DAY
     # A spreadsheet keeps milliseconds.
     times[serial] = np.rint((values[serial] - _SERIAL_OF_EPOCH) * (_DAY / 1000)) * 1000
@@ -302,33 +234,113 @@ def _numbers(cells: pa.Array, fault: _Fault) -> tuple[Array, Array, Array]:
     return times, counter | serial, is_number
 
 
-def _shows(dates: Spelled, order: Order) -> Array:
+def _proves_order(dates: _DateFields, order: DateOrder) -> Array:
     day, month = (dates.day, dates.month) if order == "day_first" else (dates.month, dates.day)
-    shows: Array = dates.open & (day > 12) & (day <= 31) & (month <= 12)
+    shows: Array = dates.swappable & (day > 12) & (day <= 31) & (month <= 12)
     return shows
 
 
-def _shown(dates: Spelled) -> Order:
-    """By the first cell that shows one."""
-    day_first = _shows(dates, "day_first")
-    if not (showing := day_first | _shows(dates, "month_first")).any():
+def _infer_order(dates: _DateFields) -> DateOrder:
+    """The order that the first unambiguous date has, or "auto" if there is none."""
+    day_first = _proves_order(dates, "day_first")
+    if not (showing := day_first | _proves_order(dates, "month_first")).any():
         return "auto"
     return "day_first" if day_first[showing.argmax()] else "month_first"
 
 
-def _on_calendar(dates: Spelled, order: Order, fault: _Fault) -> Array:
-    """Microseconds since 1970, as if every zone were UTC."""
-    swapped = dates.open & (order == "month_first")
+def _to_microseconds(dates: _DateFields, order: DateOrder, error: _RowError) -> Array:
+    """Checks the dates, and returns microseconds since 1970 as if every zone were UTC."""
+    swapped = dates.swappable & (order == "month_first")
     day, month = np.where(swapped, [dates.month, dates.day], [dates.day, dates.month])
     months = ((dates.year - 1970) * 12 + month - 1).astype("datetime64[M]")
     first, following = (np.astype(m, "datetime64[D]").view(np.int64) for m in (months, months + 1))
     possible = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     possible &= dates.clock >= 0
     if not possible.all():
-        raise fault(int(possible.argmin()), "is not a possible date or time. Correct it.")
+        raise error(int(possible.argmin()), "is not a possible date or time. Correct it.")
     if (far := (dates.year < _YEARS[0]) | (dates.year > _YEARS[1])).any():
-        raise fault(
+        raise error(
             int(far.argmax()), f"is not in the years {_YEARS[0]} to {_YEARS[1]}. Correct it."
         )
     times: Array = (first + day - 1) * _DAY + dates.clock
     return times
+
+
+def _split_dates(cells: pa.Array) -> _DateFields:
+    """Finds the year, month and so on. Only the distinct shapes are matched, which are few."""
+    if pc.string_is_ascii(cells).false_count:
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
+    _, offsets, data = cells.buffers()
+    starts = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells)]
+    text = np.frombuffer(data or b"0", np.uint8)
+    buffers = [None, offsets, pa.py_buffer(_SHAPES[text])]
+    shapes = pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)
+    coded = shapes.dictionary_encode()
+    codes, found = (
+        coded.indices.to_numpy(),
+        list(map(_match_with_known_zone, coded.dictionary.to_pylist())),
+    )
+    groups = [match.groupdict() if match else {} for match in found]
+
+    def number(field: str) -> tuple[Array, Array]:
+        """Returns the field's value in each cell, and its number of digits."""
+        spans = [m.span(field) if m and field in m.re.groupindex else (0, 0) for m in found]
+        first, last = np.array(spans, int).reshape(-1, 2).T
+        places, width = starts + first[codes], (last - first)[codes]
+        value = np.zeros(len(cells), np.int64)
+        for digit in range(width.max(initial=0)):
+            digits = text.take(places + digit, mode="clip") - ord("0")
+            value = np.where(digit < width, value * 10 + digits, value)
+        return value, width
+
+    def word(field: str, meanings: dict[str, int]) -> Array:
+        of_shapes = [meanings.get(group.get(field) or "", 0) for group in groups]
+        values: Array = np.array(of_shapes, int)[codes]
+        return values
+
+    (year, year_digits), (fraction, decimals) = number("year"), number("fraction")
+    hour, minute, second = (number(field)[0] for field in ("hour", "minute", "second"))
+    half, sign = word("half", {"a": 1, "p": 2}), word("sign", {"+": 1, "-": -1})
+    hours, minutes = number("hours")[0], number("minutes")[0]
+    possible = (minute < 60) & (second <= 60) & (hours <= 14) & (minutes < 60)
+    possible &= (half == 0) | (hour <= 12)
+    hour = np.where(half > 0, hour % 12 + 12 * (half - 1), hour)
+    # A leap second stays in its day.
+    seconds = (hour * 60 + minute) * 60 + np.minimum(second, 59)
+    clock = seconds * 10**6 + fraction * 10 ** (6 - decimals)
+    return _DateFields(
+        known=np.array([match is not None for match in found], bool)[codes],
+        year=year + np.where(year_digits == 2, np.where(year < 69, 2000, 1900), 0),
+        month=number("month")[0] + word("name", _MONTH_OF),
+        day=number("day")[0],
+        swappable=word("swappable", {"/": 1, "-": 1}) > 0,
+        clock=np.where(possible & (clock <= 86_400 * 10**6), clock, -1),
+        zoned=(sign != 0) | (word("zone", dict.fromkeys(_ZONES, 1)) > 0),
+        offset=(sign * (hours * 60 + minutes) + word("zone", _ZONES) * 60) * 60 * 10**6,
+    )
+
+
+def _explain_unknown(cell: str) -> str:
+    """Says why a cell is not a date, as the end of a sentence about it."""
+    shape = re.sub(r"\d", "0", cell.lower())
+    if not cell:
+        return "is not a time. Give every row one."
+    if ":" in cell and re.fullmatch(_CLOCK + _ZONE, shape):
+        return "is a time of day without a date. Write both in one column: 2026-12-25 10:30."
+    if (match := _first_match(shape)) and match["zone"]:
+        return (
+            f"is in {match['zone'].upper()}, which is not a zone or stands for several. "
+            "Write its offset, such as +02:00, or take it away."
+        )
+    return "is not a time. Write it as 2026-12-25 10:30:00, or as Unix seconds."
+
+
+def _first_match(shape: str) -> re.Match[str] | None:
+    if len(shape) > 100:
+        return None
+    return next(filter(None, (pattern.fullmatch(shape) for pattern in _PATTERNS)), None)
+
+
+def _match_with_known_zone(shape: str) -> re.Match[str] | None:
+    match = _first_match(shape)
+    return match if match and (match["zone"] or "z") in _ZONES else None

@@ -14,11 +14,11 @@ import pyarrow.parquet
 
 from rlfw.core.errors import UsageError
 from rlfw.tables.columnar import block_rows
-from rlfw.tables.delimited import SAMPLE_BYTES, SAMPLE_LINES, find_layout
+from rlfw.tables.delimited import SAMPLE_BYTES, SAMPLE_LINES, detect_layout
 from rlfw.tables.settings import ReadSettings
 from rlfw.tables.source import is_formula
 
-_REFUSED = {
+_UNSUPPORTED = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), ".csv, which spreadsheets open"),
     **dict.fromkeys((".zip", ".bz2", ".xz", ".zst"), ".csv.gz or .parquet for a small file"),
     ".json": ".jsonl, for one JSON object on each line",
@@ -36,11 +36,14 @@ class _Writer(Protocol):
 def table_writer(
     stream: BinaryIO, name: str, *, escape: bool = True
 ) -> Iterator[Callable[[pa.Table], None]]:
-    """Gives a function that takes tables of one schema. It leaves `stream` open.
+    """Yields a function that writes tables of one schema to `stream`, which stays open.
 
     With `escape`, text in CSV or TSV that a spreadsheet would run gets an apostrophe before it.
     """
-    suffix = format_suffix(name)
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    if suffix in _UNSUPPORTED:
+        advice = f"End its name in {_UNSUPPORTED[suffix]}."
+        raise UsageError(f"Cannot write {name} as {suffix}. {advice}")
     with contextlib.ExitStack() as stack:
         if name.lower().endswith(".gz"):
             # Without a name and a time, equal tables give equal bytes. Level 1 is the quickest.
@@ -48,24 +51,16 @@ def table_writer(
             stream = cast(BinaryIO, stack.enter_context(packed))
         writer: _Writer
         if suffix == ".parquet":
-            writer = _Parquet(stream)
+            writer = _ParquetWriter(stream)
         elif suffix in (".jsonl", ".ndjson"):
-            writer = _JsonLines(stream)
+            writer = _JsonLinesWriter(stream)
         else:
-            writer = _Delimited(stream, "\t" if suffix == ".tsv" else ",", escape)
+            writer = _DelimitedWriter(stream, "\t" if suffix == ".tsv" else ",", escape)
         stack.callback(writer.close)
         yield writer.write
 
 
-def format_suffix(name: str) -> str:
-    """Refuses a format that cannot be written, so a caller can ask before it opens the file."""
-    suffix = Path(name.lower().removesuffix(".gz")).suffix
-    if suffix in _REFUSED:
-        raise UsageError(f"Cannot write {name} as {suffix}. End its name in {_REFUSED[suffix]}.")
-    return suffix
-
-
-class _Parquet:
+class _ParquetWriter:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._writer: pyarrow.parquet.ParquetWriter | None = None
@@ -80,24 +75,24 @@ class _Parquet:
             self._writer.close()
 
 
-class _JsonLines:
+class _JsonLinesWriter:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
 
     def write(self, table: pa.Table) -> None:
-        keys = [f"{_json_string(name)}:" for name in table.column_names]
-        keys = [("," if place else "{") + key for place, key in enumerate(keys)]
         for columns in _slices(table):
-            pairs = zip(keys, (_spelled(one, _json_cells) for one in columns), strict=True)
-            parts = [part for pair in pairs for part in pair]
+            parts: list[pa.Array | str] = []
+            for name, column in zip(table.column_names, columns, strict=True):
+                key = f"{',' if parts else '{'}{_json_string(name)}:"
+                parts += [key, _format_column(column, _json_cells)]
             self._stream.write(_lines([*parts, "}"], ""))
 
     def close(self) -> None:
         pass
 
 
-class _Delimited:
-    """Holds the first lines back, since they decide whether the names need quotes."""
+class _DelimitedWriter:
+    """Writes CSV or TSV. The first lines wait, since they decide whether the names need quotes."""
 
     def __init__(self, stream: BinaryIO, separator: str, escape: bool) -> None:
         self._stream, self._separator, self._escape = stream, separator, escape
@@ -107,7 +102,7 @@ class _Delimited:
     def write(self, table: pa.Table) -> None:
         self._names = table.column_names
         for columns in _slices(table):
-            lines = _lines([_spelled(one, self._cells) for one in columns], self._separator)
+            lines = _lines([_format_column(one, self._cells) for one in columns], self._separator)
             if self._held is None:
                 self._stream.write(lines)
                 continue
@@ -126,20 +121,23 @@ class _Delimited:
         if pa.types.is_primitive(values.type) and not alone:
             return text
         if self._escape and not pa.types.is_primitive(values.type):
-            text = _changed(text, is_formula(text), lambda cells: _joined("'", cells))
+            text = _apply_where(text, is_formula(text), lambda cells: _concat("'", cells))
         # Unquoted, any separator could pass for the file's own. In a lone column, so could spaces.
         special = r'[",;|\t\r\n ]|^$' if alone else r'[",;|\t\r\n]'
-        needy = pc.match_substring_regex(text, "^" if quote_all else special)
-        return _changed(
-            text, needy, lambda cells: _joined('"', pc.replace_substring(cells, '"', '""'), '"')
+        needs_quotes = pc.match_substring_regex(text, "^" if quote_all else special)
+        return _apply_where(
+            text,
+            needs_quotes,
+            lambda cells: _concat('"', pc.replace_substring(cells, '"', '""'), '"'),
         )
 
     def _header(self, body: bytes) -> str:
+        """Quotes all names if the reader would not find the header otherwise."""
         names = pa.array(self._names, pa.string())
         plain = self._separator.join(self._cells(names).to_pylist()) + "\n"
         sample = re.sub(rb"\r\n?", b"\n", plain.encode() + body[: body.find(b"\n", SAMPLE_BYTES)])
         with contextlib.suppress(UsageError):
-            layout = find_layout(Path(), sample, ReadSettings())
+            layout = detect_layout(Path(), sample, ReadSettings())
             if layout.header_line == 1 and not _LIKE_ANOTHER_FORMAT.match(plain):
                 return plain
         return self._separator.join(self._cells(names, quote_all=True).to_pylist()) + "\n"
@@ -151,25 +149,27 @@ def _slices(table: pa.Table) -> Iterator[list[pa.Array]]:
         yield [column.combine_chunks() for column in table.slice(start, rows).columns]
 
 
-def _spelled(values: pa.Array, spell: Callable[[pa.Array], pa.Array]) -> pa.Array:
+def _format_column(values: pa.Array, to_cells: Callable[[pa.Array], pa.Array]) -> pa.Array:
     if pa.types.is_primitive(values.type):
-        return spell(values)
+        return to_cells(values)
     coded = values.dictionary_encode(null_encoding="encode")  # Labels come again and again.
-    return spell(coded.dictionary).take(coded.indices)
+    return to_cells(coded.dictionary).take(coded.indices)
 
 
-def _joined(*parts: pa.Array | str) -> pa.Array:
+def _concat(*parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*parts, "")
 
 
-def _changed(cells: pa.Array, which: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    if not which.true_count:
+def _apply_where(
+    cells: pa.Array, mask: pa.Array, change: Callable[[pa.Array], pa.Array]
+) -> pa.Array:
+    if not mask.true_count:
         return cells
-    return pc.replace_with_mask(cells, which, change(cells.filter(which)))
+    return pc.replace_with_mask(cells, mask, change(cells.filter(mask)))
 
 
 def _lines(columns: Sequence[pa.Array | str], separator: str) -> bytes:
-    rows = _joined(pc.binary_join_element_wise(*columns, separator), "\n")
+    rows = _concat(pc.binary_join_element_wise(*columns, separator), "\n")
     text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "")
     return bytes(text[0].as_buffer())
 
@@ -182,12 +182,14 @@ def _json_cells(values: pa.Array) -> pa.Array:
     text = values.cast(pa.string())
     if pa.types.is_floating(values.type):
         # JSON has no number for these.
-        text = _changed(text, pc.is_inf(values), lambda cells: _joined('"', cells, '"'))
+        text = _apply_where(text, pc.is_inf(values), lambda cells: _concat('"', cells, '"'))
         text = pc.if_else(pc.is_nan(values), None, text)
     elif not pa.types.is_primitive(values.type):
-        needy = pc.match_substring_regex(text, r'["\\\x00-\x1f]')
-        text = _changed(
-            text, needy, lambda cells: pa.array(_json_string(c)[1:-1] for c in cells.to_pylist())
+        needs_escape = pc.match_substring_regex(text, r'["\\\x00-\x1f]')
+        text = _apply_where(
+            text,
+            needs_escape,
+            lambda cells: pa.array(_json_string(c)[1:-1] for c in cells.to_pylist()),
         )
-        text = _joined('"', text, '"')
+        text = _concat('"', text, '"')
     return text.fill_null("null")

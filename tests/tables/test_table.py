@@ -13,7 +13,7 @@ import pytest
 from rlfw.core.errors import UsageError
 from rlfw.tables import files, json_lines
 from rlfw.tables.fitting import fit_encoder
-from rlfw.tables.settings import MOST_COLUMNS, ReadSettings
+from rlfw.tables.settings import MAX_COLUMNS, ReadSettings
 from rlfw.tables.table import Table
 
 CLEAN = "zip,age,city,member\n007,1.5,Köln,true\n010,,Bonn,false\n007,3.5,Köln,true\n"
@@ -205,7 +205,7 @@ def test_what_is_ambiguous_names_the_setting_that_settles_it(
         ('{"a": 1}\n{"a": {"b": 1}}\n', "line 2 is not a JSON object of the table"),
         ('{"a": 1}\n{"a": 2}{"a": 3}\n', "line 2 .*it has several"),
         ('{"a": ' + "[" * 200 + "]" * 200 + "}", "nested over 100 deep"),
-        (",".join(f"c{n}" for n in range(MOST_COLUMNS + 1)), "the limit is 5,000"),
+        (",".join(f"c{n}" for n in range(MAX_COLUMNS + 1)), "the limit is 5,000"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )
