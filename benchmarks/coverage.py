@@ -40,7 +40,7 @@ REGIMES = [
 
 
 class World:
-    """A finite set of readers, so that a policy's value is an exact sum."""
+    """Simulates logs from a finite set of readers, so that a policy's value is an exact sum."""
 
     def __init__(self, regime: Regime, *, no_better: bool = False) -> None:
         rng = np.random.default_rng(0)
@@ -69,7 +69,7 @@ class World:
         return float((policy * self._means).sum(1).mean())
 
     def _log(self, rng: np.random.Generator) -> dict[str, Array]:
-        """The arguments of `Tally.add` for one simulated log."""
+        """The arguments of `EstimatorSums.add` for one simulated log."""
         rows = self._regime.rows
         row, slot, reader = np.arange(rows), np.zeros(rows, int), rng.integers(_READERS, size=rows)
         arm = (self._logger[reader].cumsum(1)[:, :-1] < rng.random((rows, 1))).sum(1)
@@ -94,9 +94,9 @@ class World:
     def evaluations(self, trials: int) -> Iterator[Evaluation]:
         rng = np.random.default_rng([int(1000 * self._regime.rate), *self._regime[2:]])
         for _ in range(trials):
-            tally = EstimatorSums()
-            tally.add(**self._log(rng))
-            yield evaluate(tally)
+            sums = EstimatorSums()
+            sums.add(**self._log(rng))
+            yield evaluate(sums)
 
 
 class RareHeavyRows:
@@ -119,12 +119,12 @@ class RareHeavyRows:
             value = float(self._SHARES * self._WEIGHTS @ rates)
             self.truth = dict.fromkeys(ESTIMATES, value) | {"lift": value - self._SHARES @ rates}
             reward = (rng.random(self._rows) < rates[kind]).astype(float)
-            mean, tally = np.full(self._rows, reward.mean()), EstimatorSums()
+            mean, sums = np.full(self._rows, reward.mean()), EstimatorSums()
             propensity = 1 / np.maximum(2, self._WEIGHTS[kind])
-            tally.add(
+            sums.add(
                 reward=reward, propensity=propensity, chance=kind > 0, predicted=mean, expected=mean
             )
-            yield evaluate(tally)
+            yield evaluate(sums)
 
 
 class FewUsers:
@@ -143,10 +143,10 @@ class FewUsers:
             rate, liking = rng.beta(2, 8, 300), rng.uniform(-0.4, 0.6, 300)
             first = rng.random(rows) < 0.5
             reward = rng.random(rows) < rate[user] * (1 + np.where(first, 1, -1) * liking[user])
-            mean, tally = np.full(rows, reward.mean()), EstimatorSums()
+            mean, sums = np.full(rows, reward.mean()), EstimatorSums()
             unit = rng.integers(1, 2**63, 300, np.uint64)[user]
             half = np.full(rows, 0.5)
-            tally.add(
+            sums.add(
                 reward=reward,
                 propensity=half,
                 chance=first,
@@ -154,11 +154,11 @@ class FewUsers:
                 expected=mean,
                 unit=unit,
             )
-            yield evaluate(tally)
+            yield evaluate(sums)
 
 
 def shares(world: World | RareHeavyRows | FewUsers, trials: int) -> dict[str, float]:
-    """By estimate, the share of trials whose interval holds the truth; by verdict, its share."""
+    """Maps each estimate to its interval's coverage, and two verdicts to their share of trials."""
     counts: Counter[str] = Counter()
     for evaluation in world.evaluations(trials):
         counts[evaluation.verdict] += 1
@@ -171,7 +171,7 @@ def shares(world: World | RareHeavyRows | FewUsers, trials: int) -> dict[str, fl
 
 
 def coverage(trials: int = 500) -> Iterator[str]:
-    """The rows of a Markdown table."""
+    """Yields a Markdown table of the coverage in each regime."""
     yield "| Reward | Weights to | Rows | IPS | SNIPS | DR | Lift | Withheld | False `better` |"
     yield "|---" * 9 + "|"
     for regime in REGIMES:
@@ -184,7 +184,7 @@ def coverage(trials: int = 500) -> Iterator[str]:
 
 
 def hard_cases(trials: int = 1000) -> Iterator[str]:
-    """The rows of a Markdown table."""
+    """Yields a Markdown table of the coverage with rare heavy rows, and with few users."""
     yield "| Log | IPS | SNIPS | DR | Lift | Withheld |"
     yield "|---" * 6 + "|"
     worlds: dict[str, RareHeavyRows | FewUsers] = {

@@ -8,133 +8,7 @@ from typing import Any, Literal, NamedTuple
 from rlfw.core.errors import counted
 from rlfw.core.estimate import Estimate
 from rlfw.ope import estimators
-from rlfw.ope.sums import ENOUGH_REWARDS, EstimatorSums
-
-_MOST_MISSING = 0.1  # Of the rows.
-_LEAST_ESS, _AMPLE_ESS = 100, 1000
-_LEAST_WEIGHTED_REWARDS = 10
-_FEWEST_UNITS = 10
-_MOST_WEIGHT_GAP = 0.05
-_MOST_VARIANCE = 0.5  # The share of one row.
-
-
-class Caution(NamedTuple):
-    code: str
-    message: str
-    withholds: bool = False
-    """Whether it forbids a verdict."""
-
-
-def find_cautions(tally: EstimatorSums) -> Iterator[Caution]:
-    if not tally.rows:
-        yield Caution("no_rows", "There are 0 rows to evaluate. Give a log with rewards.", True)
-        return
-    yield from _missing_propensities(tally)
-    if not tally.moments("w").mass:
-        return
-    ess = estimators.effective_rows(tally)
-    if ess is None or not math.isfinite(tally.moments("lift").cubes + tally.moments("w").cubes):
-        message = (
-            f"Weights reach {tally.extremes('w')[1]:.3g} and rewards "
-            f"{max(map(abs, tally.extremes('r'))):.3g}, which is too large to sum. Check the "
-            "propensities, and rescale the rewards."
-        )
-        yield Caution("overflow", message, True)
-        return
-    if tally.has_units and (units := len(tally.by_unit("logged")[0])) < _FEWEST_UNITS:
-        message = (
-            f"The rows come from {counted(units, 'unit')}, and a verdict needs {_FEWEST_UNITS}. "
-            "If they are independent all the same, set columns.unit=null."
-        )
-        yield Caution("few_units", message, True)
-    yield from _low_ess(tally, ess)
-    yield from _few_rewards(tally, ess)
-    yield from _weights_off(tally)
-    yield from _dominant_rows(tally)
-
-
-def _missing_propensities(tally: EstimatorSums) -> Iterator[Caution]:
-    missing = tally.rows - round(tally.moments("w").mass)
-    if missing == tally.rows:
-        message = (
-            "No row has a propensity, which IPS, SNIPS, doubly robust, the lift and the effective "
-            "sample size all need. Log the probability with which each action was chosen, and "
-            "name its column with columns.propensity."
-        )
-        yield Caution("no_propensities", message, True)
-    elif missing:
-        message = (
-            f"The propensity is missing in {missing:,} of {tally.rows:,} rows. IPS, SNIPS, doubly "
-            "robust, the lift and the effective sample size leave those out, and a verdict allows "
-            f"{_MOST_MISSING:.0%}. Fill them in, or evaluate only the days that have them."
-        )
-        yield Caution("no_propensities", message, missing > _MOST_MISSING * tally.rows)
-
-
-def _low_ess(tally: EstimatorSums, ess: float) -> Iterator[Caution]:
-    rows = round(tally.moments("w").mass)
-    too_low = round(ess, 1) < _LEAST_ESS
-    if too_low or ess < min(_AMPLE_ESS, rows / 10):
-        effect = f"a verdict needs {_LEAST_ESS}" if too_low else "the intervals are wide"
-        message = (
-            f"The effective sample size is {ess:,.1f} of {counted(rows, 'row')}, and {effect}. "
-            "Evaluate on more days, or log with more exploration."
-        )
-        yield Caution("low_ess", message, too_low)
-
-
-def _few_rewards(tally: EstimatorSums, ess: float) -> Iterator[Caution]:
-    rows, unusual = round(tally.moments("w").mass), tally.unusual
-    if unusual is None:
-        return
-    start = f"The reward differs from its usual value in {unusual:,} of {counted(rows, 'row')}"
-    weighted = unusual * ess / rows
-    if unusual < ENOUGH_REWARDS:
-        message = f"{start}, and ranking policies takes {ENOUGH_REWARDS}. Evaluate on more days."
-        yield Caution("few_rewards", message, True)
-    elif weighted < _LEAST_WEIGHTED_REWARDS:
-        message = (
-            f"{start}, but after weighting they count as {weighted:.1f}, and a verdict needs "
-            f"{_LEAST_WEIGHTED_REWARDS}. Evaluate on more days, or log with more exploration."
-        )
-        yield Caution("few_rewards", message, True)
-
-
-def _weights_off(tally: EstimatorSums) -> Iterator[Caution]:
-    """The weights' expectation is 1 if the propensities are right and leave no action out."""
-    weights, rewards = tally.moments("w"), tally.moments("r")
-    mean = estimators.score_interval(weights, weights.mass - 1, level=0.9999)
-    if mean is None or mean.low is None or mean.high is None or mean.low <= 1 <= mean.high:
-        return
-    gap, lift = abs(mean.value - 1), abs(tally.moments("lift").mean)
-    explains_lift = gap * math.sqrt(rewards.squares / rewards.mass) > lift
-    if gap > estimators.ROUNDING:
-        cause = "The propensities are wrong"
-        if mean.value < 1:
-            cause += ", or the policy takes actions that the log never or hardly ever tried"
-        message = (
-            f"The weights average {mean.value:.4g}, where 1 is expected. {cause}. Log the "
-            "probability with which each action was really chosen, and give every action some. "
-            "If arms come and go within a day, list each row's in columns.available."
-        )
-        yield Caution("weights_off", message, gap > _MOST_WEIGHT_GAP or explains_lift)
-
-
-def _dominant_rows(tally: EstimatorSums) -> Iterator[Caution]:
-    terms = tally.moments("lift")
-    if terms.mass < _LEAST_ESS or not terms.squares:
-        return
-    furthest = max(abs(end - terms.mean) for end in tally.extremes("lift"))
-    if (share := furthest * furthest / terms.squares) > _MOST_VARIANCE:
-        message = (
-            f"One row holds {share:.0%} of the lift's variance, so the intervals rest on a few "
-            f"rows. Weights reach {tally.extremes('w')[1]:,.4g}. Look for a wrong propensity or "
-            "an outlying reward, or evaluate on more days."
-        )
-        yield Caution("dominant_rows", message, True)
-
-
-__all__ = ["Caution", "Evaluation", "Verdict", "evaluate"]
+from rlfw.ope.sums import MIN_UNUSUAL_REWARDS, EstimatorSums
 
 Verdict = Literal["better", "worse", "inconclusive", "withheld"]
 _ESTIMATORS = {
@@ -145,11 +19,26 @@ _ESTIMATORS = {
     "dr": estimators.dr,
     "lift": estimators.lift,
 }
+_MAX_MISSING_SHARE = 0.1
+_MIN_ESS, _AMPLE_ESS = 100, 1000
+_MIN_WEIGHTED_REWARDS = 10
+_MIN_UNITS = 10
+_MAX_WEIGHT_GAP = 0.05
+_MAX_ROW_VARIANCE_SHARE = 0.5
+
+
+class Caution(NamedTuple):
+    """A reason to doubt a log's estimates. Its message says what to do about it."""
+
+    code: str
+    message: str
+    withholds: bool = False
+    """Whether the verdict is withheld because of it."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Every estimate is in reward per row. What cannot be computed is None."""
+    """A policy's estimated rewards per row, and the verdict. What cannot be computed is None."""
 
     rows: int
     ess: float | None
@@ -168,29 +57,32 @@ class Evaluation:
         return head | {name: _as_json(getattr(self, name)) for name in _ESTIMATORS}
 
 
-def evaluate(tally: EstimatorSums, cautions: Sequence[Caution] = (), sign: int = 1) -> Evaluation:
-    """`cautions` are those that the tally cannot show. They come first among the warnings.
+def evaluate(sums: EstimatorSums, cautions: Sequence[Caution] = (), sign: int = 1) -> Evaluation:
+    """Computes all estimates, warnings and the verdict from a log's sums.
 
-    `sign` is -1 where the tally has costs, so that a lift below 0 is better.
+    `cautions` are warnings that the sums cannot show, and come first. `sign` is -1 where the
+    rewards are costs, so that a lift below 0 is better.
     """
-    estimates = {name: estimator(tally) for name, estimator in _ESTIMATORS.items()}
+    estimates = {name: estimator(sums) for name, estimator in _ESTIMATORS.items()}
     for name, estimate in estimates.items():
         # Equal rewards say nothing of how large another could be, so no width would be honest.
-        if estimate and not tally.moments("logged" if name == "logged" else "r").squares:
+        if estimate and not sums.moments("logged" if name == "logged" else "r").squares:
             estimates[name] = Estimate(estimate.value)
-    warnings = (*cautions, *find_cautions(tally))
-    verdict = _verdict(tally, estimates["lift"], warnings, sign)
-    return Evaluation(tally.rows, estimators.effective_rows(tally), verdict, warnings, **estimates)
+    warnings = (*cautions, *_find_warnings(sums))
+    verdict = _verdict(sums, estimates["lift"], warnings, sign)
+    return Evaluation(
+        sums.rows, estimators.effective_sample_size(sums), verdict, warnings, **estimates
+    )
 
 
 def _verdict(
-    tally: EstimatorSums, lift: Estimate | None, warnings: Sequence[Caution], sign: int
+    sums: EstimatorSums, lift: Estimate | None, warnings: Sequence[Caution], sign: int
 ) -> Verdict:
     if any(one.withholds for one in warnings) or not lift or lift.low is None or lift.high is None:
         return "withheld"
     # A policy that is the logger's has a lift of rounding errors alone, which may share a sign.
-    rewards = tally.moments("r")
-    rounding = 1e-6 * math.sqrt(rewards.squares / rewards.mass) + 4 * math.ulp(rewards.mean)
+    rewards = sums.moments("r")
+    rounding = 1e-6 * math.sqrt(rewards.squares / rewards.weight) + 4 * math.ulp(rewards.mean)
     low, high = sorted((sign * lift.low, sign * lift.high))
     if low > rounding:
         return "better"
@@ -199,3 +91,114 @@ def _verdict(
 
 def _as_json(estimate: Estimate | None) -> dict[str, float | None]:
     return dict.fromkeys(Estimate._fields) if estimate is None else estimate._asdict()
+
+
+def _find_warnings(sums: EstimatorSums) -> Iterator[Caution]:
+    if not sums.rows:
+        yield Caution("no_rows", "There are 0 rows to evaluate. Give a log with rewards.", True)
+        return
+    yield from _missing_propensities(sums)
+    if not sums.moments("w").weight:
+        return
+    ess = estimators.effective_sample_size(sums)
+    if ess is None or not math.isfinite(sums.moments("lift").cubes + sums.moments("w").cubes):
+        message = (
+            f"Weights reach {sums.extremes('w')[1]:.3g} and rewards "
+            f"{max(map(abs, sums.extremes('r'))):.3g}, which is too large to sum. Check the "
+            "propensities, and rescale the rewards."
+        )
+        yield Caution("overflow", message, True)
+        return
+    if sums.has_units and (units := len(sums.by_unit("logged")[0])) < _MIN_UNITS:
+        message = (
+            f"The rows come from {counted(units, 'unit')}, and a verdict needs {_MIN_UNITS}. "
+            "If they are independent all the same, set columns.unit=null."
+        )
+        yield Caution("few_units", message, True)
+    yield from _low_ess(sums, ess)
+    yield from _few_rewards(sums, ess)
+    yield from _weights_off(sums)
+    yield from _dominant_rows(sums)
+
+
+def _missing_propensities(sums: EstimatorSums) -> Iterator[Caution]:
+    missing = sums.rows - round(sums.moments("w").weight)
+    if missing == sums.rows:
+        message = (
+            "No row has a propensity, which IPS, SNIPS, doubly robust, the lift and the effective "
+            "sample size all need. Log the probability with which each action was chosen, and "
+            "name its column with columns.propensity."
+        )
+        yield Caution("no_propensities", message, True)
+    elif missing:
+        message = (
+            f"The propensity is missing in {missing:,} of {sums.rows:,} rows. IPS, SNIPS, doubly "
+            "robust, the lift and the effective sample size leave those out, and a verdict allows "
+            f"{_MAX_MISSING_SHARE:.0%}. Fill them in, or evaluate only the days that have them."
+        )
+        yield Caution("no_propensities", message, missing > _MAX_MISSING_SHARE * sums.rows)
+
+
+def _low_ess(sums: EstimatorSums, ess: float) -> Iterator[Caution]:
+    rows = round(sums.moments("w").weight)
+    too_low = round(ess, 1) < _MIN_ESS
+    if too_low or ess < min(_AMPLE_ESS, rows / 10):
+        effect = f"a verdict needs {_MIN_ESS}" if too_low else "the intervals are wide"
+        message = (
+            f"The effective sample size is {ess:,.1f} of {counted(rows, 'row')}, and {effect}. "
+            "Evaluate on more days, or log with more exploration."
+        )
+        yield Caution("low_ess", message, too_low)
+
+
+def _few_rewards(sums: EstimatorSums, ess: float) -> Iterator[Caution]:
+    rows, unusual = round(sums.moments("w").weight), sums.unusual
+    if unusual is None:
+        return
+    start = f"The reward differs from its usual value in {unusual:,} of {counted(rows, 'row')}"
+    weighted = unusual * ess / rows
+    if unusual < MIN_UNUSUAL_REWARDS:
+        message = (
+            f"{start}, and ranking policies takes {MIN_UNUSUAL_REWARDS}. Evaluate on more days."
+        )
+        yield Caution("few_rewards", message, True)
+    elif weighted < _MIN_WEIGHTED_REWARDS:
+        message = (
+            f"{start}, but after weighting they count as {weighted:.1f}, and a verdict needs "
+            f"{_MIN_WEIGHTED_REWARDS}. Evaluate on more days, or log with more exploration."
+        )
+        yield Caution("few_rewards", message, True)
+
+
+def _weights_off(sums: EstimatorSums) -> Iterator[Caution]:
+    """Checks that the weights average 1, as with right propensities that leave no action out."""
+    weights, rewards = sums.moments("w"), sums.moments("r")
+    mean = estimators.score_interval(weights, weights.weight - 1, level=0.9999)
+    if mean is None or mean.low is None or mean.high is None or mean.low <= 1 <= mean.high:
+        return
+    gap, lift = abs(mean.value - 1), abs(sums.moments("lift").mean)
+    explains_lift = gap * math.sqrt(rewards.squares / rewards.weight) > lift
+    if gap > estimators.PROPENSITY_ROUNDING:
+        cause = "The propensities are wrong"
+        if mean.value < 1:
+            cause += ", or the policy takes actions that the log never or hardly ever tried"
+        message = (
+            f"The weights average {mean.value:.4g}, where 1 is expected. {cause}. Log the "
+            "probability with which each action was really chosen, and give every action some. "
+            "If arms come and go within a day, list each row's in columns.available."
+        )
+        yield Caution("weights_off", message, gap > _MAX_WEIGHT_GAP or explains_lift)
+
+
+def _dominant_rows(sums: EstimatorSums) -> Iterator[Caution]:
+    terms = sums.moments("lift")
+    if terms.weight < _MIN_ESS or not terms.squares:
+        return
+    furthest = max(abs(end - terms.mean) for end in sums.extremes("lift"))
+    if (share := furthest * furthest / terms.squares) > _MAX_ROW_VARIANCE_SHARE:
+        message = (
+            f"One row holds {share:.0%} of the lift's variance, so the intervals rest on a few "
+            f"rows. Weights reach {sums.extremes('w')[1]:,.4g}. Look for a wrong propensity or "
+            "an outlying reward, or evaluate on more days."
+        )
+        yield Caution("dominant_rows", message, True)
