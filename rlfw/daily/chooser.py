@@ -24,6 +24,7 @@ from rlfw.daily.learner import Learner
 from rlfw.daily.store import Store
 from rlfw.logs.arms_files import Listing, read_listing, warn_of_idle_columns
 from rlfw.logs.catalogue import Shortlist
+from rlfw.logs.cells import check_arms
 from rlfw.logs.roles import PROBABILITY, SCORE
 from rlfw.logs.schema import Schema, warn_of_undescribed
 from rlfw.tables.lists import read_lists
@@ -85,6 +86,7 @@ class Chooser:
                     first = pc.list_parent_indices(lists)[pc.index(lists.flatten(), label).as_py()]
                     raise chunk.fault(first.as_py(), name, self._unknown(label))
                 more |= labels
+                check_arms(len(more), f"Column {name} of {table.path}")
         shortlist = self.schema.catalogue.shortlist([*self.live, *sorted(more - set(self.live))])
         warn_of_undescribed(shortlist)
         return shortlist
