@@ -58,7 +58,7 @@ class Chooser:
         """This one stays as it is."""
         form, catalogue = self.config.form, self.schema.catalogue
         if isinstance(arms, Table):
-            warn_of_idle_columns(arms, form, catalogue.encoder)
+            warn_of_idle_columns(arms, form, catalogue.encoder, self.schema.left_out)
             arms = read_listing(arms, form, catalogue.encoder, Times(form.columns))
         schema = dataclasses.replace(self.schema, catalogue=catalogue.updated(arms))
         return dataclasses.replace(self, schema=schema, live=arms.on_day(), closed=True)

@@ -1,7 +1,7 @@
 """Reads a table of arms: a label in each row, and any features."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
+ARM_COLUMN = "arms: "
+"""Stands before an arms file's column where it is listed among those of the logs."""
 _USUAL_NAMES = ("action", "arm", "id", "label")
 
 _log = logging.getLogger(__name__)
@@ -88,9 +90,12 @@ def listing_of(labels: Iterable[object], where: str) -> Listing:
     return Listing(list(spellings), spellings)
 
 
-def warn_of_idle_columns(table: Table, form: LogFormat, encoder: Encoder) -> None:
+def warn_of_idle_columns(
+    table: Table, form: LogFormat, encoder: Encoder, left_out: Collection[str]
+) -> None:
     known = {*key_columns(table, form), *map(str.casefold, form.arms.ignore)}
     known |= {column.name for column in encoder.columns}
+    known |= {name for name in table.names if ARM_COLUMN + name in left_out}
     if others := [name for name in table.names if name not in known]:
         _log.warning(
             f"The model was made without these arm features, so it does not use {listed(others)} "

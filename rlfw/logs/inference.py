@@ -5,7 +5,7 @@ import itertools
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.logs import screening
-from rlfw.logs.arms_files import key_columns, open_arms
+from rlfw.logs.arms_files import ARM_COLUMN, key_columns, open_arms
 from rlfw.logs.case_variants import CaseVariants
 from rlfw.logs.catalogue import Catalogue
 from rlfw.logs.cells import check_arms, labels
@@ -138,12 +138,12 @@ def _inferred(
     kinds = {name: f"left out: {reason}" for name, reason in left_out.items()}
     if form.sign < 0:
         kinds |= {name: "cost, to be lowered" for name, role in others.items() if role == "reward"}
-    findings = _findings(table, encoder, others | kinds, str)
+    findings = _findings(table, encoder, others | kinds)
     dates = _warn_of_unnamed_roles(table, settings, others)
     names = [column.name for column in encoder.columns]
     # What follows a decision may be corrected later, and so must not tell rows apart.
     tags = sorted(set(table.names) - {*others, *dates, *names, *outcomes})
-    filled = (name for name in tags if any(first.cells(name)[:100].to_pylist()))
+    filled = _filled(first, tags)
     times_of_rows = (name for name in dates if name not in names)
     left_out = (
         dict.fromkeys(filled, screening.ID) | dict.fromkeys(times_of_rows, "a time") | left_out
@@ -156,11 +156,19 @@ def _inferred(
         keys = {label: "label"} | ({time: "time"} if time else {})
         keys |= {listing.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
         arm_encoder, _ = _fit(listing, form.arms, keys, None, settings.spare_categories)
-        findings += _findings(listing, arm_encoder, keys, "arms: {}".format)
+        findings += _findings(listing, arm_encoder, keys, ARM_COLUMN)
+        used = {*keys, *(column.name for column in arm_encoder.columns)}
+        ids = _filled(next(listing.chunks()), set(listing.names) - used)
+        left_out |= {ARM_COLUMN + name: screening.ID for name in ids}
     identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
     unverified = names if is_log and rest else []
     schema = Schema(encoder, identity, tags, Catalogue(arm_encoder), left_out, unverified)
     return Inferred(schema, findings)
+
+
+def _filled(chunk: Chunk, names: Iterable[str]) -> list[str]:
+    """Returns the columns among `names` that have a value in the chunk's first rows."""
+    return [name for name in sorted(names) if any(chunk.cells(name)[:100].to_pylist())]
 
 
 def _left_out_at_sight(
@@ -223,10 +231,10 @@ def _fit(
 
 
 def _findings(
-    table: Table, encoder: Encoder, others: dict[str, str], titled: Callable[[str], str]
+    table: Table, encoder: Encoder, others: dict[str, str], prefix: str = ""
 ) -> list[Finding]:
     kinds = {column.name: _kind(column) for column in encoder.columns} | others
-    return [Finding(titled(name), kinds.get(name, "left out")) for name in table.names]
+    return [Finding(prefix + name, kinds.get(name, "left out")) for name in table.names]
 
 
 def _kind(column: Column) -> str:

@@ -89,7 +89,7 @@ class Schema:
         for path in paths:
             table = open_arms(path, form)
             listing = read_listing(table, form, self.catalogue.encoder, times)
-            warn_of_idle_columns(table, form, self.catalogue.encoder)
+            warn_of_idle_columns(table, form, self.catalogue.encoder, self.left_out)
             self.catalogue.describe(listing, since)
         return listing
 

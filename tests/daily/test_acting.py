@@ -222,3 +222,15 @@ def test_rows_that_together_list_more_arms_than_the_limit_are_refused(
     file = write("c.csv", [read(readers)[0] | {"offer": offer} for offer in ("arts|news", "sport")])
     message = refused("act", "m", file, "-o", "out.csv", "columns.available=offer")
     assert "Column offer of c.csv has over 2 arms" in message
+
+
+def test_only_arm_columns_that_a_new_model_would_use_are_reported_as_unused(daily, readers):
+    labels = [*ARMS, *(f"story{n}" for n in range(60))]
+    arms = [{"arm": label, "title": f"On {label}", "topic": "news", "tag": ""} for label in labels]
+    daily("train", "s", "a.csv", "--arms", write("arms.csv", arms), *DATED, *LINEAR)
+    assert "Column title is left out" in daily.err
+    assert "does not use title" not in daily.err
+    today = write("today.csv", [row | {"tag": "new", "length": 3} for row in arms[:3]])
+    daily("act", "s", readers, "-o", "out.csv", "--arms", today)
+    assert "does not use tag, length of" in daily.err
+    assert "title" not in daily.err
