@@ -1,9 +1,12 @@
-"""Draws an arm for each row of a table, with one version of a model."""
+"""Draws an arm for each row of a table, and writes the rows with their decisions."""
 
+import contextlib
 import dataclasses
 import functools
 import json
+import logging
 import secrets
+import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,23 +17,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlfw.config.registry import Registry
-from rlfw.core.errors import UsageError, suggestion
+from rlfw.core.errors import UsageError, listed, suggestion
 from rlfw.core.protocols import Policy
 from rlfw.core.state import section
 from rlfw.core.types import Array, Decision, Observation
 from rlfw.daily.config import DailyConfig
-from rlfw.daily.draft import amended
-from rlfw.daily.learner import Learner
-from rlfw.daily.store import Store
-from rlfw.logs.arms_files import Listing, read_listing, warn_of_idle_columns
-from rlfw.logs.catalogue import Shortlist
-from rlfw.logs.cells import check_arms
-from rlfw.logs.roles import PROBABILITY, SCORE
-from rlfw.logs.schema import Schema, warn_of_undescribed
+from rlfw.daily.model import Learner, amended
+from rlfw.daily.store import Store, now
+from rlfw.logs.arms import Listing, Shortlist, read_listing, warn_of_idle_columns
+from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, check_arms, open_log
+from rlfw.logs.schema import Schema, warn_of_undescribed, warn_of_unseen
+from rlfw.storage.files import replacing, writing
 from rlfw.tables.lists import read_lists
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
+from rlfw.tables.writing import table_writer
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -180,3 +184,59 @@ class Chooser:
                 by_label = dict(zip(arms.written, values.T, strict=True))
                 columns |= {prefix + label: by_label[label] for label in sorted(by_label)}
         return pa.table(columns)
+
+
+def write_decisions(
+    chooser: Chooser, contexts: Path, out: Path, *, seed: int | None, scores: bool, escape: bool
+) -> int:
+    """Returns the number of rows. `out` appears only once it is whole."""
+    taken = out.exists() and (not out.is_file() or (contexts.exists() and out.samefile(contexts)))
+    if taken or str(out) == "-":
+        raise UsageError(f"-o {out} must name a file, other than that of the contexts.")
+    table, rows, time = open_log(contexts, chooser.config.form.columns), 0, now()
+    for name in filter(table.has, {chooser.config.form.columns.reward, "reward"}):
+        _log.warning(f"{contexts} has a column {name}, which is not the reward of these actions.")
+    if replaced := list(filter(table.has, WRITTEN)):
+        _log.warning(f"The new decisions replace {', '.join(replaced)} of {contexts}.")
+    later = [column.name for column in chooser.schema.encoder.columns if column.optional]
+    if absent := [name for name in later if not table.has(name)]:
+        _log.warning(f"{contexts} lacks the features {listed(absent)}, which count as average.")
+    typed = not {".parquet", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, out.suffixes))
+    with writing(out), contextlib.ExitStack() as stack:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        stream = stack.enter_context(replacing(out.resolve()))
+        write = stack.enter_context(table_writer(stream, out.name, escape=escape))
+        for chunk, decisions in chooser.decide(table, seed, scores=scores):
+            columns = _kept(chooser, chunk, typed=typed) | _lacking(chooser, chunk, time)
+            write(pa.table(columns | dict(zip(decisions.column_names, decisions, strict=True))))
+            rows += len(chunk)
+    table.log_reading(rows)
+    warn_of_unseen(chooser.schema.encoder.unseen)
+    return rows
+
+
+def _kept(chooser: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]:
+    """The cells as they were written, but for numbers whose decimal mark may have been a comma."""
+    table, given = chunk.table, {name: chunk.cells(name) for name in chunk.columns}
+    cells = {
+        name: column
+        for name, column in (given | chooser.narrowed(chunk)).items()
+        if name not in WRITTEN and not name.startswith((SCORE, PROBABILITY))
+    }
+    for column in (one for one in chooser.schema.encoder.columns if table.has(one.name)):
+        name = table.find(column.name)
+        if column.kind == "number" and (typed or not table.source.notation.point_first):
+            cells[name] = pa.array(chunk.numbers(name), from_pandas=True)
+        elif column.kind == "boolean" and typed:
+            cells[name] = pa.array(chunk.booleans(name), from_pandas=True).cast(pa.bool_())
+    return {table.written_name(name).strip(): column for name, column in cells.items()}
+
+
+def _lacking(chooser: Chooser, chunk: Chunk, time: str) -> dict[str, pa.Array]:
+    """The id and the time that a log of this model needs, where the contexts have none."""
+    names, rows, columns = chooser.config.form.columns, range(len(chunk)), {}
+    if names.id and not chunk.table.has(names.id):
+        columns[names.id] = pa.array([str(uuid.uuid4()) for _ in rows], pa.string())
+    if names.time and not chunk.table.has(names.time):
+        columns[names.time] = pa.array([time for _ in rows], pa.string())
+    return columns

@@ -9,16 +9,16 @@ from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.core.types import Decision, Observation
 from rlfw.daily.config import DailyConfig, assignments
-from rlfw.daily.draft import Draft
+from rlfw.daily.model import Draft
 from rlfw.daily.store import Store
 from rlfw.logs import inference
-from rlfw.logs.arms_files import open_arms, read_listing
-from rlfw.logs.intake import Delivery, Intake
-from rlfw.logs.judge import Judge, has_propensities
-from rlfw.logs.lessons import Lesson
-from rlfw.logs.offers import own_arms
+from rlfw.logs.arms import open_arms, read_listing
+from rlfw.logs.batches import Lesson, Spool
+from rlfw.logs.evaluator import Judge, has_propensities, own_arms
+from rlfw.logs.files import Delivery
+from rlfw.logs.ingestion import Intake
 from rlfw.logs.schema import Schema, warn_of_undescribed
-from rlfw.logs.spool import Spool
+from rlfw.logs.screening import DaySample
 from rlfw.ope.evaluation import Caution, Evaluation, evaluate
 from rlfw.ope.sums import EstimatorSums
 from rlfw.tables.encoder import Encoder
@@ -83,7 +83,7 @@ def evaluate_model(
 
 
 def _leaks(schema: Schema, lesson: Lesson) -> Iterator[Caution]:
-    sample = lesson.sample()
+    sample = DaySample.of(lesson)
     for column in schema.encoder.columns:
         if reason := sample.leak(column):
             message = (

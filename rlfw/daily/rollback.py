@@ -12,7 +12,7 @@ from rlfw.core.errors import UsageError, listed
 from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DAILY_SECTIONS, PARTS, DailyConfig
 from rlfw.daily.store import SavedBlock, Store, Version, now, saved_block
-from rlfw.logs.register import Register
+from rlfw.logs.seen_rows import Register
 from rlfw.storage.checkpoint import DamageError
 
 _REGISTER = "intake/register"
@@ -32,7 +32,7 @@ class Rollback:
     """Those that went back to other values."""
 
 
-def rollback(folder: Path, to: int | None, exclude: Sequence[str], registry: Registry) -> Rollback:
+def roll_back(folder: Path, to: int | None, exclude: Sequence[str], registry: Registry) -> Rollback:
     store = Store(folder)
     if not store.numbers():
         store.read()  # It says what is wrong.

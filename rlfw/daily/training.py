@@ -1,26 +1,104 @@
-"""Makes a model, and teaches it the rows that it has not seen. Either changes it all at once."""
+"""`init` and `train`: each makes a new version of a model, in one atomic step."""
 
 import dataclasses
+import itertools
 import json
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError
-from rlfw.core.state import State
+from rlfw.core.protocols import Policy
+from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DailyConfig, assignments
-from rlfw.daily.days import Day, Days
-from rlfw.daily.draft import Draft
-from rlfw.daily.expiry import expire_versions, first_kept_day
+from rlfw.daily.model import Draft
 from rlfw.daily.rollback import restored
 from rlfw.daily.store import Store, Version, now
 from rlfw.logs import inference
-from rlfw.logs.arms_files import listing_of
+from rlfw.logs.arms import listing_of
+from rlfw.logs.batches import Lesson, Spool
+from rlfw.logs.evaluator import Judge, has_propensities, own_arms
+from rlfw.logs.files import Delivery
 from rlfw.logs.inference import Finding
-from rlfw.logs.intake import Delivery, Intake
-from rlfw.logs.schema import warn_of_unseen
-from rlfw.logs.spool import Spool
+from rlfw.logs.ingestion import Intake
+from rlfw.logs.schema import Schema, warn_of_unseen
+from rlfw.logs.settings import LogFormat
+from rlfw.ope.evaluation import Evaluation, evaluate
+from rlfw.ope.sums import EstimatorSums
+from rlfw.storage.checkpoint import DamageError
+
+# Scoring every arm for every row of a long day would take longer than learning it.
+_JUDGED_PAIRS = 10**7
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Day:
+    name: str
+    rows: int
+    """Those that were learned."""
+    skipped: int
+    excluded: bool
+    reward: float | None
+    """The mean."""
+    estimate: Evaluation | None
+
+    def brief(self) -> dict[str, Any]:
+        return {"day": self.name, "rows": self.rows, "reward": self.reward}
+
+    def to_json(self) -> dict[str, Any]:
+        estimate = self.estimate and self.estimate.to_json()
+        rest = {"skipped": self.skipped, "excluded": self.excluded, "estimate": estimate}
+        return self.brief() | rest
+
+
+class Days:
+    def __init__(self, schema: Schema, form: LogFormat) -> None:
+        self._schema, self._form = schema, form
+        self._tallies: defaultdict[int, EstimatorSums] = defaultdict(EstimatorSums)
+        self._rows: Counter[int] = Counter()
+        self._rewards: defaultdict[int, float] = defaultdict(float)
+
+    def judge(self, lessons: Sequence[Lesson], policy: Policy) -> None:
+        catalogue = self._schema.catalogue
+        in_order = sorted(lessons, key=lambda lesson: lesson.day)
+        for day, group in itertools.groupby(in_order, lambda lesson: lesson.day):
+            own = list(group)
+            others = catalogue.around(day)  # A few late rows show few of the arms.
+            contextual = bool(catalogue.ids) or not has_propensities(own)
+            judge = Judge(
+                own,
+                self._schema,
+                self._form,
+                most_pairs=_JUDGED_PAIRS,
+                also=others,
+                contextual=contextual,
+            )
+            live = [*catalogue.live(self._form.arms.idle_days), *catalogue.described, *others]
+            judge.tally(policy, self._tallies[day], own_arms(catalogue, live, judge.arms_by_day))
+            for batch in itertools.chain.from_iterable(map(Lesson.batches, own)):
+                self._rows[day] += len(batch)
+                self._rewards[day] += float(np.sum(batch["reward"].to_numpy()))
+
+    def results(self, intake: Intake) -> list[Day]:
+        return [
+            Day(
+                name=intake.register.name(day),
+                rows=(rows := self._rows[day]),
+                skipped=intake.skipped[day],
+                excluded=day in intake.register.excluded,
+                reward=self._rewards[day] / rows if rows else None,
+                estimate=evaluate(self._tallies[day], sign=self._form.sign) if rows else None,
+            )
+            for day in sorted(self._rows + intake.skipped)
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,3 +216,30 @@ def _version(number: int, parent: int | None, note: str, draft: Draft, state: St
 def _essence(store: Store, version: Version) -> object:
     """A file that was saved again, with the same rows, makes no new version."""
     return version.config, store.stored(version.state) | {"intake/stamps": None}
+
+
+def first_kept_day(draft: Draft) -> int | None:
+    """None if no row is too old."""
+    days, today = draft.config.keep.row_days, draft.intake.today
+    return None if days is None or today is None else today - days + 1
+
+
+def expire_versions(store: Store, draft: Draft) -> None:
+    """Their policies stay as they are."""
+    if (first_day := first_kept_day(draft)) is None:
+        return
+    for version in store.readable():
+        try:
+            _expire(store, version, draft, first_day)
+        except DamageError as error:
+            _log.warning(f"Version {version.number} may keep expired rows until it goes. {error}")
+
+
+def _expire(store: Store, version: Version, draft: Draft, first_day: int) -> None:
+    learner, intake = section("learner", version.state), Intake(draft.config.form)
+    intake.set_state(section("intake", version.state))
+    changes = draft.learner.expired(learner, first_day)
+    if intake.expire(first_day, Spool(store.folder)) or changes:
+        state = prefixed("schema", section("schema", version.state))
+        state |= prefixed("intake", intake.get_state()) | prefixed("learner", learner | changes)
+        store.write(dataclasses.replace(version, state=state))

@@ -1,9 +1,10 @@
-"""Makes a schema from the first rows that a team gives, and says what it took each column for."""
+"""Infers a new model's schema from its first rows, and reports what each column was taken for."""
 
 import dataclasses
 import itertools
 import logging
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,18 +16,21 @@ import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.logs import screening
-from rlfw.logs.arms_files import ARM_COLUMN, key_columns, open_arms
-from rlfw.logs.case_variants import CaseVariants
-from rlfw.logs.catalogue import Catalogue
-from rlfw.logs.cells import check_arms, labels
-from rlfw.logs.decisions import TOTALS, LogReader
-from rlfw.logs.features import LIMIT, DaySample, rescaled, usual_spare, warn_left_out
-from rlfw.logs.first_day import first_logs
-from rlfw.logs.new_columns import TIME
-from rlfw.logs.roles import find_roles, find_unit, open_log, reserved
-from rlfw.logs.schema import Schema
+from rlfw.logs.arms import ARM_COLUMN, Catalogue, key_columns, open_arms
+from rlfw.logs.batches import Spool
+from rlfw.logs.columns import (
+    check_arms,
+    find_roles,
+    find_unit,
+    labels,
+    open_log,
+    read_times,
+    reserved,
+)
+from rlfw.logs.reader import TIME, TOTALS, CaseVariants, LogReader, turns
+from rlfw.logs.schema import LIMIT, Schema, rescaled, usual_spare
+from rlfw.logs.screening import DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
-from rlfw.logs.spool import Spool
 from rlfw.tables.encoder import FURTHEST, Column, Encoder
 from rlfw.tables.fitting import checked_encoder, fit_columns
 from rlfw.tables.last_line import finished_chunks
@@ -36,6 +40,8 @@ from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
 _FEW_ROWS = 30
+# First days with less than this share of a usual day's rows are a stub, and no sample.
+_STUB = 0.1
 
 _log = logging.getLogger(__name__)
 
@@ -270,3 +276,45 @@ def _warn_of_unnamed_roles(
                 f"If it is, set columns.{role}={typed_name(names[0])}."
             )
     return dates
+
+
+class _Span(NamedTuple):
+    turn: int
+    first: int
+    last: int
+    rows: Counter[int]
+    table: Table
+
+
+def first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[list[Table], int]:
+    """The files that are learned first, and the last of their days that belongs to the sample.
+
+    A file that overlaps another in time is left out: as a copy, it would make ids look repeated.
+    """
+    spans = []
+    for path in logs:
+        table = open_log(path, form.columns)
+        name, rows, ends = find_roles(table, form).time, Counter[int](), []
+        for chunk in finished_chunks(table):
+            if name is None:
+                return [table], 0
+            values = read_times(times, chunk, name)
+            days, counts = np.unique(times.days(values), return_counts=True)
+            rows.update(dict(zip(days.tolist(), counts.tolist(), strict=True)))
+            ends += [int(values.min()), int(values.max())]
+        if rows:
+            spans.append(_Span(min(turns(rows).values()), min(ends), max(ends), rows, table))
+    if not spans:
+        raise UsageError(f"There are no rows in {listed([*map(str, logs)]) or 'the logs'}.")
+    spans.sort(key=lambda span: span[:2])
+    taken = spans[:1]
+    for span in spans:
+        if span.turn == taken[0].turn and span.first > taken[-1].last:
+            taken.append(span)
+    rows, day = sum((span.rows for span in taken), Counter[int]()), taken[0].turn
+    while later := sorted(other for other in rows if other > day):
+        so_far = rows.total() - sum(rows[other] for other in later)
+        if so_far >= _STUB * statistics.median_high(rows[other] for other in later):
+            break
+        day = later[0]
+    return [span.table for span in taken], day

@@ -1,4 +1,4 @@
-"""How a team's rows and arms become the arrays that an agent takes."""
+"""The schema, which encodes a log's rows and arms for an agent, and adapts to each day's data."""
 
 import dataclasses
 import logging
@@ -12,21 +12,33 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import counted, listed
+from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
-from rlfw.logs.arms_files import Listing, open_arms, read_listing, warn_of_idle_columns
-from rlfw.logs.catalogue import Catalogue, Shortlist
-from rlfw.logs.features import FEATURE, cells_of, rescaled, warn_left_out, with_room
-from rlfw.logs.lessons import Lesson
+from rlfw.logs.arms import (
+    Catalogue,
+    Listing,
+    Shortlist,
+    open_arms,
+    read_listing,
+    warn_of_idle_columns,
+)
+from rlfw.logs.batches import FEATURE, Lesson, cells_of
 from rlfw.logs.positions import PositionBias
+from rlfw.logs.screening import FEWEST_ROWS, DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
-from rlfw.tables.encoder import FEWEST_FOR_A_PLACE, Encoder
+from rlfw.tables.encoder import FEWEST_FOR_A_PLACE, Column, Encoder
 from rlfw.tables.settings import MOST_FEATURES
 from rlfw.tables.times import Times
 
 # Bounds the numbers in the arrays of one step.
 _STEP_ENTRIES = 2**22
+LIMIT = 10.0
+"""In deviations. A wild cell then moves a linear model no more than a hundred others do."""
+_WILD = 30.0
+_OFF_SCALE = 3.0
+_MOST_GROWN_CATEGORIES = 500
 
 _log = logging.getLogger(__name__)
 
@@ -95,7 +107,7 @@ class Schema:
 
     def following(self, lesson: Lesson, settings: ColumnSettings) -> "Schema | None":
         """A copy with the features that the lesson calls for. None if they stay as they are."""
-        sample, ignored = lesson.sample(), {name.casefold() for name in settings.ignore}
+        sample, ignored = DaySample.of(lesson), {name.casefold() for name in settings.ignore}
         names = [column.name for column in self.encoder.columns]
         fresh = sample.new_columns({*names, *self.left_out, *ignored})
         unverified, columns = [*self.unverified, *(column.name for column in fresh)], []
@@ -204,3 +216,57 @@ def warn_of_unseen(unseen: Mapping[str, int]) -> None:
     if unseen:
         cells = listed([f"{name}: {count:,}" for name, count in sorted(unseen.items())])
         _log.warning(f"Cells whose category has no place, and shares that for all others: {cells}.")
+
+
+def rescaled(column: Column, values: Array) -> Column:
+    """The column with the centre and scale of `values`, if its own are far off.
+
+    Values that lie far from all the rest, such as 999999999 for an age, do not count.
+    """
+    if column.kind != "number" or len(values := values[~np.isnan(values)]) < FEWEST_ROWS:
+        return column
+    # Each value counts once, as many cells may have the same stand-in for "unknown".
+    distinct = np.unique(values)
+    if len(distinct) < 2:
+        return column
+    centre = np.quantile(distinct, 0.5, method="nearest")
+    spread = np.quantile(np.abs(distinct[distinct != centre] - centre), 0.5, method="lower")
+    usual = values[np.abs(values - centre) <= _WILD * spread]
+    varying = np.sum(values != np.median(values))
+    mean, deviation = float(usual.mean()), float(usual.std())
+    near = abs(mean - column.mean) < _OFF_SCALE * column.deviation
+    # A few cells that differ from the rest say little of the scale.
+    narrower = deviation * _OFF_SCALE < column.deviation and varying >= FEWEST_ROWS / 2
+    if near and not narrower and deviation < _OFF_SCALE * column.deviation:
+        return column
+    return dataclasses.replace(column, mean=mean, deviation=deviation, limit=LIMIT)
+
+
+def with_room(column: Column, counts: Mapping[str, int], spare: int | None) -> Column:
+    """The column with places for the categories in `counts`, and unless `spare` is set, more."""
+    if column.kind != "category":
+        return column
+    known = {"", *column.categories}
+    needed = sum(count >= FEWEST_FOR_A_PLACE and v not in known for v, count in counts.items())
+    size = len(column.categories) + needed
+    fresh = not column.categories and not column.spare
+    if fresh or (spare is None and column.spare < needed and size <= _MOST_GROWN_CATEGORIES):
+        return dataclasses.replace(column, spare=needed + usual_spare(size, spare))
+    return column
+
+
+def usual_spare(categories: int, given: int | None) -> int:
+    return min(64, max(8, categories // 2)) if given is None else given
+
+
+def feature_map(old: Encoder, new: Encoder) -> FeatureMap:
+    """Without features, a context is one 0."""
+    places = {name: place for place, name in enumerate(old.features) if not name.endswith(" spare")}
+    source = np.array([places.get(name, -1) for name in new.features] or [-1])
+    scale, shift = np.ones(len(source)), np.zeros(len(source))
+    before = {column.name: column for column in old.columns}
+    for column, place in zip(new.columns, new.starts, strict=True):
+        if column.kind == "number" and (was := before.get(column.name)):
+            scale[place] = was.deviation / column.deviation
+            shift[place] = (was.mean - column.mean) / column.deviation
+    return FeatureMap(source, scale, shift)

@@ -1,8 +1,11 @@
 """Finds the columns of a log that must not be features: ids, and what follows a decision."""
 
+import collections
+import dataclasses
+import logging
 import re
-from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +14,9 @@ from scipy.special import chdtrc
 
 from rlfw.core.types import Array
 from rlfw.logs import hashing
+from rlfw.logs.batches import FEATURE, Lesson, cells_of
+from rlfw.tables.encoder import Column
+from rlfw.tables.profile import typed_name
 from rlfw.tables.table import Chunk
 
 ID, OUTCOME = "an id", "it is named as an outcome"
@@ -28,9 +34,14 @@ _NAMED_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|guid))$|[a-z]I[dD]$")
 _Part = TypeVar("_Part", Chunk, pa.RecordBatch)
 _MOST_CODES, _FEWEST_FOR_AN_ID = 50, 50
 _SAMPLE_ROWS = 20_000
+FEWEST_ROWS = 30
+"""The fewest values from which a column is tested and scaled."""
 _CERTAIN = 0.98
 _EVIDENCE = 14.0
 """Minus the logarithm of the probability with which chance alone gives a finding."""
+
+
+_log = logging.getLogger(__name__)
 
 
 def reason_at_sight(chunk: Chunk, name: str) -> str | None:
@@ -186,3 +197,66 @@ class Outcomes:
         sound = self._rows * min(share, 1 - share) >= 10
         statistic = np.sum(excess[sound] ** 2 / variance[sound])
         return bool(sound.any() and chdtrc(sound.sum(), statistic) < np.exp(-_EVIDENCE))
+
+
+class DaySample:
+    """Some of a day's rows, as `LogReader` gives them."""
+
+    def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
+        self._batches = batches
+        action, propensity, reward = (
+            _as_numbers([batch[name] for batch in batches])
+            for name in ("action", "propensity", "reward")
+        )
+        self._outcomes = Outcomes(action.astype(int), propensity, reward)
+
+    @classmethod
+    def of(cls, lesson: Lesson) -> Self:
+        sample = Sample[pa.RecordBatch]()
+        collections.deque(sample.noting(lesson.batches()), 0)
+        return cls(sample.parts)
+
+    def values(self, column: Column) -> Array:
+        """Numbers or category codes, with NaN for a missing number."""
+        return _as_numbers([cells_of(batch, column) for batch in self._batches])
+
+    def leak(self, column: Column) -> str | None:
+        return self._outcomes.reason(self.values(column), categories=column.kind == "category")
+
+    def new_columns(self, known: Collection[str]) -> list[Column]:
+        """Those that vary enough to be judged and scaled."""
+        kinds = {pa.float64(): "number", pa.float32(): "boolean"}
+        found = {
+            name: Column(name, kinds.get(field.type, "category"), optional=True)  # type: ignore[arg-type]
+            for batch in self._batches
+            for field in batch.schema
+            if (name := field.name.removeprefix(FEATURE)) != field.name and name not in known
+        }
+        return [
+            dataclasses.replace(column, unseen=column.kind == "category")
+            for _, column in sorted(found.items())
+            if len(values := _present(self.values(column))) >= FEWEST_ROWS and np.ptp(values)
+        ]
+
+
+def _as_numbers(parts: Sequence[pa.Array]) -> Array:
+    if not pa.types.is_dictionary(parts[0].type):
+        return np.concatenate([part.to_numpy() for part in parts])
+    codes: Array = (
+        pa.concat_arrays([part.cast(pa.string()) for part in parts])
+        .dictionary_encode()
+        .indices.to_numpy()
+    )
+    return codes
+
+
+def _present(values: Array) -> Array:
+    present: Array = values[~np.isnan(values)]
+    return present
+
+
+def warn_left_out(name: str, reason: str) -> None:
+    _log.warning(
+        f"Column {name} is left out: {reason}. If it is a feature that is known before each "
+        f"decision, make the model with columns.features=[{typed_name(name)},...]."
+    )

@@ -1,7 +1,5 @@
 """`rlfw daily`: picks one of its commands."""
 
-import importlib
-
 from rlfw.core.errors import UsageError, suggestion
 
 _COMMANDS = {
@@ -36,7 +34,9 @@ def main(arguments: list[str]) -> None:
         rows = (f"  {name:10}{purpose}" for name, purpose in _COMMANDS.items())
         print(_HELP.format(commands="\n".join(rows)))
     elif command in _COMMANDS:
-        importlib.import_module(f"rlfw.cli.daily.{command}").main(arguments[1:])
+        from rlfw.cli.daily import commands  # Here, so that the help needs no slow import.
+
+        getattr(commands, command)(arguments[1:])
     else:
         advice = suggestion(command, _COMMANDS)
         raise UsageError(f"{command} is not a command of rlfw daily. {advice}")

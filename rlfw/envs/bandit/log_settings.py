@@ -20,7 +20,7 @@ from rlfw.logs.settings import (
 )
 
 if TYPE_CHECKING:
-    from rlfw.logs.intake import Delivery
+    from rlfw.logs.files import Delivery
 
 _PATHS = ("path", "rewards_path", "arms_path")
 
@@ -58,14 +58,14 @@ class LogsSettings(EnvSettings):
         return LogFormat(self.columns, self.rewards, self.arms)
 
     def files(self) -> "Delivery":
-        from rlfw.logs.intake import Delivery  # Here, since Arrow is slow to import.
+        from rlfw.logs.files import Delivery
 
         if not self.path:
             raise UsageError("env.path is not set. Name a log, or a folder of them.")
         return Delivery.find(*([*map(Path, getattr(self, key))] for key in _PATHS))
 
     def steps_in_data(self) -> int | None:
-        from rlfw.logs.paths import stamp
+        from rlfw.logs.files import stamp
 
         if not self.path or not all(map(os.path.exists, self.path)):
             return None
@@ -82,6 +82,6 @@ class LogsSettings(EnvSettings):
 @functools.lru_cache(maxsize=64)
 def _rows(settings: LogsSettings, stamps: object) -> int:
     """A sweep asks for each of its jobs."""
-    from rlfw.logs.backtest import Backtest
+    from rlfw.envs.bandit.logs import Backtest
 
     return Backtest.read(settings.files(), settings.form).rows

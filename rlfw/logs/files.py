@@ -1,8 +1,9 @@
-"""Finds the files that a command names, and tells which of them were read before."""
+"""Finds the logs, reward files and arms files that a command names."""
 
 import logging
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
@@ -59,3 +60,29 @@ def stamp(file: Path) -> str:
     status = file.stat()
     marks = (file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return xxhash.xxh3_64_hexdigest(repr(marks).encode())
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The files of one call."""
+
+    logs: Sequence[Path]
+    rewards: Sequence[Path] = ()
+    arms: Sequence[Path] = ()
+    until: str | None = None
+    """A time up to which all rewards have come, if that is after the last decision."""
+
+    @classmethod
+    def find(
+        cls,
+        logs: Sequence[Path],
+        rewards: Sequence[Path] = (),
+        arms: Sequence[Path] = (),
+        *,
+        until: str | None = None,
+        without: Sequence[Path] = (),
+    ) -> "Delivery":
+        """Takes folders too. One may hold all three kinds, if the last two are named as well."""
+        others = [*without, *(of_arms := tables_in(arms, without=without))]
+        others += (of_rewards := tables_in(rewards, without=others))
+        return cls(tables_in(logs, without=others), of_rewards, of_arms, until)

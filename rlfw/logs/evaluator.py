@@ -1,9 +1,10 @@
-"""Sets a policy's probabilities against logged rows, for the off-policy estimators."""
+"""Evaluates a policy on logged rows, among the arms that the log had on each day."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,15 +14,18 @@ import pyarrow.compute as pc
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.types import Arms, Array, Decision, Observation
-from rlfw.logs.cells import check_arms
-from rlfw.logs.lessons import Lesson
-from rlfw.logs.offers import daily_arms
+from rlfw.logs.arms import Catalogue
+from rlfw.logs.batches import Lesson
+from rlfw.logs.columns import check_arms
 from rlfw.logs.schema import Schema
 from rlfw.logs.settings import LogFormat
 from rlfw.ope.reward_model import RewardModel
 from rlfw.ope.sums import EstimatorSums
 
 _MOST_SLOTS = 100
+# An arm that would have had this many rows on a day, and has none, was not on offer.
+_MISSED_ROWS = 12
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -153,3 +157,45 @@ def has_propensities(lessons: Sequence[Lesson]) -> bool:
     """Without any there is no verdict to bias, and the direct method needs the features."""
     firsts = (next(lesson.batches())["propensity"].to_numpy() for lesson in lessons)
     return not all(np.isnan(values).all() for values in firsts)
+
+
+def daily_arms(lessons: Sequence[Lesson]) -> dict[int, set[str]]:
+    """A rare arm may have no row on a day, so arms count as changing only if chance fails."""
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    for lesson in lessons:
+        counts[lesson.day] += lesson.counts["action"]
+    days, labels = sorted(counts), sorted(set().union(*counts.values()))
+    rows = np.array([[counts[day][label] for label in labels] for day in days])
+    expected, absent = np.outer(rows.sum(1), rows.sum(0) / rows.sum()), rows == 0
+    by_chance = np.exp(-expected).sum()
+    missed = absent & (expected >= _MISSED_ROWS)
+    if not missed.any() and absent.sum() <= 1.2 * by_chance + 5 * np.sqrt(by_chance) + 3:
+        return {day: set(labels) for day in days}
+    begun, not_ended = rows.cumsum(0) > 0, rows[::-1].cumsum(0)[::-1] > 0
+    on_offer = begun & not_ended & ~(absent & (expected >= _MISSED_ROWS / 4))
+    if on_offer.mean() > _NEARLY_ALL and not _shows_fewer_arms(lessons, len(labels)):
+        on_offer[:] = True  # A logger that learns may all but drop an arm for a day.
+    return {
+        day: {labels[n] for n in np.flatnonzero(own)}
+        for day, own in zip(days, on_offer, strict=True)
+    }
+
+
+def _shows_fewer_arms(lessons: Sequence[Lesson], arms: int) -> bool:
+    """The inverse propensities average the number of arms that a row could have had."""
+    batches = (batch for lesson in lessons for batch in lesson.batches())
+    inverse = np.concatenate([1 / batch["propensity"].to_numpy() for batch in batches])
+    return bool(inverse.mean() + 3 * inverse.std() / np.sqrt(len(inverse)) < arms)
+
+
+def own_arms(
+    catalogue: Catalogue, live: Collection[str], by_day: Mapping[int, set[str]]
+) -> set[str] | None:
+    """The arms that `act` offers unless it is told others.
+
+    None where arms come and go, since each day's are then given to `act`.
+    """
+    arms = [by_day[day] for day in sorted(by_day)]
+    joined = catalogue.has_turnover() or any(later - arms[0] for later in arms)
+    left = set(live) - arms[-1]
+    return None if joined and left else set(live)

@@ -1,11 +1,16 @@
-"""A model's agent and buffer, which are built only once they are needed."""
+"""A daily model in memory: its settings, its schema, the rows that it has seen, and its agent."""
 
+import dataclasses
 import functools
 import logging
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
+from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import CountsDays, FollowsFeatures, KeepsRows
 from rlfw.core.protocols import Agent, Buffer
@@ -14,12 +19,17 @@ from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device, Draining, EnvSpec
 from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.daily.config import DailyConfig
-from rlfw.daily.store import loaded
-from rlfw.logs.features import feature_map
-from rlfw.logs.lessons import Lesson
-from rlfw.logs.schema import Schema
-from rlfw.logs.settings import MOST_ARMS
+from rlfw.daily.store import Version, loaded
+from rlfw.logs.arms import Listing
+from rlfw.logs.batches import Lesson
+from rlfw.logs.ingestion import Intake
+from rlfw.logs.schema import Schema, feature_map
+from rlfw.logs.settings import MOST_ARMS, ROLES
 from rlfw.machine.devices import import_tensorflow, start_tensorflow
+
+# A drain makes about a dozen copies of the buffer's rows.
+_BYTES_OF_ROWS = {("buffer", "capacity"): 30 * 10**6, ("agent", "memory"): 200 * 10**6}
+
 
 _log = logging.getLogger(__name__)
 
@@ -164,3 +174,64 @@ class Learner:
         own: State = {"arms": self._arms, "rows": self._rows, "today": self._today}
         own["weights_sha256"] = weights_sha256(self.agent.weights())
         return own | prefixed("agent", self.agent.get_state())
+
+
+@dataclass(frozen=True)
+class Draft:
+    config: DailyConfig
+    schema: Schema
+    intake: Intake
+    learner: Learner
+
+    @classmethod
+    def new(
+        cls, config: DailyConfig, typed: Mapping[str, Any], schema: Schema, intake: Intake
+    ) -> Self:
+        """Unless they were `typed`, the counts of rows to hold are lowered for wide rows."""
+        row_bytes = 4 * (schema.width + len(schema.catalogue.encoder.features))
+        for (group, name), size in _BYTES_OF_ROWS.items():
+            choice, most = getattr(config, group), size // row_bytes
+            if f"{group}.{name}" not in typed and getattr(choice.settings, name, 0) > most:
+                settings = dataclasses.replace(choice.settings, **{name: most})
+                part: dict[str, Any] = {group: dataclasses.replace(choice, settings=settings)}
+                config = dataclasses.replace(config, **part)
+        arms = len(schema.catalogue.live(config.form.arms.idle_days))
+        return cls(config, schema, intake, Learner(config, schema, arms, trains=True))
+
+    @classmethod
+    def of(
+        cls, version: Version, typed: Mapping[str, Any], registry: Registry, *, trains: bool
+    ) -> Self:
+        config = amended(version, typed, registry)
+        schema, intake = Schema.from_state(section("schema", version.state)), Intake(config.form)
+        intake.set_state(section("intake", version.state))
+        learner = Learner.of(config, schema, section("learner", version.state), trains=trains)
+        return cls(config, schema, intake, learner)
+
+    def read_arms(self, paths: Sequence[Path]) -> Listing | None:
+        since = None if self.intake.today is None else self.intake.today + 1
+        return self.schema.read_arms(paths, self.config.form, self.intake.times, since)
+
+    def get_state(self) -> State:
+        return {
+            **prefixed("schema", self.schema.get_state()),
+            **prefixed("intake", self.intake.get_state()),
+            **prefixed("learner", self.learner.get_state()),
+        }
+
+
+def amended(version: Version, typed: Mapping[str, Any], registry: Registry) -> DailyConfig:
+    """A column may be renamed. But once rows were taken in, what tells them apart must stay."""
+    saved, fixed = DailyConfig.from_dict(version.config, registry), []
+    features = {column["name"] for column in version.state["schema/columns"]}
+    for role in ROLES:
+        was, key = getattr(saved.form.columns, role), f"columns.{role}"
+        if str(name := typed.get(key, was)).casefold() in features and name != was:
+            raise UsageError(f"{key}={name} names a feature of this model. Make a new one with it.")
+        identifies = role in ("time", "id", "position") or saved.form.columns.id is None
+        appears = (name is None) != (was is None) and role != "available"
+        if identifies and appears and version.state["intake/clock"] is not None:
+            fixed.append(key)
+    if typed.get("rewards.window_hours", 0) is None and version.state["intake/waiting/held"]:
+        raise UsageError("Rows still wait for rewards. First close their windows, with --until.")
+    return saved.amended(typed, registry, fixed)

@@ -1,16 +1,24 @@
-"""Opens a log, and finds the columns that are not features."""
+"""Opens a log, finds the columns that are not features, and reads and checks their cells."""
 
 import collections
 import contextlib
 import dataclasses
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from rlfw.core.errors import UsageError
-from rlfw.logs.settings import ROLES, ColumnSettings, LogFormat
+from rlfw.core.types import Array
+from rlfw.logs import hashing
+from rlfw.logs.settings import MOST_ARMS, ROLES, ColumnSettings, LogFormat
+from rlfw.tables.encoder import coded
 from rlfw.tables.settings import ReadSettings
-from rlfw.tables.table import Table
+from rlfw.tables.table import BOOLEANS, Chunk, Table
+from rlfw.tables.times import Times
 
 WRITTEN = ("action", "propensity", "model_version")
 """What `act` adds to the contexts."""
@@ -28,6 +36,10 @@ _UNITS = (
 )
 """Names of a unit, the widest first. Every second one is a bare word, which may be a category."""
 _FEWEST_UNITS = 20
+DAY = 86_400 * 10**6
+"""Times are in microseconds."""
+_LARGEST_REWARD = 1e30
+_FURTHEST_DAYS_AHEAD = 400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,3 +142,51 @@ def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
     found = {table.find(name): what for name, what in names.items() if table.has(name)}
     scores = (name for name in table.names if name.startswith((SCORE, PROBABILITY)))
     return found | dict.fromkeys(scores, "a score")
+
+
+def read_rewards(chunk: Chunk, name: str | None, *, may_wait: bool = False) -> Array:
+    """Numbers, or true and false. NaN where one has yet to come."""
+    if name is None:
+        return np.full(len(chunk), np.nan)
+    values, unread = chunk.try_numbers(name)
+    if unread.any():
+        words, rows = chunk.categories(name)
+        truth = np.array([BOOLEANS.get(word.lower(), np.nan) for word in words])[rows]
+        values, unread = np.where(unread, truth, values), unread & np.isnan(truth)
+    if (bad := unread | (np.abs(values) > _LARGEST_REWARD)).any():
+        problem = f"is not a reward, which is a number within ±{_LARGEST_REWARD:g}. Correct it."
+        raise chunk.fault(int(bad.argmax()), name, problem)
+    if not may_wait and (gaps := np.isnan(values)).any():
+        problem = "is no reward. Fill it in, or delete the row."
+        if chunk.table.settings.prefix == "columns.":
+            problem += " If rewards come later, set rewards.window_hours."
+        raise chunk.fault(int(gaps.argmax()), name, problem)
+    return values
+
+
+def read_times(times: Times, chunk: Chunk, name: str) -> Array:
+    values = times.read(chunk, name)
+    if (ahead := values > time.time() * 1e6 + _FURTHEST_DAYS_AHEAD * DAY).any():
+        problem = f"is over {_FURTHEST_DAYS_AHEAD} days ahead, and would set the model's clock."
+        raise chunk.fault(int(ahead.argmax()), name, f"{problem} Correct it.")
+    return values
+
+
+def read_ids(chunk: Chunk, name: str) -> Array:
+    return hashing.of_column(labels(chunk, name, "an id"))
+
+
+def labels(chunk: Chunk, name: str, what: str) -> pa.DictionaryArray:
+    values, rows = chunk.categories(name)
+    if "" in values:
+        problem = f"is not {what}, and each row needs one. Fill it in, or delete the row."
+        raise chunk.fault(int(np.argmax(rows == values.index(""))), name, problem)
+    return coded(values, rows)
+
+
+def check_arms(count: int, where: str) -> None:
+    if count > MOST_ARMS:
+        raise UsageError(
+            f"{where} has over {MOST_ARMS:,} arms, which is the limit. Check columns.action, "
+            "or narrow the candidates down before the bandit."
+        )

@@ -1,12 +1,14 @@
-"""Reads a log's rows, checks them, and sets them aside by day.
+"""Reads a log's rows, checks them, and partitions them by day.
 
-They become Arrow batches with the columns `key`, `time`, `action`, `reward`, `propensity`,
-`position`, `available` and `unit`, and then the features as `Column.read` gives them.
+The rows become Arrow record batches with the columns `key`, `time`, `action`, `reward`,
+`propensity`, `position`, `available` and `unit`, and then the features as `Column.read` gives them.
 """
 
 import dataclasses
+import logging
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,23 +19,35 @@ import pyarrow.compute as pc
 from rlfw.core.errors import UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
-from rlfw.logs import hashing
-from rlfw.logs.case_variants import CaseVariants
-from rlfw.logs.cells import check_arms, labels, read_ids, read_rewards, read_times
-from rlfw.logs.features import FEATURE, cells_of
-from rlfw.logs.new_columns import NewColumns
+from rlfw.logs import hashing, screening
+from rlfw.logs.batches import FEATURE, Spool, cells_of, packed, replaced
+from rlfw.logs.columns import (
+    Roles,
+    check_arms,
+    find_roles,
+    find_unit,
+    labels,
+    open_log,
+    read_ids,
+    read_rewards,
+    read_times,
+    reserved,
+)
 from rlfw.logs.overlap import fingerprints
-from rlfw.logs.roles import Roles, find_roles, open_log
 from rlfw.logs.schema import Schema
-from rlfw.logs.settings import LogFormat
-from rlfw.logs.spool import Spool, packed
-from rlfw.tables.encoder import coded
+from rlfw.logs.screening import warn_left_out
+from rlfw.logs.settings import ColumnSettings, LogFormat
+from rlfw.tables.encoder import Column, coded
 from rlfw.tables.last_line import finished_chunks
 from rlfw.tables.lists import read_lists
+from rlfw.tables.profile import Profile
 from rlfw.tables.table import Chunk
 from rlfw.tables.times import Times
 
 TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|\(?all\)?):?$"
+TIME = re.compile(r"\b\d\d?:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{1,4}$")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -248,3 +262,91 @@ def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa
             f'lacks the row\'s action, "{action[first].as_py()}". '
             "Correct it, or set columns.list_separator.",
         )
+
+
+class NewColumns:
+    """No cell of one fails a call, since nothing depends on the column yet."""
+
+    def __init__(self, schema: Schema, settings: ColumnSettings) -> None:
+        self._schema, self._settings = schema, settings
+        self._kinds: dict[str, Column] = {}
+
+    def read(self, chunk: Chunk) -> dict[str, pa.Array]:
+        if self._settings.features is not None:
+            return {}
+        table, schema = chunk.table, self._schema
+        met = [column.name for column in (*schema.encoder.columns, *schema.identity.columns)]
+        met += [*schema.left_out, *self._settings.ignore, *reserved(table, self._settings)]
+        known = {table.find(name) for name in met if table.has(name)}
+        cells = {}
+        for name in (name for name in table.names if name not in known):
+            try:
+                if column := self._kinds.get(name) or self._kind(chunk, name):
+                    cells[name] = self._kinds.setdefault(name, column).read(chunk)
+            except UsageError as error:
+                _log.warning(f"The new column {name} is not used in these rows. {error}")
+        return cells
+
+    def _kind(self, chunk: Chunk, name: str) -> Column | None:
+        cells = chunk.cells(name)
+        if not (filled := np.flatnonzero(cells.to_numpy(zero_copy_only=False))).size:
+            return None
+        reason = screening.reason_at_sight(chunk, name)
+        if screening.is_named_as_outcome(name):
+            reason = screening.OUTCOME
+        elif TIME.search(cells[int(filled[0])].as_py()):
+            reason = "a time"
+        elif name == find_unit(chunk.table, self._settings):
+            reason = "the unit"
+        if reason:
+            warn_left_out(name, reason)
+        else:
+            profile = Profile(name, "columns.", categorical=screening.has_codes(chunk, name))
+            profile.add(chunk)
+            if column := profile.column(complete=False):
+                return column
+        self._schema.left_out[name] = reason or screening.ID
+        return None
+
+
+def folded(label: str) -> str:
+    """Codes such as `a` and `A`, or `aB3` and `Ab3`, keep their case."""
+    plain = label in (label.upper(), label.title()) or not any(map(str.isdigit, label))
+    return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
+
+
+class CaseVariants:
+    """A label that the model knows stays an arm of its own. Of new ones, the commonest counts."""
+
+    def __init__(self, known: Iterable[str], *, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._meanings = {label: label for label in known}
+        self._by_fold = {folded(label): label for label in sorted(self._meanings)}
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._meanings)
+
+    def meaning(self, label: str) -> str:
+        if label not in self._meanings:
+            self._meanings[label] = arm = self._by_fold.setdefault(folded(label), label)
+            if arm != label and not self._quiet:
+                _log.warning(f'The action "{label}" is taken for "{arm}".')
+        return self._meanings[label]
+
+    def merged(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """With one spelling for each arm in `action` and `available`."""
+        action, lists = batch["action"], batch["available"]
+        batch = replaced(batch, action=self._of(action))
+        if len(listed := lists.flatten()):
+            labels = self._of(listed.dictionary_encode()).cast(pa.string())
+            lists = pa.ListArray.from_arrays(lists.offsets, labels, mask=lists.is_null())
+            batch = replaced(batch, available=lists)
+        return batch
+
+    def _of(self, cells: pa.DictionaryArray) -> pa.DictionaryArray:
+        labels = cells.dictionary.to_pylist()
+        for place in np.argsort(-np.bincount(cells.indices.to_numpy()), kind="stable"):
+            self.meaning(labels[place])
+        meant = pa.array(map(self.meaning, labels), pa.string()).dictionary_encode()
+        return pa.DictionaryArray.from_arrays(meant.indices.take(cells.indices), meant.dictionary)

@@ -1,10 +1,9 @@
-"""Turns logs and rewards into lessons, and remembers what it has taken."""
+"""Turns logs and rewards into training batches, taking each row once."""
 
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,44 +12,17 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array
-from rlfw.logs.cells import DAY
-from rlfw.logs.decisions import LogReader, Piece, turns
-from rlfw.logs.lessons import Lesson, Round
-from rlfw.logs.paths import stamp, tables_in
-from rlfw.logs.register import Register, Verdicts
+from rlfw.logs.batches import Lesson, Round, Spool, packed, replaced, unpacked
+from rlfw.logs.columns import DAY
+from rlfw.logs.files import Delivery, stamp
+from rlfw.logs.late_rewards import Waiting
+from rlfw.logs.reader import LogReader, Piece, turns
 from rlfw.logs.schema import Schema
+from rlfw.logs.seen_rows import Register, Verdicts
 from rlfw.logs.settings import LogFormat
-from rlfw.logs.spool import Spool, packed, replaced, unpacked
-from rlfw.logs.waiting import Waiting
 from rlfw.tables.times import Times
 
 _LEAP = 7 * DAY
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """The files of one call."""
-
-    logs: Sequence[Path]
-    rewards: Sequence[Path] = ()
-    arms: Sequence[Path] = ()
-    until: str | None = None
-    """A time up to which all rewards have come, if that is after the last decision."""
-
-    @classmethod
-    def find(
-        cls,
-        logs: Sequence[Path],
-        rewards: Sequence[Path] = (),
-        arms: Sequence[Path] = (),
-        *,
-        until: str | None = None,
-        without: Sequence[Path] = (),
-    ) -> "Delivery":
-        """Takes folders too. One may hold all three kinds, if the last two are named as well."""
-        others = [*without, *(of_arms := tables_in(arms, without=without))]
-        others += (of_rewards := tables_in(rewards, without=others))
-        return cls(tables_in(logs, without=others), of_rewards, of_arms, until)
 
 
 class Intake:

@@ -1,0 +1,136 @@
+"""Training batches, whose rows stay in a scratch file so that memory does not grow with a log."""
+
+import functools
+import os
+import tempfile
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.state import Block
+from rlfw.core.types import Array
+from rlfw.logs.columns import check_arms
+from rlfw.tables.encoder import Column
+from rlfw.tables.settings import MOST_CATEGORIES
+
+FEATURE = "feature:"
+"""Stands before a feature's name in a batch of rows."""
+
+
+class Spool:
+    """A file without a name, which goes with its last block, or with the process."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        """None is the system's temporary folder."""
+        self._place = folder or tempfile.gettempdir()
+        try:
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        except OSError as error:
+            raise self._failure(error) from error
+        weakref.finalize(self, self._file.close)
+
+    def put(self, array: Array) -> Block:
+        start = self._file.tell()
+        try:
+            self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            self._file.flush()
+        except OSError as error:
+            raise self._failure(error) from error
+        return _Spooled(self, start, array.dtype, array.shape)
+
+    def read_into(self, array: Array, start: int) -> None:
+        rest = array.reshape(-1).view(np.uint8).data
+        while len(rest):
+            count = os.preadv(self._file.fileno(), [rest], start)
+            rest, start = rest[count:], start + count
+
+    def _failure(self, error: OSError) -> StorageError:
+        return StorageError(f"Cannot write a scratch file in {self._place}: {error.strerror}.")
+
+
+@dataclass(frozen=True)
+class _Spooled:
+    spool: Spool
+    start: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def load(self) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        self.spool.read_into(array, self.start)
+        return array
+
+
+def packed(batch: pa.RecordBatch) -> Array:
+    """As the bytes of an Arrow IPC stream."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def unpacked(block: Block) -> pa.RecordBatch:
+    return pa.ipc.open_stream(pa.py_buffer(block.load())).read_next_batch()
+
+
+def replaced(batch: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordBatch:
+    for name, values in columns.items():
+        batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(values))
+    return batch
+
+
+@dataclass
+class Lesson:
+    day: int
+    name: str
+    """Of the day."""
+    rows: int = 0
+    blocks: list[Block] = field(default_factory=list)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Where one ends follows the file's format, so nothing that is learned may depend on it."""
+        return map(unpacked, self.blocks)
+
+    @functools.cached_property
+    def counts(self) -> dict[str, Counter[str]]:
+        """For each column of text or lists of text, how often each value comes."""
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for batch in self.batches():
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                if pa.types.is_list(column.type):
+                    column = column.flatten().dictionary_encode()
+                if pa.types.is_dictionary(column.type):
+                    times = np.bincount(column.indices.to_numpy())
+                    values = column.dictionary.take(np.flatnonzero(times)).to_pylist()
+                    counts[name].update(dict(zip(values, times[times > 0].tolist(), strict=True)))
+                    self._check(name, len(counts[name]))
+        return counts
+
+    def _check(self, name: str, values: int) -> None:
+        if name in ("action", "available"):
+            check_arms(values, f"Day {self.name}")
+        elif values > MOST_CATEGORIES + 1:  # One may be the empty cell.
+            raise UsageError(
+                f"On day {self.name}, column {name.removeprefix('feature:')} has over "
+                f"{MOST_CATEGORIES:,} categories, which is the limit. Group its values."
+            )
+
+
+@dataclass(frozen=True)
+class Round:
+    """What became ready while the data's clock showed one day."""
+
+    today: int
+    lessons: list[Lesson]
+
+
+def cells_of(batch: pa.RecordBatch, column: Column) -> pa.Array:
+    name = FEATURE + column.name
+    return batch[name] if name in batch.schema.names else column.gaps(len(batch))
