@@ -24,7 +24,7 @@ from rlfw.core.types import Array, Decision, Observation
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.model import Learner, amended
 from rlfw.daily.store import Store, now
-from rlfw.logs.arms import Listing, Shortlist, read_listing, warn_of_idle_columns
+from rlfw.logs.arms import ArmList, Candidates, read_arm_list, warn_of_unused_columns
 from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, check_arms, open_log
 from rlfw.logs.schema import Schema, warn_of_undescribed, warn_of_unseen
 from rlfw.storage.files import replacing, writing
@@ -44,7 +44,7 @@ class Chooser:
     schema: Schema
     learner: Learner
     live: list[str]
-    closed: bool = False
+    arms_given: bool = False
     """Whether `live` was given, so that an arm which only a row lists is not on offer."""
 
     @classmethod
@@ -55,17 +55,17 @@ class Chooser:
         config = amended(saved, typed, registry)
         schema = Schema.from_state(section("schema", saved.state))
         learner = Learner.of(config, schema, section("learner", saved.state), trains=False)
-        live = schema.catalogue.live(config.form.arms.idle_days)
+        live = schema.arm_index.live(config.form.arms.idle_days)
         return cls(saved.number, config, schema, learner, live)
 
-    def among(self, arms: Table | Listing) -> Self:
+    def with_arms(self, arms: Table | ArmList) -> Self:
         """This one stays as it is."""
-        form, catalogue = self.config.form, self.schema.catalogue
+        form, arm_index = self.config.form, self.schema.arm_index
         if isinstance(arms, Table):
-            warn_of_idle_columns(arms, form, catalogue.encoder, self.schema.left_out)
-            arms = read_listing(arms, form, catalogue.encoder, Times(form.columns))
-        schema = dataclasses.replace(self.schema, catalogue=catalogue.updated(arms))
-        return dataclasses.replace(self, schema=schema, live=arms.on_day(), closed=True)
+            warn_of_unused_columns(arms, form, arm_index.encoder, self.schema.left_out)
+            arms = read_arm_list(arms, form, arm_index.encoder, Times(form.columns))
+        schema = dataclasses.replace(self.schema, arm_index=arm_index.updated(arms))
+        return dataclasses.replace(self, schema=schema, live=arms.on_day(), arms_given=True)
 
     def policy(self, seed: int | None) -> Policy:
         """Its scores are in the log's own terms, so those of costs are costs."""
@@ -78,10 +78,10 @@ class Chooser:
 
         return policy if self.config.form.sign > 0 else of_costs
 
-    def shortlist(self, table: Table | None = None) -> Shortlist:
+    def candidates(self, table: Table | None = None) -> Candidates:
         """The live arms, and unless they were given, any others that the table's rows list."""
         more: set[str] = set()
-        if table and not self.closed and (name := self._available(table)):
+        if table and not self.arms_given and (name := self._available(table)):
             for chunk in table.chunks():
                 lists = self._lists(chunk, name)
                 labels = set(lists.flatten().unique().to_pylist())
@@ -91,9 +91,9 @@ class Chooser:
                     raise chunk.fault(first.as_py(), name, self._unknown(label))
                 more |= labels
                 check_arms(len(more), f"Column {name} of {table.path}")
-        shortlist = self.schema.catalogue.shortlist([*self.live, *sorted(more - set(self.live))])
-        warn_of_undescribed(shortlist)
-        return shortlist
+        candidates = self.schema.arm_index.candidates([*self.live, *sorted(more - set(self.live))])
+        warn_of_undescribed(candidates)
+        return candidates
 
     def _available(self, table: Table) -> str | None:
         name = self.config.form.columns.available
@@ -101,7 +101,7 @@ class Chooser:
 
     @functools.cached_property
     def _known(self) -> set[str]:
-        return self.schema.catalogue.known
+        return self.schema.arm_index.known
 
     def _unknown(self, label: str) -> str:
         advice = suggestion(label, self._known, otherwise="Correct it.")
@@ -123,7 +123,7 @@ class Chooser:
             (chunk,) = Table.of({"available": [cell]}, "The row").chunks()
             if (labels := self._lists(chunk, "available")[0].as_py()) is None:
                 return None
-        if not self.closed and (unknown := set(labels) - self._known):
+        if not self.arms_given and (unknown := set(labels) - self._known):
             raise UsageError(
                 f"The row's {self.config.form.columns.available} {self._unknown(min(unknown))}"
             )
@@ -131,13 +131,13 @@ class Chooser:
 
     def narrowed(self, chunk: Chunk) -> dict[str, pa.Array]:
         """Any column of available arms, without those that are not on offer, as a log needs it."""
-        if not (self.closed and (name := self._available(chunk.table))):
+        if not (self.arms_given and (name := self._available(chunk.table))):
             return {}
         lists, live, cells = self._lists(chunk, name), set(self.live), chunk.cells(name).to_pylist()
         offered = pc.is_in(lists.flatten(), pa.array(self.live))
         rows = pc.list_parent_indices(lists).filter(pc.invert(offered)).unique()
         for row, labels in zip(rows.to_pylist(), lists.take(rows).to_pylist(), strict=True):
-            kept = self.schema.catalogue.written([label for label in labels if label in live])
+            kept = self.schema.arm_index.written([label for label in labels if label in live])
             cells[row] = json.dumps(kept, ensure_ascii=False)
         return {name: pa.array(cells, pa.string())}
 
@@ -145,7 +145,7 @@ class Chooser:
         self, table: Table, seed: int | None, *, scores: bool
     ) -> Iterator[tuple[Chunk, pa.Table]]:
         """Some rows at a time, with the columns of their decisions. No rows give one empty part."""
-        arms, name, encoder = self.shortlist(table), self._available(table), self.schema.encoder
+        arms, name, encoder = self.candidates(table), self._available(table), self.schema.encoder
         live, policy = np.isin(arms.labels, self.live), None
         step = self.schema.step_rows(len(arms.labels))
         for whole in table.chunks():
@@ -168,7 +168,7 @@ class Chooser:
             chunk = Chunk(table, np.empty(0, int), dict.fromkeys(table.names, cells))
             yield chunk, self._columns(nothing, arms, scores=scores)
 
-    def _columns(self, decision: Decision, arms: Shortlist, *, scores: bool) -> pa.Table:
+    def _columns(self, decision: Decision, arms: Candidates, *, scores: bool) -> pa.Table:
         labels = pa.array(arms.written, pa.string())
         columns = {
             "action": labels.take(np.searchsorted(arms.ids, decision.action)),
@@ -187,18 +187,18 @@ class Chooser:
 
 
 def write_decisions(
-    chooser: Chooser, contexts: Path, out: Path, *, seed: int | None, scores: bool, escape: bool
+    actor: Chooser, contexts: Path, out: Path, *, seed: int | None, scores: bool, escape: bool
 ) -> int:
     """Returns the number of rows. `out` appears only once it is whole."""
     taken = out.exists() and (not out.is_file() or (contexts.exists() and out.samefile(contexts)))
     if taken or str(out) == "-":
         raise UsageError(f"-o {out} must name a file, other than that of the contexts.")
-    table, rows, time = open_log(contexts, chooser.config.form.columns), 0, now()
-    for name in filter(table.has, {chooser.config.form.columns.reward, "reward"}):
+    table, rows, time = open_log(contexts, actor.config.form.columns), 0, now()
+    for name in filter(table.has, {actor.config.form.columns.reward, "reward"}):
         _log.warning(f"{contexts} has a column {name}, which is not the reward of these actions.")
     if replaced := list(filter(table.has, WRITTEN)):
         _log.warning(f"The new decisions replace {', '.join(replaced)} of {contexts}.")
-    later = [column.name for column in chooser.schema.encoder.columns if column.optional]
+    later = [column.name for column in actor.schema.encoder.columns if column.optional]
     if absent := [name for name in later if not table.has(name)]:
         _log.warning(f"{contexts} lacks the features {listed(absent)}, which count as average.")
     typed = not {".parquet", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, out.suffixes))
@@ -206,24 +206,24 @@ def write_decisions(
         out.parent.mkdir(parents=True, exist_ok=True)
         stream = stack.enter_context(replacing(out.resolve()))
         write = stack.enter_context(table_writer(stream, out.name, escape=escape))
-        for chunk, decisions in chooser.decide(table, seed, scores=scores):
-            columns = _kept(chooser, chunk, typed=typed) | _lacking(chooser, chunk, time)
+        for chunk, decisions in actor.decide(table, seed, scores=scores):
+            columns = _context_columns(actor, chunk, typed=typed) | _id_and_time(actor, chunk, time)
             write(pa.table(columns | dict(zip(decisions.column_names, decisions, strict=True))))
             rows += len(chunk)
     table.log_reading(rows)
-    warn_of_unseen(chooser.schema.encoder.unseen)
+    warn_of_unseen(actor.schema.encoder.unseen)
     return rows
 
 
-def _kept(chooser: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]:
+def _context_columns(actor: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]:
     """The cells as they were written, but for numbers whose decimal mark may have been a comma."""
     table, given = chunk.table, {name: chunk.cells(name) for name in chunk.columns}
     cells = {
         name: column
-        for name, column in (given | chooser.narrowed(chunk)).items()
+        for name, column in (given | actor.narrowed(chunk)).items()
         if name not in WRITTEN and not name.startswith((SCORE, PROBABILITY))
     }
-    for column in (one for one in chooser.schema.encoder.columns if table.has(one.name)):
+    for column in (one for one in actor.schema.encoder.columns if table.has(one.name)):
         name = table.find(column.name)
         if column.kind == "number" and (typed or not table.source.notation.point_first):
             cells[name] = pa.array(chunk.numbers(name), from_pandas=True)
@@ -232,9 +232,9 @@ def _kept(chooser: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]
     return {table.written_name(name).strip(): column for name, column in cells.items()}
 
 
-def _lacking(chooser: Chooser, chunk: Chunk, time: str) -> dict[str, pa.Array]:
+def _id_and_time(actor: Chooser, chunk: Chunk, time: str) -> dict[str, pa.Array]:
     """The id and the time that a log of this model needs, where the contexts have none."""
-    names, rows, columns = chooser.config.form.columns, range(len(chunk)), {}
+    names, rows, columns = actor.config.form.columns, range(len(chunk)), {}
     if names.id and not chunk.table.has(names.id):
         columns[names.id] = pa.array([str(uuid.uuid4()) for _ in rows], pa.string())
     if names.time and not chunk.table.has(names.time):

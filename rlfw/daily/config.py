@@ -106,15 +106,15 @@ class DailyConfig:
             if key not in PARTS:
                 (values[section] if section else values)[name] = value
             elif value not in (self.options[key], values[key]["name"]):
-                raise _settled(key, value, self.options[key])
+                raise _cannot_change(key, value, self.options[key])
         new = self.from_dict(values, registry)
         if new.top.seed != self.top.seed:
-            raise _settled("seed", new.top.seed, self.top.seed)
+            raise _cannot_change("seed", new.top.seed, self.top.seed)
         for section, settings in self.sections.items():
             for name, was in vars(settings).items():
                 key, value = f"{section}.{name}", getattr(new.sections[section], name, None)
                 if value != was and (name not in settings.adjustable or key in fixed):
-                    raise _settled(key, value, was)
+                    raise _cannot_change(key, value, was)
         old, now = vars(self.agent.settings), vars(new.agent.settings)
         new._refuse_idle([f"agent.{name}" for name in now if now[name] != old.get(name)])
         return new
@@ -123,7 +123,7 @@ class DailyConfig:
         idle.refuse(idle.switched_off(self.agent, typed, frames=False))
 
 
-def _settled(key: str, value: object, was: object) -> UsageError:
+def _cannot_change(key: str, value: object, was: object) -> UsageError:
     return UsageError(
         f"{key}={spell(value)} cannot apply to this model, which has {key}={spell(was)}. "
         "Leave it out, or train a new model."

@@ -9,14 +9,14 @@ from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.core.types import Decision, Observation
 from rlfw.daily.config import DailyConfig, assignments
-from rlfw.daily.model import Draft
+from rlfw.daily.model import Model
 from rlfw.daily.store import Store
 from rlfw.logs import inference
-from rlfw.logs.arms import open_arms, read_listing
-from rlfw.logs.batches import Lesson, Spool
-from rlfw.logs.evaluator import Judge, has_propensities, own_arms
-from rlfw.logs.files import Delivery
-from rlfw.logs.ingestion import Intake
+from rlfw.logs.arms import open_arms, read_arm_list
+from rlfw.logs.batches import ScratchFile, TrainingBatch
+from rlfw.logs.evaluator import PolicyEvaluator, has_propensities, offered_arms
+from rlfw.logs.files import LogFiles
+from rlfw.logs.ingestion import Ingestor
 from rlfw.logs.schema import Schema, warn_of_undescribed
 from rlfw.logs.screening import DaySample
 from rlfw.ope.evaluation import Caution, Evaluation, evaluate
@@ -25,65 +25,68 @@ from rlfw.tables.encoder import Encoder
 from rlfw.tables.profile import typed_name
 
 
-def evaluate_uniform(files: Delivery, overrides: Sequence[str], composer: Composer) -> Evaluation:
+def evaluate_uniform(files: LogFiles, overrides: Sequence[str], composer: Composer) -> Evaluation:
     form = DailyConfig.compose(overrides, composer).form
-    intake = Intake(form)
-    schema = inference.from_logs(files.logs, (), form, intake.times).schema
-    listings = (
-        read_listing(open_arms(path, form), form, Encoder([]), intake.times) for path in files.arms
+    ingestor = Ingestor(form)
+    schema = inference.from_logs(files.logs, (), form, ingestor.times).schema
+    arm_lists = (
+        read_arm_list(open_arms(path, form), form, Encoder([]), ingestor.times)
+        for path in files.arms
     )
-    offered = {label for listing in listings for label in listing.labels} or None
-    lessons, cautions = _lessons(intake, files, schema)
-    contextual = form.columns.features is not None or not has_propensities(lessons)
-    Judge(lessons, schema, form, contextual=contextual).tally(
-        _uniform, tally := EstimatorSums(), offered
+    offered = {label for arm_list in arm_lists for label in arm_list.labels} or None
+    batches, cautions = _batches(ingestor, files, schema)
+    contextual = form.columns.features is not None or not has_propensities(batches)
+    PolicyEvaluator(batches, schema, form, contextual=contextual).accumulate(
+        _uniform, sums := EstimatorSums(), offered
     )
-    return evaluate(tally, cautions, sign=form.sign)
+    return evaluate(sums, cautions, sign=form.sign)
 
 
 def evaluate_model(
-    folder: Path, files: Delivery, overrides: Sequence[str], composer: Composer, version: int | None
+    folder: Path, files: LogFiles, overrides: Sequence[str], composer: Composer, version: int | None
 ) -> Evaluation:
     saved = Store(folder).read(version, loading="learner/")
-    draft = Draft.of(saved, assignments(overrides), composer.registry, trains=False)
-    catalogue, listing = draft.schema.catalogue, draft.read_arms(files.arms)
-    lessons, cautions = _lessons(intake := draft.intake.afresh(), files, draft.schema)
-    if learned := intake.trained_on:
+    model = Model.of(saved, assignments(overrides), composer.registry, trains=False)
+    arm_index, arm_list = model.schema.arm_index, model.read_arms(files.arms)
+    batches, cautions = _batches(ingestor := model.ingestor.for_evaluation(), files, model.schema)
+    if learned := ingestor.trained_on:
         message = (
             f"The model was trained on {learned:,} of these rows, which flatters it. "
             "Evaluate on later rows, or name an earlier --version."
         )
         cautions.append(Caution("trained_on", message, withholds=True))
-    form = draft.config.form
-    contextual = bool(catalogue.ids) or not has_propensities(lessons)
+    form = model.config.form
+    contextual = bool(arm_index.ids) or not has_propensities(batches)
     if contextual and form.columns.features is None:
-        cautions += _leaks(draft.schema, max(lessons, key=lambda lesson: lesson.rows))
-    judge = Judge(lessons, draft.schema, form, contextual=contextual)
-    warn_of_undescribed(catalogue.shortlist(judge.labels))
-    live = listing.on_day() if listing else catalogue.live(form.arms.idle_days)
-    if absent := sorted(set(live) - set(judge.labels)):
+        cautions += _leaks(model.schema, max(batches, key=lambda batch: batch.rows))
+    evaluator = PolicyEvaluator(batches, model.schema, form, contextual=contextual)
+    warn_of_undescribed(arm_index.candidates(evaluator.labels))
+    live = arm_list.on_day() if arm_list else arm_index.live(form.arms.idle_days)
+    if absent := sorted(set(live) - set(evaluator.labels)):
         message = (
             f"The log never has {counted(len(absent), 'live arm')} ({listed(absent)}). "
             "The estimates are of the model choosing among the log's arms."
         )
         cautions.append(Caution("unlogged_arms", message))
-    offered = catalogue.described if listing else own_arms(catalogue, live, judge.arms_by_day)
-    if offered is not None and (others := sorted(set(judge.labels) - offered)):
-        if len(others) == len(judge.labels):
+    offered = (
+        arm_index.described if arm_list else offered_arms(arm_index, live, evaluator.arms_by_day)
+    )
+    if offered is not None and (others := sorted(set(evaluator.labels) - offered)):
+        if len(others) == len(evaluator.labels):
             message = "The log has none of the model's arms. Give those of its days with --arms."
-            cautions.append(Caution("other_arms", message, withholds=bool(listing)))
+            cautions.append(Caution("other_arms", message, withholds=bool(arm_list)))
         else:
             message = (
                 f"The model does not offer {counted(len(others), 'arm')} of the log "
                 f"({listed(others)}), and is judged without them. --arms can give it them."
             )
             cautions.append(Caution("other_arms", message))
-    judge.tally(draft.learner.agent.policy(0), tally := EstimatorSums(), offered)
-    return evaluate(tally, cautions, sign=form.sign)
+    evaluator.accumulate(model.learner.agent.policy(0), sums := EstimatorSums(), offered)
+    return evaluate(sums, cautions, sign=form.sign)
 
 
-def _leaks(schema: Schema, lesson: Lesson) -> Iterator[Caution]:
-    sample = DaySample.of(lesson)
+def _leaks(schema: Schema, batch: TrainingBatch) -> Iterator[Caution]:
+    sample = DaySample.of(batch)
     for column in schema.encoder.columns:
         if reason := sample.leak(column):
             message = (
@@ -94,24 +97,26 @@ def _leaks(schema: Schema, lesson: Lesson) -> Iterator[Caution]:
             yield Caution("leak", message, withholds=True)
 
 
-def _lessons(intake: Intake, files: Delivery, schema: Schema) -> tuple[list[Lesson], list[Caution]]:
-    lessons = [one for due in intake.take(files, schema, Spool()) for one in due.lessons]
-    pending = f"The reward windows of {counted(intake.waiting.rows, 'row')} are still open"
+def _batches(
+    ingestor: Ingestor, files: LogFiles, schema: Schema
+) -> tuple[list[TrainingBatch], list[Caution]]:
+    batches = [one for due in ingestor.ingest(files, schema, ScratchFile()) for one in due.batches]
+    pending = f"The reward windows of {counted(ingestor.pending.rows, 'row')} are still open"
     advice = "Once all rewards up to some time have come, say so with --until TIME."
-    if not intake.register.dated:
+    if not ingestor.seen_rows.dated:
         advice = "Once all their rewards have come, add rewards.window_hours=0."
-    if not lessons:
+    if not batches:
         raise UsageError(
-            f"{pending}. {advice}" if intake.waiting.rows else "The logs have no rows."
+            f"{pending}. {advice}" if ingestor.pending.rows else "The logs have no rows."
         )
     cautions = []
-    if intake.waiting.rows:
+    if ingestor.pending.rows:
         cautions.append(Caution("pending", f"{pending}, so they are left out. {advice}"))
-    if repeats := intake.skipped.total():
+    if repeats := ingestor.skipped.total():
         cautions.append(
             Caution("repeated", f"Left out: {counted(repeats, 'row')} that came twice.")
         )
-    return lessons, cautions
+    return batches, cautions
 
 
 def _uniform(observation: Observation) -> Decision:

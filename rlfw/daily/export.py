@@ -10,16 +10,14 @@ from rlfw.machine.devices import import_tensorflow
 from rlfw.training.saved_model import check_unused, described, for_any_rows, save
 
 
-def export(chooser: Chooser, out: Path) -> None:
+def export(actor: Chooser, out: Path) -> None:
     check_unused(out)
     import_tensorflow()
     from rlfw.daily.graph import Graph  # Only once TensorFlow's settings are in place.
 
-    if not isinstance(agent := chooser.learner.agent, Exportable):
-        raise UsageError(f"agent={chooser.config.agent.part.name} has no network to export.")
-    graph = Graph(
-        chooser.schema, for_any_rows(agent.serve), chooser.version, chooser.config.form.sign
-    )
+    if not isinstance(agent := actor.learner.agent, Exportable):
+        raise UsageError(f"agent={actor.config.agent.part.name} has no network to export.")
+    graph = Graph(actor.schema, for_any_rows(agent.serve), actor.version, actor.config.form.sign)
     inputs = described(graph.specs)
     for name, column in (graph.contexts.inputs | graph.arms.inputs).items():
         owner = "row" if name in graph.contexts.inputs else "arm"
@@ -27,9 +25,9 @@ def export(chooser: Chooser, out: Path) -> None:
     description = {
         "inputs": inputs,
         "outputs": described(graph.signatures["serving_default"].structured_outputs),
-        "actions": chooser.schema.catalogue.written(chooser.live),
-        "model_version": chooser.version,
+        "actions": actor.schema.arm_index.written(actor.live),
+        "model_version": actor.version,
         "weights_sha256": weights_sha256(agent.weights()),
-        "config": {"agent": chooser.config.to_dict()["agent"]},
+        "config": {"agent": actor.config.to_dict()["agent"]},
     }
     save(graph.module, graph.signatures, description, out)

@@ -78,10 +78,10 @@ class Graph:
         """`sign` turns the agent's scores into the log's own terms."""
         self._sign = sign
         taken = {"arms", "available", "self"}
-        self._serve, self._version, self._known_arms = serve, version, len(schema.catalogue.ids)
+        self._serve, self._version, self._known_arms = serve, version, len(schema.arm_index.ids)
         self.contexts = _Columns(schema.encoder, "", taken)
-        self.arms = _Columns(schema.catalogue.encoder, "arm_", taken)
-        self._ids = _Vocabulary(schema.catalogue.ids, -1)
+        self.arms = _Columns(schema.arm_index.encoder, "arm_", taken)
+        self._ids = _Vocabulary(schema.arm_index.ids, -1)
         self.module = tf.Module()
         others = [*self.contexts.vocabularies.values(), *self.arms.vocabularies.values()]
         self.module.tables = [vocabulary.table for vocabulary in (self._ids, *others)]

@@ -20,9 +20,9 @@ from rlfw.core.specs import Demand, Device, Draining, EnvSpec
 from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.store import Version, loaded
-from rlfw.logs.arms import Listing
-from rlfw.logs.batches import Lesson
-from rlfw.logs.ingestion import Intake
+from rlfw.logs.arms import ArmList
+from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.ingestion import Ingestor
 from rlfw.logs.schema import Schema, feature_map
 from rlfw.logs.settings import MOST_ARMS, ROLES
 from rlfw.machine.devices import import_tensorflow, start_tensorflow
@@ -94,18 +94,18 @@ class Learner:
         buffer: Buffer = choice.part.make(choice.settings, self._spec, self._demand, seed)
         return buffer
 
-    def begin(self, today: int) -> None:
+    def set_day(self, today: int) -> None:
         """Says which day the data's clock shows."""
         if self._today not in (None, today) and isinstance(self.agent, CountsDays):
             self.agent.end_day()
         self._today = today
 
-    def follow(self, lesson: Lesson) -> None:
+    def adapt_features(self, batch: TrainingBatch) -> None:
         """Gives the schema the features that the lesson calls for, if the agent can take them."""
         schema = self._schema
-        if not (other := schema.following(lesson, self._config.form.columns)):
+        if not (other := schema.adapted_to(batch, self._config.form.columns)):
             return
-        changes = f"Day {lesson.name}: {schema.changes(other)}."
+        changes = f"Day {batch.name}: {schema.changes(other)}."
         try:
             self._check(other.spec(self._arms))
             if self._rows and not isinstance(self.agent, FollowsFeatures):
@@ -121,21 +121,21 @@ class Learner:
         if isinstance(self._agent, FollowsFeatures):
             self._agent.inherit(state, features)
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, batch: TrainingBatch) -> None:
         """Fills the buffer and drains it, as often as it takes."""
         form, schema = self._config.form, self._schema
-        arms = schema.learn(lesson, form.columns)
+        arms = schema.learn(batch, form.columns)
         bounded = getattr(self._config.agent.settings, "loss", None) == "log"
-        self._make_room(min(MOST_ARMS, self._schema.catalogue.in_use()))
+        self._grow(min(MOST_ARMS, self._schema.arm_index.in_use()))
         if isinstance(agent := self.agent, KeepsRows):
-            agent.date_rows(lesson.day)
+            agent.date_rows(batch.day)
         buffer, most = self._buffer, self._schema.step_rows(0)
-        for batch in lesson.batches():
-            while len(batch):
-                part = batch.slice(0, min(most, buffer.capacity - len(buffer)))
+        for records in batch.record_batches():
+            while len(records):
+                part = records.slice(0, min(most, buffer.capacity - len(buffer)))
                 targets = schema.targets(part, form, bounded=bounded)
                 buffer.add(schema.transitions(part, arms, targets))
-                batch = batch.slice(len(part))
+                records = records.slice(len(part))
                 if len(buffer) == buffer.capacity:
                     self._drain()
         if len(buffer):
@@ -145,7 +145,7 @@ class Learner:
         self._rows += len(self._buffer)
         self.agent.learn(self._buffer.drain(), np.array([self._rows]))
 
-    def _make_room(self, arms: int) -> None:
+    def _grow(self, arms: int) -> None:
         if arms <= 2 * self._arms:
             return
         try:
@@ -177,45 +177,48 @@ class Learner:
 
 
 @dataclass(frozen=True)
-class Draft:
+class Model:
     config: DailyConfig
     schema: Schema
-    intake: Intake
+    ingestor: Ingestor
     learner: Learner
 
     @classmethod
     def new(
-        cls, config: DailyConfig, typed: Mapping[str, Any], schema: Schema, intake: Intake
+        cls, config: DailyConfig, typed: Mapping[str, Any], schema: Schema, ingestor: Ingestor
     ) -> Self:
         """Unless they were `typed`, the counts of rows to hold are lowered for wide rows."""
-        row_bytes = 4 * (schema.width + len(schema.catalogue.encoder.features))
+        row_bytes = 4 * (schema.width + len(schema.arm_index.encoder.features))
         for (group, name), size in _BYTES_OF_ROWS.items():
             choice, most = getattr(config, group), size // row_bytes
             if f"{group}.{name}" not in typed and getattr(choice.settings, name, 0) > most:
                 settings = dataclasses.replace(choice.settings, **{name: most})
                 part: dict[str, Any] = {group: dataclasses.replace(choice, settings=settings)}
                 config = dataclasses.replace(config, **part)
-        arms = len(schema.catalogue.live(config.form.arms.idle_days))
-        return cls(config, schema, intake, Learner(config, schema, arms, trains=True))
+        arms = len(schema.arm_index.live(config.form.arms.idle_days))
+        return cls(config, schema, ingestor, Learner(config, schema, arms, trains=True))
 
     @classmethod
     def of(
         cls, version: Version, typed: Mapping[str, Any], registry: Registry, *, trains: bool
     ) -> Self:
         config = amended(version, typed, registry)
-        schema, intake = Schema.from_state(section("schema", version.state)), Intake(config.form)
-        intake.set_state(section("intake", version.state))
+        schema, ingestor = (
+            Schema.from_state(section("schema", version.state)),
+            Ingestor(config.form),
+        )
+        ingestor.set_state(section("intake", version.state))
         learner = Learner.of(config, schema, section("learner", version.state), trains=trains)
-        return cls(config, schema, intake, learner)
+        return cls(config, schema, ingestor, learner)
 
-    def read_arms(self, paths: Sequence[Path]) -> Listing | None:
-        since = None if self.intake.today is None else self.intake.today + 1
-        return self.schema.read_arms(paths, self.config.form, self.intake.times, since)
+    def read_arms(self, paths: Sequence[Path]) -> ArmList | None:
+        since = None if self.ingestor.today is None else self.ingestor.today + 1
+        return self.schema.read_arms(paths, self.config.form, self.ingestor.times, since)
 
     def get_state(self) -> State:
         return {
             **prefixed("schema", self.schema.get_state()),
-            **prefixed("intake", self.intake.get_state()),
+            **prefixed("intake", self.ingestor.get_state()),
             **prefixed("learner", self.learner.get_state()),
         }
 

@@ -12,10 +12,10 @@ from rlfw.core.errors import UsageError, listed
 from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DAILY_SECTIONS, PARTS, DailyConfig
 from rlfw.daily.store import SavedBlock, Store, Version, now, saved_block
-from rlfw.logs.seen_rows import Register
+from rlfw.logs.seen_rows import SeenRows
 from rlfw.storage.checkpoint import DamageError
 
-_REGISTER = "intake/register"
+_SEEN_ROWS = "intake/register"
 
 _log = logging.getLogger(__name__)
 
@@ -38,16 +38,16 @@ def roll_back(folder: Path, to: int | None, exclude: Sequence[str], registry: Re
         store.read()  # It says what is wrong.
     with store.changing():
         current = next(store.readable(), None) or store.read()
-        before = _register(current, registry)
+        before = _seen_rows(current, registry)
         days = {before.day_named(name) for name in exclude}
         for day in sorted(days - before.days - before.excluded):
             _log.warning(f"The model has not met {before.name(day)}. It is barred all the same.")
         target = _default_target(store, current, days, registry) if to is None else store.read(to)
-        target = _whole(store, target, registry, chosen=to is not None)
+        target = _undamaged(store, target, registry, chosen=to is not None)
         note = f"rollback to {target.number}" + "".join(f", without {name}" for name in exclude)
         copy, number = restored(target, current, registry, days), store.numbers()[-1] + 1
         store.write(dataclasses.replace(copy, number=number, made=now(), note=note, days=[]))
-    after = _register(copy, registry)
+    after = _seen_rows(copy, registry)
     unlearned = before.days - after.days - after.excluded
     return Rollback(
         version=number,
@@ -63,7 +63,7 @@ def roll_back(folder: Path, to: int | None, exclude: Sequence[str], registry: Re
     )
 
 
-def _whole(store: Store, target: Version, registry: Registry, *, chosen: bool) -> Version:
+def _undamaged(store: Store, target: Version, registry: Registry, *, chosen: bool) -> Version:
     """Versions share files, so one that is damaged may spoil those before the newest too."""
     damaged = functools.cache(_is_damaged)
 
@@ -75,21 +75,21 @@ def _whole(store: Store, target: Version, registry: Registry, *, chosen: bool) -
     if whole := next((one for one in candidates if not lost(one)), None):
         return whole
     for version in candidates:
-        if all(name.startswith(_REGISTER) for name in lost(version)):
-            register = _register(version, registry)
-            days = register.forget(lost(version).values())
-            if register.dated:
-                register.excluded |= days
+        if all(name.startswith(_SEEN_ROWS) for name in lost(version)):
+            seen_rows = _seen_rows(version, registry)
+            days = seen_rows.forget(lost(version).values())
+            if seen_rows.dated:
+                seen_rows.excluded |= days
             fate = (
                 "are barred from now on"
-                if register.dated
+                if seen_rows.dated
                 else "count as new: take those files away"
             )
             _log.warning(
-                f"The record of the rows of {listed([*map(register.name, sorted(days))])} is "
+                f"The record of the rows of {listed([*map(seen_rows.name, sorted(days))])} is "
                 f"damaged. What they taught stays, and any that come again {fate}."
             )
-            return dataclasses.replace(version, state=_with_register(version, register))
+            return dataclasses.replace(version, state=_with_seen_rows(version, seen_rows))
     raise DamageError(
         f"Version {target.number} has a damaged file, for {next(iter(lost(target)))}. "
         + ("Leave out --version." if chosen else "Restore it from a backup, or train a new model.")
@@ -108,7 +108,7 @@ def _default_target(store: Store, current: Version, days: set[int], registry: Re
     """The newest that has met none of `days`; without any, the one before the newest."""
     if days or current.number != store.numbers()[-1]:  # The newest is damaged.
         earlier = _lineage(store, current)
-        return next((one for one in earlier if not _met(one, days, registry)), current)
+        return next((one for one in earlier if not _has_seen(one, days, registry)), current)
     if current.parent not in store.numbers():
         if any(map(_is_damaged, filter(None, map(saved_block, current.state.values())))):
             return current
@@ -120,22 +120,22 @@ def restored(
     version: Version, current: Version, registry: Registry, more: set[int] | None = None
 ) -> Version:
     """`version`, with what outlasts going back: the excluded days, and `keep.*`."""
-    register, knowing = _register(version, registry), _register(current, registry)
-    for day in sorted(knowing.excluded | (more or set())):
-        if day in register.days:
+    seen_rows, source = _seen_rows(version, registry), _seen_rows(current, registry)
+    for day in sorted(source.excluded | (more or set())):
+        if day in seen_rows.days:
             raise UsageError(
-                f"Version {version.number} has met day {knowing.name(day)}, which is to stay "
+                f"Version {version.number} has met day {source.name(day)}, which is to stay "
                 "excluded. Choose an earlier one; if none is kept, train a new model without it."
             )
-        register.exclude(day, knowing)
-    state = _with_register(version, register)
+        seen_rows.exclude(day, source)
+    state = _with_seen_rows(version, seen_rows)
     config = version.config | {"keep": current.config["keep"]}
     return dataclasses.replace(version, state=state, config=config)
 
 
-def _with_register(version: Version, register: Register) -> State:
-    others = {name: one for name, one in version.state.items() if not name.startswith(_REGISTER)}
-    return others | prefixed(_REGISTER, register.get_state())
+def _with_seen_rows(version: Version, seen_rows: SeenRows) -> State:
+    others = {name: one for name, one in version.state.items() if not name.startswith(_SEEN_ROWS)}
+    return others | prefixed(_SEEN_ROWS, seen_rows.get_state())
 
 
 def _lineage(store: Store, version: Version) -> Iterator[Version]:
@@ -144,11 +144,11 @@ def _lineage(store: Store, version: Version) -> Iterator[Version]:
         yield (version := store.read(version.parent))
 
 
-def _met(version: Version, days: set[int], registry: Registry) -> set[int]:
-    return days & _register(version, registry).days
+def _has_seen(version: Version, days: set[int], registry: Registry) -> set[int]:
+    return days & _seen_rows(version, registry).days
 
 
-def _register(version: Version, registry: Registry) -> Register:
-    register = Register(DailyConfig.from_dict(version.config, registry).form.columns)
-    register.set_state(section(_REGISTER, version.state))
-    return register
+def _seen_rows(version: Version, registry: Registry) -> SeenRows:
+    seen_rows = SeenRows(DailyConfig.from_dict(version.config, registry).form.columns)
+    seen_rows.set_state(section(_SEEN_ROWS, version.state))
+    return seen_rows

@@ -17,7 +17,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.types import Array, Observation
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.recorded_plugins import registry_for_model
-from rlfw.logs.arms import Listing, Shortlist, listing_of, open_arms
+from rlfw.logs.arms import ArmList, Candidates, arms_from_labels, open_arms
 from rlfw.logs.columns import open_log
 from rlfw.tables.encoder import Column, Encoder
 from rlfw.tables.source import normalised_text
@@ -40,53 +40,53 @@ class Choice:
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
     """Reads a version of the model that `rlfw daily` keeps in `folder`; by default the newest."""
     path = Path(folder).expanduser()
-    chooser = Chooser.open(path, version, {}, registry_for_model(path, quiet=True))
-    chooser.policy(0)  # Builds the agent, so that the folder is not needed again.
-    return DailyModel(chooser)
+    actor = Chooser.open(path, version, {}, registry_for_model(path, quiet=True))
+    actor.policy(0)  # Builds the agent, so that the folder is not needed again.
+    return DailyModel(actor)
 
 
 class DailyModel:
     """One version, in memory. It never changes, and threads may share it."""
 
-    def __init__(self, _chooser: Chooser) -> None:
-        self._chooser = _chooser
+    def __init__(self, _actor: Chooser) -> None:
+        self._actor = _actor
 
     @property
     def version(self) -> int:
-        return self._chooser.version
+        return self._actor.version
 
     @property
     def arms(self) -> list[str]:
         """The labels of those that it chooses among."""
-        return self._chooser.schema.catalogue.written(self._chooser.live)
+        return self._actor.schema.arm_index.written(self._actor.live)
 
     @property
     def features(self) -> list[str]:
         """The columns that it reads. A value may be None, and one that came later may be absent."""
-        return [column.name for column in self._chooser.schema.encoder.columns]
+        return [column.name for column in self._actor.schema.encoder.columns]
 
     def with_arms(self, arms: Any) -> "DailyModel":
         """The same model among other arms: a list of labels, or a table of them with features."""
         if isinstance(arms, str | os.PathLike):
-            given: Table | Listing = open_arms(Path(arms), self._chooser.config.form)
+            given: Table | ArmList = open_arms(Path(arms), self._actor.config.form)
         elif isinstance(arms, list | tuple | range | np.ndarray) and not _has_mappings(arms):
-            given = listing_of(arms, "The list of arms")
+            given = arms_from_labels(arms, "The list of arms")
         else:
             given = Table.of(arms, "The table of arms")
-        return DailyModel(self._chooser.among(given))
+        return DailyModel(self._actor.with_arms(given))
 
     @functools.cached_property
-    def _live(self) -> Shortlist:
-        return self._chooser.shortlist()
+    def _live(self) -> Candidates:
+        return self._actor.candidates()
 
     def act(self, row: Mapping[str, Any], *, seed: int | None = None) -> Choice:
         """Draws an arm for one row. Without `seed`, each call draws afresh."""
         if not hasattr(row, "keys"):
             raise UsageError("A row maps column names to values. For a table, use act_table.")
-        row, chooser, schema = dict(row), self._chooser, self._chooser.schema
+        row, actor, schema = dict(row), self._actor, self._actor.schema
         arms, available = self._offer(row)
         contexts = schema.expand(compact_row(schema.encoder, row))
-        decision = chooser.policy(seed)(Observation(contexts, arms.arms(available[None])))
+        decision = actor.policy(seed)(Observation(contexts, arms.arms(available[None])))
 
         def by_label(values: Any) -> dict[str, float]:
             if values is None:
@@ -97,28 +97,28 @@ class DailyModel:
         return Choice(
             action=arms.written[np.searchsorted(arms.ids, decision.action[0])],
             propensity=1.0 if decision.propensity is None else float(decision.propensity[0]),
-            model_version=chooser.version,
+            model_version=actor.version,
             probabilities=by_label(decision.probabilities),
             scores=by_label(decision.scores),
         )
 
-    def _offer(self, row: Mapping[str, Any]) -> tuple[Shortlist, Any]:
-        chooser, arms = self._chooser, self._live
-        name = (chooser.config.form.columns.available or "").casefold()
+    def _offer(self, row: Mapping[str, Any]) -> tuple[Candidates, Any]:
+        actor, arms = self._actor, self._live
+        name = (actor.config.form.columns.available or "").casefold()
         cells = [row[key] for key in row if str(key).casefold() == name]
         if name and not cells:
             self._refuse_misnamed_list(row, name)
-        if (labels := chooser.listed(cells[0] if cells else None)) is None:
+        if (labels := actor.listed(cells[0] if cells else None)) is None:
             return arms, np.ones(len(arms.labels), bool)
-        if not chooser.closed and (more := sorted(labels.difference(arms.labels))):
-            arms = chooser.schema.catalogue.shortlist([*chooser.live, *more])
+        if not actor.arms_given and (more := sorted(labels.difference(arms.labels))):
+            arms = actor.schema.arm_index.candidates([*actor.live, *more])
         if not (available := np.array([label in labels for label in arms.labels])).any():
             raise UsageError(f"The row's {name} leaves none of the model's arms.")
         return arms, available
 
     def _refuse_misnamed_list(self, row: Mapping[str, Any], name: str) -> None:
         """A row may lack a list of arms, but must not have it under another key."""
-        read = {*self.features, self._chooser.config.form.columns.action.casefold(), "action"}
+        read = {*self.features, self._actor.config.form.columns.action.casefold(), "action"}
         for key in (key for key in row if str(key).casefold() not in read):
             value, alike = row[key], difflib.get_close_matches(str(key).casefold(), [name], 1, 0.75)
             words = re.split(r"[|;,\[\]{}'\"]", value) if isinstance(value, str) else value
@@ -137,10 +137,10 @@ class DailyModel:
         rows. `scores` adds `score:LABEL` and `probability:LABEL` for each arm.
         """
         if isinstance(table, str | os.PathLike):
-            opened = open_log(Path(table), self._chooser.config.form.columns)
+            opened = open_log(Path(table), self._actor.config.form.columns)
         else:
             opened = Table.of(table, "The table")
-        parts = self._chooser.decide(opened, seed, scores=scores)
+        parts = self._actor.decide(opened, seed, scores=scores)
         return pa.concat_tables(decisions for _, decisions in parts)
 
 

@@ -161,7 +161,7 @@ class Store:
     def changing(self) -> Iterator[None]:
         """Holds the lock. A folder that this makes goes again, unless it gets a version."""
         with writing(self.folder), contextlib.ExitStack() as stack:
-            if self.folder.is_file() or (self._has_strangers() and not self.numbers()):
+            if self.folder.is_file() or (self._has_other_files() and not self.numbers()):
                 raise UsageError(
                     f"{self.folder} exists, and is no daily model. The model's folder comes "
                     "first, before any logs. Name a new one."
@@ -175,7 +175,7 @@ class Store:
                 if is_new and not self.numbers():
                     shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _has_strangers(self) -> bool:
+    def _has_other_files(self) -> bool:
         return any(entry.name not in _OURS for entry in self.folder.glob("*"))
 
     def stored(self, state: State) -> State:

@@ -18,7 +18,7 @@ from rlfw.core.errors import UsageError, listed
 from rlfw.core.state import State
 from rlfw.core.types import Arms, Array
 from rlfw.logs import hashing
-from rlfw.logs.batches import packed, unpacked
+from rlfw.logs.batches import deserialized, serialized
 from rlfw.logs.columns import check_arms, labels
 from rlfw.logs.settings import LogFormat
 from rlfw.tables.encoder import Encoder
@@ -26,7 +26,7 @@ from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
-ARM_COLUMN = "arms: "
+ARM_PREFIX = "arms: "
 """Stands before an arms file's column where it is listed among those of the logs."""
 _USUAL_NAMES = ("action", "arm", "id", "label")
 _ALWAYS, _FAR_AHEAD = -(2**31), 2**31
@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Listing:
+class ArmList:
     labels: list[str]
     spellings: dict[str, str]
     """How each label was written."""
@@ -70,7 +70,7 @@ def key_columns(table: Table, form: LogFormat) -> tuple[str, str | None]:
     )
 
 
-def read_listing(table: Table, form: LogFormat, encoder: Encoder, times: Times) -> Listing:
+def read_arm_list(table: Table, form: LogFormat, encoder: Encoder, times: Times) -> ArmList:
     label, time = key_columns(table, form)
     others = [name for name in table.names if name not in (label, time)]
     described = bool(encoder.columns and others)
@@ -88,24 +88,24 @@ def read_listing(table: Table, form: LogFormat, encoder: Encoder, times: Times) 
         raise UsageError(f"{table.path} lists no arms.")
     columns = [pa.concat_arrays(map(_plain, parts)) for parts in zip(*features, strict=True)]
     dates = np.concatenate(days) if time else None
-    return Listing(names, spellings, dates, columns if described else None)
+    return ArmList(names, spellings, dates, columns if described else None)
 
 
-def listing_of(labels: Iterable[object], where: str) -> Listing:
+def arms_from_labels(labels: Iterable[object], where: str) -> ArmList:
     """As if they were read from a table."""
     spellings = {normalised_text(str(label)): str(label).strip() for label in labels}
     if not spellings or "" in spellings:
         raise UsageError(f"{where} must name one arm or more, and no label may be empty.")
     check_arms(len(spellings), where)
-    return Listing(list(spellings), spellings)
+    return ArmList(list(spellings), spellings)
 
 
-def warn_of_idle_columns(
+def warn_of_unused_columns(
     table: Table, form: LogFormat, encoder: Encoder, left_out: Collection[str]
 ) -> None:
     known = {*key_columns(table, form), *map(str.casefold, form.arms.ignore)}
     known |= {column.name for column in encoder.columns}
-    known |= {name for name in table.names if ARM_COLUMN + name in left_out}
+    known |= {name for name in table.names if ARM_PREFIX + name in left_out}
     if others := [name for name in table.names if name not in known]:
         _log.warning(
             f"The model was made without these arm features, so it does not use {listed(others)} "
@@ -126,7 +126,7 @@ def _plain(column: pa.Array) -> pa.Array:
 
 
 @dataclass(frozen=True)
-class Shortlist:
+class Candidates:
     """Some arms, in the order of their numbers, as an agent takes them."""
 
     labels: list[str]
@@ -154,7 +154,7 @@ class Shortlist:
         return Arms(ids=self.ids, available=available, features=self.features)
 
 
-class Catalogue:
+class ArmIndex:
     """An arm gets its number when it is first learned, so what a file lists does not matter."""
 
     def __init__(self, encoder: Encoder) -> None:
@@ -170,9 +170,9 @@ class Catalogue:
         """The last day of each arm that has appeared in the logs since the last listing."""
         kinds = [pa.string() if one.kind == "category" else pa.float32() for one in encoder.columns]
         empty = [pa.array([], kind) for kind in (pa.string(), pa.int64(), pa.uint64(), *kinds)]
-        self._set_table(self._batch(empty))
+        self._set_table(self._records(empty))
 
-    def _batch(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+    def _records(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
         features = (f"feature:{column.name}" for column in self.encoder.columns)
         return pa.record_batch(columns, names=["label", "since", "check", *features])
 
@@ -188,16 +188,18 @@ class Catalogue:
                 kept.append(row)
         self._table = table.take(np.array(kept, np.int64))
 
-    def describe(self, listing: Listing, since: int | None) -> None:
+    def describe(self, arm_list: ArmList, since: int | None) -> None:
         """Features without dates hold from day `since` on, and None is from the start."""
-        spellings = self._spellings | listing.spellings
-        self._described = self._described | set(listing.labels)
+        spellings = self._spellings | arm_list.spellings
+        self._described = self._described | set(arm_list.labels)
         self._spellings = {label: text for label, text in spellings.items() if text != label}
-        if listing.features is not None:
-            days = np.full(len(listing.labels), _ALWAYS if since is None else since)
-            days = days if listing.days is None else listing.days
-            check = hashing.combined(map(hashing.of_column, listing.features))
-            rows = self._batch([*map(pa.array, (listing.labels, days, check)), *listing.features])
+        if arm_list.features is not None:
+            days = np.full(len(arm_list.labels), _ALWAYS if since is None else since)
+            days = days if arm_list.days is None else arm_list.days
+            check = hashing.combined(map(hashing.of_column, arm_list.features))
+            rows = self._records(
+                [*map(pa.array, (arm_list.labels, days, check)), *arm_list.features]
+            )
             self._set_table(pa.concat_batches([self._table, rows]))
 
     @property
@@ -213,11 +215,11 @@ class Catalogue:
         """Whether arms have joined since its first day."""
         return len({first for first, _ in self._spans.values()}) > 1
 
-    def updated(self, listing: Listing) -> Self:
+    def updated(self, arm_list: ArmList) -> Self:
         """A copy for acting, in which the listing's features are the newest."""
         other = copy.copy(self)
-        days = None if listing.days is None else listing.days + _FAR_AHEAD
-        other.describe(dataclasses.replace(listing, days=days), _FAR_AHEAD)
+        days = None if arm_list.days is None else arm_list.days + _FAR_AHEAD
+        other.describe(dataclasses.replace(arm_list, days=days), _FAR_AHEAD)
         return other
 
     def note_spellings(self, logged: Mapping[str, str]) -> None:
@@ -228,10 +230,10 @@ class Catalogue:
     def written(self, labels: Sequence[str]) -> list[str]:
         return [self._spellings.get(label, label) for label in labels]
 
-    def relist(self, labels: Sequence[str]) -> None:
+    def set_listed(self, labels: Sequence[str]) -> None:
         self._listed, self._unlisted = list(labels), {}
 
-    def meet(self, labels: Sequence[str], day: int) -> None:
+    def note_logged(self, labels: Sequence[str], day: int) -> None:
         listed = set(self._listed)
         for label in labels:
             retired = label in self.ids and label not in self._unlisted
@@ -241,7 +243,7 @@ class Catalogue:
     def learn(self, rows: Mapping[str, int], day: int) -> None:
         """Takes the arms of some rows that are about to be learned, with the count of each."""
         labels = sorted(rows)
-        self.meet(labels, day)
+        self.note_logged(labels, day)
         for label in labels:
             self.ids.setdefault(label, len(self.ids))
             first, last = self._spans.get(label, (day, day))
@@ -270,17 +272,17 @@ class Catalogue:
         oldest = self._latest_day() - idle_days
         return self._listed + sorted(arm for arm, day in self._unlisted.items() if day >= oldest)
 
-    def shortlist(self, labels: Sequence[str], day: int | None = None) -> Shortlist:
+    def candidates(self, labels: Sequence[str], day: int | None = None) -> Candidates:
         """With the features of `day`, or the newest. New arms take the next numbers for now."""
         known = sorted((label for label in labels if label in self.ids), key=self.ids.__getitem__)
         new = [label for label in labels if label not in self.ids]
         ids = np.array([*map(self.ids.get, known), *range(len(self.ids), len(self.ids) + len(new))])
         written = self.written(known + new)
         if not self.encoder.columns:
-            return Shortlist(known + new, written, ids, None, [])
+            return Candidates(known + new, written, ids, None, [])
         compact = self.encoder.compact_prepared(self._cells(known + new, day), len(ids))
         undescribed = [label for label in labels if label not in self._versions]
-        return Shortlist(known + new, written, ids, self.encoder.expand(compact), undescribed)
+        return Candidates(known + new, written, ids, self.encoder.expand(compact), undescribed)
 
     def _cells(self, labels: Sequence[str], day: int | None) -> list[pa.Array]:
         def row(label: str) -> int | None:
@@ -310,16 +312,16 @@ class Catalogue:
             "spellings": dict(self._spellings),
             "listed": list(self._listed),
             "unlisted": dict(self._unlisted),
-            "features": packed(self._table),
+            "features": serialized(self._table),
             "columns": self.encoder.get_state()["columns"],
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        catalogue = cls(Encoder.from_state({"columns": state["columns"], "unseen": {}}))
-        catalogue._spans = {label: span for label, *span in state["learned"]}
-        catalogue.ids = {label: number for number, label in enumerate(catalogue._spans)}
-        catalogue._spellings = dict(state["spellings"])
-        catalogue._listed, catalogue._unlisted = list(state["listed"]), dict(state["unlisted"])
-        catalogue._set_table(unpacked(state["features"]))
-        return catalogue
+        arm_index = cls(Encoder.from_state({"columns": state["columns"], "unseen": {}}))
+        arm_index._spans = {label: span for label, *span in state["learned"]}
+        arm_index.ids = {label: number for number, label in enumerate(arm_index._spans)}
+        arm_index._spellings = dict(state["spellings"])
+        arm_index._listed, arm_index._unlisted = list(state["listed"]), dict(state["unlisted"])
+        arm_index._set_table(deserialized(state["features"]))
+        return arm_index

@@ -20,11 +20,11 @@ from rlfw.logs.columns import check_arms
 from rlfw.tables.encoder import Column
 from rlfw.tables.settings import MOST_CATEGORIES
 
-FEATURE = "feature:"
+FEATURE_PREFIX = "feature:"
 """Stands before a feature's name in a batch of rows."""
 
 
-class Spool:
+class ScratchFile:
     """A file without a name, which goes with its last block, or with the process."""
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -43,7 +43,7 @@ class Spool:
             self._file.flush()
         except OSError as error:
             raise self._failure(error) from error
-        return _Spooled(self, start, array.dtype, array.shape)
+        return _ScratchBlock(self, start, array.dtype, array.shape)
 
     def read_into(self, array: Array, start: int) -> None:
         rest = array.reshape(-1).view(np.uint8).data
@@ -56,54 +56,54 @@ class Spool:
 
 
 @dataclass(frozen=True)
-class _Spooled:
-    spool: Spool
+class _ScratchBlock:
+    scratch: ScratchFile
     start: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
     def load(self) -> Array:
         array = np.empty(self.shape, self.dtype)
-        self.spool.read_into(array, self.start)
+        self.scratch.read_into(array, self.start)
         return array
 
 
-def packed(batch: pa.RecordBatch) -> Array:
+def serialized(records: pa.RecordBatch) -> Array:
     """As the bytes of an Arrow IPC stream."""
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
+    with pa.ipc.new_stream(sink, records.schema) as writer:
+        writer.write_batch(records)
     return np.frombuffer(sink.getvalue(), np.uint8)
 
 
-def unpacked(block: Block) -> pa.RecordBatch:
+def deserialized(block: Block) -> pa.RecordBatch:
     return pa.ipc.open_stream(pa.py_buffer(block.load())).read_next_batch()
 
 
-def replaced(batch: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordBatch:
+def replaced(records: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordBatch:
     for name, values in columns.items():
-        batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(values))
-    return batch
+        records = records.set_column(records.schema.get_field_index(name), name, pa.array(values))
+    return records
 
 
 @dataclass
-class Lesson:
+class TrainingBatch:
     day: int
     name: str
     """Of the day."""
     rows: int = 0
     blocks: list[Block] = field(default_factory=list)
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def record_batches(self) -> Iterator[pa.RecordBatch]:
         """Where one ends follows the file's format, so nothing that is learned may depend on it."""
-        return map(unpacked, self.blocks)
+        return map(deserialized, self.blocks)
 
     @functools.cached_property
     def counts(self) -> dict[str, Counter[str]]:
         """For each column of text or lists of text, how often each value comes."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
-        for batch in self.batches():
-            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        for records in self.record_batches():
+            for name, column in zip(records.schema.names, records.columns, strict=True):
                 if pa.types.is_list(column.type):
                     column = column.flatten().dictionary_encode()
                 if pa.types.is_dictionary(column.type):
@@ -128,9 +128,9 @@ class Round:
     """What became ready while the data's clock showed one day."""
 
     today: int
-    lessons: list[Lesson]
+    batches: list[TrainingBatch]
 
 
-def cells_of(batch: pa.RecordBatch, column: Column) -> pa.Array:
-    name = FEATURE + column.name
-    return batch[name] if name in batch.schema.names else column.gaps(len(batch))
+def cells_of(records: pa.RecordBatch, column: Column) -> pa.Array:
+    name = FEATURE_PREFIX + column.name
+    return records[name] if name in records.schema.names else column.gaps(len(records))

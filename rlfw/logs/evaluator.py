@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.types import Arms, Array, Decision, Observation
-from rlfw.logs.arms import Catalogue
-from rlfw.logs.batches import Lesson
+from rlfw.logs.arms import ArmIndex
+from rlfw.logs.batches import TrainingBatch
 from rlfw.logs.columns import check_arms
 from rlfw.logs.schema import Schema
 from rlfw.logs.settings import LogFormat
@@ -29,7 +29,7 @@ _NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
-class Case:
+class LoggedRows:
     """Logged rows. `column` is each one's action among the arms."""
 
     contexts: Array
@@ -50,10 +50,10 @@ class Case:
     def observation(self) -> Observation:
         return Observation(self.contexts, self.arms)
 
-    def take(self, rows: slice) -> "Case":
+    def take(self, rows: slice) -> "LoggedRows":
         arms = dataclasses.replace(self.arms, available=self.arms.available[rows])
         logged = (self.column, self.reward, self.propensity, self.predicted, self.unit, self.target)
-        return Case(self.contexts[rows], arms, *(array[rows] for array in logged))
+        return LoggedRows(self.contexts[rows], arms, *(array[rows] for array in logged))
 
     def terms(self, decision: Decision) -> dict[str, Array]:
         """What `Tally.add` takes."""
@@ -70,12 +70,12 @@ class Case:
         }
 
 
-class Judge:
+class PolicyEvaluator:
     """A row that lists no arms could have had any that the log had on its day, or `also`."""
 
     def __init__(
         self,
-        lessons: Sequence[Lesson],
+        batches: Sequence[TrainingBatch],
         schema: Schema,
         form: LogFormat,
         *,
@@ -87,83 +87,89 @@ class Judge:
 
         Unless `contextual`, the reward model has no features, so that none can bias it.
         """
-        self._lessons, self._schema, self._form = lessons, schema, form
+        self._batches, self._schema, self._form = batches, schema, form
         self._width = schema.width if contextual else 0
-        self.arms_by_day = {day: arms | set(also) for day, arms in daily_arms(lessons).items()}
+        self.arms_by_day = {
+            day: arms | set(also) for day, arms in logged_arms_by_day(batches).items()
+        }
         taken, listed, slots = (
-            sorted({value for lesson in lessons for value in lesson.counts.get(name, ())})
+            sorted({value for batch in batches for value in batch.counts.get(name, ())})
             for name in ("action", "available", "position")
         )
         self.labels = sorted({*taken, *also, *listed})
         check_arms(len({*taken, *listed}), "This stretch of the log")
-        pairs = sum(lesson.rows for lesson in lessons) * len(self.labels)
+        pairs = sum(batch.rows for batch in batches) * len(self.labels)
         self._share = min(1, most_pairs / pairs)
         self._slots = pa.array(slots[:_MOST_SLOTS], pa.string())
         self._model = RewardModel(self._width, len(self.labels), len(self._slots))
         labels = pa.array(self.labels, pa.string())
-        for _, row, batch in self._batches():
-            arm = pc.index_in(batch["action"], labels).to_numpy()
-            reward = batch["reward"].to_numpy()
-            contexts = schema.contexts(batch)[:, : self._width]
-            self._model.add(row, contexts, arm, self._slot(batch), reward)
+        for _, row, records in self._record_batches():
+            arm = pc.index_in(records["action"], labels).to_numpy()
+            reward = records["reward"].to_numpy()
+            contexts = schema.contexts(records)[:, : self._width]
+            self._model.add(row, contexts, arm, self._slot(records), reward)
 
-    def _batches(self) -> Iterator[tuple[Lesson, Array, pa.RecordBatch]]:
+    def _record_batches(self) -> Iterator[tuple[TrainingBatch, Array, pa.RecordBatch]]:
         rng, done = generator(0, "sample"), 0
-        for lesson in self._lessons:
-            for batch in lesson.batches():
+        for batch in self._batches:
+            for records in batch.record_batches():
                 if self._share < 1:
-                    batch = batch.filter(rng.random(len(batch)) < self._share)
-                for step in self._schema.steps(batch, len(self.labels)):
+                    records = records.filter(rng.random(len(records)) < self._share)
+                for step in self._schema.steps(records, len(self.labels)):
                     # A unit's rows share a fold, so that none is predicted from another.
                     row, unit = np.arange(done, done := done + len(step)), step["unit"].to_numpy()
-                    yield lesson, np.where(unit, unit, row.view(np.uint64)), step
+                    yield batch, np.where(unit, unit, row.view(np.uint64)), step
 
-    def _slot(self, batch: pa.RecordBatch) -> Array:
-        slot: Array = pc.index_in(batch["position"], self._slots).fill_null(0).to_numpy()
+    def _slot(self, records: pa.RecordBatch) -> Array:
+        slot: Array = pc.index_in(records["position"], self._slots).fill_null(0).to_numpy()
         return slot
 
-    def cases(self, offered: Collection[str] | None = None) -> Iterator[Case]:
+    def logged_rows(self, offered: Collection[str] | None = None) -> Iterator[LoggedRows]:
         """The policy has only the arms `offered`, in each row that could have had any of them."""
         places = {label: place for place, label in enumerate(self.labels)}
-        for day, batches in itertools.groupby(self._batches(), lambda entry: entry[0].day):
-            shortlist = self._schema.catalogue.shortlist(self.labels, day)
-            place = np.array([places[label] for label in shortlist.labels])
-            taken = np.array([label in self.arms_by_day[day] for label in shortlist.labels])
-            own = np.array([offered is None or label in offered for label in shortlist.labels])
-            for _, row, batch in batches:
-                contexts = self._schema.contexts(batch)
-                available = shortlist.available(batch["available"], taken)
+        for day, record_batches in itertools.groupby(
+            self._record_batches(), lambda entry: entry[0].day
+        ):
+            candidates = self._schema.arm_index.candidates(self.labels, day)
+            place = np.array([places[label] for label in candidates.labels])
+            taken = np.array([label in self.arms_by_day[day] for label in candidates.labels])
+            own = np.array([offered is None or label in offered for label in candidates.labels])
+            for _, row, records in record_batches:
+                contexts = self._schema.contexts(records)
+                available = candidates.available(records["available"], taken)
                 if not own.all():
                     available &= own | ~(available & own).any(axis=1, keepdims=True)
-                yield Case(
+                yield LoggedRows(
                     contexts,
-                    shortlist.arms(available),
-                    shortlist.columns_of(batch["action"]),
-                    batch["reward"].to_numpy(),
-                    batch["propensity"].to_numpy(),
-                    self._model.predict(row, contexts[:, : self._width], self._slot(batch))[
+                    candidates.arms(available),
+                    candidates.columns_of(records["action"]),
+                    records["reward"].to_numpy(),
+                    records["propensity"].to_numpy(),
+                    self._model.predict(row, contexts[:, : self._width], self._slot(records))[
                         :, place
                     ],
-                    batch["unit"].to_numpy(),
-                    self._schema.targets(batch, self._form),
+                    records["unit"].to_numpy(),
+                    self._schema.targets(records, self._form),
                 )
 
-    def tally(self, policy: Policy, tally: EstimatorSums, offered: Collection[str] | None) -> None:
-        for case in self.cases(offered):
-            tally.add(**case.terms(policy(case.observation)), unit=case.unit)
+    def accumulate(
+        self, policy: Policy, sums: EstimatorSums, offered: Collection[str] | None
+    ) -> None:
+        for rows in self.logged_rows(offered):
+            sums.add(**rows.terms(policy(rows.observation)), unit=rows.unit)
 
 
-def has_propensities(lessons: Sequence[Lesson]) -> bool:
+def has_propensities(batches: Sequence[TrainingBatch]) -> bool:
     """Without any there is no verdict to bias, and the direct method needs the features."""
-    firsts = (next(lesson.batches())["propensity"].to_numpy() for lesson in lessons)
+    firsts = (next(batch.record_batches())["propensity"].to_numpy() for batch in batches)
     return not all(np.isnan(values).all() for values in firsts)
 
 
-def daily_arms(lessons: Sequence[Lesson]) -> dict[int, set[str]]:
+def logged_arms_by_day(batches: Sequence[TrainingBatch]) -> dict[int, set[str]]:
     """A rare arm may have no row on a day, so arms count as changing only if chance fails."""
     counts: dict[int, Counter[str]] = defaultdict(Counter)
-    for lesson in lessons:
-        counts[lesson.day] += lesson.counts["action"]
+    for batch in batches:
+        counts[batch.day] += batch.counts["action"]
     days, labels = sorted(counts), sorted(set().union(*counts.values()))
     rows = np.array([[counts[day][label] for label in labels] for day in days])
     expected, absent = np.outer(rows.sum(1), rows.sum(0) / rows.sum()), rows == 0
@@ -173,7 +179,7 @@ def daily_arms(lessons: Sequence[Lesson]) -> dict[int, set[str]]:
         return {day: set(labels) for day in days}
     begun, not_ended = rows.cumsum(0) > 0, rows[::-1].cumsum(0)[::-1] > 0
     on_offer = begun & not_ended & ~(absent & (expected >= _MISSED_ROWS / 4))
-    if on_offer.mean() > _NEARLY_ALL and not _shows_fewer_arms(lessons, len(labels)):
+    if on_offer.mean() > _NEARLY_ALL and not _shows_fewer_arms(batches, len(labels)):
         on_offer[:] = True  # A logger that learns may all but drop an arm for a day.
     return {
         day: {labels[n] for n in np.flatnonzero(own)}
@@ -181,21 +187,21 @@ def daily_arms(lessons: Sequence[Lesson]) -> dict[int, set[str]]:
     }
 
 
-def _shows_fewer_arms(lessons: Sequence[Lesson], arms: int) -> bool:
+def _shows_fewer_arms(batches: Sequence[TrainingBatch], arms: int) -> bool:
     """The inverse propensities average the number of arms that a row could have had."""
-    batches = (batch for lesson in lessons for batch in lesson.batches())
-    inverse = np.concatenate([1 / batch["propensity"].to_numpy() for batch in batches])
+    record_batches = (records for batch in batches for records in batch.record_batches())
+    inverse = np.concatenate([1 / records["propensity"].to_numpy() for records in record_batches])
     return bool(inverse.mean() + 3 * inverse.std() / np.sqrt(len(inverse)) < arms)
 
 
-def own_arms(
-    catalogue: Catalogue, live: Collection[str], by_day: Mapping[int, set[str]]
+def offered_arms(
+    arm_index: ArmIndex, live: Collection[str], by_day: Mapping[int, set[str]]
 ) -> set[str] | None:
     """The arms that `act` offers unless it is told others.
 
     None where arms come and go, since each day's are then given to `act`.
     """
     arms = [by_day[day] for day in sorted(by_day)]
-    joined = catalogue.has_turnover() or any(later - arms[0] for later in arms)
+    joined = arm_index.has_turnover() or any(later - arms[0] for later in arms)
     left = set(live) - arms[-1]
     return None if joined and left else set(live)

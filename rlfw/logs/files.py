@@ -55,15 +55,15 @@ def _naturally(path: Path) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
 
 
-def stamp(file: Path) -> str:
+def file_signature(file: Path) -> str:
     """Changes whenever the file is written, replaced or moved."""
     status = file.stat()
-    marks = (file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return xxhash.xxh3_64_hexdigest(repr(marks).encode())
+    facts = (file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return xxhash.xxh3_64_hexdigest(repr(facts).encode())
 
 
 @dataclass(frozen=True)
-class Delivery:
+class LogFiles:
     """The files of one call."""
 
     logs: Sequence[Path]
@@ -81,7 +81,7 @@ class Delivery:
         *,
         until: str | None = None,
         without: Sequence[Path] = (),
-    ) -> "Delivery":
+    ) -> "LogFiles":
         """Takes folders too. One may hold all three kinds, if the last two are named as well."""
         others = [*without, *(of_arms := tables_in(arms, without=without))]
         others += (of_rewards := tables_in(rewards, without=others))

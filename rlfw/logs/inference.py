@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.logs import screening
-from rlfw.logs.arms import ARM_COLUMN, Catalogue, key_columns, open_arms
-from rlfw.logs.batches import Spool
+from rlfw.logs.arms import ARM_PREFIX, ArmIndex, key_columns, open_arms
+from rlfw.logs.batches import ScratchFile
 from rlfw.logs.columns import (
     check_arms,
     find_roles,
@@ -27,8 +27,8 @@ from rlfw.logs.columns import (
     read_times,
     reserved,
 )
-from rlfw.logs.reader import TIME, TOTALS, CaseVariants, LogReader, turns
-from rlfw.logs.schema import LIMIT, Schema, rescaled, usual_spare
+from rlfw.logs.reader import TIME, TOTALS, ActionCasing, LogReader, arrival_days
+from rlfw.logs.schema import CLIP_DEVIATIONS, Schema, rescaled, reserved_slots
 from rlfw.logs.screening import DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
 from rlfw.tables.encoder import FURTHEST, Column, Encoder
@@ -90,16 +90,16 @@ def from_logs(
                 yield chunk
 
     inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form, times)
-    catalogue, listing = (
-        inferred.schema.catalogue,
+    arm_index, arm_list = (
+        inferred.schema.arm_index,
         inferred.schema.read_arms(arms[:1], form, times, None),
     )
-    if listing:
-        catalogue.relist(listing.on_day(min))
+    if arm_list:
+        arm_index.set_listed(arm_list.on_day(min))
     else:
-        variants = CaseVariants((), quiet=True)
-        arms_met = {variants.meaning(label) for label, _ in actions.most_common()}
-        catalogue.meet(sorted(filter(_may_be_an_arm, arms_met)), last_day)
+        variants = ActionCasing((), quiet=True)
+        arms_met = {variants.arm_of(label) for label, _ in actions.most_common()}
+        arm_index.note_logged(sorted(filter(_may_be_an_arm, arms_met)), last_day)
     return inferred
 
 
@@ -115,18 +115,18 @@ def _inferred(
     times: Times | None,
 ) -> Inferred:
     """Without `times`, the rows are a sample of contexts, not a log."""
-    settings, chunks, sample = form.columns, iter(chunks), screening.Sample[Chunk]()
+    settings, chunks, sample = form.columns, iter(chunks), screening.Reservoir[Chunk]()
     others, first = _not_features(table, settings), next(chunks, None)
     if first is None:
         raise UsageError(f"{table.path} has no rows below its header.")
     rest = [name for name in table.names if name not in others] if settings.features is None else []
     is_log = bool(times) or table.has(settings.reward)
-    left_out = _left_out_at_sight(first, rest, settings)
+    left_out = _excluded_columns(first, rest, settings)
     named = (name for name in rest if is_log and screening.is_named_as_outcome(name))
     outcomes = {name: screening.OUTCOME for name in named if name not in settings.categorical}
     codes = [name for name in rest if name not in left_out and screening.has_codes(first, name)]
     fitted = dataclasses.replace(settings, categorical=(*settings.categorical, *codes))
-    chunks = sample.noting(itertools.chain([first], chunks))
+    chunks = sample.sampling(itertools.chain([first], chunks))
     encoder, rows = _fit(
         table, fitted, others | left_out | outcomes, chunks, settings.spare_categories
     )
@@ -157,18 +157,18 @@ def _inferred(
 
     arm_encoder = Encoder([])
     if arms:
-        listing = open_arms(arms[0], form)
-        label, time = key_columns(listing, form)
+        arm_list = open_arms(arms[0], form)
+        label, time = key_columns(arm_list, form)
         keys = {label: "label"} | ({time: "time"} if time else {})
-        keys |= {listing.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
-        arm_encoder, _ = _fit(listing, form.arms, keys, None, settings.spare_categories)
-        findings += _findings(listing, arm_encoder, keys, ARM_COLUMN)
+        keys |= {arm_list.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
+        arm_encoder, _ = _fit(arm_list, form.arms, keys, None, settings.spare_categories)
+        findings += _findings(arm_list, arm_encoder, keys, ARM_PREFIX)
         used = {*keys, *(column.name for column in arm_encoder.columns)}
-        ids = _filled(next(listing.chunks()), set(listing.names) - used)
-        left_out |= {ARM_COLUMN + name: screening.ID for name in ids}
+        ids = _filled(next(arm_list.chunks()), set(arm_list.names) - used)
+        left_out |= {ARM_PREFIX + name: screening.ID for name in ids}
     identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
     unverified = names if is_log and rest else []
-    schema = Schema(encoder, identity, tags, Catalogue(arm_encoder), left_out, unverified)
+    schema = Schema(encoder, identity, tags, ArmIndex(arm_encoder), left_out, unverified)
     return Inferred(schema, findings)
 
 
@@ -177,7 +177,7 @@ def _filled(chunk: Chunk, names: Iterable[str]) -> list[str]:
     return [name for name in sorted(names) if any(chunk.cells(name)[:100].to_pylist())]
 
 
-def _left_out_at_sight(
+def _excluded_columns(
     first: Chunk, names: Sequence[str], settings: ColumnSettings
 ) -> dict[str, str]:
     wanted = {first.table.find(name, "columns.categorical") for name in settings.categorical}
@@ -186,7 +186,7 @@ def _left_out_at_sight(
     for name in (name for name in names if name not in wanted):
         if name == unit:
             reasons[name] = "the unit, whose rows are not independent"
-        elif reason := screening.reason_at_sight(first, name):
+        elif reason := screening.exclusion_reason(first, name):
             warn_left_out(name, reasons.setdefault(name, reason))
     return reasons
 
@@ -195,15 +195,17 @@ def _robust(column: Column, sample: Sequence[Chunk]) -> Column:
     if column.kind != "number":
         return column
     values = np.concatenate([chunk.numbers(column.name) for chunk in sample])
-    return dataclasses.replace(rescaled(column, values), limit=LIMIT)
+    return dataclasses.replace(rescaled(column, values), limit=CLIP_DEVIATIONS)
 
 
 def _leaks(
     columns: Sequence[Column], sample: Sequence[Chunk], form: LogFormat, times: Times
 ) -> dict[str, str]:
     encoder = Encoder([dataclasses.replace(column, optional=True) for column in columns])
-    reader = LogReader(form, Schema(encoder, encoder, (), Catalogue(Encoder([]))), times, Spool())
-    rows = DaySample([reader.batch(chunk, find_roles(chunk.table, form)) for chunk in sample])
+    reader = LogReader(
+        form, Schema(encoder, encoder, (), ArmIndex(Encoder([]))), times, ScratchFile()
+    )
+    rows = DaySample([reader.records(chunk, find_roles(chunk.table, form)) for chunk in sample])
     return {column.name: reason for column in columns if (reason := rows.leak(column))}
 
 
@@ -225,15 +227,15 @@ def _fit(
     chunks: Iterable[Chunk] | None,
     spare: int | None,
 ) -> tuple[Encoder, int]:
-    def with_room(column: Column) -> Column:
+    def with_reserved_slots(column: Column) -> Column:
         if column.kind == "category":
-            return dataclasses.replace(column, spare=usual_spare(len(column.categories), spare))
+            return dataclasses.replace(column, spare=reserved_slots(len(column.categories), spare))
         if column.kind == "number" and not column.deviation:  # It may vary on later days.
             return dataclasses.replace(column, deviation=max(1.0, abs(column.mean)))
         return column
 
     columns, rows = fit_columns(table, settings, list(without), chunks, complete=False)
-    return checked_encoder(table, [*map(with_room, columns)], settings.prefix), rows
+    return checked_encoder(table, [*map(with_reserved_slots, columns)], settings.prefix), rows
 
 
 def _findings(
@@ -265,7 +267,7 @@ def _warn_of_unnamed_roles(
         "position": [
             n
             for n in rest
-            if screening.POSITION.fullmatch(n) and screening.reason_at_sight(first, n)
+            if screening.POSITION.fullmatch(n) and screening.exclusion_reason(first, n)
         ],
         "available": [name for name in rest if name in ("available", "candidates")],
     }
@@ -279,7 +281,7 @@ def _warn_of_unnamed_roles(
 
 
 class _Span(NamedTuple):
-    turn: int
+    arrival: int
     first: int
     last: int
     rows: Counter[int]
@@ -303,15 +305,15 @@ def first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[lis
             rows.update(dict(zip(days.tolist(), counts.tolist(), strict=True)))
             ends += [int(values.min()), int(values.max())]
         if rows:
-            spans.append(_Span(min(turns(rows).values()), min(ends), max(ends), rows, table))
+            spans.append(_Span(min(arrival_days(rows).values()), min(ends), max(ends), rows, table))
     if not spans:
         raise UsageError(f"There are no rows in {listed([*map(str, logs)]) or 'the logs'}.")
     spans.sort(key=lambda span: span[:2])
     taken = spans[:1]
     for span in spans:
-        if span.turn == taken[0].turn and span.first > taken[-1].last:
+        if span.arrival == taken[0].arrival and span.first > taken[-1].last:
             taken.append(span)
-    rows, day = sum((span.rows for span in taken), Counter[int]()), taken[0].turn
+    rows, day = sum((span.rows for span in taken), Counter[int]()), taken[0].arrival
     while later := sorted(other for other in rows if other > day):
         so_far = rows.total() - sum(rows[other] for other in later)
         if so_far >= _STUB * statistics.median_high(rows[other] for other in later):

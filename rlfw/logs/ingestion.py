@@ -12,175 +12,192 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array
-from rlfw.logs.batches import Lesson, Round, Spool, packed, replaced, unpacked
+from rlfw.logs.batches import Round, ScratchFile, TrainingBatch, deserialized, replaced, serialized
 from rlfw.logs.columns import DAY
-from rlfw.logs.files import Delivery, stamp
-from rlfw.logs.late_rewards import Waiting
-from rlfw.logs.reader import LogReader, Piece, turns
+from rlfw.logs.files import LogFiles, file_signature
+from rlfw.logs.late_rewards import PendingDecisions
+from rlfw.logs.reader import DayPartition, LogReader, arrival_days
 from rlfw.logs.schema import Schema
-from rlfw.logs.seen_rows import Register, Verdicts
+from rlfw.logs.seen_rows import RowStatus, SeenRows
 from rlfw.logs.settings import LogFormat
 from rlfw.tables.times import Times
 
-_LEAP = 7 * DAY
+_LONGEST_JUMP = 7 * DAY
 
 
-class Intake:
+class Ingestor:
     """Its clock is the time of the latest decision."""
 
     def __init__(self, form: LogFormat) -> None:
         self._form = form
         self.times = Times(form.columns)
-        self.register = Register(form.columns)
-        self.waiting = Waiting(form)
+        self.seen_rows = SeenRows(form.columns)
+        self.pending = PendingDecisions(form)
         self.clock: int | None = None
-        self._stamps: set[str] = set()
+        self._signatures: set[str] = set()
         self.unchanged_files = 0
         self.skipped: Counter[int] = Counter()
         """By day, the rows that were known or excluded. This and the last are not saved."""
-        self._trained: Intake | None = None
+        self._trained: Ingestor | None = None
         self.trained_on = 0
-        """Of one that `afresh` gave: how many of its rows the original had learned."""
+        """Of one that `for_evaluation` gave: how many of its rows the original had learned."""
 
     @property
     def today(self) -> int | None:
-        if self.clock is None or not self.register.dated:
+        if self.clock is None or not self.seen_rows.dated:
             return self.clock and self.clock // DAY
         return int(self.times.days(np.array([self.clock]))[0])
 
-    def take(self, files: Delivery, schema: Schema, spool: Spool) -> Iterator[Round]:
+    def ingest(self, files: LogFiles, schema: Schema, scratch: ScratchFile) -> Iterator[Round]:
         """Reads and checks every file at once. The rounds then come as they are asked for."""
         if files.rewards and self._form.rewards.window_hours is None:
             raise UsageError(
                 "To join a file of rewards, say how long a decision waits for one, and name the "
                 "ids: rewards.window_hours=24 columns.id=NAME."
             )
-        if files.until and not self.register.dated:
+        if files.until and not self.seen_rows.dated:
             raise UsageError(
                 "--until needs columns.time. To close all windows: rewards.window_hours=0."
             )
-        reader = LogReader(self._form, schema, self.times, spool)
-        logs = [pieces for path in self._unread(files.logs) if (pieces := reader.pieces(path))]
-        schema.catalogue.note_spellings(reader.spellings)
-        unfinished = self.waiting.hear(
-            self._unread(files.rewards), self.times, self.today or 0, spool
+        reader = LogReader(self._form, schema, self.times, scratch)
+        logs = [
+            partitions
+            for path in self._unread(files.logs)
+            if (partitions := reader.partitions(path))
+        ]
+        schema.arm_index.note_spellings(reader.spellings)
+        unfinished = self.pending.add_reward_files(
+            self._unread(files.rewards), self.times, self.today or 0, scratch
         )
-        self._stamps -= {*map(stamp, (*reader.unfinished, *unfinished))}
+        self._signatures -= {*map(file_signature, (*reader.unfinished, *unfinished))}
         pa.default_memory_pool().release_unused()  # Before training needs as much again.
         until = self.times.parse(files.until, "--until") if files.until else None
-        return self._rounds(logs, until, spool)
+        return self._rounds(logs, until, scratch)
 
     def _unread(self, paths: Iterable[Path]) -> list[Path]:
-        stamps = {stamp(path): path for path in paths}
-        unread = [path for mark, path in stamps.items() if mark not in self._stamps]
-        self.unchanged_files += len(stamps) - len(unread)
-        self._stamps.update(stamps)
+        signatures = {file_signature(path): path for path in paths}
+        unread = [path for mark, path in signatures.items() if mark not in self._signatures]
+        self.unchanged_files += len(signatures) - len(unread)
+        self._signatures.update(signatures)
         return unread
 
-    def _rounds(self, logs: list[list[Piece]], until: int | None, spool: Spool) -> Iterator[Round]:
-        for pieces in _in_turn(logs) if self.register.dated else logs:
-            day, verdicts = self.register.admit(pieces, spool)
-            lessons = []
-            for piece, own in zip(pieces, verdicts, strict=True):
-                lessons += self._arrive(day, piece, own, spool)
-            if lessons:
-                yield Round(self.today or 0, lessons)
-        if lessons := self._closed(spool, until):
-            yield Round(self.today or 0, lessons)
-        self.waiting.tidy(self.register, self.clock)
+    def _rounds(
+        self, logs: list[list[DayPartition]], until: int | None, scratch: ScratchFile
+    ) -> Iterator[Round]:
+        for partitions in _in_arrival_order(logs) if self.seen_rows.dated else logs:
+            day, statuses = self.seen_rows.admit(partitions, scratch)
+            batches = []
+            for partition, own in zip(partitions, statuses, strict=True):
+                batches += self._add_partition(day, partition, own, scratch)
+            if batches:
+                yield Round(self.today or 0, batches)
+        if batches := self._closed_batches(scratch, until):
+            yield Round(self.today or 0, batches)
+        self.pending.drop_stale_rewards(self.seen_rows, self.clock)
 
-    def _arrive(self, day: int, piece: Piece, rows: Verdicts, spool: Spool) -> list[Lesson]:
+    def _add_partition(
+        self, day: int, partition: DayPartition, rows: RowStatus, scratch: ScratchFile
+    ) -> list[TrainingBatch]:
         self.skipped.update({day: int(np.sum(~rows.new))})
-        batches, last = _cut(piece, rows.keys, rows.new), piece.last
-        if not self.register.dated:
+        record_batches, last = _selected_rows(partition, rows.keys, rows.new), partition.last
+        if not self.seen_rows.dated:
             last = day * DAY
-            batches = (replaced(one, time=np.full(len(one), last)) for one in batches)
+            record_batches = (replaced(one, time=np.full(len(one), last)) for one in record_batches)
         if rows.new.any():
             if self._trained:
-                learned = self._trained.register.knows(piece) & rows.new
+                learned = self._trained.seen_rows.contains(partition) & rows.new
                 self.trained_on += int(
-                    np.sum(learned & ~np.isin(rows.keys, self._trained.waiting.keys()))
+                    np.sum(learned & ~np.isin(rows.keys, self._trained.pending.keys()))
                 )
-            self._check_leap(piece)
+            self._refuse_time_jump(partition)
             self.clock = last if self.clock is None else max(self.clock, last)
         if self._form.rewards.window_hours is None:
-            return self._closed(spool) + self._lessons(((day, one) for one in batches), spool)
-        for batch in batches:
-            self.waiting.hold(day, batch, spool)
-        self.waiting.amend(_cut(piece, rows.keys, rows.again), spool)
-        return self._closed(spool)
+            return self._closed_batches(scratch) + self._batches(
+                ((day, one) for one in record_batches), scratch
+            )
+        for records in record_batches:
+            self.pending.hold(day, records, scratch)
+        self.pending.amend(_selected_rows(partition, rows.keys, rows.again), scratch)
+        return self._closed_batches(scratch)
 
-    def _check_leap(self, piece: Piece) -> None:
+    def _refuse_time_jump(self, partition: DayPartition) -> None:
         """A slip in one date would close every window for months. A simulation makes no leap."""
-        if self.clock is not None and piece.first > max(self.clock, time.time() * 1e6) + _LEAP:
+        if (
+            self.clock is not None
+            and partition.first > max(self.clock, time.time() * 1e6) + _LONGEST_JUMP
+        ):
             raise UsageError(
-                f"{piece.path} has rows of {self.register.name(piece.day)}, which is in the "
-                "future and long after all others. Correct their times."
+                f"{partition.path} has rows of {self.seen_rows.name(partition.day)}, which is in "
+                "the future and long after all others. Correct their times."
             )
 
-    def _closed(self, spool: Spool, until: int | None = None) -> list[Lesson]:
+    def _closed_batches(
+        self, scratch: ScratchFile, until: int | None = None
+    ) -> list[TrainingBatch]:
         if self.clock is None:
             return []
         limit = self.clock if until is None else max(self.clock, until)
-        return self._lessons(self.waiting.close(limit, spool), spool)
+        return self._batches(self.pending.close(limit, scratch), scratch)
 
-    def _lessons(self, ready: Iterable[tuple[int, pa.RecordBatch]], spool: Spool) -> list[Lesson]:
-        lessons: dict[int, Lesson] = {}
-        for day, batch in ready:
-            lesson = lessons.setdefault(day, Lesson(day, self.register.name(day)))
-            lesson.rows += len(batch)
-            lesson.blocks.append(spool.put(packed(batch)))
-        return [lessons[day] for day in sorted(lessons)]
+    def _batches(
+        self, ready: Iterable[tuple[int, pa.RecordBatch]], scratch: ScratchFile
+    ) -> list[TrainingBatch]:
+        batches: dict[int, TrainingBatch] = {}
+        for day, records in ready:
+            batch = batches.setdefault(day, TrainingBatch(day, self.seen_rows.name(day)))
+            batch.rows += len(records)
+            batch.blocks.append(scratch.put(serialized(records)))
+        return [batches[day] for day in sorted(batches)]
 
-    def afresh(self) -> "Intake":
+    def for_evaluation(self) -> "Ingestor":
         """One that has taken nothing, but reads dates and numbers days as this does."""
-        other = Intake(self._form)
-        other.times.order, other.register = self.times.order, self.register.afresh()
+        other = Ingestor(self._form)
+        other.times.order, other.seen_rows = self.times.order, self.seen_rows.for_evaluation()
         other._trained = self
         return other
 
-    def expire(self, first_day: int, spool: Spool) -> bool:
+    def expire(self, first_day: int, scratch: ScratchFile) -> bool:
         """Drops any waiting rows of earlier days, so that they would be new if they came again."""
-        old = [held for held in self.waiting.held if held.day < first_day]
+        old = [held for held in self.pending.held if held.day < first_day]
         for held in old:
-            self.waiting.held.remove(held)
-            self.register.ledger.remove(held.day, unpacked(held.block)["key"].to_numpy(), spool)
-            self._stamps.clear()
+            self.pending.held.remove(held)
+            self.seen_rows.ids.remove(held.day, deserialized(held.block)["key"].to_numpy(), scratch)
+            self._signatures.clear()
         return bool(old)
 
     def get_state(self) -> State:
         return {
             "clock": self.clock,
             "dates": self.times.order,
-            "stamps": sorted(self._stamps),
-            **prefixed("register", self.register.get_state()),
-            **prefixed("waiting", self.waiting.get_state()),
+            "stamps": sorted(self._signatures),
+            **prefixed("register", self.seen_rows.get_state()),
+            **prefixed("waiting", self.pending.get_state()),
         }
 
     def set_state(self, state: State) -> None:
         """Its arrays come as blocks."""
-        self.clock, self._stamps = state["clock"], set(state["stamps"])
+        self.clock, self._signatures = state["clock"], set(state["stamps"])
         if self.times.order == "auto":
             self.times.order = state["dates"]
-        self.register.set_state(section("register", state))
-        self.waiting.set_state(section("waiting", state))
+        self.seen_rows.set_state(section("register", state))
+        self.pending.set_state(section("waiting", state))
 
 
-def _in_turn(logs: list[list[Piece]]) -> Iterator[list[Piece]]:
-    pieces = []
+def _in_arrival_order(logs: list[list[DayPartition]]) -> Iterator[list[DayPartition]]:
+    partitions = []
     for file in logs:
-        turn = turns({piece.day: piece.rows for piece in file})
-        pieces += [((turn[piece.day], piece.day), piece) for piece in file]
-    pieces.sort(key=lambda entry: (entry[0], entry[1].first))
-    for _, entries in itertools.groupby(pieces, key=lambda entry: entry[0]):
-        yield [piece for _, piece in entries]
+        arrival = arrival_days({partition.day: partition.rows for partition in file})
+        partitions += [((arrival[partition.day], partition.day), partition) for partition in file]
+    partitions.sort(key=lambda entry: (entry[0], entry[1].first))
+    for _, entries in itertools.groupby(partitions, key=lambda entry: entry[0]):
+        yield [partition for _, partition in entries]
 
 
-def _cut(piece: Piece, keys: Array, wanted: Array) -> Iterator[pa.RecordBatch]:
+def _selected_rows(partition: DayPartition, keys: Array, wanted: Array) -> Iterator[pa.RecordBatch]:
     """The rows `wanted`, with their keys."""
     start = 0
-    for batch in map(unpacked, piece.blocks if wanted.any() else ()):
-        rows = slice(start, start := start + len(batch))
+    for records in map(deserialized, partition.blocks if wanted.any() else ()):
+        rows = slice(start, start := start + len(records))
         if wanted[rows].any():
-            batch = replaced(batch, key=keys[rows])
-            yield batch if wanted[rows].all() else batch.filter(wanted[rows])
+            records = replaced(records, key=keys[rows])
+            yield records if wanted[rows].all() else records.filter(wanted[rows])

@@ -13,9 +13,9 @@ from rlfw.core.errors import UsageError, counted, listed
 from rlfw.core.state import Block, State, prefixed, section
 from rlfw.core.types import Array
 from rlfw.logs import hashing
-from rlfw.logs.batches import Spool, packed, replaced, unpacked
+from rlfw.logs.batches import ScratchFile, deserialized, replaced, serialized
 from rlfw.logs.columns import DAY, read_ids, read_rewards, read_times
-from rlfw.logs.seen_rows import Ledger, Register
+from rlfw.logs.seen_rows import FingerprintStore, SeenRows
 from rlfw.logs.settings import LogFormat
 from rlfw.tables.last_line import finished_chunks
 from rlfw.tables.table import Table
@@ -64,21 +64,21 @@ def _column(table: Table, given: str | None, key: str, *usual: str) -> str | Non
     return next((table.find(name) for name in usual if table.has(name)), None)
 
 
-class Held(NamedTuple):
+class _PendingRows(NamedTuple):
     day: int
     rows: int
     earliest: int
     block: Block
 
 
-class Waiting:
+class PendingDecisions:
     """A rewarded row waits as long as the others. Learning it sooner would inflate the rewards."""
 
     def __init__(self, form: LogFormat) -> None:
         self._form = form
         self._window = round((form.rewards.window_hours or 0) * DAY / 24)
-        self.held: list[Held] = []
-        self._heard = Ledger()
+        self.held: list[_PendingRows] = []
+        self._seen_rewards = FingerprintStore()
         self._set_events(np.empty(0, EVENT))
         self.too_late = 0
         """The rewards that missed their windows, since this object was made."""
@@ -96,100 +96,105 @@ class Waiting:
         return sum(held.rows for held in self.held)
 
     def keys(self) -> Array:
-        keys = [unpacked(held.block)["key"].to_numpy() for held in self.held]
+        keys = [deserialized(held.block)["key"].to_numpy() for held in self.held]
         return np.concatenate([np.empty(0, np.uint64), *keys])
 
-    def hear(self, paths: list[Path], times: Times, today: int, spool: Spool) -> list[Path]:
+    def add_reward_files(
+        self, paths: list[Path], times: Times, today: int, scratch: ScratchFile
+    ) -> list[Path]:
         """Takes each reward once: it is known by its content, and its count within its file.
 
         Returns the files whose last row was left out.
         """
         unfinished: list[Path] = []
-        news = [self._events[~self._spent]]
+        parts = [self._events[~self._spent]]
         for path in paths:
             events = read_events(path, self._form, times, unfinished)
             value = hashing.of_column(pa.array(events["value"]))
             content = hashing.combined([events["id"].copy(), events["time"].copy(), value])
             keys = hashing.combined([content, hashing.occurrences(content)])
-            new = ~self._heard.holds(keys)
-            self._heard.add(today, keys[new], np.zeros_like(keys[new]), spool)
-            news.append(events[new])
-        self._set_events(np.concatenate(news))
+            new = ~self._seen_rewards.contains(keys)
+            self._seen_rewards.add(today, keys[new], np.zeros_like(keys[new]), scratch)
+            parts.append(events[new])
+        self._set_events(np.concatenate(parts))
         return unfinished
 
-    def hold(self, day: int, batch: pa.RecordBatch, spool: Spool) -> None:
-        self.held.append(_held(day, batch, spool))
+    def hold(self, day: int, records: pa.RecordBatch, scratch: ScratchFile) -> None:
+        self.held.append(_held(day, records, scratch))
 
-    def amend(self, again: Iterable[pa.RecordBatch], spool: Spool) -> None:
+    def amend(self, again: Iterable[pa.RecordBatch], scratch: ScratchFile) -> None:
         """Takes the rewards of rows that a log has given again, but for gaps and the default."""
         default, filled = self._form.rewards.default, []
-        for batch in again:
-            real = np.nan_to_num(batch["reward"].to_numpy(), nan=default) != default
-            filled.append(batch.select(["key", "reward"]).filter(real))
+        for records in again:
+            real = np.nan_to_num(records["reward"].to_numpy(), nan=default) != default
+            filled.append(records.select(["key", "reward"]).filter(real))
         if not any(map(len, filled)):
             return
         keys, rewards = (one.to_numpy() for one in pa.concat_batches(filled).sort_by("key").columns)
         for number, held in enumerate(self.held):
-            batch = unpacked(held.block)
-            own = batch["key"].to_numpy()
+            records = deserialized(held.block)
+            own = records["key"].to_numpy()
             place = np.searchsorted(keys, own, side="right") - 1
             if (given := keys[place] == own).any():
-                reward = np.where(given, rewards[place], batch["reward"].to_numpy())
-                self.held[number] = _held(held.day, replaced(batch, reward=reward), spool)
+                reward = np.where(given, rewards[place], records["reward"].to_numpy())
+                self.held[number] = _held(held.day, replaced(records, reward=reward), scratch)
 
-    def close(self, clock: int, spool: Spool) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def close(self, clock: int, scratch: ScratchFile) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The rows whose windows have ended, by day, with their final rewards."""
         before, self.held = self.held, []
         for held in before:
             if held.earliest + self._window > clock:
                 self.held.append(held)
                 continue
-            batch = unpacked(held.block)
-            due = batch["time"].to_numpy() + self._window <= clock
+            records = deserialized(held.block)
+            due = records["time"].to_numpy() + self._window <= clock
             if not due.all():
-                self.hold(held.day, batch.filter(~due), spool)
-            yield held.day, self._rewarded(held.day, batch if due.all() else batch.filter(due))
+                self.hold(held.day, records.filter(~due), scratch)
+            yield (
+                held.day,
+                self._with_rewards(held.day, records if due.all() else records.filter(due)),
+            )
 
-    def _rewarded(self, day: int, batch: pa.RecordBatch) -> pa.RecordBatch:
-        settings, keys = self._form.rewards, batch["key"].to_numpy()
+    def _with_rewards(self, day: int, records: pa.RecordBatch) -> pa.RecordBatch:
+        settings, keys = self._form.rewards, records["key"].to_numpy()
         first, end = (np.searchsorted(self._ids, keys, side) for side in ("left", "right"))
         row = np.repeat(np.arange(len(keys)), end - first)
         event = np.arange(len(row)) + (end - np.cumsum(end - first))[row]
         self._spent[event] = True
-        times, decided = self._events["time"][event], batch["time"].to_numpy()[row]
+        times, decided = self._events["time"][event], records["time"].to_numpy()[row]
         timely = times <= decided + self._window
         self.too_late += int(np.sum(~timely))
         self._too_early += int(np.sum((times != NEVER) & (times < decided - _CLOCK_SKEW)))
 
         row, values = row[timely], self._events["value"][event[timely]]
-        self._closed[day] += len(batch)
-        self._given[day] += len(row) + int(np.sum(~np.isnan(batch["reward"].to_numpy())))
-        reward = np.nan_to_num(batch["reward"].to_numpy(), nan=settings.default)
+        self._closed[day] += len(records)
+        self._given[day] += len(row) + int(np.sum(~np.isnan(records["reward"].to_numpy())))
+        reward = np.nan_to_num(records["reward"].to_numpy(), nan=settings.default)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         merge = np.maximum if settings.repeats == "max" else np.add
         reward[row[starts]] = merge.reduceat(values, starts)
-        return replaced(batch, reward=reward)
+        return replaced(records, reward=reward)
 
-    def tidy(self, register: Register, clock: int | None) -> None:
+    def drop_stale_rewards(self, seen_rows: SeenRows, clock: int | None) -> None:
         """Drops the rewards of closed rows, and those whose decisions never came. Warns of both."""
         events = self._events[~self._spent]
         awaited = np.isin(events["id"], self.keys())
         missed = np.zeros(len(events), bool)
-        missed[~awaited] = register.ledger.holds(events["id"][~awaited])
+        missed[~awaited] = seen_rows.ids.contains(events["id"][~awaited])
         self.too_late += int(missed.sum())
-        strays, first_time = ~awaited & ~missed, events["since"] == NEVER
+        orphans, first_time = ~awaited & ~missed, events["since"] == NEVER
         if clock is not None:
             events["since"][first_time] = np.maximum(events["time"][first_time], clock)
-            missed |= strays & (events["since"] + _DAYS_FOR_A_LOG_TO_COME * DAY < clock)
+            missed |= orphans & (events["since"] + _DAYS_FOR_A_LOG_TO_COME * DAY < clock)
         self._set_events(events[~missed])
-        self._warn(register, int(np.sum(strays & first_time)))
+        self._warn(seen_rows, int(np.sum(orphans & first_time)))
 
-    def _warn(self, register: Register, strays: int) -> None:
+    def _warn(self, seen_rows: SeenRows, orphans: int) -> None:
         rate = self._given.total() / max(1, self._closed.total())
         for day, rows in sorted(self._closed.items()):
             if not self._given[day] and (not rate or rate * rows >= 3):
                 _log.warning(
-                    f"The windows of {counted(rows, 'row')} of {register.name(day)} closed, and "
+                    f"The windows of {counted(rows, 'row')} of {seen_rows.name(day)} closed, and "
                     "none had a reward. Is a file missing from --rewards?"
                 )
         if self._too_early:
@@ -202,9 +207,9 @@ class Waiting:
                 f"Left out: {counted(self.too_late, 'reward')} that came after the window had "
                 "closed. If there are many, raise rewards.window_hours."
             )
-        if strays:
+        if orphans:
             _log.warning(
-                f"No decision has the id of {counted(strays, 'reward')}. They wait "
+                f"No decision has the id of {counted(orphans, 'reward')}. They wait "
                 f"{_DAYS_FOR_A_LOG_TO_COME} days for their log, if it is missing. Else compare ids."
             )
 
@@ -213,15 +218,19 @@ class Waiting:
             "held": [list(held[:3]) for held in self.held],
             "events": self._events[~self._spent],
             **{f"held/{number}": held.block for number, held in enumerate(self.held)},
-            **prefixed("heard", self._heard.get_state()),
+            **prefixed("heard", self._seen_rewards.get_state()),
         }
 
     def set_state(self, state: State) -> None:
         held = enumerate(state["held"])
-        self.held = [Held(day, rows, time, state[f"held/{n}"]) for n, (day, rows, time) in held]
-        self._heard = Ledger(section("heard", state))
+        self.held = [
+            _PendingRows(day, rows, time, state[f"held/{n}"]) for n, (day, rows, time) in held
+        ]
+        self._seen_rewards = FingerprintStore(section("heard", state))
         self._set_events(state["events"].load())
 
 
-def _held(day: int, batch: pa.RecordBatch, spool: Spool) -> Held:
-    return Held(day, len(batch), int(batch["time"].to_numpy().min()), spool.put(packed(batch)))
+def _held(day: int, records: pa.RecordBatch, scratch: ScratchFile) -> _PendingRows:
+    return _PendingRows(
+        day, len(records), int(records["time"].to_numpy().min()), scratch.put(serialized(records))
+    )

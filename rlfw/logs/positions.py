@@ -35,15 +35,17 @@ class PositionBias:
         self._additive, self._largest = False, 0.0
         self._effects = np.zeros(0)
 
-    def add(self, batches: Iterable[pa.RecordBatch], arms: list[str], slots: Iterable[str]) -> None:
+    def add(
+        self, record_batches: Iterable[pa.RecordBatch], arms: list[str], slots: Iterable[str]
+    ) -> None:
         """Takes the rows of one day."""
         self._slots = [*self._slots, *sorted({*map(_grouped, slots)} - {"", *self._slots})][
             :_MOST_SLOTS
         ]
         rows, rewards = np.zeros((2, len(arms), len(self._slots) + 1))
-        for batch in batches:
-            arm = pc.index_in(batch["action"], pa.array(arms, pa.string())).to_numpy()
-            cell, reward = (arm, self._codes(batch)), batch["reward"].to_numpy()
+        for records in record_batches:
+            arm = pc.index_in(records["action"], pa.array(arms, pa.string())).to_numpy()
+            cell, reward = (arm, self._codes(records)), records["reward"].to_numpy()
             np.add.at(rows, cell, 1)
             np.add.at(rewards, cell, reward)
             self._additive |= bool((reward < 0).any())
@@ -55,8 +57,8 @@ class PositionBias:
         self._pairs = np.pad(self._pairs, grown) + rows.T @ shares
         self._solve()
 
-    def _codes(self, batch: pa.RecordBatch) -> Array:
-        slots = batch["position"]
+    def _codes(self, records: pa.RecordBatch) -> Array:
+        slots = records["position"]
         groups = pa.array(map(_grouped, slots.dictionary.to_pylist()), pa.string())
         codes = pc.index_in(groups, pa.array(self._slots, pa.string())).fill_null(-1)
         known: Array = codes.take(slots.indices).to_numpy()
@@ -84,14 +86,14 @@ class PositionBias:
         )
         self._effects = np.linalg.lstsq(*system)[0]
 
-    def corrected(self, batch: pa.RecordBatch, *, weakest: bool = False) -> Array:
+    def corrected(self, records: pa.RecordBatch, *, weakest: bool = False) -> Array:
         """The rewards in an average slot, or in the `weakest`, where none is larger than it was."""
-        reward: Array = batch["reward"].to_numpy()
+        reward: Array = records["reward"].to_numpy()
         if self._additive:
-            reward = reward - np.append(self._effects, 0)[self._codes(batch)]
+            reward = reward - np.append(self._effects, 0)[self._codes(records)]
         else:
             factors = np.append(self._effects.clip(_WEAKEST), 1)
-            reward = reward * (factors.min() if weakest else 1) / factors[self._codes(batch)]
+            reward = reward * (factors.min() if weakest else 1) / factors[self._codes(records)]
         return np.asarray(reward)
 
     def get_state(self) -> State:

@@ -20,7 +20,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
 from rlfw.logs import hashing, screening
-from rlfw.logs.batches import FEATURE, Spool, cells_of, packed, replaced
+from rlfw.logs.batches import FEATURE_PREFIX, ScratchFile, cells_of, replaced, serialized
 from rlfw.logs.columns import (
     Roles,
     check_arms,
@@ -51,7 +51,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Piece:
+class DayPartition:
     """The rows that one file has of one day. Without times, its `day` and times are all 0."""
 
     path: Path
@@ -60,15 +60,15 @@ class Piece:
     last: int
     rows: int = 0
     blocks: list[Block] = field(default_factory=list)
-    marks: list[Block] = field(default_factory=list)
+    hashes: list[Block] = field(default_factory=list)
     """For each block, `[3, rows]`: hashes of the rows' ids or else their `fingerprints`, hashes of
     their content, and their times."""
 
-    def loaded_marks(self) -> Array:
-        return np.concatenate([block.load() for block in self.marks], axis=1)
+    def load_hashes(self) -> Array:
+        return np.concatenate([block.load() for block in self.hashes], axis=1)
 
 
-def turns(rows: Mapping[int, int]) -> dict[int, int]:
+def arrival_days(rows: Mapping[int, int]) -> dict[int, int]:
     """For each day of a file, given its rows, the day on which they take their turn.
 
     A file that is mostly of one day came then, with any late rows of earlier days. So one call on
@@ -79,51 +79,54 @@ def turns(rows: Mapping[int, int]) -> dict[int, int]:
 
 
 class LogReader:
-    def __init__(self, form: LogFormat, schema: Schema, times: Times, spool: Spool) -> None:
-        self.form, self.schema, self.times, self.spool = form, schema, times, spool
+    def __init__(self, form: LogFormat, schema: Schema, times: Times, scratch: ScratchFile) -> None:
+        self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
         self.spellings: dict[str, str] = {}
         """How each action was first written."""
         self.unfinished: list[Path] = []
         """The files whose last row was left out."""
-        self._variants = CaseVariants(schema.catalogue.known)
+        self._variants = ActionCasing(schema.arm_index.known)
         self._new_columns = NewColumns(schema, form.columns)
 
-    def pieces(self, path: Path) -> list[Piece]:
+    def partitions(self, path: Path) -> list[DayPartition]:
         table = open_log(path, self.form.columns)
         roles, rows = find_roles(table, self.form), 0
-        pieces: dict[int, Piece] = {}
+        partitions: dict[int, DayPartition] = {}
         propensities, totals = _Propensities(roles.propensity), _Totals(roles)
         known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
         known[roles.action] = self._variants.labels
         for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
-            totals.check_words(chunk, self.schema.catalogue.known)
-            batch = self.batch(chunk, roles)
-            propensities.check(chunk, batch["propensity"].to_numpy())
-            totals.check_sum(chunk, batch)
+            totals.check_words(chunk, self.schema.arm_index.known)
+            records = self.records(chunk, roles)
+            propensities.check(chunk, records["propensity"].to_numpy())
+            totals.check_sum(chunk, records)
             for name, cells in self._new_columns.read(chunk).items():
-                batch = batch.append_column(FEATURE + name, cells)
-            marks = self._marks(chunk, batch, roles)
-            batch = self._variants.merged(batch)
-            _check_available(chunk, roles.available, batch["available"], batch["action"])
+                records = records.append_column(FEATURE_PREFIX + name, cells)
+            hashes = self._hashes(chunk, records, roles)
+            records = self._variants.merged(records)
+            _check_available(chunk, roles.available, records["available"], records["action"])
             for label, written in chunk.spellings(roles.action).items():
                 self.spellings.setdefault(label, written)
-            times = batch["time"].to_numpy()
+            times = records["time"].to_numpy()
             days = self.times.days(times) if roles.time else times
             for day in np.unique(days).tolist():
                 own = np.flatnonzero(days == day)
-                part = batch if len(own) == len(batch) else batch.take(own)
+                part = records if len(own) == len(records) else records.take(own)
                 check_arms(len(part["action"].indices.unique()), f"A day of {path}")
                 first, last = int(times[own].min()), int(times[own].max())
-                piece = pieces.setdefault(day, Piece(path, day, first, last))
-                piece.first, piece.last = min(piece.first, first), max(piece.last, last)
-                piece.rows += len(own)
-                piece.blocks.append(self.spool.put(packed(part)))
-                piece.marks.append(self.spool.put(marks[:, own]))
+                partition = partitions.setdefault(day, DayPartition(path, day, first, last))
+                partition.first, partition.last = (
+                    min(partition.first, first),
+                    max(partition.last, last),
+                )
+                partition.rows += len(own)
+                partition.blocks.append(self.scratch.put(serialized(part)))
+                partition.hashes.append(self.scratch.put(hashes[:, own]))
             rows += len(chunk)
         table.log_reading(rows)
-        return [pieces[day] for day in sorted(pieces)]
+        return [partitions[day] for day in sorted(partitions)]
 
-    def batch(self, chunk: Chunk, roles: Roles) -> pa.RecordBatch:
+    def records(self, chunk: Chunk, roles: Roles) -> pa.RecordBatch:
         rows, zeros = len(chunk), np.zeros(len(chunk), np.int64)
         action = labels(chunk, roles.action, "an action")
         may_wait = self.form.rewards.window_hours is not None
@@ -144,29 +147,29 @@ class LogReader:
         former = [dataclasses.replace(one, optional=True) for one in self.schema.identity.columns]
         features = {one.name: one for one in (*former, *self.schema.encoder.columns)}
         return pa.record_batch(
-            columns | {FEATURE + n: one.read(chunk) for n, one in features.items()}
+            columns | {FEATURE_PREFIX + n: one.read(chunk) for n, one in features.items()}
         )
 
-    def _marks(self, chunk: Chunk, batch: pa.RecordBatch, roles: Roles) -> Array:
+    def _hashes(self, chunk: Chunk, records: pa.RecordBatch, roles: Roles) -> Array:
         """Of values, not of their spelling. A row that has an id may get its reward later."""
         table, identity = chunk.table, self.schema.identity.columns
         tags = (
             _text(chunk, table.find(tag) if table.has(tag) else None) for tag in self.schema.tags
         )
-        features = (column.prepare(cells_of(batch, column)) for column in identity)
+        features = (column.prepare(cells_of(records, column)) for column in identity)
         context = [*map(hashing.of_column, [*features, *tags])]
         when, action, *logged, reward = (
-            hashing.of_column(batch[name])
+            hashing.of_column(records[name])
             for name in ("time", "action", "propensity", "position", "reward")
         )
         if roles.id:
             content = hashing.combined([when, action, *logged, *context])
-            return np.stack([batch["key"].to_numpy(), content, when])
+            return np.stack([records["key"].to_numpy(), content, when])
         content = hashing.combined([when, action, *logged, reward, *context])
-        arms = batch["action"]
+        arms = records["action"]
         uncased = pa.DictionaryArray.from_arrays(arms.indices, pc.utf8_lower(arms.dictionary))
-        rounded = pa.array(batch["propensity"].to_numpy().round(2))  # As another export may be.
-        drawn = (uncased, rounded, batch["position"], _text(chunk, roles.version))
+        rounded = pa.array(records["propensity"].to_numpy().round(2))  # As another export may be.
+        drawn = (uncased, rounded, records["position"], _text(chunk, roles.version))
         decision = [*map(hashing.of_column, drawn)]
         return np.stack([fingerprints([when, *context], decision, reward), content, when])
 
@@ -194,11 +197,11 @@ class _Totals:
                 ):
                     raise chunk.fault(row, name, self._PROBLEM)
 
-    def check_sum(self, chunk: Chunk, batch: pa.RecordBatch) -> None:
+    def check_sum(self, chunk: Chunk, records: pa.RecordBatch) -> None:
         """In any language, it has an action of its own and the sum of the rewards above it."""
         reward, action = (
-            np.nan_to_num(batch["reward"].to_numpy()),
-            batch["action"].indices.to_numpy(),
+            np.nan_to_num(records["reward"].to_numpy()),
+            records["action"].indices.to_numpy(),
         )
         self._sum += reward[:-1].sum()
         self._terms += int(np.count_nonzero(reward[:-1]))
@@ -291,7 +294,7 @@ class NewColumns:
         cells = chunk.cells(name)
         if not (filled := np.flatnonzero(cells.to_numpy(zero_copy_only=False))).size:
             return None
-        reason = screening.reason_at_sight(chunk, name)
+        reason = screening.exclusion_reason(chunk, name)
         if screening.is_named_as_outcome(name):
             reason = screening.OUTCOME
         elif TIME.search(cells[int(filled[0])].as_py()):
@@ -315,38 +318,38 @@ def folded(label: str) -> str:
     return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
 
 
-class CaseVariants:
+class ActionCasing:
     """A label that the model knows stays an arm of its own. Of new ones, the commonest counts."""
 
     def __init__(self, known: Iterable[str], *, quiet: bool = False) -> None:
         self._quiet = quiet
-        self._meanings = {label: label for label in known}
-        self._by_fold = {folded(label): label for label in sorted(self._meanings)}
+        self._arms = {label: label for label in known}
+        self._by_fold = {folded(label): label for label in sorted(self._arms)}
 
     @property
     def labels(self) -> list[str]:
-        return list(self._meanings)
+        return list(self._arms)
 
-    def meaning(self, label: str) -> str:
-        if label not in self._meanings:
-            self._meanings[label] = arm = self._by_fold.setdefault(folded(label), label)
+    def arm_of(self, label: str) -> str:
+        if label not in self._arms:
+            self._arms[label] = arm = self._by_fold.setdefault(folded(label), label)
             if arm != label and not self._quiet:
                 _log.warning(f'The action "{label}" is taken for "{arm}".')
-        return self._meanings[label]
+        return self._arms[label]
 
-    def merged(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def merged(self, records: pa.RecordBatch) -> pa.RecordBatch:
         """With one spelling for each arm in `action` and `available`."""
-        action, lists = batch["action"], batch["available"]
-        batch = replaced(batch, action=self._of(action))
+        action, lists = records["action"], records["available"]
+        records = replaced(records, action=self._of(action))
         if len(listed := lists.flatten()):
             labels = self._of(listed.dictionary_encode()).cast(pa.string())
             lists = pa.ListArray.from_arrays(lists.offsets, labels, mask=lists.is_null())
-            batch = replaced(batch, available=lists)
-        return batch
+            records = replaced(records, available=lists)
+        return records
 
     def _of(self, cells: pa.DictionaryArray) -> pa.DictionaryArray:
         labels = cells.dictionary.to_pylist()
         for place in np.argsort(-np.bincount(cells.indices.to_numpy()), kind="stable"):
-            self.meaning(labels[place])
-        meant = pa.array(map(self.meaning, labels), pa.string()).dictionary_encode()
-        return pa.DictionaryArray.from_arrays(meant.indices.take(cells.indices), meant.dictionary)
+            self.arm_of(labels[place])
+        arms = pa.array(map(self.arm_of, labels), pa.string()).dictionary_encode()
+        return pa.DictionaryArray.from_arrays(arms.indices.take(cells.indices), arms.dictionary)

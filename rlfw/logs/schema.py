@@ -17,14 +17,14 @@ from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
 from rlfw.logs.arms import (
-    Catalogue,
-    Listing,
-    Shortlist,
+    ArmIndex,
+    ArmList,
+    Candidates,
     open_arms,
-    read_listing,
-    warn_of_idle_columns,
+    read_arm_list,
+    warn_of_unused_columns,
 )
-from rlfw.logs.batches import FEATURE, Lesson, cells_of
+from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
 from rlfw.logs.positions import PositionBias
 from rlfw.logs.screening import FEWEST_ROWS, DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
@@ -34,7 +34,7 @@ from rlfw.tables.times import Times
 
 # Bounds the numbers in the arrays of one step.
 _STEP_ENTRIES = 2**22
-LIMIT = 10.0
+CLIP_DEVIATIONS = 10.0
 """In deviations. A wild cell then moves a linear model no more than a hundred others do."""
 _WILD = 30.0
 _OFF_SCALE = 3.0
@@ -50,7 +50,7 @@ class Schema:
     """The features as they were at first. Rows are known by these, so they never change."""
     tags: Sequence[str]
     """Columns that are no features, but tell rows apart."""
-    catalogue: Catalogue
+    arm_index: ArmIndex
     left_out: dict[str, str] = field(default_factory=dict)
     """The columns that must never become features, each with the reason."""
     unverified: list[str] = field(default_factory=list)
@@ -71,43 +71,43 @@ class Schema:
             num_envs=self.step_rows(arms),
             sequential=False,
             changing_arms=True,
-            arm_features=len(self.catalogue.encoder.features),
+            arm_features=len(self.arm_index.encoder.features),
         )
 
     def step_rows(self, arms: int) -> int:
-        return _STEP_ENTRIES // (self.width + len(self.catalogue.encoder.features) + 4 * arms) + 1
+        return _STEP_ENTRIES // (self.width + len(self.arm_index.encoder.features) + 4 * arms) + 1
 
-    def steps(self, batch: pa.RecordBatch, arms: int) -> Iterator[pa.RecordBatch]:
+    def steps(self, records: pa.RecordBatch, arms: int) -> Iterator[pa.RecordBatch]:
         rows = self.step_rows(arms)
-        return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+        return (records.slice(start, rows) for start in range(0, len(records), rows))
 
     def expand(self, compact: Array) -> Array:
         if not self.encoder.columns:
             return np.zeros((len(compact), 1), np.float32)
         return self.encoder.expand(compact)
 
-    def compact(self, batch: pa.RecordBatch) -> Array:
-        prepared = [column.prepare(cells_of(batch, column)) for column in self.encoder.columns]
-        return self.encoder.compact_prepared(prepared, len(batch))
+    def compact(self, records: pa.RecordBatch) -> Array:
+        prepared = [column.prepare(cells_of(records, column)) for column in self.encoder.columns]
+        return self.encoder.compact_prepared(prepared, len(records))
 
-    def contexts(self, batch: pa.RecordBatch) -> Array:
-        return self.expand(self.compact(batch))
+    def contexts(self, records: pa.RecordBatch) -> Array:
+        return self.expand(self.compact(records))
 
     def read_arms(
         self, paths: Sequence[Path], form: LogFormat, times: Times, since: int | None
-    ) -> Listing | None:
+    ) -> ArmList | None:
         """Takes their features, and returns the last file's rows."""
-        listing = None
+        arm_list = None
         for path in paths:
             table = open_arms(path, form)
-            listing = read_listing(table, form, self.catalogue.encoder, times)
-            warn_of_idle_columns(table, form, self.catalogue.encoder, self.left_out)
-            self.catalogue.describe(listing, since)
-        return listing
+            arm_list = read_arm_list(table, form, self.arm_index.encoder, times)
+            warn_of_unused_columns(table, form, self.arm_index.encoder, self.left_out)
+            self.arm_index.describe(arm_list, since)
+        return arm_list
 
-    def following(self, lesson: Lesson, settings: ColumnSettings) -> "Schema | None":
+    def adapted_to(self, batch: TrainingBatch, settings: ColumnSettings) -> "Schema | None":
         """A copy with the features that the lesson calls for. None if they stay as they are."""
-        sample, ignored = DaySample.of(lesson), {name.casefold() for name in settings.ignore}
+        sample, ignored = DaySample.of(batch), {name.casefold() for name in settings.ignore}
         names = [column.name for column in self.encoder.columns]
         fresh = sample.new_columns({*names, *self.left_out, *ignored})
         unverified, columns = [*self.unverified, *(column.name for column in fresh)], []
@@ -116,8 +116,8 @@ class Schema:
                 self.left_out[column.name] = reason
                 warn_left_out(column.name, reason)
             if column.name.casefold() not in ignored and column.name not in self.left_out:
-                counts = lesson.counts.get(FEATURE + column.name, Counter[str]())
-                column = with_room(column, counts, settings.spare_categories)
+                counts = batch.counts.get(FEATURE_PREFIX + column.name, Counter[str]())
+                column = with_reserved_slots(column, counts, settings.spare_categories)
                 columns.append(rescaled(column, sample.values(column)))
         encoder = Encoder(columns)
         if encoder.columns == self.encoder.columns or len(encoder.features) > MOST_FEATURES:
@@ -136,46 +136,46 @@ class Schema:
         }
         return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
 
-    def learn(self, lesson: Lesson, settings: ColumnSettings) -> Shortlist:
+    def learn(self, batch: TrainingBatch, settings: ColumnSettings) -> Candidates:
         """Gives places to the lesson's new categories and arms, and returns its arms."""
-        columns, counts = [], lesson.counts
+        columns, counts = [], batch.counts
         for old in self.encoder.columns:
-            values = counts.get(FEATURE + old.name, Counter())
+            values = counts.get(FEATURE_PREFIX + old.name, Counter())
             columns.append(new := old.with_categories(values))
             if strays := values.keys() - {"", *new.categories}:
                 self.unseen[old.name] += sum(values[value] for value in strays)
             if gained := new.categories[len(old.categories) :]:
-                _log.info(f"Day {lesson.name}: new in column {old.name}: {listed(gained)}.")
+                _log.info(f"Day {batch.name}: new in column {old.name}: {listed(gained)}.")
         self.encoder = Encoder(columns)
-        self.catalogue.learn(counts["action"], lesson.day)
+        self.arm_index.learn(counts["action"], batch.day)
         offered = counts.get("available", Counter()).items()
-        self.catalogue.meet(
-            sorted(a for a, rows in offered if rows >= FEWEST_FOR_A_PLACE), lesson.day
+        self.arm_index.note_logged(
+            sorted(a for a, rows in offered if rows >= FEWEST_FOR_A_PLACE), batch.day
         )
         if settings.position and settings.position_bias == "remove":
-            self.positions.add(lesson.batches(), sorted(counts["action"]), counts["position"])
-        shortlist = self.catalogue.shortlist(list(counts["action"]), lesson.day)
-        warn_of_undescribed(shortlist)
-        return shortlist
+            self.positions.add(batch.record_batches(), sorted(counts["action"]), counts["position"])
+        candidates = self.arm_index.candidates(list(counts["action"]), batch.day)
+        warn_of_undescribed(candidates)
+        return candidates
 
-    def targets(self, batch: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
+    def targets(self, records: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
         """The rewards that an agent learns. If `bounded`, those from 0 to 1 stay so."""
-        reward = batch["reward"].to_numpy()
+        reward = records["reward"].to_numpy()
         if form.columns.position and form.columns.position_bias == "remove":
-            reward = self.positions.corrected(batch, weakest=bounded)
+            reward = self.positions.corrected(records, weakest=bounded)
         targets: Array = (form.sign * reward).astype(np.float32)
         return targets
 
-    def transitions(self, batch: pa.RecordBatch, arms: Shortlist, targets: Array) -> Transitions:
-        contexts, columns = self.contexts(batch), arms.columns_of(batch["action"])
+    def transitions(self, records: pa.RecordBatch, arms: Candidates, targets: Array) -> Transitions:
+        contexts, columns = self.contexts(records), arms.columns_of(records["action"])
         return Transitions(
             observation=contexts,
             action=arms.ids[columns].astype(np.int32),
             reward=targets,
-            terminated=np.ones(len(batch), bool),
-            truncated=np.zeros(len(batch), bool),
+            terminated=np.ones(len(records), bool),
+            truncated=np.zeros(len(records), bool),
             next_observation=contexts,
-            propensity=batch["propensity"].to_numpy().astype(np.float32),
+            propensity=records["propensity"].to_numpy().astype(np.float32),
             arm_features=None if arms.features is None else arms.features[columns],
         )
 
@@ -187,7 +187,7 @@ class Schema:
             "left_out": dict(self.left_out),
             "unverified": list(self.unverified),
             "positions": self.positions.get_state(),
-            **prefixed("arms", self.catalogue.get_state()),
+            **prefixed("arms", self.arm_index.get_state()),
         }
 
     @classmethod
@@ -197,14 +197,14 @@ class Schema:
             Encoder.from_state({"columns": state[name], "unseen": {}})
             for name in ("columns", "identity")
         )
-        catalogue = Catalogue.from_state(section("arms", state))
-        schema = cls(encoder, identity, state["tags"], catalogue)
+        arm_index = ArmIndex.from_state(section("arms", state))
+        schema = cls(encoder, identity, state["tags"], arm_index)
         schema.left_out, schema.unverified = dict(state["left_out"]), list(state["unverified"])
         schema.positions.set_state(state["positions"])
         return schema
 
 
-def warn_of_undescribed(arms: Shortlist) -> None:
+def warn_of_undescribed(arms: Candidates) -> None:
     if arms.undescribed:
         _log.warning(
             f"No arms file has given the features of {counted(len(arms.undescribed), 'arm')} "
@@ -239,10 +239,10 @@ def rescaled(column: Column, values: Array) -> Column:
     narrower = deviation * _OFF_SCALE < column.deviation and varying >= FEWEST_ROWS / 2
     if near and not narrower and deviation < _OFF_SCALE * column.deviation:
         return column
-    return dataclasses.replace(column, mean=mean, deviation=deviation, limit=LIMIT)
+    return dataclasses.replace(column, mean=mean, deviation=deviation, limit=CLIP_DEVIATIONS)
 
 
-def with_room(column: Column, counts: Mapping[str, int], spare: int | None) -> Column:
+def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | None) -> Column:
     """The column with places for the categories in `counts`, and unless `spare` is set, more."""
     if column.kind != "category":
         return column
@@ -251,11 +251,11 @@ def with_room(column: Column, counts: Mapping[str, int], spare: int | None) -> C
     size = len(column.categories) + needed
     fresh = not column.categories and not column.spare
     if fresh or (spare is None and column.spare < needed and size <= _MOST_GROWN_CATEGORIES):
-        return dataclasses.replace(column, spare=needed + usual_spare(size, spare))
+        return dataclasses.replace(column, spare=needed + reserved_slots(size, spare))
     return column
 
 
-def usual_spare(categories: int, given: int | None) -> int:
+def reserved_slots(categories: int, given: int | None) -> int:
     return min(64, max(8, categories // 2)) if given is None else given
 
 

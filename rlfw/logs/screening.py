@@ -14,7 +14,7 @@ from scipy.special import chdtrc
 
 from rlfw.core.types import Array
 from rlfw.logs import hashing
-from rlfw.logs.batches import FEATURE, Lesson, cells_of
+from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
 from rlfw.tables.encoder import Column
 from rlfw.tables.profile import typed_name
 from rlfw.tables.table import Chunk
@@ -44,7 +44,7 @@ _EVIDENCE = 14.0
 _log = logging.getLogger(__name__)
 
 
-def reason_at_sight(chunk: Chunk, name: str) -> str | None:
+def exclusion_reason(chunk: Chunk, name: str) -> str | None:
     """Says what a column is, if its name or its first cells show that it is no feature."""
     if PROPENSITY.fullmatch(name):
         return "perhaps the propensity"
@@ -79,14 +79,14 @@ def _is_whole_id(chunk: Chunk, name: str) -> bool:
     return bool(counts_rows or long_codes or (steps > 0).all() or (steps < 0).all())
 
 
-class Sample(Generic[_Part]):
+class Reservoir(Generic[_Part]):
     """Picks up to 20,000 rows of a stream at random, the same ones wherever its parts end."""
 
     def __init__(self) -> None:
         self._rows, self._bound = 0, 2**64 - 1
         self._parts: list[tuple[Array, _Part]] = []
 
-    def noting(self, parts: Iterable[_Part]) -> Iterator[_Part]:
+    def sampling(self, parts: Iterable[_Part]) -> Iterator[_Part]:
         for part in parts:
             ranks = hashing.combined([np.arange(self._rows, self._rows + len(part))])
             self._rows += len(part)
@@ -112,7 +112,7 @@ def _below(bound: int, parts: list[tuple[Array, _Part]]) -> list[tuple[Array, _P
     return [(ranks[rows], part.take(rows)) for ranks, part, rows in kept if len(rows)]
 
 
-class Outcomes:
+class _LeakTests:
     """Tests a column against the actions and rewards of the same rows."""
 
     def __init__(self, action: Array, propensity: Array, reward: Array) -> None:
@@ -202,23 +202,23 @@ class Outcomes:
 class DaySample:
     """Some of a day's rows, as `LogReader` gives them."""
 
-    def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
-        self._batches = batches
+    def __init__(self, record_batches: Sequence[pa.RecordBatch]) -> None:
+        self._record_batches = record_batches
         action, propensity, reward = (
-            _as_numbers([batch[name] for batch in batches])
+            _as_numbers([records[name] for records in record_batches])
             for name in ("action", "propensity", "reward")
         )
-        self._outcomes = Outcomes(action.astype(int), propensity, reward)
+        self._outcomes = _LeakTests(action.astype(int), propensity, reward)
 
     @classmethod
-    def of(cls, lesson: Lesson) -> Self:
-        sample = Sample[pa.RecordBatch]()
-        collections.deque(sample.noting(lesson.batches()), 0)
+    def of(cls, batch: TrainingBatch) -> Self:
+        sample = Reservoir[pa.RecordBatch]()
+        collections.deque(sample.sampling(batch.record_batches()), 0)
         return cls(sample.parts)
 
     def values(self, column: Column) -> Array:
         """Numbers or category codes, with NaN for a missing number."""
-        return _as_numbers([cells_of(batch, column) for batch in self._batches])
+        return _as_numbers([cells_of(records, column) for records in self._record_batches])
 
     def leak(self, column: Column) -> str | None:
         return self._outcomes.reason(self.values(column), categories=column.kind == "category")
@@ -228,9 +228,9 @@ class DaySample:
         kinds = {pa.float64(): "number", pa.float32(): "boolean"}
         found = {
             name: Column(name, kinds.get(field.type, "category"), optional=True)  # type: ignore[arg-type]
-            for batch in self._batches
-            for field in batch.schema
-            if (name := field.name.removeprefix(FEATURE)) != field.name and name not in known
+            for records in self._record_batches
+            for field in records.schema
+            if (name := field.name.removeprefix(FEATURE_PREFIX)) != field.name and name not in known
         }
         return [
             dataclasses.replace(column, unseen=column.kind == "category")

@@ -25,8 +25,8 @@ from rlfw.daily.evaluation import evaluate_model, evaluate_uniform
 from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.daily.rollback import roll_back
 from rlfw.daily.store import Store, Version
-from rlfw.logs.arms import listing_of, open_arms
-from rlfw.logs.files import Delivery
+from rlfw.logs.arms import arms_from_labels, open_arms
+from rlfw.logs.files import LogFiles
 from rlfw.storage.run_folder import to_yaml
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import aligned, one_line
@@ -117,20 +117,20 @@ def act(arguments: list[str]) -> None:
         raise UsageError(f"-o {flags.out} is inside the model's folder. Write it elsewhere.")
     seed = None if (given := typed.pop("seed", None)) is None else TopSettings(seed=given).seed
     with Journal(quiet=flags.json):
-        chooser = Chooser.open(folder, flags.version, typed, registry_for_model(folder))
+        actor = Chooser.open(folder, flags.version, typed, registry_for_model(folder))
         if flags.arms:
-            chooser = chooser.among(open_arms(flags.arms, chooser.config.form))
+            actor = actor.with_arms(open_arms(flags.arms, actor.config.form))
         elif flags.actions is not None:
-            chooser = chooser.among(listing_of(flags.actions.split(","), "--actions"))
+            actor = actor.with_arms(arms_from_labels(flags.actions.split(","), "--actions"))
         escape = not flags.no_escape
         rows = write_decisions(
-            chooser, contexts[0], flags.out, seed=seed, scores=flags.scores, escape=escape
+            actor, contexts[0], flags.out, seed=seed, scores=flags.scores, escape=escape
         )
     if flags.json:
-        unseen = dict(chooser.schema.encoder.unseen)
-        print_json({"rows": rows, "model_version": chooser.version, "unseen": unseen})
+        unseen = dict(actor.schema.encoder.unseen)
+        print_json({"rows": rows, "model_version": actor.version, "unseen": unseen})
     else:
-        print(f"Wrote {counted(rows, 'decision')} of version {chooser.version} to {flags.out}")
+        print(f"Wrote {counted(rows, 'decision')} of version {actor.version} to {flags.out}")
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -279,11 +279,11 @@ def add_logs(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def logs_and_overrides(flags: argparse.Namespace) -> tuple[Delivery, list[str]]:
+def logs_and_overrides(flags: argparse.Namespace) -> tuple[LogFiles, list[str]]:
     (logs, first), (rewards, second), (arms, third) = map(
         split, (flags.rest, flags.rewards, flags.arms)
     )
-    files = Delivery.find(logs, rewards, arms, until=flags.until, without=[path(flags.model)])
+    files = LogFiles.find(logs, rewards, arms, until=flags.until, without=[path(flags.model)])
     return files, [*first, *second, *third]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlfw.core.errors import counted
 from rlfw.core.estimate import Estimate
-from rlfw.daily.training import Day, Outcome
+from rlfw.daily.training import DayReport, TrainResult
 from rlfw.logs.inference import Finding
 from rlfw.ope.evaluation import Evaluation
 from rlfw.tracking.table import aligned, one_line
@@ -49,7 +49,7 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def print_outcome(outcome: Outcome, model: str) -> None:
+def print_outcome(outcome: TrainResult, model: str) -> None:
     print_findings(outcome.findings)
     if outcome.days:
         print(aligned([_HEADER, *map(_day_row, outcome.days)], right=range(1, 5)))
@@ -70,7 +70,7 @@ def print_outcome(outcome: Outcome, model: str) -> None:
         print(f"Nothing is new. {model} stays at version {outcome.version}.")
 
 
-def _day_row(day: Day) -> list[str]:
+def _day_row(day: DayReport) -> list[str]:
     found, verdict = day.estimate, "excluded" if day.excluded else "-"
     if found:
         causes = ", ".join(one.code for one in found.warnings if one.withholds)

@@ -20,7 +20,7 @@ from rlfw.logs.settings import (
 )
 
 if TYPE_CHECKING:
-    from rlfw.logs.files import Delivery
+    from rlfw.logs.files import LogFiles
 
 _PATHS = ("path", "rewards_path", "arms_path")
 
@@ -57,15 +57,15 @@ class LogsSettings(EnvSettings):
     def form(self) -> LogFormat:
         return LogFormat(self.columns, self.rewards, self.arms)
 
-    def files(self) -> "Delivery":
-        from rlfw.logs.files import Delivery
+    def files(self) -> "LogFiles":
+        from rlfw.logs.files import LogFiles
 
         if not self.path:
             raise UsageError("env.path is not set. Name a log, or a folder of them.")
-        return Delivery.find(*([*map(Path, getattr(self, key))] for key in _PATHS))
+        return LogFiles.find(*([*map(Path, getattr(self, key))] for key in _PATHS))
 
     def steps_in_data(self) -> int | None:
-        from rlfw.logs.files import stamp
+        from rlfw.logs.files import file_signature
 
         if not self.path or not all(map(os.path.exists, self.path)):
             return None
@@ -74,13 +74,13 @@ class LogsSettings(EnvSettings):
         logging.disable(logging.WARNING)
         try:
             files = self.files()
-            return _rows(self, tuple(map(stamp, [*files.logs, *files.rewards])))
+            return _rows(self, tuple(map(file_signature, [*files.logs, *files.rewards])))
         finally:
             logging.disable(before)
 
 
 @functools.lru_cache(maxsize=64)
-def _rows(settings: LogsSettings, stamps: object) -> int:
+def _rows(settings: LogsSettings, signatures: object) -> int:
     """A sweep asks for each of its jobs."""
     from rlfw.envs.bandit.logs import Backtest
 

@@ -19,11 +19,11 @@ from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Decision, Episode, Observation, Step
 from rlfw.envs.bandit.log_settings import LogsSettings
 from rlfw.logs import hashing, inference
-from rlfw.logs.batches import Lesson, Spool, cells_of
-from rlfw.logs.evaluator import Case, Judge
-from rlfw.logs.files import Delivery
+from rlfw.logs.batches import ScratchFile, TrainingBatch, cells_of
+from rlfw.logs.evaluator import LoggedRows, PolicyEvaluator
+from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
-from rlfw.logs.ingestion import Intake
+from rlfw.logs.ingestion import Ingestor
 from rlfw.logs.schema import Schema, warn_of_unseen
 from rlfw.logs.settings import LogFormat
 from rlfw.ope.evaluation import evaluate
@@ -37,20 +37,20 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class BacktestDay:
-    lessons: list[Lesson]
+    batches: list[TrainingBatch]
     schema: Schema
     """With places for the day's own categories and arms."""
     form: LogFormat
 
     @property
     def rows(self) -> int:
-        return sum(lesson.rows for lesson in self.lessons)
+        return sum(batch.rows for batch in self.batches)
 
-    def cases(self, first_row: int) -> Iterator[Case]:
-        for case in Judge(self.lessons, self.schema, self.form).cases():
-            if first_row < len(case):
-                yield case.take(slice(max(0, first_row), None))
-            first_row -= len(case)
+    def logged_rows(self, first_row: int) -> Iterator[LoggedRows]:
+        for logged in PolicyEvaluator(self.batches, self.schema, self.form).logged_rows():
+            if first_row < len(logged):
+                yield logged.take(slice(max(0, first_row), None))
+            first_row -= len(logged)
 
 
 @dataclass(frozen=True)
@@ -67,28 +67,28 @@ class Backtest:
         return sum(day.rows for day in self.days)
 
     @classmethod
-    def read(cls, files: Delivery, form: LogFormat) -> Self:
-        intake = Intake(form)
-        inferred = inference.from_logs(files.logs, files.arms, form, intake.times)
+    def read(cls, files: LogFiles, form: LogFormat) -> Self:
+        ingestor = Ingestor(form)
+        inferred = inference.from_logs(files.logs, files.arms, form, ingestor.times)
         schema, days, warned = inferred.schema, [], False
-        arms = len(schema.catalogue.live(form.arms.idle_days))
-        rounds = intake.take(files, schema, Spool())
-        schema.read_arms(files.arms, form, intake.times, None)
+        arms = len(schema.arm_index.live(form.arms.idle_days))
+        rounds = ingestor.ingest(files, schema, ScratchFile())
+        schema.read_arms(files.arms, form, ingestor.times, None)
         for _, group in itertools.groupby(rounds, lambda due: due.today):
-            lessons = [lesson for due in group for lesson in due.lessons]
-            for lesson in lessons:
-                if (other := schema.following(lesson, form.columns)) and not warned:
+            batches = [batch for due in group for batch in due.batches]
+            for batch in batches:
+                if (other := schema.adapted_to(batch, form.columns)) and not warned:
                     warned = True
                     _log.warning(
-                        f"From day {lesson.name}, rlfw daily train would have other features "
+                        f"From day {batch.name}, rlfw daily train would have other features "
                         f"({schema.changes(other)}). A run keeps those of the first day."
                     )
-                schema.learn(lesson, form.columns)
-            arms = max(arms, schema.catalogue.in_use())
+                schema.learn(batch, form.columns)
+            arms = max(arms, schema.arm_index.in_use())
             # The arms' numbers only grow, so the days can share them.
-            catalogue, positions = copy.copy(schema.catalogue), copy.copy(schema.positions)
-            frozen = dataclasses.replace(schema, catalogue=catalogue, positions=positions)
-            days.append(BacktestDay(lessons, frozen, form))
+            arm_index, positions = copy.copy(schema.arm_index), copy.copy(schema.positions)
+            frozen = dataclasses.replace(schema, arm_index=arm_index, positions=positions)
+            days.append(BacktestDay(batches, frozen, form))
         if not days:
             raise UsageError("No reward window closes within these logs. Give more days.")
         warn_of_unseen(schema.unseen)
@@ -99,11 +99,11 @@ class Backtest:
 
 def _survey(days: list[BacktestDay]) -> tuple[bool, str]:
     digest, has_propensities = xxhash.xxh128(repr([day.rows for day in days]).encode()), False
-    for batch in (one for day in days for lesson in day.lessons for one in lesson.batches()):
-        features = (one.prepare(cells_of(batch, one)) for one in days[0].schema.identity.columns)
-        columns = [*map(batch.column, _LOGGED), *features]
+    for records in (one for day in days for batch in day.batches for one in batch.record_batches()):
+        features = (one.prepare(cells_of(records, one)) for one in days[0].schema.identity.columns)
+        columns = [*map(records.column, _LOGGED), *features]
         digest.update(hashing.combined(map(hashing.of_column, columns)).astype("<u8").tobytes())
-        has_propensities |= not np.isnan(batch["propensity"].to_numpy()).all()
+        has_propensities |= not np.isnan(records["propensity"].to_numpy()).all()
     return has_propensities, digest.hexdigest()
 
 
@@ -114,7 +114,7 @@ class Logs:
         self._settings, self._form = settings, settings.form
         self._data = data = Backtest.read(settings.files(), self._form)
         self.spec = dataclasses.replace(data.spec, num_envs=settings.num_envs)
-        self._tally, self._warned = EstimatorSums(), False
+        self._sums, self._warned = EstimatorSums(), False
         self._start(day=0, row=0)
         for column, taken_for in data.findings:
             _log.info(f"Column {column}: {taken_for}.")
@@ -126,17 +126,17 @@ class Logs:
 
     def _start(self, day: int, row: int) -> None:
         self._day, self._row, self._score = day, row, 0.0
-        self._cases: Iterator[Case] | None = None
-        self._case: Case | None = None
+        self._remaining: Iterator[LoggedRows] | None = None
+        self._current: LoggedRows | None = None
 
-    def _upcoming(self) -> Case:
+    def _upcoming(self) -> LoggedRows:
         if self._day == len(self._data.days):
             raise IndexError(f"All {self._data.rows:,} rows have been played.")
-        if self._cases is None:
-            self._cases = self._data.days[self._day].cases(self._row)
-        if self._case is None:
-            self._case = next(self._cases)
-        return self._case
+        if self._remaining is None:
+            self._remaining = self._data.days[self._day].logged_rows(self._row)
+        if self._current is None:
+            self._current = next(self._remaining)
+        return self._current
 
     def observe(self) -> Observation:
         return self._upcoming().observation.head(self.spec.num_envs)
@@ -145,13 +145,13 @@ class Logs:
         upcoming, rows = self._upcoming(), len(decision.action)
         if not 0 < rows <= len(upcoming):
             raise ValueError(f"{rows} actions came for {len(upcoming)} rows.")
-        case = upcoming.take(slice(rows))
-        case.arms.checked_columns(decision.action)
-        terms, sign = case.terms(decision), self._form.sign
+        logged = upcoming.take(slice(rows))
+        logged.arms.checked_columns(decision.action)
+        terms, sign = logged.terms(decision), self._form.sign
         for name in ("reward", "predicted", "expected"):  # A run ranks by reward, even for costs.
             terms[name] = sign * terms[name]
-        self._tally.add(**terms, unit=case.unit)
-        self._case = upcoming.take(slice(rows, None)) if rows < len(upcoming) else None
+        self._sums.add(**terms, unit=logged.unit)
+        self._current = upcoming.take(slice(rows, None)) if rows < len(upcoming) else None
         self._row += rows
         self._score += float(np.sum(doubly_robust(**terms)))
         episodes: tuple[Episode, ...] = ()
@@ -159,18 +159,18 @@ class Logs:
             episodes = (Episode(self._score, self._row),)
             self._start(self._day + 1, row=0)
         return Step(
-            action=case.arms.ids[case.column].astype(np.int32),
-            propensity=case.propensity.astype(np.float32),
-            reward=case.target,
+            action=logged.arms.ids[logged.column].astype(np.int32),
+            propensity=logged.propensity.astype(np.float32),
+            reward=logged.target,
             terminated=np.ones(rows, bool),
             truncated=np.zeros(rows, bool),
-            next_observation=case.observation.values,
+            next_observation=logged.observation.values,
             episodes=episodes,
             day_ended=ended,
         )
 
     def estimates(self) -> Mapping[str, Any]:
-        evaluation = evaluate(self._tally)
+        evaluation = evaluate(self._sums)
         value = evaluation.dr.value if evaluation.dr else None
         return {DR_REWARD.key: value, "estimates": evaluation.to_json()}
 
@@ -182,7 +182,7 @@ class Logs:
                 "The run's dr_reward judges each day before it is learned."
             )
         other = copy.copy(self)
-        other._tally = EstimatorSums()
+        other._sums = EstimatorSums()
         other._start(len(self._data.days) - 1, row=0)
         return other
 
@@ -193,15 +193,15 @@ class Logs:
             preprocessing={
                 "steps": ["For a model that takes raw columns, export that of rlfw daily train."],
                 "columns": schema.encoder.get_state()["columns"],
-                "arm_columns": schema.catalogue.encoder.get_state()["columns"],
+                "arm_columns": schema.arm_index.encoder.get_state()["columns"],
             },
-            actions=list(schema.catalogue.ids),
+            actions=list(schema.arm_index.ids),
         )
 
     def get_state(self) -> State:
         own: State = {"day": self._day, "row": self._row, "score": self._score}
         own["fingerprint"] = self._data.fingerprint
-        return own | prefixed("tally", self._tally.get_state())
+        return own | prefixed("tally", self._sums.get_state())
 
     def set_state(self, state: State) -> None:
         if state["fingerprint"] != self._data.fingerprint:
@@ -211,7 +211,7 @@ class Logs:
             )
         self._start(state["day"], state["row"])
         self._score = state["score"]
-        self._tally.set_state(section("tally", state))
+        self._sums.set_state(section("tally", state))
 
     def close(self) -> None:
         """Its scratch file goes with the last env that shares it."""
