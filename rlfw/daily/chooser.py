@@ -20,15 +20,14 @@ from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError, listed, suggestion
 from rlfw.core.protocols import Policy
 from rlfw.core.state import section
-from rlfw.core.types import Array, Decision, Observation
+from rlfw.core.types import Decision, Observation
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.model import Learner, amended
 from rlfw.daily.store import Store, now
-from rlfw.logs.arms import ArmList, Candidates, read_arm_list, warn_of_unused_columns
-from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, check_arms, open_log
+from rlfw.logs.arms import ArmList, ArmsTable, Candidates
+from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, check_arms, open_log, read_available
 from rlfw.logs.schema import Schema, warn_of_undescribed, warn_of_unseen
 from rlfw.storage.files import replacing, writing
-from rlfw.tables.lists import read_lists
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
@@ -58,13 +57,10 @@ class Chooser:
         live = schema.arm_index.live(config.form.arms.idle_days)
         return cls(saved.number, config, schema, learner, live)
 
-    def with_arms(self, arms: Table | ArmList) -> Self:
-        """This one stays as it is."""
-        form, arm_index = self.config.form, self.schema.arm_index
-        if isinstance(arms, Table):
-            warn_of_unused_columns(arms, form, arm_index.encoder, self.schema.left_out)
-            arms = read_arm_list(arms, form, arm_index.encoder, Times(form.columns))
-        schema = dataclasses.replace(self.schema, arm_index=arm_index.updated(arms))
+    def with_arms(self, arms: ArmsTable | ArmList) -> Self:
+        if isinstance(arms, ArmsTable):
+            arms = self.schema.read_arms_table(arms, Times(self.config.form.columns))
+        schema = dataclasses.replace(self.schema, arm_index=self.schema.arm_index.updated(arms))
         return dataclasses.replace(self, schema=schema, live=arms.on_day(), arms_given=True)
 
     def policy(self, seed: int | None) -> Policy:
@@ -110,8 +106,8 @@ class Chooser:
             "today's arms with --actions or --arms, or in Python with_arms."
         )
 
-    def _lists(self, chunk: Chunk, name: str) -> pa.Array:
-        return read_lists(chunk, name, self.config.form.columns.list_separator)
+    def _lists(self, chunk: Chunk, name: str | None) -> pa.Array:
+        return read_available(chunk, name, self.config.form.columns)
 
     def listed(self, cell: object) -> set[str] | None:
         """The arms that one row's `columns.available` names. None if it is empty."""
@@ -149,9 +145,7 @@ class Chooser:
         live, policy = np.isin(arms.labels, self.live), None
         step = self.schema.step_rows(len(arms.labels))
         for whole in table.chunks():
-            lists = (
-                self._lists(whole, name) if name else pa.nulls(len(whole), pa.list_(pa.string()))
-            )
+            lists = self._lists(whole, name)
             compact = encoder.compact(whole)
             policy = policy or self.policy(seed)
             for start in range(0, len(whole), step):
@@ -175,12 +169,8 @@ class Chooser:
             "propensity": pa.array(decision.propensity, pa.float64()),
             "model_version": np.full(len(decision.action), self.version),
         }
-        each: dict[str, Array | None] = {
-            SCORE: decision.scores,
-            PROBABILITY: decision.probabilities,
-        }
-        for prefix, values in each.items() if scores else ():
-            if values is not None:
+        for prefix, values in ((SCORE, decision.scores), (PROBABILITY, decision.probabilities)):
+            if scores and values is not None:
                 by_label = dict(zip(arms.written, values.T, strict=True))
                 columns |= {prefix + label: by_label[label] for label in sorted(by_label)}
         return pa.table(columns)

@@ -12,9 +12,9 @@ from rlfw.daily.config import DailyConfig, assignments
 from rlfw.daily.model import Model
 from rlfw.daily.store import Store
 from rlfw.logs import inference
-from rlfw.logs.arms import open_arms, read_arm_list
-from rlfw.logs.batches import ScratchFile, TrainingBatch
-from rlfw.logs.evaluator import PolicyEvaluator, has_propensities, offered_arms
+from rlfw.logs.arms import ArmsTable
+from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.evaluator import PolicyEvaluator, lacks_propensities, offered_arms
 from rlfw.logs.files import LogFiles
 from rlfw.logs.ingestion import Ingestor
 from rlfw.logs.schema import Schema, warn_of_undescribed
@@ -28,17 +28,14 @@ from rlfw.tables.profile import typed_name
 def evaluate_uniform(files: LogFiles, overrides: Sequence[str], composer: Composer) -> Evaluation:
     form = DailyConfig.compose(overrides, composer).form
     ingestor = Ingestor(form)
-    schema = inference.from_logs(files.logs, (), form, ingestor.times).schema
-    arm_lists = (
-        read_arm_list(open_arms(path, form), form, Encoder([]), ingestor.times)
-        for path in files.arms
-    )
-    offered = {label for arm_list in arm_lists for label in arm_list.labels} or None
+    schema, _ = inference.from_logs(files.logs, (), form, ingestor.times)
+    offered: set[str] = set()
+    for path in files.arms:
+        offered.update(ArmsTable.open(path, form).read(Encoder([]), ingestor.times).labels)
     batches, cautions = _batches(ingestor, files, schema)
-    contextual = form.columns.features is not None or not has_propensities(batches)
-    PolicyEvaluator(batches, schema, form, contextual=contextual).accumulate(
-        _uniform, sums := EstimatorSums(), offered
-    )
+    contextual = form.columns.features is not None or lacks_propensities(batches)
+    evaluator = PolicyEvaluator(batches, schema, form, contextual=contextual)
+    evaluator.accumulate(_uniform, sums := EstimatorSums(), offered or None)
     return evaluate(sums, cautions, sign=form.sign)
 
 
@@ -46,17 +43,18 @@ def evaluate_model(
     folder: Path, files: LogFiles, overrides: Sequence[str], composer: Composer, version: int | None
 ) -> Evaluation:
     saved = Store(folder).read(version, loading="learner/")
-    model = Model.of(saved, assignments(overrides), composer.registry, trains=False)
+    model = Model.of(saved, assignments(overrides), composer.registry)
     arm_index, arm_list = model.schema.arm_index, model.read_arms(files.arms)
-    batches, cautions = _batches(ingestor := model.ingestor.for_evaluation(), files, model.schema)
+    ingestor = model.ingestor.for_evaluation()
+    batches, cautions = _batches(ingestor, files, model.schema)
     if learned := ingestor.trained_on:
         message = (
-            f"The model was trained on {learned:,} of these rows, which flatters it. "
+            f"The model was trained on {learned:,} of these rows, which inflates its estimates. "
             "Evaluate on later rows, or name an earlier --version."
         )
         cautions.append(Caution("trained_on", message, withholds=True))
     form = model.config.form
-    contextual = bool(arm_index.ids) or not has_propensities(batches)
+    contextual = bool(arm_index.ids) or lacks_propensities(batches)
     if contextual and form.columns.features is None:
         cautions += _leaks(model.schema, max(batches, key=lambda batch: batch.rows))
     evaluator = PolicyEvaluator(batches, model.schema, form, contextual=contextual)
@@ -78,7 +76,7 @@ def evaluate_model(
         else:
             message = (
                 f"The model does not offer {counted(len(others), 'arm')} of the log "
-                f"({listed(others)}), and is judged without them. --arms can give it them."
+                f"({listed(others)}), and is evaluated without them. To offer them, use --arms."
             )
             cautions.append(Caution("other_arms", message))
     evaluator.accumulate(model.learner.agent.policy(0), sums := EstimatorSums(), offered)
@@ -100,7 +98,7 @@ def _leaks(schema: Schema, batch: TrainingBatch) -> Iterator[Caution]:
 def _batches(
     ingestor: Ingestor, files: LogFiles, schema: Schema
 ) -> tuple[list[TrainingBatch], list[Caution]]:
-    batches = [one for due in ingestor.ingest(files, schema, ScratchFile()) for one in due.batches]
+    batches = [batch for _, ready in ingestor.ingest(files, schema) for batch in ready]
     pending = f"The reward windows of {counted(ingestor.pending.rows, 'row')} are still open"
     advice = "Once all rewards up to some time have come, say so with --until TIME."
     if not ingestor.seen_rows.dated:

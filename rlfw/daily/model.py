@@ -109,7 +109,7 @@ class Learner:
         try:
             self._check(other.spec(self._arms))
             if self._rows and not isinstance(self.agent, FollowsFeatures):
-                raise UsageError("The agent takes only the features that it was made with.")
+                raise UsageError("The agent cannot change its features once it has learned.")
         except UsageError as error:
             _log.warning(f"{changes} That needs a new model. {error}")
             return
@@ -126,10 +126,10 @@ class Learner:
         form, schema = self._config.form, self._schema
         arms = schema.learn(batch, form.columns)
         bounded = getattr(self._config.agent.settings, "loss", None) == "log"
-        self._grow(min(MOST_ARMS, self._schema.arm_index.in_use()))
+        self._grow(min(MOST_ARMS, schema.arm_index.in_use()))
         if isinstance(agent := self.agent, KeepsRows):
             agent.date_rows(batch.day)
-        buffer, most = self._buffer, self._schema.step_rows(0)
+        buffer, most = self._buffer, schema.step_rows(0)
         for records in batch.record_batches():
             while len(records):
                 part = records.slice(0, min(most, buffer.capacity - len(buffer)))
@@ -200,16 +200,25 @@ class Model:
 
     @classmethod
     def of(
-        cls, version: Version, typed: Mapping[str, Any], registry: Registry, *, trains: bool
+        cls,
+        version: Version,
+        typed: Mapping[str, Any],
+        registry: Registry,
+        *,
+        training_in: Path | None = None,
     ) -> Self:
-        config = amended(version, typed, registry)
-        schema, ingestor = (
-            Schema.from_state(section("schema", version.state)),
-            Ingestor(config.form),
-        )
+        config, trains = amended(version, typed, registry), training_in is not None
+        schema = Schema.from_state(section("schema", version.state))
+        ingestor = Ingestor(config.form, training_in)
         ingestor.set_state(section("intake", version.state))
         learner = Learner.of(config, schema, section("learner", version.state), trains=trains)
         return cls(config, schema, ingestor, learner)
+
+    @property
+    def first_kept_day(self) -> int | None:
+        """The first day whose rows `keep.row_days` lets the model hold, or None for no limit."""
+        days, today = self.config.keep.row_days, self.ingestor.today
+        return None if days is None or today is None else today - days + 1
 
     def read_arms(self, paths: Sequence[Path]) -> ArmList | None:
         since = None if self.ingestor.today is None else self.ingestor.today + 1

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from rlfw.core.errors import UsageError, listed
 from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DAILY_SECTIONS, PARTS, DailyConfig
 from rlfw.daily.store import SavedBlock, Store, Version, now, saved_block
+from rlfw.logs.batches import ScratchFile
 from rlfw.logs.seen_rows import SeenRows
 from rlfw.storage.checkpoint import DamageError
 
@@ -25,23 +26,23 @@ class Rollback:
     version: int
     copy_of: int
     excluded: list[str]
-    """All such days."""
+    """Every day that is excluded, now or earlier."""
     unlearned: list[str]
-    """The other days that the model had met, and now has not."""
+    """The other days that the model had seen, and has now forgotten."""
     settings: dict[str, Any]
-    """Those that went back to other values."""
+    """The settings that went back to other values."""
 
 
 def roll_back(folder: Path, to: int | None, exclude: Sequence[str], registry: Registry) -> Rollback:
     store = Store(folder)
     if not store.numbers():
-        store.read()  # It says what is wrong.
+        store.read()  # Raises the error that says what is wrong.
     with store.changing():
         current = next(store.readable(), None) or store.read()
         before = _seen_rows(current, registry)
         days = {before.day_named(name) for name in exclude}
         for day in sorted(days - before.days - before.excluded):
-            _log.warning(f"The model has not met {before.name(day)}. It is barred all the same.")
+            _log.warning(f"The model has not seen {before.name(day)}. That day is barred anyway.")
         target = _default_target(store, current, days, registry) if to is None else store.read(to)
         target = _undamaged(store, target, registry, chosen=to is not None)
         note = f"rollback to {target.number}" + "".join(f", without {name}" for name in exclude)
@@ -65,12 +66,7 @@ def roll_back(folder: Path, to: int | None, exclude: Sequence[str], registry: Re
 
 def _undamaged(store: Store, target: Version, registry: Registry, *, chosen: bool) -> Version:
     """Versions share files, so one that is damaged may spoil those before the newest too."""
-    damaged = functools.cache(_is_damaged)
-
-    def lost(version: Version) -> State:
-        blocks = {name: saved_block(value) for name, value in version.state.items()}
-        return {name: version.state[name] for name, one in blocks.items() if one and damaged(one)}
-
+    lost = functools.partial(_damaged_entries, is_damaged=functools.cache(_is_damaged))
     candidates = [target] if chosen else list(_lineage(store, target))
     if whole := next((one for one in candidates if not lost(one)), None):
         return whole
@@ -80,14 +76,12 @@ def _undamaged(store: Store, target: Version, registry: Registry, *, chosen: boo
             days = seen_rows.forget(lost(version).values())
             if seen_rows.dated:
                 seen_rows.excluded |= days
-            fate = (
-                "are barred from now on"
-                if seen_rows.dated
-                else "count as new: take those files away"
-            )
+                fate = "are barred from now on"
+            else:
+                fate = "count as new: take those files away"
             _log.warning(
                 f"The record of the rows of {listed([*map(seen_rows.name, sorted(days))])} is "
-                f"damaged. What they taught stays, and any that come again {fate}."
+                f"damaged. The weights stay, and any of those rows that come again {fate}."
             )
             return dataclasses.replace(version, state=_with_seen_rows(version, seen_rows))
     raise DamageError(
@@ -104,27 +98,34 @@ def _is_damaged(block: SavedBlock) -> bool:
     return False
 
 
+def _damaged_entries(
+    version: Version, is_damaged: Callable[[SavedBlock], bool] = _is_damaged
+) -> State:
+    state = version.state.items()
+    return {name: value for name, value in state if (one := saved_block(value)) and is_damaged(one)}
+
+
 def _default_target(store: Store, current: Version, days: set[int], registry: Registry) -> Version:
     """The newest that has met none of `days`; without any, the one before the newest."""
     if days or current.number != store.numbers()[-1]:  # The newest is damaged.
         earlier = _lineage(store, current)
-        return next((one for one in earlier if not _has_seen(one, days, registry)), current)
+        return next((one for one in earlier if not days & _seen_rows(one, registry).days), current)
     if current.parent not in store.numbers():
-        if any(map(_is_damaged, filter(None, map(saved_block, current.state.values())))):
+        if _damaged_entries(current):
             return current
         raise UsageError(f"{store.folder} keeps no version before {current.number}.")
     return store.read(current.parent)
 
 
 def restored(
-    version: Version, current: Version, registry: Registry, more: set[int] | None = None
+    version: Version, current: Version, registry: Registry, exclude: Collection[int] = ()
 ) -> Version:
     """`version`, with what outlasts going back: the excluded days, and `keep.*`."""
     seen_rows, source = _seen_rows(version, registry), _seen_rows(current, registry)
-    for day in sorted(source.excluded | (more or set())):
+    for day in sorted({*source.excluded, *exclude}):
         if day in seen_rows.days:
             raise UsageError(
-                f"Version {version.number} has met day {source.name(day)}, which is to stay "
+                f"Version {version.number} has seen day {source.name(day)}, which is to stay "
                 "excluded. Choose an earlier one; if none is kept, train a new model without it."
             )
         seen_rows.exclude(day, source)
@@ -144,11 +145,9 @@ def _lineage(store: Store, version: Version) -> Iterator[Version]:
         yield (version := store.read(version.parent))
 
 
-def _has_seen(version: Version, days: set[int], registry: Registry) -> set[int]:
-    return days & _seen_rows(version, registry).days
-
-
 def _seen_rows(version: Version, registry: Registry) -> SeenRows:
-    seen_rows = SeenRows(DailyConfig.from_dict(version.config, registry).form.columns)
+    seen_rows = SeenRows(
+        DailyConfig.from_dict(version.config, registry).form.columns, ScratchFile()
+    )
     seen_rows.set_state(section(_SEEN_ROWS, version.state))
     return seen_rows

@@ -17,7 +17,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.types import Array, Observation
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.recorded_plugins import registry_for_model
-from rlfw.logs.arms import ArmList, Candidates, arms_from_labels, open_arms
+from rlfw.logs.arms import ArmList, ArmsTable, Candidates
 from rlfw.logs.columns import open_log
 from rlfw.tables.encoder import Column, Encoder
 from rlfw.tables.source import normalised_text
@@ -32,9 +32,9 @@ class Choice:
     propensity: float
     model_version: int
     probabilities: dict[str, float]
-    """Of each arm that was on offer."""
+    """The probability of each arm that was on offer."""
     scores: dict[str, float]
-    """Their predicted rewards."""
+    """The predicted reward of each of those arms."""
 
 
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
@@ -67,12 +67,15 @@ class DailyModel:
 
     def with_arms(self, arms: Any) -> "DailyModel":
         """The same model among other arms: a list of labels, or a table of them with features."""
+        form = self._actor.config.form
         if isinstance(arms, str | os.PathLike):
-            given: Table | ArmList = open_arms(Path(arms), self._actor.config.form)
+            given: ArmsTable | ArmList = ArmsTable.open(Path(arms), form)
         elif isinstance(arms, list | tuple | range | np.ndarray) and not _has_mappings(arms):
-            given = arms_from_labels(arms, "The list of arms")
+            given = ArmList.of_labels(arms, "The list of arms")
         else:
-            given = Table.of(arms, "The table of arms")
+            # Unlike a file, a table in memory may leave out the dates.
+            table, time = Table.of(arms, "The table of arms"), form.arms.time
+            given = ArmsTable(table, form, time if time and table.has(time) else None)
         return DailyModel(self._actor.with_arms(given))
 
     @functools.cached_property
@@ -85,7 +88,7 @@ class DailyModel:
             raise UsageError("A row maps column names to values. For a table, use act_table.")
         row, actor, schema = dict(row), self._actor, self._actor.schema
         arms, available = self._offer(row)
-        contexts = schema.expand(compact_row(schema.encoder, row))
+        contexts = schema.expand(_compact_row(schema.encoder, row))
         decision = actor.policy(seed)(Observation(contexts, arms.arms(available[None])))
 
         def by_label(values: Any) -> dict[str, float]:
@@ -152,7 +155,7 @@ class _UnusualError(Exception):
     """Only a table can read the value, or say what is wrong with it."""
 
 
-def compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
+def _compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
     """`[1, columns]`, as `Encoder.compact` gives it."""
     cells = {" ".join(str(key).split()).casefold(): value for key, value in row.items()}
     try:

@@ -21,9 +21,9 @@ from rlfw.daily.model import Model
 from rlfw.daily.rollback import restored
 from rlfw.daily.store import Store, Version, now
 from rlfw.logs import inference
-from rlfw.logs.arms import arms_from_labels
-from rlfw.logs.batches import ScratchFile, TrainingBatch
-from rlfw.logs.evaluator import PolicyEvaluator, has_propensities, offered_arms
+from rlfw.logs.arms import ArmList
+from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.evaluator import PolicyEvaluator, lacks_propensities, offered_arms
 from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
 from rlfw.logs.ingestion import Ingestor
@@ -43,11 +43,11 @@ _log = logging.getLogger(__name__)
 class DayReport:
     name: str
     rows: int
-    """Those that were learned."""
+    """How many rows were learned."""
     skipped: int
     excluded: bool
     reward: float | None
-    """The mean."""
+    """The mean logged reward."""
     estimate: Evaluation | None
 
     def brief(self) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class _DayReports:
         for day, group in itertools.groupby(in_order, lambda batch: batch.day):
             own = list(group)
             others = arm_index.around(day)  # A few late rows show few of the arms.
-            contextual = bool(arm_index.ids) or not has_propensities(own)
+            contextual = bool(arm_index.ids) or lacks_propensities(own)
             evaluator = PolicyEvaluator(
                 own,
                 self._schema,
@@ -82,9 +82,8 @@ class _DayReports:
                 contextual=contextual,
             )
             live = [*arm_index.live(self._form.arms.idle_days), *arm_index.described, *others]
-            evaluator.accumulate(
-                policy, self._sums[day], offered_arms(arm_index, live, evaluator.arms_by_day)
-            )
+            offered = offered_arms(arm_index, live, evaluator.arms_by_day)
+            evaluator.accumulate(policy, self._sums[day], offered)
             for records in itertools.chain.from_iterable(map(TrainingBatch.record_batches, own)):
                 self._rows[day] += len(records)
                 self._rewards[day] += float(np.sum(records["reward"].to_numpy()))
@@ -109,7 +108,7 @@ class TrainResult:
     changed: bool
     """Whether the version is new."""
     arms: int
-    """Those that are live."""
+    """How many arms are live."""
     days: list[DayReport] = field(default_factory=list)
     pending: int = 0
     late_rewards: int = 0
@@ -132,16 +131,15 @@ def init(
         if store.numbers():
             raise UsageError(f"{folder} is a model already. Name a new folder.")
         files, ingestor = [arms] if arms else [], Ingestor(config.form)
-        inferred = inference.from_sample(sample, files, config.form)
-        arm_list = inferred.schema.read_arms(files, config.form, ingestor.times, None)
+        schema, findings = inference.from_sample(sample, files, config.form)
+        arm_list = schema.read_arms(files, config.form, ingestor.times, None)
         if arm_list is None:
-            inferred.schema.arm_index.describe(
-                arm_list := arms_from_labels(actions, "--actions"), None
-            )
-        inferred.schema.arm_index.set_listed(labels := arm_list.on_day())
-        model = Model.new(config, assignments(overrides), inferred.schema, ingestor)
+            arm_list = ArmList.of_labels(actions, "--actions")
+            schema.arm_index.describe(arm_list, None)
+        schema.arm_index.set_listed(labels := arm_list.on_day())
+        model = Model.new(config, assignments(overrides), schema, ingestor)
         store.write(_version(0, None, "init", model, model.get_state()))
-    return TrainResult(version=0, changed=True, arms=len(labels), findings=inferred.findings)
+    return TrainResult(version=0, changed=True, arms=len(labels), findings=findings)
 
 
 def train(
@@ -158,30 +156,31 @@ def train(
             base = store.read(version)
             if version is not None:
                 base = restored(base, store.read(), composer.registry)
-            return _train(store, Model.of(base, typed, composer.registry, trains=True), base, files)
+            model = Model.of(base, typed, composer.registry, training_in=folder)
+            return _train(store, model, base, files)
         config = DailyConfig.compose(overrides, composer)
-        ingestor = Ingestor(config.form)
-        inferred = inference.from_logs(files.logs, files.arms, config.form, ingestor.times)
-        outcome = _train(store, Model.new(config, typed, inferred.schema, ingestor), None, files)
-        return dataclasses.replace(outcome, findings=inferred.findings)
+        ingestor = Ingestor(config.form, folder)
+        schema, findings = inference.from_logs(files.logs, files.arms, config.form, ingestor.times)
+        result = _train(store, Model.new(config, typed, schema, ingestor), None, files)
+        return dataclasses.replace(result, findings=findings)
 
 
 def _train(store: Store, model: Model, base: Version | None, files: LogFiles) -> TrainResult:
     config, ingestor, arm_index = model.config, model.ingestor, model.schema.arm_index
     arm_list = model.read_arms(files.arms)
-    rounds = ingestor.ingest(files, model.schema, ScratchFile(store.folder))
-    # Only now, since it builds the agent, and a bad file should be named before that wait.
+    ready = ingestor.ingest(files, model.schema)
+    # This builds the agent, which is slow, so it comes after the files have been checked.
     untrained = dataclasses.replace(model, ingestor=Ingestor(config.form))
     start = base or _version(0, None, "init", model, untrained.get_state())
     days = _DayReports(model.schema, config.form)
 
-    for due in rounds:
-        model.learner.set_day(due.today)
-        model.learner.adapt_features(max(due.batches, key=lambda batch: batch.rows))
-        days.add(due.batches, model.learner.agent.policy(0))
-        for batch in due.batches:
+    for today, batches in ready:
+        model.learner.set_day(today)
+        model.learner.adapt_features(max(batches, key=lambda batch: batch.rows))
+        days.add(batches, model.learner.agent.policy(0))
+        for batch in batches:
             model.learner.learn(batch)
-        if (first_day := first_kept_day(model)) is not None:
+        if (first_day := model.first_kept_day) is not None:
             model.learner.expire(first_day)
     if arm_list:
         arm_index.set_listed(arm_list.on_day())
@@ -191,15 +190,15 @@ def _train(store: Store, model: Model, base: Version | None, files: LogFiles) ->
 
     results, newest = days.results(ingestor), max(store.numbers(), default=0)
     made = _version(newest + 1, start.number, "train", model, store.stored(model.get_state()))
-    changed = not base or base.number != newest or _content(store, made) != _content(store, base)
+    changed = not base or base.number != newest or not _is_same(store, made, base)
     if not base:
         store.write(start)
     if changed:
         store.write(dataclasses.replace(made, days=[day.brief() for day in results if day.rows]))
-    expire_versions(store, model)
+    _expire_versions(store, model)
     store.prune(config.keep.version_days)
     return TrainResult(
-        version=newest + changed,
+        version=made.number if changed else newest,
         changed=changed,
         arms=len(arm_index.live(config.form.arms.idle_days)),
         days=results,
@@ -217,20 +216,16 @@ def _version(number: int, parent: int | None, note: str, model: Model, state: St
     )
 
 
-def _content(store: Store, version: Version) -> object:
-    """A file that was saved again, with the same rows, makes no new version."""
-    return version.config, store.stored(version.state) | {"intake/stamps": None}
+def _is_same(store: Store, stored: Version, base: Version) -> bool:
+    """Whether a new version equals `base`. A log that was only saved again makes no difference."""
+    ignored = {"intake/stamps": None}
+    same_state = stored.state | ignored == store.stored(base.state) | ignored
+    return same_state and stored.config == base.config
 
 
-def first_kept_day(model: Model) -> int | None:
-    """None if no row is too old."""
-    days, today = model.config.keep.row_days, model.ingestor.today
-    return None if days is None or today is None else today - days + 1
-
-
-def expire_versions(store: Store, model: Model) -> None:
+def _expire_versions(store: Store, model: Model) -> None:
     """Their policies stay as they are."""
-    if (first_day := first_kept_day(model)) is None:
+    if (first_day := model.first_kept_day) is None:
         return
     for version in store.readable():
         try:
@@ -240,10 +235,10 @@ def expire_versions(store: Store, model: Model) -> None:
 
 
 def _expire(store: Store, version: Version, model: Model, first_day: int) -> None:
-    learner, ingestor = section("learner", version.state), Ingestor(model.config.form)
+    learner, ingestor = section("learner", version.state), Ingestor(model.config.form, store.folder)
     ingestor.set_state(section("intake", version.state))
     changes = model.learner.expired(learner, first_day)
-    if ingestor.expire(first_day, ScratchFile(store.folder)) or changes:
+    if ingestor.expire(first_day) or changes:
         state = prefixed("schema", section("schema", version.state))
         state |= prefixed("intake", ingestor.get_state()) | prefixed("learner", learner | changes)
         store.write(dataclasses.replace(version, state=state))

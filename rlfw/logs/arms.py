@@ -27,7 +27,7 @@ from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
 ARM_PREFIX = "arms: "
-"""Stands before an arms file's column where it is listed among those of the logs."""
+"""Precedes the name of an arms file's column, where it is listed with the logs' columns."""
 _USUAL_NAMES = ("action", "arm", "id", "label")
 _ALWAYS, _FAR_AHEAD = -(2**31), 2**31
 _REMEMBERED_DAYS = 400
@@ -43,7 +43,16 @@ class ArmList:
     days: Array | None = None
     """The day of each row, if the table has dates."""
     features: list[pa.Array] | None = None
-    """As `Encoder.prepare` gives them. None if the table only names arms."""
+    """The columns that `Encoder.prepare` gives. None if the table only names arms."""
+
+    @classmethod
+    def of_labels(cls, labels: Iterable[object], where: str) -> Self:
+        """As if they were read from a table."""
+        spellings = {normalised_text(str(label)): str(label).strip() for label in labels}
+        if not spellings or "" in spellings:
+            raise UsageError(f"{where} must name one arm or more, and no label may be empty.")
+        check_arms(len(spellings), where)
+        return cls(list(spellings), spellings)
 
     def on_day(self, pick: Callable[[list[int]], int] = max) -> list[str]:
         """The arms of its last day, or with `min` of its first."""
@@ -52,73 +61,67 @@ class ArmList:
         return [self.labels[row] for row in np.flatnonzero(self.days == pick(self.days.tolist()))]
 
 
-def open_arms(path: Path, form: LogFormat) -> Table:
-    return Table(path, form.arms, names=["arm"] if form.arms.header == 0 else [])
+class ArmsTable:
+    """A user's table with a row for each arm, or for each arm and day."""
+
+    def __init__(self, table: Table, form: LogFormat, time: str | None) -> None:
+        """`time` names the column of dates, if there is one."""
+        self.table, self._settings = table, form.arms
+        self.time = table.find(time, "arms.time") if time else None
+        names = [form.arms.label] if form.arms.label else (form.columns.action, *_USUAL_NAMES)
+        if not (found := list(filter(table.has, names))):
+            raise UsageError(
+                f"Which column of {table.path} has the arms' labels? "
+                f"It has {listed(table.names, 30)}. "
+                "Set arms.label=NAME, or for a bare list of labels, arms.header=0."
+            )
+        self.label = table.find(found[0])
+        self._others = [name for name in table.names if name not in (self.label, self.time)]
+
+    @classmethod
+    def open(cls, path: Path, form: LogFormat) -> Self:
+        table = Table(path, form.arms, names=["arm"] if form.arms.header == 0 else [])
+        return cls(table, form, form.arms.time)
+
+    def read(self, encoder: Encoder, times: Times) -> ArmList:
+        """Reads the labels, any dates, and the features that `encoder` takes."""
+        table, label, time = self.table, self.label, self.time
+        described = bool(encoder.columns and self._others)
+        names, spellings = list[str](), dict[str, str]()
+        days, features, seen = [], [], set[int]()
+        for chunk in table.chunks():
+            column = labels(chunk, label, "a label")
+            day = times.days(times.read(chunk, time)) if time else np.zeros(len(chunk), np.int64)
+            _refuse_repeats(chunk, label, hashing.combined([hashing.of_column(column), day]), seen)
+            names += column.cast(pa.string()).to_pylist()
+            spellings |= chunk.spellings(label)
+            days.append(day)
+            features.append(encoder.prepare(chunk) if described else [])
+            _, arms_per_day = np.unique(np.concatenate(days), return_counts=True)
+            check_arms(arms_per_day.max(), str(table.path))
+        if not names:
+            raise UsageError(f"{table.path} lists no arms.")
+        columns = [pa.concat_arrays(map(_plain, parts)) for parts in zip(*features, strict=True)]
+        dates = np.concatenate(days) if time else None
+        return ArmList(names, spellings, dates, columns if described else None)
+
+    def warn_of_unused_columns(self, encoder: Encoder, left_out: Collection[str]) -> None:
+        """Warns of columns that the model does not use, and that a new model would."""
+        known = {*map(str.casefold, self._settings.ignore), *(one.name for one in encoder.columns)}
+        known |= {name for name in self._others if ARM_PREFIX + name in left_out}
+        if unused := [name for name in self._others if name not in known]:
+            _log.warning(
+                "The model was made without these arm features, so it does not use "
+                f"{listed(unused)} of {self.table.path}. To use them, make a new model with --arms."
+            )
 
 
-def key_columns(table: Table, form: LogFormat) -> tuple[str, str | None]:
-    """Those of the labels and of the dates."""
-    given, dates = form.arms.label, form.arms.time
-    in_file = table.encoding or table.source.format == "Parquet"
-    time = table.find(dates, "arms.time") if dates and (in_file or table.has(dates)) else None
-    for name in [given] if given else (form.columns.action, *_USUAL_NAMES):
-        if table.has(name):
-            return table.find(name), time
-    raise UsageError(
-        f"Which column of {table.path} has the arms' labels? It has {listed(table.names, 30)}. "
-        "Set arms.label=NAME, or for a bare list of labels, arms.header=0."
-    )
-
-
-def read_arm_list(table: Table, form: LogFormat, encoder: Encoder, times: Times) -> ArmList:
-    label, time = key_columns(table, form)
-    others = [name for name in table.names if name not in (label, time)]
-    described = bool(encoder.columns and others)
-    names, spellings = list[str](), dict[str, str]()
-    days, features, met = [], [], set[int]()
-    for chunk in table.chunks():
-        column = labels(chunk, label, "a label")
-        days.append(times.days(times.read(chunk, time)) if time else np.zeros(len(chunk), np.int64))
-        _refuse_repeats(chunk, label, hashing.combined([hashing.of_column(column), days[-1]]), met)
-        names += column.cast(pa.string()).to_pylist()
-        spellings |= chunk.spellings(label)
-        features.append(encoder.prepare(chunk) if described else [])
-        check_arms(np.unique(np.concatenate(days), return_counts=True)[1].max(), str(table.path))
-    if not names:
-        raise UsageError(f"{table.path} lists no arms.")
-    columns = [pa.concat_arrays(map(_plain, parts)) for parts in zip(*features, strict=True)]
-    dates = np.concatenate(days) if time else None
-    return ArmList(names, spellings, dates, columns if described else None)
-
-
-def arms_from_labels(labels: Iterable[object], where: str) -> ArmList:
-    """As if they were read from a table."""
-    spellings = {normalised_text(str(label)): str(label).strip() for label in labels}
-    if not spellings or "" in spellings:
-        raise UsageError(f"{where} must name one arm or more, and no label may be empty.")
-    check_arms(len(spellings), where)
-    return ArmList(list(spellings), spellings)
-
-
-def warn_of_unused_columns(
-    table: Table, form: LogFormat, encoder: Encoder, left_out: Collection[str]
-) -> None:
-    known = {*key_columns(table, form), *map(str.casefold, form.arms.ignore)}
-    known |= {column.name for column in encoder.columns}
-    known |= {name for name in table.names if ARM_PREFIX + name in left_out}
-    if others := [name for name in table.names if name not in known]:
-        _log.warning(
-            f"The model was made without these arm features, so it does not use {listed(others)} "
-            f"of {table.path}. To use them, make a new model with --arms."
-        )
-
-
-def _refuse_repeats(chunk: Chunk, name: str, keys: Array, met: set[int]) -> None:
+def _refuse_repeats(chunk: Chunk, name: str, keys: Array, seen: set[int]) -> None:
     for row, key in enumerate(keys.tolist()):
-        if key in met:
+        if key in seen:
             problem = "is listed twice. Delete one; for a file of several days, set arms.time."
             raise chunk.fault(row, name, problem)
-        met.add(key)
+        seen.add(key)
 
 
 def _plain(column: pa.Array) -> pa.Array:
@@ -131,11 +134,11 @@ class Candidates:
 
     labels: list[str]
     written: list[str]
-    """The same as the user spells them, such as 2.0 for 2."""
+    """The labels as the user spells them, such as 2.0 for 2."""
     ids: Array
     features: Array | None
     undescribed: list[str]
-    """Those whose features are needed, but not known."""
+    """The arms whose features are needed, but not known."""
 
     def columns_of(self, labels: pa.Array) -> Array:
         """-1 for a label that is not here."""
@@ -161,13 +164,13 @@ class ArmIndex:
         self.encoder = encoder
         self.ids: dict[str, int] = {}
         self._spans: dict[str, list[int]] = {}
-        """The first and last day on which each of them had a row."""
+        """The first and last day on which each learned arm had a row."""
         self._spellings: dict[str, str] = {}
         self._listed: list[str] = []
-        self._described: set[str] = set()
-        """The arms of the files that were read since this was loaded."""
+        self.described: set[str] = set()
+        """The arms of the files that were read since the model was loaded."""
         self._unlisted: dict[str, int] = {}
-        """The last day of each arm that has appeared in the logs since the last listing."""
+        """The last day of each arm that has appeared in the logs since the last arms file."""
         kinds = [pa.string() if one.kind == "category" else pa.float32() for one in encoder.columns]
         empty = [pa.array([], kind) for kind in (pa.string(), pa.int64(), pa.uint64(), *kinds)]
         self._set_table(self._records(empty))
@@ -191,7 +194,7 @@ class ArmIndex:
     def describe(self, arm_list: ArmList, since: int | None) -> None:
         """Features without dates hold from day `since` on, and None is from the start."""
         spellings = self._spellings | arm_list.spellings
-        self._described = self._described | set(arm_list.labels)
+        self.described = self.described | set(arm_list.labels)  # Not in place: copies share it.
         self._spellings = {label: text for label, text in spellings.items() if text != label}
         if arm_list.features is not None:
             days = np.full(len(arm_list.labels), _ALWAYS if since is None else since)
@@ -205,11 +208,7 @@ class ArmIndex:
     @property
     def known(self) -> set[str]:
         """Every arm that a log, a file or a list has named."""
-        return {*self.ids, *self._listed, *self._unlisted, *self._versions, *self._described}
-
-    @property
-    def described(self) -> set[str]:
-        return self._described
+        return {*self.ids, *self._listed, *self._unlisted, *self._versions, *self.described}
 
     def has_turnover(self) -> bool:
         """Whether arms have joined since its first day."""

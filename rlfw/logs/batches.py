@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,21 +28,23 @@ class ScratchFile:
     """A file without a name, which goes with its last block, or with the process."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        """None is the system's temporary folder."""
-        self._place = folder or tempfile.gettempdir()
-        try:
-            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        except OSError as error:
-            raise self._failure(error) from error
-        weakref.finalize(self, self._file.close)
+        self._folder = folder
+
+    @functools.cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def put(self, array: Array) -> Block:
-        start = self._file.tell()
         try:
+            start = self._file.tell()
             self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
             self._file.flush()
         except OSError as error:
-            raise self._failure(error) from error
+            folder = self._folder or tempfile.gettempdir()
+            message = f"Cannot write a scratch file in {folder}: {error.strerror}."
+            raise StorageError(message) from error
         return _ScratchBlock(self, start, array.dtype, array.shape)
 
     def read_into(self, array: Array, start: int) -> None:
@@ -50,9 +52,6 @@ class ScratchFile:
         while len(rest):
             count = os.preadv(self._file.fileno(), [rest], start)
             rest, start = rest[count:], start + count
-
-    def _failure(self, error: OSError) -> StorageError:
-        return StorageError(f"Cannot write a scratch file in {self._place}: {error.strerror}.")
 
 
 @dataclass(frozen=True)
@@ -90,9 +89,15 @@ def replaced(records: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordB
 class TrainingBatch:
     day: int
     name: str
-    """Of the day."""
+    """The day's name: a date, or a file's name."""
     rows: int = 0
+    has_propensities: bool = False
     blocks: list[Block] = field(default_factory=list)
+
+    def append(self, records: pa.RecordBatch, scratch: ScratchFile) -> None:
+        self.rows += len(records)
+        self.has_propensities |= not np.isnan(records["propensity"].to_numpy()).all()
+        self.blocks.append(scratch.put(serialized(records)))
 
     def record_batches(self) -> Iterator[pa.RecordBatch]:
         """Where one ends follows the file's format, so nothing that is learned may depend on it."""
@@ -118,17 +123,9 @@ class TrainingBatch:
             check_arms(values, f"Day {self.name}")
         elif values > MOST_CATEGORIES + 1:  # One may be the empty cell.
             raise UsageError(
-                f"On day {self.name}, column {name.removeprefix('feature:')} has over "
+                f"On day {self.name}, column {name.removeprefix(FEATURE_PREFIX)} has over "
                 f"{MOST_CATEGORIES:,} categories, which is the limit. Group its values."
             )
-
-
-@dataclass(frozen=True)
-class Round:
-    """What became ready while the data's clock showed one day."""
-
-    today: int
-    batches: list[TrainingBatch]
 
 
 def cells_of(records: pa.RecordBatch, column: Column) -> pa.Array:

@@ -16,28 +16,28 @@ from rlfw.core.types import Array
 from rlfw.logs import hashing
 from rlfw.logs.settings import MOST_ARMS, ROLES, ColumnSettings, LogFormat
 from rlfw.tables.encoder import coded
+from rlfw.tables.lists import read_lists
 from rlfw.tables.settings import ReadSettings
 from rlfw.tables.table import BOOLEANS, Chunk, Table
 from rlfw.tables.times import Times
 
 WRITTEN = ("action", "propensity", "model_version")
-"""What `act` adds to the contexts."""
+"""The columns that `act` adds to the contexts."""
 SCORE, PROBABILITY = "score:", "probability:"
-"""What it can add for each arm, before the label."""
+"""Prefixes of the columns that `act --scores` adds for each arm."""
 _PEOPLE = (
     "user|cust(omer)?|visitor|reader|client|member|account|subscriber|player|shopper|person|buyer|"
     "patient|student|viewer|listener|household|e-?mail"
 )
-_UNITS = (
-    rf"(.*[\W_])?({_PEOPLE})[\W_]?(id|uid|uuid|key|hash|no|nr|number|pseudo_id)|uid|distinct_id",
-    _PEOPLE,
-    r"(.*[\W_])?(anonymous|cookie|device|session|visit)[\W_]?(id|uuid|key)",
-    "session|cookie|sid",
+_PERSON_ID = (
+    rf"(.*[\W_])?({_PEOPLE})[\W_]?(id|uid|uuid|key|hash|no|nr|number|pseudo_id)|uid|distinct_id"
 )
-"""Names of a unit, the widest first. Every second one is a bare word, which may be a category."""
+_SESSION_ID = r"(.*[\W_])?(anonymous|cookie|device|session|visit)[\W_]?(id|uuid|key)"
+_UNITS = ((_PERSON_ID, False), (_PEOPLE, True), (_SESSION_ID, False), ("session|cookie|sid", True))
+"""Names of a unit, the widest first, and whether each is a bare word, which may be a category."""
 _FEWEST_UNITS = 20
 DAY = 86_400 * 10**6
-"""Times are in microseconds."""
+"""A day in microseconds, the unit of all times."""
 _LARGEST_REWARD = 1e30
 _FURTHEST_DAYS_AHEAD = 400
 
@@ -113,10 +113,10 @@ def find_unit(table: Table, columns: ColumnSettings) -> str | None:
     if columns.unit != "auto":
         return columns.unit and table.find(columns.unit, "columns.unit")
     taken = {table.find(name) for role in ROLES if table.has(name := getattr(columns, role) or "")}
-    for bare, pattern in enumerate(_UNITS):
+    for pattern, is_bare_word in _UNITS:
         for name in table.names:
             if name not in taken and re.fullmatch(pattern, name):
-                first = next(table.chunks(), None) if bare % 2 else None
+                first = next(table.chunks(), None) if is_bare_word else None
                 if not first or len(first.columns[name].unique()) >= _FEWEST_UNITS:
                     return name
     return None
@@ -170,6 +170,23 @@ def read_times(times: Times, chunk: Chunk, name: str) -> Array:
         problem = f"is over {_FURTHEST_DAYS_AHEAD} days ahead, and would set the model's clock."
         raise chunk.fault(int(ahead.argmax()), name, f"{problem} Correct it.")
     return values
+
+
+def read_propensities(chunk: Chunk, name: str | None) -> Array:
+    if name is None:
+        return np.full(len(chunk), np.nan)
+    values, unread = chunk.try_numbers(name)
+    if (bad := unread | (values < np.finfo(np.float32).tiny) | (values > 1)).any():
+        problem = "is not a propensity, which is above 0 and at most 1. Correct it."
+        raise chunk.fault(int(bad.argmax()), name, problem)
+    return values
+
+
+def read_available(chunk: Chunk, name: str | None, settings: ColumnSettings) -> pa.Array:
+    """Reads each row's list of available arms, which is null where the row lists none."""
+    if not name:
+        return pa.nulls(len(chunk), pa.list_(pa.string()))
+    return read_lists(chunk, name, settings.list_separator)
 
 
 def read_ids(chunk: Chunk, name: str) -> Array:

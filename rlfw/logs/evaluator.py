@@ -38,7 +38,7 @@ class LoggedRows:
     reward: Array
     propensity: Array
     predicted: Array
-    """`[rows, arms]`, by the reward model."""
+    """The reward model's predictions, `[rows, arms]`."""
     unit: Array
     target: Array
     """The reward as an agent learns it."""
@@ -89,9 +89,7 @@ class PolicyEvaluator:
         """
         self._batches, self._schema, self._form = batches, schema, form
         self._width = schema.width if contextual else 0
-        self.arms_by_day = {
-            day: arms | set(also) for day, arms in logged_arms_by_day(batches).items()
-        }
+        self.arms_by_day = {day: arms | set(also) for day, arms in _arms_by_day(batches).items()}
         taken, listed, slots = (
             sorted({value for batch in batches for value in batch.counts.get(name, ())})
             for name in ("action", "available", "position")
@@ -103,22 +101,24 @@ class PolicyEvaluator:
         self._slots = pa.array(slots[:_MOST_SLOTS], pa.string())
         self._model = RewardModel(self._width, len(self.labels), len(self._slots))
         labels = pa.array(self.labels, pa.string())
-        for _, row, records in self._record_batches():
+        for _, fold, records in self._steps():
             arm = pc.index_in(records["action"], labels).to_numpy()
             reward = records["reward"].to_numpy()
             contexts = schema.contexts(records)[:, : self._width]
-            self._model.add(row, contexts, arm, self._slot(records), reward)
+            self._model.add(fold, contexts, arm, self._slot(records), reward)
 
-    def _record_batches(self) -> Iterator[tuple[TrainingBatch, Array, pa.RecordBatch]]:
-        rng, done = generator(0, "sample"), 0
+    def _steps(self) -> Iterator[tuple[int, Array, pa.RecordBatch]]:
+        rng, size, done = generator(0, "sample"), self._schema.step_rows(len(self.labels)), 0
         for batch in self._batches:
             for records in batch.record_batches():
                 if self._share < 1:
                     records = records.filter(rng.random(len(records)) < self._share)
-                for step in self._schema.steps(records, len(self.labels)):
+                for start in range(0, len(records), size):
+                    step = records.slice(start, size)
                     # A unit's rows share a fold, so that none is predicted from another.
-                    row, unit = np.arange(done, done := done + len(step)), step["unit"].to_numpy()
-                    yield batch, np.where(unit, unit, row.view(np.uint64)), step
+                    row, unit = np.arange(done, done + len(step)), step["unit"].to_numpy()
+                    done += len(step)
+                    yield batch.day, np.where(unit, unit, row.view(np.uint64)), step
 
     def _slot(self, records: pa.RecordBatch) -> Array:
         slot: Array = pc.index_in(records["position"], self._slots).fill_null(0).to_numpy()
@@ -127,27 +127,26 @@ class PolicyEvaluator:
     def logged_rows(self, offered: Collection[str] | None = None) -> Iterator[LoggedRows]:
         """The policy has only the arms `offered`, in each row that could have had any of them."""
         places = {label: place for place, label in enumerate(self.labels)}
-        for day, record_batches in itertools.groupby(
-            self._record_batches(), lambda entry: entry[0].day
-        ):
+        for day, steps in itertools.groupby(self._steps(), lambda step: step[0]):
             candidates = self._schema.arm_index.candidates(self.labels, day)
             place = np.array([places[label] for label in candidates.labels])
             taken = np.array([label in self.arms_by_day[day] for label in candidates.labels])
             own = np.array([offered is None or label in offered for label in candidates.labels])
-            for _, row, records in record_batches:
+            for _, fold, records in steps:
                 contexts = self._schema.contexts(records)
                 available = candidates.available(records["available"], taken)
                 if not own.all():
                     available &= own | ~(available & own).any(axis=1, keepdims=True)
+                predicted = self._model.predict(
+                    fold, contexts[:, : self._width], self._slot(records)
+                )
                 yield LoggedRows(
                     contexts,
                     candidates.arms(available),
                     candidates.columns_of(records["action"]),
                     records["reward"].to_numpy(),
                     records["propensity"].to_numpy(),
-                    self._model.predict(row, contexts[:, : self._width], self._slot(records))[
-                        :, place
-                    ],
+                    predicted[:, place],
                     records["unit"].to_numpy(),
                     self._schema.targets(records, self._form),
                 )
@@ -159,13 +158,16 @@ class PolicyEvaluator:
             sums.add(**rows.terms(policy(rows.observation)), unit=rows.unit)
 
 
-def has_propensities(batches: Sequence[TrainingBatch]) -> bool:
-    """Without any there is no verdict to bias, and the direct method needs the features."""
-    firsts = (next(batch.record_batches())["propensity"].to_numpy() for batch in batches)
-    return not all(np.isnan(values).all() for values in firsts)
+def lacks_propensities(batches: Sequence[TrainingBatch]) -> bool:
+    """Whether no row has a propensity.
+
+    The reward model then needs the features: only the direct method is left, and there is no
+    verdict that they could bias.
+    """
+    return not any(batch.has_propensities for batch in batches)
 
 
-def logged_arms_by_day(batches: Sequence[TrainingBatch]) -> dict[int, set[str]]:
+def _arms_by_day(batches: Sequence[TrainingBatch]) -> dict[int, set[str]]:
     """A rare arm may have no row on a day, so arms count as changing only if chance fails."""
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     for batch in batches:

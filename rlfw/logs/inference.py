@@ -7,7 +7,6 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +15,7 @@ import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.logs import screening
-from rlfw.logs.arms import ARM_PREFIX, ArmIndex, key_columns, open_arms
-from rlfw.logs.batches import ScratchFile
+from rlfw.logs.arms import ARM_PREFIX, ArmIndex, ArmsTable
 from rlfw.logs.columns import (
     check_arms,
     find_roles,
@@ -27,7 +25,7 @@ from rlfw.logs.columns import (
     read_times,
     reserved,
 )
-from rlfw.logs.reader import TIME, TOTALS, ActionCasing, LogReader, arrival_days
+from rlfw.logs.reader import TIME, TOTALS, ActionCasing, arrival_days, read_records
 from rlfw.logs.schema import CLIP_DEVIATIONS, Schema, rescaled, reserved_slots
 from rlfw.logs.screening import DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
@@ -40,7 +38,7 @@ from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
 _FEW_ROWS = 30
-# First days with less than this share of a usual day's rows are a stub, and no sample.
+# First days with less than this share of a usual day's rows are too few to be the sample.
 _STUB = 0.1
 
 _log = logging.getLogger(__name__)
@@ -51,24 +49,18 @@ class Finding(NamedTuple):
     taken_for: str
 
 
-@dataclass(frozen=True)
-class Inferred:
-    schema: Schema
-    findings: list[Finding]
-
-
-def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> Inferred:
+def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> tuple[Schema, list[Finding]]:
     table = open_log(path, form.columns)
     if form.columns.available:
         table.find(form.columns.available, "columns.available")
-    return _inferred(table, table.chunks(), arms, form, None)
+    return _infer(table, table.chunks(), arms, form, None)
 
 
 def from_logs(
     logs: Sequence[Path], arms: Sequence[Path], form: LogFormat, times: Times
-) -> Inferred:
+) -> tuple[Schema, list[Finding]]:
     """From the first day alone, so that the model does not depend on how many were given."""
-    tables, last_day = first_logs(logs, form, times)
+    tables, last_day = _first_logs(logs, form, times)
     actions, names = Counter[str](), tables[0].names
 
     def chunks(table: Table) -> Iterator[Chunk]:
@@ -83,37 +75,28 @@ def from_logs(
                 actions.update(dict(zip(taken.dictionary.to_pylist(), rows, strict=True)))
                 check_arms(len(actions), f"The first day of {table.path}")
                 if table.names != names:
-                    gaps = pa.repeat("", len(chunk))
-                    chunk = Chunk(
-                        table, chunk.lines, dict.fromkeys(names, gaps) | dict(chunk.columns)
-                    )
+                    gaps = dict.fromkeys(names, pa.repeat("", len(chunk)))
+                    chunk = Chunk(table, chunk.lines, gaps | dict(chunk.columns))
                 yield chunk
 
-    inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form, times)
-    arm_index, arm_list = (
-        inferred.schema.arm_index,
-        inferred.schema.read_arms(arms[:1], form, times, None),
-    )
-    if arm_list:
-        arm_index.set_listed(arm_list.on_day(min))
+    first_rows = itertools.chain(*map(chunks, tables))
+    schema, findings = _infer(tables[0], first_rows, arms, form, times)
+    if arm_list := schema.read_arms(arms[:1], form, times, None):
+        schema.arm_index.set_listed(arm_list.on_day(min))
     else:
-        variants = ActionCasing((), quiet=True)
-        arms_met = {variants.arm_of(label) for label, _ in actions.most_common()}
-        arm_index.note_logged(sorted(filter(_may_be_an_arm, arms_met)), last_day)
-    return inferred
+        casing = ActionCasing((), quiet=True)
+        logged = {casing.arm_of(label) for label, _ in actions.most_common()}
+        schema.arm_index.note_logged(sorted(a for a in logged if not re.match(TOTALS, a)), last_day)
+    return schema, findings
 
 
-def _may_be_an_arm(label: str) -> bool:
-    return not re.match(TOTALS, label)
-
-
-def _inferred(
+def _infer(
     table: Table,
     chunks: Iterable[Chunk],
     arms: Sequence[Path],
     form: LogFormat,
     times: Times | None,
-) -> Inferred:
+) -> tuple[Schema, list[Finding]]:
     """Without `times`, the rows are a sample of contexts, not a log."""
     settings, chunks, sample = form.columns, iter(chunks), screening.Reservoir[Chunk]()
     others, first = _not_features(table, settings), next(chunks, None)
@@ -155,21 +138,26 @@ def _inferred(
         dict.fromkeys(filled, screening.ID) | dict.fromkeys(times_of_rows, "a time") | left_out
     )
 
-    arm_encoder = Encoder([])
-    if arms:
-        arm_list = open_arms(arms[0], form)
-        label, time = key_columns(arm_list, form)
-        keys = {label: "label"} | ({time: "time"} if time else {})
-        keys |= {arm_list.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
-        arm_encoder, _ = _fit(arm_list, form.arms, keys, None, settings.spare_categories)
-        findings += _findings(arm_list, arm_encoder, keys, ARM_PREFIX)
-        used = {*keys, *(column.name for column in arm_encoder.columns)}
-        ids = _filled(next(arm_list.chunks()), set(arm_list.names) - used)
-        left_out |= {ARM_PREFIX + name: screening.ID for name in ids}
     identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
     unverified = names if is_log and rest else []
-    schema = Schema(encoder, identity, tags, ArmIndex(arm_encoder), left_out, unverified)
-    return Inferred(schema, findings)
+    schema = Schema(encoder, identity, tags, ArmIndex(Encoder([])), left_out, unverified)
+    if arms:
+        findings += _add_arm_features(schema, ArmsTable.open(arms[0], form), form)
+    return schema, findings
+
+
+def _add_arm_features(schema: Schema, arms: ArmsTable, form: LogFormat) -> list[Finding]:
+    """Gives a new schema the features of an arms file, and returns the findings on its columns."""
+    table, keys = arms.table, {arms.label: "label"}
+    if arms.time:
+        keys[arms.time] = "time"
+    keys |= {table.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
+    encoder, _ = _fit(table, form.arms, keys, None, form.columns.spare_categories)
+    schema.arm_index = ArmIndex(encoder)
+    unused = set(table.names) - {*keys, *(column.name for column in encoder.columns)}
+    for name in _filled(next(table.chunks()), unused):
+        schema.left_out[ARM_PREFIX + name] = screening.ID
+    return _findings(table, encoder, keys, ARM_PREFIX)
 
 
 def _filled(chunk: Chunk, names: Iterable[str]) -> list[str]:
@@ -201,11 +189,10 @@ def _robust(column: Column, sample: Sequence[Chunk]) -> Column:
 def _leaks(
     columns: Sequence[Column], sample: Sequence[Chunk], form: LogFormat, times: Times
 ) -> dict[str, str]:
-    encoder = Encoder([dataclasses.replace(column, optional=True) for column in columns])
-    reader = LogReader(
-        form, Schema(encoder, encoder, (), ArmIndex(Encoder([]))), times, ScratchFile()
-    )
-    rows = DaySample([reader.records(chunk, find_roles(chunk.table, form)) for chunk in sample])
+    """Maps each column that leaks the decision's outcome to the reason."""
+    features = [dataclasses.replace(column, optional=True) for column in columns]
+    roles = {table: find_roles(table, form) for table in {chunk.table for chunk in sample}}
+    rows = DaySample([read_records(one, roles[one.table], features, form, times) for one in sample])
     return {column.name: reason for column in columns if (reason := rows.leak(column))}
 
 
@@ -227,7 +214,7 @@ def _fit(
     chunks: Iterable[Chunk] | None,
     spare: int | None,
 ) -> tuple[Encoder, int]:
-    def with_reserved_slots(column: Column) -> Column:
+    def for_later_days(column: Column) -> Column:
         if column.kind == "category":
             return dataclasses.replace(column, spare=reserved_slots(len(column.categories), spare))
         if column.kind == "number" and not column.deviation:  # It may vary on later days.
@@ -235,7 +222,7 @@ def _fit(
         return column
 
     columns, rows = fit_columns(table, settings, list(without), chunks, complete=False)
-    return checked_encoder(table, [*map(with_reserved_slots, columns)], settings.prefix), rows
+    return checked_encoder(table, [*map(for_later_days, columns)], settings.prefix), rows
 
 
 def _findings(
@@ -261,14 +248,11 @@ def _warn_of_unnamed_roles(
     first = next(table.chunks())
     rest = [name for name in table.names if name not in others]
     dates = [name for name in rest if TIME.search(first.cells(name)[0].as_py())]
+    slots = filter(screening.POSITION.fullmatch, rest)
     guesses = {
         "time": dates,
         "propensity": list(filter(screening.PROPENSITY.fullmatch, rest)),
-        "position": [
-            n
-            for n in rest
-            if screening.POSITION.fullmatch(n) and screening.exclusion_reason(first, n)
-        ],
+        "position": [name for name in slots if screening.exclusion_reason(first, name)],
         "available": [name for name in rest if name in ("available", "candidates")],
     }
     for role, names in guesses.items():
@@ -288,7 +272,7 @@ class _Span(NamedTuple):
     table: Table
 
 
-def first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[list[Table], int]:
+def _first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[list[Table], int]:
     """The files that are learned first, and the last of their days that belongs to the sample.
 
     A file that overlaps another in time is left out: as a copy, it would make ids look repeated.

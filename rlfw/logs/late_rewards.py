@@ -21,17 +21,17 @@ from rlfw.tables.last_line import finished_chunks
 from rlfw.tables.table import Table
 from rlfw.tables.times import Times
 
-EVENT = np.dtype([("id", "<u8"), ("time", "<i8"), ("value", "<f8"), ("since", "<i8")])
-"""`since` is when it began to wait for its decision."""
-NEVER = -(2**62)
-"""In place of a time that is not known. It is within any window."""
+_EVENT = np.dtype([("id", "<u8"), ("time", "<i8"), ("value", "<f8"), ("since", "<i8")])
+"""One reward. `since` is when it began to wait for its decision."""
+_NEVER = -(2**62)
+"""Stands for an unknown time, which is within any window."""
 _DAYS_FOR_A_LOG_TO_COME = 30
 _CLOCK_SKEW = DAY // 48
 
 _log = logging.getLogger(__name__)
 
 
-def read_events(path: Path, form: LogFormat, times: Times, unfinished: list[Path]) -> Array:
+def _read_events(path: Path, form: LogFormat, times: Times, unfinished: list[Path]) -> Array:
     """Adds the file to `unfinished` if its last row is left out."""
     table, own, log = Table(path, form.rewards), form.rewards, form.columns
     if not own.value and (table.has("propensity") or table.has(log.propensity or "propensity")):
@@ -42,17 +42,17 @@ def read_events(path: Path, form: LogFormat, times: Times, unfinished: list[Path
     key = table.find(own.id or str(log.id), "rewards.id")
     value = _column(table, own.value, "value", log.reward, "reward")
     time = _column(table, own.time, "time", log.time) if log.time else None
-    parts = [np.empty(0, EVENT)]
+    parts = [np.empty(0, _EVENT)]
     for chunk in finished_chunks(table, left_out=unfinished.append):
-        parts.append(events := np.empty(len(chunk), EVENT))
-        events["id"], events["since"] = read_ids(chunk, key), NEVER
+        parts.append(events := np.empty(len(chunk), _EVENT))
+        events["id"], events["since"] = read_ids(chunk, key), _NEVER
         events["value"] = read_rewards(chunk, value) if value else 1
-        events["time"] = read_times(times, chunk, time) if time else NEVER
+        events["time"] = read_times(times, chunk, time) if time else _NEVER
     table.log_reading(sum(map(len, parts)))
 
     guesses = [] if value else ["each row is a reward of 1 (rewards.value)"]
     if log.time and not time:
-        guesses.append("it counts if it comes while its decision waits (rewards.time)")
+        guesses.append("a reward counts if it comes while its decision is pending (rewards.time)")
     if guesses and (others := [name for name in table.names if name not in (key, value, time)]):
         _log.warning(f"{path}: {', and '.join(guesses)}. Not used: {listed(others)}.")
     return np.concatenate(parts)
@@ -74,12 +74,12 @@ class _PendingRows(NamedTuple):
 class PendingDecisions:
     """A rewarded row waits as long as the others. Learning it sooner would inflate the rewards."""
 
-    def __init__(self, form: LogFormat) -> None:
-        self._form = form
+    def __init__(self, form: LogFormat, scratch: ScratchFile) -> None:
+        self._form, self._scratch = form, scratch
         self._window = round((form.rewards.window_hours or 0) * DAY / 24)
         self.held: list[_PendingRows] = []
-        self._seen_rewards = FingerprintStore()
-        self._set_events(np.empty(0, EVENT))
+        self._seen_rewards = FingerprintStore(scratch)
+        self._set_events(np.empty(0, _EVENT))
         self.too_late = 0
         """The rewards that missed their windows, since this object was made."""
         self._too_early = 0
@@ -99,9 +99,7 @@ class PendingDecisions:
         keys = [deserialized(held.block)["key"].to_numpy() for held in self.held]
         return np.concatenate([np.empty(0, np.uint64), *keys])
 
-    def add_reward_files(
-        self, paths: list[Path], times: Times, today: int, scratch: ScratchFile
-    ) -> list[Path]:
+    def add_reward_files(self, paths: list[Path], times: Times, today: int) -> list[Path]:
         """Takes each reward once: it is known by its content, and its count within its file.
 
         Returns the files whose last row was left out.
@@ -109,20 +107,22 @@ class PendingDecisions:
         unfinished: list[Path] = []
         parts = [self._events[~self._spent]]
         for path in paths:
-            events = read_events(path, self._form, times, unfinished)
+            events = _read_events(path, self._form, times, unfinished)
             value = hashing.of_column(pa.array(events["value"]))
             content = hashing.combined([events["id"].copy(), events["time"].copy(), value])
             keys = hashing.combined([content, hashing.occurrences(content)])
             new = ~self._seen_rewards.contains(keys)
-            self._seen_rewards.add(today, keys[new], np.zeros_like(keys[new]), scratch)
+            self._seen_rewards.add(today, keys[new], np.zeros_like(keys[new]))
             parts.append(events[new])
         self._set_events(np.concatenate(parts))
         return unfinished
 
-    def hold(self, day: int, records: pa.RecordBatch, scratch: ScratchFile) -> None:
-        self.held.append(_held(day, records, scratch))
+    def hold(self, day: int, records: pa.RecordBatch) -> None:
+        earliest = int(records["time"].to_numpy().min())
+        block = self._scratch.put(serialized(records))
+        self.held.append(_PendingRows(day, len(records), earliest, block))
 
-    def amend(self, again: Iterable[pa.RecordBatch], scratch: ScratchFile) -> None:
+    def amend(self, again: Iterable[pa.RecordBatch]) -> None:
         """Takes the rewards of rows that a log has given again, but for gaps and the default."""
         default, filled = self._form.rewards.default, []
         for records in again:
@@ -137,9 +137,10 @@ class PendingDecisions:
             place = np.searchsorted(keys, own, side="right") - 1
             if (given := keys[place] == own).any():
                 reward = np.where(given, rewards[place], records["reward"].to_numpy())
-                self.held[number] = _held(held.day, replaced(records, reward=reward), scratch)
+                block = self._scratch.put(serialized(replaced(records, reward=reward)))
+                self.held[number] = held._replace(block=block)
 
-    def close(self, clock: int, scratch: ScratchFile) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def close(self, clock: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The rows whose windows have ended, by day, with their final rewards."""
         before, self.held = self.held, []
         for held in before:
@@ -149,11 +150,9 @@ class PendingDecisions:
             records = deserialized(held.block)
             due = records["time"].to_numpy() + self._window <= clock
             if not due.all():
-                self.hold(held.day, records.filter(~due), scratch)
-            yield (
-                held.day,
-                self._with_rewards(held.day, records if due.all() else records.filter(due)),
-            )
+                self.hold(held.day, records.filter(~due))
+                records = records.filter(due)
+            yield held.day, self._with_rewards(held.day, records)
 
     def _with_rewards(self, day: int, records: pa.RecordBatch) -> pa.RecordBatch:
         settings, keys = self._form.rewards, records["key"].to_numpy()
@@ -164,7 +163,7 @@ class PendingDecisions:
         times, decided = self._events["time"][event], records["time"].to_numpy()[row]
         timely = times <= decided + self._window
         self.too_late += int(np.sum(~timely))
-        self._too_early += int(np.sum((times != NEVER) & (times < decided - _CLOCK_SKEW)))
+        self._too_early += int(np.sum((times != _NEVER) & (times < decided - _CLOCK_SKEW)))
 
         row, values = row[timely], self._events["value"][event[timely]]
         self._closed[day] += len(records)
@@ -182,7 +181,7 @@ class PendingDecisions:
         missed = np.zeros(len(events), bool)
         missed[~awaited] = seen_rows.ids.contains(events["id"][~awaited])
         self.too_late += int(missed.sum())
-        orphans, first_time = ~awaited & ~missed, events["since"] == NEVER
+        orphans, first_time = ~awaited & ~missed, events["since"] == _NEVER
         if clock is not None:
             events["since"][first_time] = np.maximum(events["time"][first_time], clock)
             missed |= orphans & (events["since"] + _DAYS_FOR_A_LOG_TO_COME * DAY < clock)
@@ -209,8 +208,8 @@ class PendingDecisions:
             )
         if orphans:
             _log.warning(
-                f"No decision has the id of {counted(orphans, 'reward')}. They wait "
-                f"{_DAYS_FOR_A_LOG_TO_COME} days for their log, if it is missing. Else compare ids."
+                f"No decision has the id of {counted(orphans, 'reward')}. If a log is missing, "
+                f"they wait {_DAYS_FOR_A_LOG_TO_COME} days for it. Otherwise compare the ids."
             )
 
     def get_state(self) -> State:
@@ -226,11 +225,5 @@ class PendingDecisions:
         self.held = [
             _PendingRows(day, rows, time, state[f"held/{n}"]) for n, (day, rows, time) in held
         ]
-        self._seen_rewards = FingerprintStore(section("heard", state))
+        self._seen_rewards = FingerprintStore(self._scratch, section("heard", state))
         self._set_events(state["events"].load())
-
-
-def _held(day: int, records: pa.RecordBatch, scratch: ScratchFile) -> _PendingRows:
-    return _PendingRows(
-        day, len(records), int(records["time"].to_numpy().min()), scratch.put(serialized(records))
-    )

@@ -20,7 +20,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
 from rlfw.logs import hashing, screening
-from rlfw.logs.batches import FEATURE_PREFIX, ScratchFile, cells_of, replaced, serialized
+from rlfw.logs.batches import FEATURE_PREFIX, ScratchFile, replaced, serialized
 from rlfw.logs.columns import (
     Roles,
     check_arms,
@@ -28,7 +28,9 @@ from rlfw.logs.columns import (
     find_unit,
     labels,
     open_log,
+    read_available,
     read_ids,
+    read_propensities,
     read_rewards,
     read_times,
     reserved,
@@ -37,9 +39,8 @@ from rlfw.logs.overlap import fingerprints
 from rlfw.logs.schema import Schema
 from rlfw.logs.screening import warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
-from rlfw.tables.encoder import Column, coded
+from rlfw.tables.encoder import Column
 from rlfw.tables.last_line import finished_chunks
-from rlfw.tables.lists import read_lists
 from rlfw.tables.profile import Profile
 from rlfw.tables.table import Chunk
 from rlfw.tables.times import Times
@@ -78,6 +79,26 @@ def arrival_days(rows: Mapping[int, int]) -> dict[int, int]:
     return {day: max(day, main) for day in rows}
 
 
+def read_records(
+    chunk: Chunk, roles: Roles, features: Iterable[Column], form: LogFormat, times: Times
+) -> pa.RecordBatch:
+    """Reads and checks a chunk's rows, as the record batch that this module's docstring gives."""
+    zeros, may_wait = np.zeros(len(chunk), np.int64), form.rewards.window_hours is not None
+    action = labels(chunk, roles.action, "an action")
+    columns = {
+        "key": read_ids(chunk, roles.id) if roles.id else zeros.view(np.uint64),
+        "time": read_times(times, chunk, roles.time) if roles.time else zeros,
+        "action": action,
+        "reward": read_rewards(chunk, roles.reward, may_wait=may_wait),
+        "propensity": read_propensities(chunk, roles.propensity),
+        "position": _text(chunk, roles.position),
+        "available": read_available(chunk, roles.available, form.columns),
+        "unit": _units(chunk, roles.unit) if roles.unit else zeros.view(np.uint64),
+    }
+    columns |= {FEATURE_PREFIX + column.name: column.read(chunk) for column in features}
+    return pa.record_batch(columns)
+
+
 class LogReader:
     def __init__(self, form: LogFormat, schema: Schema, times: Times, scratch: ScratchFile) -> None:
         self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
@@ -85,25 +106,28 @@ class LogReader:
         """How each action was first written."""
         self.unfinished: list[Path] = []
         """The files whose last row was left out."""
-        self._variants = ActionCasing(schema.arm_index.known)
-        self._new_columns = NewColumns(schema, form.columns)
+        self._known_arms = schema.arm_index.known
+        self._casing = ActionCasing(self._known_arms)
+        former = [dataclasses.replace(one, optional=True) for one in schema.identity.columns]
+        self._features = {one.name: one for one in (*former, *schema.encoder.columns)}.values()
+        self._new_columns = _NewColumns(schema, form.columns)
 
     def partitions(self, path: Path) -> list[DayPartition]:
         table = open_log(path, self.form.columns)
         roles, rows = find_roles(table, self.form), 0
         partitions: dict[int, DayPartition] = {}
-        propensities, totals = _Propensities(roles.propensity), _Totals(roles)
+        propensities, totals = _PropensityCheck(roles.propensity), _TotalsCheck(roles)
         known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
-        known[roles.action] = self._variants.labels
+        known[roles.action] = self._casing.labels
         for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
-            totals.check_words(chunk, self.schema.arm_index.known)
-            records = self.records(chunk, roles)
+            totals.check_words(chunk, self._known_arms)
+            records = read_records(chunk, roles, self._features, self.form, self.times)
             propensities.check(chunk, records["propensity"].to_numpy())
             totals.check_sum(chunk, records)
             for name, cells in self._new_columns.read(chunk).items():
                 records = records.append_column(FEATURE_PREFIX + name, cells)
             hashes = self._hashes(chunk, records, roles)
-            records = self._variants.merged(records)
+            records = self._casing.merged(records)
             _check_available(chunk, roles.available, records["available"], records["action"])
             for label, written in chunk.spellings(roles.action).items():
                 self.spellings.setdefault(label, written)
@@ -115,10 +139,8 @@ class LogReader:
                 check_arms(len(part["action"].indices.unique()), f"A day of {path}")
                 first, last = int(times[own].min()), int(times[own].max())
                 partition = partitions.setdefault(day, DayPartition(path, day, first, last))
-                partition.first, partition.last = (
-                    min(partition.first, first),
-                    max(partition.last, last),
-                )
+                partition.first = min(partition.first, first)
+                partition.last = max(partition.last, last)
                 partition.rows += len(own)
                 partition.blocks.append(self.scratch.put(serialized(part)))
                 partition.hashes.append(self.scratch.put(hashes[:, own]))
@@ -126,37 +148,10 @@ class LogReader:
         table.log_reading(rows)
         return [partitions[day] for day in sorted(partitions)]
 
-    def records(self, chunk: Chunk, roles: Roles) -> pa.RecordBatch:
-        rows, zeros = len(chunk), np.zeros(len(chunk), np.int64)
-        action = labels(chunk, roles.action, "an action")
-        may_wait = self.form.rewards.window_hours is not None
-        columns = {
-            "key": read_ids(chunk, roles.id) if roles.id else zeros.view(np.uint64),
-            "time": read_times(self.times, chunk, roles.time) if roles.time else zeros,
-            "action": action,
-            "reward": read_rewards(chunk, roles.reward, may_wait=may_wait),
-            "propensity": _read_propensities(chunk, roles.propensity),
-            "position": _text(chunk, roles.position),
-            "available": pa.nulls(rows, pa.list_(pa.string())),
-            "unit": _units(chunk, roles.unit) if roles.unit else zeros.view(np.uint64),
-        }
-        if roles.available:
-            columns["available"] = read_lists(
-                chunk, roles.available, self.form.columns.list_separator
-            )
-        former = [dataclasses.replace(one, optional=True) for one in self.schema.identity.columns]
-        features = {one.name: one for one in (*former, *self.schema.encoder.columns)}
-        return pa.record_batch(
-            columns | {FEATURE_PREFIX + n: one.read(chunk) for n, one in features.items()}
-        )
-
     def _hashes(self, chunk: Chunk, records: pa.RecordBatch, roles: Roles) -> Array:
         """Of values, not of their spelling. A row that has an id may get its reward later."""
-        table, identity = chunk.table, self.schema.identity.columns
-        tags = (
-            _text(chunk, table.find(tag) if table.has(tag) else None) for tag in self.schema.tags
-        )
-        features = (column.prepare(cells_of(records, column)) for column in identity)
+        tags = (_text(chunk, tag) for tag in self.schema.tags)
+        features = self.schema.identity_features(records)
         context = [*map(hashing.of_column, [*features, *tags])]
         when, action, *logged, reward = (
             hashing.of_column(records[name])
@@ -168,13 +163,13 @@ class LogReader:
         content = hashing.combined([when, action, *logged, reward, *context])
         arms = records["action"]
         uncased = pa.DictionaryArray.from_arrays(arms.indices, pc.utf8_lower(arms.dictionary))
-        rounded = pa.array(records["propensity"].to_numpy().round(2))  # As another export may be.
+        rounded = pa.array(records["propensity"].to_numpy().round(2))  # Another export may round.
         drawn = (uncased, rounded, records["position"], _text(chunk, roles.version))
         decision = [*map(hashing.of_column, drawn)]
         return np.stack([fingerprints([when, *context], decision, reward), content, when])
 
 
-class _Totals:
+class _TotalsCheck:
     """Refuses the row in which a spreadsheet adds up the others."""
 
     _PROBLEM = "looks like a row of totals, not a decision. Delete the row."
@@ -188,21 +183,17 @@ class _Totals:
             found = pc.match_substring_regex(cells := chunk.cells(name), TOTALS)
             if 0 < found.true_count <= max(1, len(chunk) / 1000) and len(chunk) > 5:
                 row = pc.index(found, True).as_py()
-                if name == self._roles.action and cells[row].as_py() not in arms:
-                    raise chunk.fault(row, name, self._PROBLEM)
-                if (
-                    row == len(chunk) - 1
-                    and name != self._roles.action
-                    and "all" not in cells[row].as_py().lower()
-                ):
+                if name == self._roles.action:
+                    is_total = cells[row].as_py() not in arms
+                else:
+                    is_total = row == len(chunk) - 1 and "all" not in cells[row].as_py().lower()
+                if is_total:
                     raise chunk.fault(row, name, self._PROBLEM)
 
     def check_sum(self, chunk: Chunk, records: pa.RecordBatch) -> None:
         """In any language, it has an action of its own and the sum of the rewards above it."""
-        reward, action = (
-            np.nan_to_num(records["reward"].to_numpy()),
-            records["action"].indices.to_numpy(),
-        )
+        reward = np.nan_to_num(records["reward"].to_numpy())
+        action = records["action"].indices.to_numpy()
         self._sum += reward[:-1].sum()
         self._terms += int(np.count_nonzero(reward[:-1]))
         is_sum = (
@@ -213,7 +204,7 @@ class _Totals:
         self._sum += reward[-1]
 
 
-class _Propensities:
+class _PropensityCheck:
     """A file has one in every row, or in none."""
 
     def __init__(self, name: str | None) -> None:
@@ -231,23 +222,14 @@ class _Propensities:
             raise self._gap
 
 
-def _read_propensities(chunk: Chunk, name: str | None) -> Array:
-    if name is None:
-        return np.full(len(chunk), np.nan)
-    values, unread = chunk.try_numbers(name)
-    if (bad := unread | (values < np.finfo(np.float32).tiny) | (values > 1)).any():
-        problem = "is not a propensity, which is above 0 and at most 1. Correct it."
-        raise chunk.fault(int(bad.argmax()), name, problem)
-    return values
-
-
 def _units(chunk: Chunk, name: str) -> Array:
     """0 for a row that names none."""
     return np.where(pc.binary_length(chunk.cells(name)), hashing.of_column(_text(chunk, name)), 0)
 
 
 def _text(chunk: Chunk, name: str | None) -> pa.DictionaryArray:
-    return coded(*chunk.categories(name)) if name else coded([""], np.zeros(len(chunk), np.int32))
+    """Reads a column as text, or as empty cells if the table lacks it."""
+    return Column(name or "", "category", optional=True).read(chunk)
 
 
 def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa.Array) -> None:
@@ -255,10 +237,10 @@ def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa
         return
     row = pc.list_parent_indices(lists).to_numpy()
     place = pc.index_in(lists.flatten(), action.dictionary).fill_null(-1).to_numpy()
-    sound = lists.is_null().to_numpy(zero_copy_only=False).copy()
-    sound[row[place == action.indices.to_numpy()[row]]] = True
-    if not sound.all():
-        first = int(sound.argmin())
+    valid = lists.is_null().to_numpy(zero_copy_only=False).copy()
+    valid[row[place == action.indices.to_numpy()[row]]] = True
+    if not valid.all():
+        first = int(valid.argmin())
         raise chunk.fault(
             first,
             name,
@@ -267,7 +249,7 @@ def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa
         )
 
 
-class NewColumns:
+class _NewColumns:
     """No cell of one fails a call, since nothing depends on the column yet."""
 
     def __init__(self, schema: Schema, settings: ColumnSettings) -> None:
@@ -278,9 +260,9 @@ class NewColumns:
         if self._settings.features is not None:
             return {}
         table, schema = chunk.table, self._schema
-        met = [column.name for column in (*schema.encoder.columns, *schema.identity.columns)]
-        met += [*schema.left_out, *self._settings.ignore, *reserved(table, self._settings)]
-        known = {table.find(name) for name in met if table.has(name)}
+        names = [column.name for column in (*schema.encoder.columns, *schema.identity.columns)]
+        names += [*schema.left_out, *self._settings.ignore, *reserved(table, self._settings)]
+        known = {table.find(name) for name in names if table.has(name)}
         cells = {}
         for name in (name for name in table.names if name not in known):
             try:
@@ -312,7 +294,7 @@ class NewColumns:
         return None
 
 
-def folded(label: str) -> str:
+def _folded(label: str) -> str:
     """Codes such as `a` and `A`, or `aB3` and `Ab3`, keep their case."""
     plain = label in (label.upper(), label.title()) or not any(map(str.isdigit, label))
     return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
@@ -324,7 +306,7 @@ class ActionCasing:
     def __init__(self, known: Iterable[str], *, quiet: bool = False) -> None:
         self._quiet = quiet
         self._arms = {label: label for label in known}
-        self._by_fold = {folded(label): label for label in sorted(self._arms)}
+        self._by_fold = {_folded(label): label for label in sorted(self._arms)}
 
     @property
     def labels(self) -> list[str]:
@@ -332,7 +314,7 @@ class ActionCasing:
 
     def arm_of(self, label: str) -> str:
         if label not in self._arms:
-            self._arms[label] = arm = self._by_fold.setdefault(folded(label), label)
+            self._arms[label] = arm = self._by_fold.setdefault(_folded(label), label)
             if arm != label and not self._quiet:
                 _log.warning(f'The action "{label}" is taken for "{arm}".')
         return self._arms[label]

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -16,14 +16,7 @@ from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
-from rlfw.logs.arms import (
-    ArmIndex,
-    ArmList,
-    Candidates,
-    open_arms,
-    read_arm_list,
-    warn_of_unused_columns,
-)
+from rlfw.logs.arms import ArmIndex, ArmList, ArmsTable, Candidates
 from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
 from rlfw.logs.positions import PositionBias
 from rlfw.logs.screening import FEWEST_ROWS, DaySample, warn_left_out
@@ -35,7 +28,7 @@ from rlfw.tables.times import Times
 # Bounds the numbers in the arrays of one step.
 _STEP_ENTRIES = 2**22
 CLIP_DEVIATIONS = 10.0
-"""In deviations. A wild cell then moves a linear model no more than a hundred others do."""
+"""Where numbers are clipped. An outlier then moves a linear model as 100 other cells do."""
 _WILD = 30.0
 _OFF_SCALE = 3.0
 _MOST_GROWN_CATEGORIES = 500
@@ -47,17 +40,17 @@ _log = logging.getLogger(__name__)
 class Schema:
     encoder: Encoder
     identity: Encoder
-    """The features as they were at first. Rows are known by these, so they never change."""
+    """The first day's features. Rows are fingerprinted by them, so they never change."""
     tags: Sequence[str]
-    """Columns that are no features, but tell rows apart."""
+    """Columns that are not features, but tell rows apart."""
     arm_index: ArmIndex
     left_out: dict[str, str] = field(default_factory=dict)
     """The columns that must never become features, each with the reason."""
     unverified: list[str] = field(default_factory=list)
-    """The features that only logs have shown, which may yet turn out to follow the decision."""
+    """The features seen only in logs, which may yet turn out to leak the decision's outcome."""
     positions: PositionBias = field(default_factory=PositionBias)
     unseen: Counter[str] = field(default_factory=Counter)
-    """By column, the cells of the lessons so far whose categories got no place."""
+    """By column, how many cells so far had a category that got no slot."""
 
     @property
     def width(self) -> int:
@@ -77,21 +70,18 @@ class Schema:
     def step_rows(self, arms: int) -> int:
         return _STEP_ENTRIES // (self.width + len(self.arm_index.encoder.features) + 4 * arms) + 1
 
-    def steps(self, records: pa.RecordBatch, arms: int) -> Iterator[pa.RecordBatch]:
-        rows = self.step_rows(arms)
-        return (records.slice(start, rows) for start in range(0, len(records), rows))
-
     def expand(self, compact: Array) -> Array:
         if not self.encoder.columns:
             return np.zeros((len(compact), 1), np.float32)
         return self.encoder.expand(compact)
 
-    def compact(self, records: pa.RecordBatch) -> Array:
-        prepared = [column.prepare(cells_of(records, column)) for column in self.encoder.columns]
-        return self.encoder.compact_prepared(prepared, len(records))
-
     def contexts(self, records: pa.RecordBatch) -> Array:
-        return self.expand(self.compact(records))
+        prepared = [column.prepare(cells_of(records, column)) for column in self.encoder.columns]
+        return self.expand(self.encoder.compact_prepared(prepared, len(records)))
+
+    def identity_features(self, records: pa.RecordBatch) -> list[pa.Array]:
+        """Returns the feature columns by which rows are fingerprinted."""
+        return [column.prepare(cells_of(records, column)) for column in self.identity.columns]
 
     def read_arms(
         self, paths: Sequence[Path], form: LogFormat, times: Times, since: int | None
@@ -99,10 +89,13 @@ class Schema:
         """Takes their features, and returns the last file's rows."""
         arm_list = None
         for path in paths:
-            table = open_arms(path, form)
-            arm_list = read_arm_list(table, form, self.arm_index.encoder, times)
-            warn_of_unused_columns(table, form, self.arm_index.encoder, self.left_out)
+            arm_list = self.read_arms_table(ArmsTable.open(path, form), times)
             self.arm_index.describe(arm_list, since)
+        return arm_list
+
+    def read_arms_table(self, table: ArmsTable, times: Times) -> ArmList:
+        arm_list = table.read(self.arm_index.encoder, times)
+        table.warn_of_unused_columns(self.arm_index.encoder, self.left_out)
         return arm_list
 
     def adapted_to(self, batch: TrainingBatch, settings: ColumnSettings) -> "Schema | None":
@@ -132,7 +125,7 @@ class Schema:
             "new features": [name for name in new if name not in old],
             "no longer features": [name for name in old if name not in new],
             "on a new scale": [name for name in changed if new[name].kind == "number"],
-            "with room for more categories": [n for n in changed if new[n].kind == "category"],
+            "with more category slots": [n for n in changed if new[n].kind == "category"],
         }
         return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
 
@@ -215,7 +208,7 @@ def warn_of_undescribed(arms: Candidates) -> None:
 def warn_of_unseen(unseen: Mapping[str, int]) -> None:
     if unseen:
         cells = listed([f"{name}: {count:,}" for name, count in sorted(unseen.items())])
-        _log.warning(f"Cells whose category has no place, and shares that for all others: {cells}.")
+        _log.warning(f"Cells whose category has no slot, and counts as unseen: {cells}.")
 
 
 def rescaled(column: Column, values: Array) -> Column:

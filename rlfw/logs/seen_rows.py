@@ -26,13 +26,14 @@ _log = logging.getLogger(__name__)
 
 class _Day(NamedTuple):
     keys: Block
-    """In order."""
+    """Sorted hashes of the ids."""
     checks: Block
-    """A hash of each one's content, which is read only for keys that come again."""
+    """A hash of each row's content, which is read only for keys that come again."""
 
 
 class FingerprintStore:
-    def __init__(self, state: State | None = None) -> None:
+    def __init__(self, scratch: ScratchFile, state: State | None = None) -> None:
+        self._scratch = scratch
         keys, checks = (section(name, state or {}) for name in _Day._fields)
         self.days = {int(day): _Day(keys[day], checks[day]) for day in keys}
 
@@ -58,7 +59,7 @@ class FingerprintStore:
             found[rows] = True
         return found
 
-    def add(self, day: int, keys: Array, checks: Array, scratch: ScratchFile) -> None:
+    def add(self, day: int, keys: Array, checks: Array) -> None:
         if len(keys):
             entries = [keys, checks]
             if day in self.days:
@@ -67,12 +68,12 @@ class FingerprintStore:
                     for old, new in zip(self.days[day], entries, strict=True)
                 ]
             order = np.argsort(entries[0])
-            self.days[day] = _Day(*(scratch.put(one[order]) for one in entries))
+            self.days[day] = _Day(*(self._scratch.put(one[order]) for one in entries))
 
-    def remove(self, day: int, keys: Array, scratch: ScratchFile) -> None:
+    def remove(self, day: int, keys: Array) -> None:
         known, checks = (block.load() for block in self.days.pop(day))
         kept = ~np.isin(known, keys)
-        self.add(day, known[kept], checks[kept], scratch)
+        self.add(day, known[kept], checks[kept])
 
     def get_state(self) -> State:
         days = self.days.items()
@@ -87,7 +88,7 @@ class RowStatus(NamedTuple):
     keys: Array
     new: Array
     again: Array
-    """Whether it was known, with this content."""
+    """Whether the row was seen before, with the same content."""
 
 
 class _File(NamedTuple):
@@ -95,20 +96,21 @@ class _File(NamedTuple):
 
     day: int
     with_rewards: bool
-    """Whether they are hashes of the whole content, or else `overlap.fingerprints`."""
+    """Whether `rows` holds hashes of the whole content, or else `overlap.fingerprints`."""
     rows: Block
 
 
 class SeenRows:
     """A day is a date, counted from 1970. Without times it is a file, counted from 1."""
 
-    def __init__(self, columns: ColumnSettings) -> None:
+    def __init__(self, columns: ColumnSettings, scratch: ScratchFile) -> None:
+        self._scratch = scratch
         self.dated, self._by_id = columns.time is not None, columns.id is not None
-        self.ids = FingerprintStore()
+        self.ids = FingerprintStore(scratch)
         self.excluded: set[int] = set()
         self._names: dict[int, str] = {}
         self._files: list[_File] = []
-        """With ids and times, there are none."""
+        """The files that were seen. Empty if the logs have both ids and times."""
 
     @property
     def days(self) -> set[int]:
@@ -119,7 +121,7 @@ class SeenRows:
     def for_evaluation(self) -> Self:
         """One that has taken nothing, and whose days come after these."""
         other = copy.copy(self)
-        other.ids, other.excluded, other._files = FingerprintStore(), set(), []
+        other.ids, other.excluded, other._files = FingerprintStore(self._scratch), set(), []
         other._names = dict(self._names)
         return other
 
@@ -145,26 +147,26 @@ class SeenRows:
             self._files = [file for file in self._files if file.day != day]
             self._files += [file for file in source._files if file.day == day]
 
-    def admit(
-        self, partitions: Sequence[DayPartition], scratch: ScratchFile
-    ) -> tuple[int, list[RowStatus]]:
+    def admit(self, partitions: Sequence[DayPartition]) -> tuple[int, list[RowStatus]]:
         """Takes pieces of one day, and notes their new rows. Returns that day too."""
         hashes = [partition.load_hashes() for partition in partitions]
         if self._by_id:
-            return self._admit_by_id(partitions, hashes, scratch)
+            return self._admit_by_id(partitions, hashes)
         statuses, shared = [], self._shared(partitions[0].day, hashes)
         for partition, own, compare in zip(partitions, hashes, shared, strict=True):
-            known, same = (
-                self._copies(partition, own) if compare else (np.zeros(partition.rows, bool), None)
-            )
+            known, same = np.zeros(partition.rows, bool), None
+            if compare:
+                known, same = self._copies(partition, own)
             if self.dated:
                 known |= overlap.repeated_within(own[0], own[2])
-            day = partition.day if self.dated else self._file_day(partition, same)
+                day = partition.day
+            else:
+                day = same.day if same else self._new_file_day(partition)
             new = ~known & (day not in self.excluded)
             if new.any():
-                if same and np.sum(known) >= same.rows.load().size:  # This one has all its rows.
+                if same and np.sum(known) >= same.rows.load().size:  # The new file supersedes it.
                     self._files.remove(same)
-                self._files.append(_File(day, False, scratch.put(own[0])))
+                self._files.append(_File(day, False, self._scratch.put(own[0])))
             statuses.append(RowStatus(own[0], new, known))
         return day, statuses
 
@@ -204,14 +206,12 @@ class SeenRows:
         return known, same
 
     def _admit_by_id(
-        self, partitions: Sequence[DayPartition], hashes: Sequence[Array], scratch: ScratchFile
+        self, partitions: Sequence[DayPartition], hashes: Sequence[Array]
     ) -> tuple[int, list[RowStatus]]:
         keys, contents, _ = np.concatenate(hashes, axis=1)
         hits, day = list(self.ids.hits(keys)), partitions[0].day
         if not self.dated:
-            day = self._day_by_ids(
-                partitions[0], keys ^ contents, {day for day, *_ in hits}, scratch
-            )
+            day = self._day_by_ids(partitions[0], keys ^ contents, {day for day, *_ in hits})
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         new, checks = first[inverse] == np.arange(len(keys)), contents[first[inverse]]
         for earlier, rows, places in hits:
@@ -219,33 +219,31 @@ class SeenRows:
         again = ~new & (checks == contents)
         if day in self.excluded:
             new = again = np.zeros(len(keys), bool)
-        self.ids.add(day, keys[new], contents[new], scratch)
+        self.ids.add(day, keys[new], contents[new])
         ends = np.cumsum([partition.rows for partition in partitions])[:-1]
         parts = zip(*(np.split(one, ends) for one in (keys, new, again)), strict=True)
         statuses = [RowStatus(*part) for part in parts]
-        for partition, own in (
-            zip(partitions, statuses, strict=True) if day not in self.excluded else ()
-        ):
-            _check_reuse(partition, own)
+        if day not in self.excluded:
+            for partition, status in zip(partitions, statuses, strict=True):
+                _check_reuse(partition, status)
         return day, statuses
 
-    def _day_by_ids(
-        self, partition: DayPartition, rows: Array, days: set[int], scratch: ScratchFile
-    ) -> int:
+    def _day_by_ids(self, partition: DayPartition, rows: Array, days: set[int]) -> int:
         """`days` are those that have any of its ids."""
         for file in [file for file in self._files if file.day in days | self.excluded]:
             earlier = file.rows.load()
             if overlap.among(earlier, rows).sum() >= _SAME_FILE * min(len(earlier), len(rows)):
                 if len(rows) > len(earlier):
-                    self._files[self._files.index(file)] = file._replace(rows=scratch.put(rows))
+                    self._files[self._files.index(file)] = file._replace(
+                        rows=self._scratch.put(rows)
+                    )
                 return file.day
-        self._files.append(_File(day := self._file_day(partition, None), True, scratch.put(rows)))
+        day = self._new_file_day(partition)
+        self._files.append(_File(day, True, self._scratch.put(rows)))
         return day
 
-    def _file_day(self, partition: DayPartition, same: _File | None) -> int:
+    def _new_file_day(self, partition: DayPartition) -> int:
         """A file is known by its rows: its name may be used again, or change."""
-        if same:
-            return same.day
         day, name = max(self._names, default=0) + 1, partition.path.name
         names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
         self._names[day] = next(name for name in names if name not in self._names.values())
@@ -279,7 +277,7 @@ class SeenRows:
 
     def set_state(self, state: State) -> None:
         self.excluded = set(state["excluded"])
-        self.ids = FingerprintStore(section("ledger", state))
+        self.ids = FingerprintStore(self._scratch, section("ledger", state))
         self._names = {int(day): name for day, name in state["names"].items()}
         files = enumerate(state["files"])
         self._files = [_File(day, whole, state[f"files/{n}"]) for n, (day, whole) in files]

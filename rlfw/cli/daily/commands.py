@@ -4,38 +4,28 @@ import argparse
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rlfw.cli.arguments import existing_folder, path
-from rlfw.cli.daily.output import (
-    figure,
-    print_evaluation,
-    print_findings,
-    print_json,
-    print_outcome,
-)
+from rlfw.cli.daily import output
 from rlfw.config.composition import Composer
-from rlfw.core.errors import UsageError, counted, listed
+from rlfw.core.errors import UsageError, counted
 from rlfw.core.run_settings import TopSettings
-from rlfw.core.settings import spell
 from rlfw.daily import training
 from rlfw.daily.chooser import Chooser, write_decisions
 from rlfw.daily.config import assignments
 from rlfw.daily.evaluation import evaluate_model, evaluate_uniform
 from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.daily.rollback import roll_back
-from rlfw.daily.store import Store, Version
-from rlfw.logs.arms import arms_from_labels, open_arms
+from rlfw.daily.store import Store
+from rlfw.logs.arms import ArmList, ArmsTable
 from rlfw.logs.files import LogFiles
-from rlfw.storage.run_folder import to_yaml
 from rlfw.tracking.journal import Journal
-from rlfw.tracking.table import aligned, one_line
 
-SETTINGS_HELP = "KEY=VALUE sets a setting; `rlfw list daily` shows them."
+_SETTINGS_HELP = "KEY=VALUE sets a setting; `rlfw list daily` shows them."
 
 
 def init(arguments: list[str]) -> None:
-    parser = model_parser(
+    parser = _model_parser(
         "init",
         "Make a model that chooses uniformly, so that the first day's log has propensities.",
         version=False,
@@ -44,52 +34,54 @@ def init(arguments: list[str]) -> None:
         "rest",
         metavar="CONTEXTS | KEY=VALUE",
         nargs="+",
-        help=f"a sample of rows, which gives the columns' kinds and first scales. {SETTINGS_HELP}",
+        help=f"a sample of rows, which gives the columns' kinds and first scales. {_SETTINGS_HELP}",
     )
     arms = parser.add_mutually_exclusive_group(required=True)
     arms.add_argument("--arms", type=path, metavar="FILE", help="the arms, with any features")
-    arms.add_argument("--actions", metavar="A,B,C", default="", help="or just their labels")
-    add_config_dir(parser)
+    arms.add_argument("--actions", metavar="A,B,C", default="", help="the arms' labels alone")
+    _add_config_dir(parser)
     flags = parser.parse_intermixed_args(arguments)
-    samples, overrides = split(flags.rest)
+    samples, overrides = _split(flags.rest)
     if len(samples) != 1:
         parser.error("name one file of contexts")
     folder, actions = path(flags.model), flags.actions.split(",")
     with Journal(quiet=flags.json):
-        outcome = training.init(folder, samples[0], flags.arms, actions, overrides, composer(flags))
+        result = training.init(folder, samples[0], flags.arms, actions, overrides, _composer(flags))
     if flags.json:
-        columns = [finding._asdict() for finding in outcome.findings]
-        print_json({"version": outcome.version, "arms": outcome.arms, "columns": columns})
+        columns = [finding._asdict() for finding in result.findings]
+        output.print_json({"version": result.version, "arms": result.arms, "columns": columns})
     else:
-        print_findings(outcome.findings)
-        print(f"Made version 0 of {folder}, which chooses among {counted(outcome.arms, 'arm')}.")
+        output.print_findings(result.findings)
+        print(f"Made version 0 of {folder}, which chooses among {counted(result.arms, 'arm')}.")
 
 
 def train(arguments: list[str]) -> None:
-    parser = model_parser(
+    parser = _model_parser(
         "train",
         "Learn the rows of the logs that MODEL has not seen. A new MODEL is made from them.",
     )
-    add_logs(parser)
-    add_config_dir(parser)
+    _add_logs(parser)
+    _add_config_dir(parser)
     flags = parser.parse_intermixed_args(arguments)
     if not (flags.rest or flags.rewards or flags.arms or flags.until):
         parser.error("name a log")
     with Journal(quiet=flags.json):
-        files, overrides = logs_and_overrides(flags)
-        outcome = training.train(
-            path(flags.model), files, overrides, composer(flags), flags.version
+        files, overrides = _logs_and_overrides(flags)
+        result = training.train(
+            path(flags.model), files, overrides, _composer(flags), flags.version
         )
     if flags.json:
-        rest = {name: found for name, found in vars(outcome).items() if name != "findings"}
-        columns = [finding._asdict() for finding in outcome.findings]
-        print_json(rest | {"days": [day.to_json() for day in outcome.days], "columns": columns})
+        rest = {name: found for name, found in vars(result).items() if name != "findings"}
+        columns = [finding._asdict() for finding in result.findings]
+        output.print_json(
+            rest | {"days": [day.to_json() for day in result.days], "columns": columns}
+        )
     else:
-        print_outcome(outcome, flags.model)
+        output.print_training(result, flags.model)
 
 
 def act(arguments: list[str]) -> None:
-    parser = model_parser(
+    parser = _model_parser(
         "act", "Write the contexts again, with action, propensity and model_version."
     )
     parser.add_argument(
@@ -103,13 +95,15 @@ def act(arguments: list[str]) -> None:
     )
     arms = parser.add_mutually_exclusive_group()
     arms.add_argument("--arms", type=path, metavar="FILE", help="today's arms, with any features")
-    arms.add_argument("--actions", metavar="A,B,C", help="or just their labels")
-    parser.add_argument("--scores", action="store_true", help="add each arm's score and chance")
+    arms.add_argument("--actions", metavar="A,B,C", help="the arms' labels alone")
+    parser.add_argument(
+        "--scores", action="store_true", help="add each arm's score and probability"
+    )
     parser.add_argument(
         "--no-escape", action="store_true", help="leave text that a spreadsheet would run as it is"
     )
     flags = parser.parse_intermixed_args(arguments)
-    contexts, overrides = split(flags.rest)
+    contexts, overrides = _split(flags.rest)
     if len(contexts) != 1:
         parser.error("name one file of contexts")
     folder, typed = path(flags.model), assignments(overrides)
@@ -119,47 +113,47 @@ def act(arguments: list[str]) -> None:
     with Journal(quiet=flags.json):
         actor = Chooser.open(folder, flags.version, typed, registry_for_model(folder))
         if flags.arms:
-            actor = actor.with_arms(open_arms(flags.arms, actor.config.form))
+            actor = actor.with_arms(ArmsTable.open(flags.arms, actor.config.form))
         elif flags.actions is not None:
-            actor = actor.with_arms(arms_from_labels(flags.actions.split(","), "--actions"))
+            actor = actor.with_arms(ArmList.of_labels(flags.actions.split(","), "--actions"))
         escape = not flags.no_escape
         rows = write_decisions(
             actor, contexts[0], flags.out, seed=seed, scores=flags.scores, escape=escape
         )
     if flags.json:
         unseen = dict(actor.schema.encoder.unseen)
-        print_json({"rows": rows, "model_version": actor.version, "unseen": unseen})
+        output.print_json({"rows": rows, "model_version": actor.version, "unseen": unseen})
     else:
         print(f"Wrote {counted(rows, 'decision')} of version {actor.version} to {flags.out}")
 
 
 def evaluate(arguments: list[str]) -> None:
-    parser = model_parser(
+    parser = _model_parser(
         "evaluate",
         "Estimate what MODEL would have earned on the logs' rows. "
         "The MODEL uniform is the uniform policy over the logs' actions.",
     )
-    add_logs(parser)
+    _add_logs(parser)
     flags = parser.parse_intermixed_args(arguments)
     with Journal(quiet=flags.json):
-        files, overrides = logs_and_overrides(flags)
+        files, overrides = _logs_and_overrides(flags)
         if not files.logs:
             parser.error("name a log")
         if flags.model != "uniform":
             folder = path(flags.model)
-            found = evaluate_model(folder, files, overrides, composer(flags), flags.version)
+            found = evaluate_model(folder, files, overrides, _composer(flags), flags.version)
         elif flags.version is None:
-            found = evaluate_uniform(files, overrides, composer(flags))
+            found = evaluate_uniform(files, overrides, _composer(flags))
         else:
             parser.error("uniform has no versions. For a folder of that name, write ./uniform")
     if flags.json:
-        print_json(found.to_json())
+        output.print_json(found.to_json())
     else:
-        print_evaluation(found)
+        output.print_evaluation(found)
 
 
 def history(arguments: list[str]) -> None:
-    parser = model_parser(
+    parser = _model_parser(
         "history", "List the versions that MODEL keeps. With --version: its days and settings."
     )
     flags = parser.parse_args(arguments)
@@ -168,50 +162,22 @@ def history(arguments: list[str]) -> None:
     versions = [chosen] if chosen else list(store.readable())[::-1]
     damaged = [] if chosen else sorted(set(store.numbers()) - {one.number for one in versions})
     if flags.json:
-        print_json({"versions": list(map(_record, versions)), "damaged": damaged})
-        return
-    header = ("Version", "Made (UTC)", "By", "New rows", "All rows", "Days")
-    print(aligned([header, *map(_version_row, versions)], right=(0, 3, 4)))
-    if damaged:
-        print(f"Damaged: version {', '.join(map(str, damaged))}.")
-    if chosen:
-        days = [[day["day"], f"{day['rows']:,}", figure(day["reward"])] for day in chosen.days]
-        print(f"\n{aligned([('Day', 'Rows', 'Reward'), *days], right=(1, 2))}\n")
-        print(to_yaml(chosen.config), end="")
-
-
-def _record(version: Version) -> dict[str, Any]:
-    return {
-        "version": version.number,
-        "parent": version.parent,
-        "made": version.made,
-        "note": version.note,
-        "rows": version.state["learner/rows"],
-        "weights_sha256": version.state["learner/weights_sha256"],
-        "days": version.days,
-        "config": version.config,
-    }
-
-
-def _version_row(version: Version) -> list[str]:
-    names = [day["day"] for day in version.days]
-    return [
-        str(version.number),
-        version.made[:16].replace("T", " "),
-        version.note,
-        f"{sum(day['rows'] for day in version.days):,}",
-        f"{version.state['learner/rows']:,}",
-        f"{names[0]} to {names[-1]}" if len(names) > 2 else ", ".join(names),
-    ]
+        output.print_json(
+            {"versions": list(map(output.version_json, versions)), "damaged": damaged}
+        )
+    else:
+        output.print_history(versions, damaged, chosen)
 
 
 def rollback(arguments: list[str]) -> None:
-    parser = model_parser(
+    parser = _model_parser(
         "rollback",
-        "Make a copy of an earlier version the newest: by default, of the one before.",
+        "Make a copy of an earlier version the newest: by default, of the previous one.",
         version=False,
     )
-    parser.add_argument("--version", "--to", type=int, metavar="N", help="the one to go back to")
+    parser.add_argument(
+        "--version", "--to", type=int, metavar="N", help="the version to go back to"
+    )
     parser.add_argument(
         "--exclude",
         metavar="DAY",
@@ -221,49 +187,42 @@ def rollback(arguments: list[str]) -> None:
         help="go back to before this day, as train printed it, and never learn it again",
     )
     flags = parser.parse_args(arguments)
+    folder = path(flags.model)
     with Journal(quiet=True):
-        done = roll_back(
-            path(flags.model), flags.version, flags.exclude, registry_for_model(path(flags.model))
-        )
+        done = roll_back(folder, flags.version, flags.exclude, registry_for_model(folder))
     if flags.json:
-        print_json(vars(done))
-        return
-    print(f"{flags.model} is now at version {done.version}, a copy of version {done.copy_of}.")
-    for key, value in done.settings.items():
-        print(one_line(f"It has {key}={spell(value)} again."))
-    if done.excluded:
-        print(one_line(f"Excluded for good: {listed(done.excluded, 12)}."))
-    if done.unlearned:
-        print(one_line(f"Unlearned: {listed(done.unlearned, 12)}."), end=" ")
-        print("The next train learns them again, if it is given their logs.")
+        output.print_json(vars(done))
+    else:
+        output.print_rollback(done, flags.model)
 
 
-def model_parser(
+def _model_parser(
     command: str, description: str, *, version: bool = True
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"rlfw daily {command}", description=description)
     parser.add_argument("model", metavar="MODEL", help="the model's folder")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     if version:
-        parser.add_argument("--version", type=int, metavar="N", help="in place of the newest")
+        parser.add_argument(
+            "--version", type=int, metavar="N", help="use this version, not the newest"
+        )
     return parser
 
 
-def add_config_dir(parser: argparse.ArgumentParser) -> None:
+def _add_config_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-cd", "--config-dir", type=existing_folder, help="a folder with your own agent files"
     )
 
 
-def composer(flags: argparse.Namespace) -> Composer:
-    return Composer(
-        registry_for_model(path(flags.model)), extra_folder=getattr(flags, "config_dir", None)
-    )
+def _composer(flags: argparse.Namespace) -> Composer:
+    registry = registry_for_model(path(flags.model))
+    return Composer(registry, extra_folder=getattr(flags, "config_dir", None))
 
 
-def add_logs(parser: argparse.ArgumentParser) -> None:
+def _add_logs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "rest", metavar="LOG | KEY=VALUE", nargs="*", help=f"files or folders. {SETTINGS_HELP}"
+        "rest", metavar="LOG | KEY=VALUE", nargs="*", help=f"files or folders. {_SETTINGS_HELP}"
     )
     for flag, what in (("--rewards", "rewards that came later"), ("--arms", "the arms' features")):
         parser.add_argument(
@@ -279,15 +238,15 @@ def add_logs(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def logs_and_overrides(flags: argparse.Namespace) -> tuple[LogFiles, list[str]]:
+def _logs_and_overrides(flags: argparse.Namespace) -> tuple[LogFiles, list[str]]:
     (logs, first), (rewards, second), (arms, third) = map(
-        split, (flags.rest, flags.rewards, flags.arms)
+        _split, (flags.rest, flags.rewards, flags.arms)
     )
     files = LogFiles.find(logs, rewards, arms, until=flags.until, without=[path(flags.model)])
     return files, [*first, *second, *third]
 
 
-def split(words: Sequence[str]) -> tuple[list[Path], list[str]]:
+def _split(words: Sequence[str]) -> tuple[list[Path], list[str]]:
     """Paths and overrides. A folder may well be named date=2026-12-25."""
     overrides = [
         word for word in words if re.match(r"[+~]*[\w.]+=", word) and not path(word).exists()

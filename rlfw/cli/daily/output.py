@@ -5,11 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rlfw.core.errors import counted
+from rlfw.core.errors import counted, listed
 from rlfw.core.estimate import Estimate
+from rlfw.core.settings import spell
+from rlfw.daily.rollback import Rollback
+from rlfw.daily.store import Version
 from rlfw.daily.training import DayReport, TrainResult
 from rlfw.logs.inference import Finding
 from rlfw.ope.evaluation import Evaluation
+from rlfw.storage.run_folder import to_yaml
 from rlfw.tracking.table import aligned, one_line
 
 _HEADER = ("Day", "Rows", "Skipped", "Reward", "Estimate", "95% interval", "Verdict")
@@ -17,11 +21,11 @@ _VERDICTS = {
     "better": "better than the logging policy",
     "worse": "worse than the logging policy",
     "inconclusive": "inconclusive: the lift's interval holds 0",
-    "withheld": "withheld: the data cannot carry one",
+    "withheld": "withheld: the data cannot support a verdict",
 }
 
 
-def figure(value: float | None, sign: str = "") -> str:
+def _figure(value: float | None, sign: str = "") -> str:
     """Four significant digits, or more rather than an exponent for a large value."""
     if value is None:
         return "-"
@@ -30,14 +34,14 @@ def figure(value: float | None, sign: str = "") -> str:
     return f"{value:{sign},.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
 
 
-def value(estimate: Estimate | None, sign: str = "") -> str:
-    return figure(estimate.value if estimate else None, sign)
+def _value(estimate: Estimate | None, sign: str = "") -> str:
+    return _figure(estimate.value if estimate else None, sign)
 
 
-def interval(estimate: Estimate | None, sign: str = "") -> str:
+def _interval(estimate: Estimate | None, sign: str = "") -> str:
     if estimate is None or estimate.low is None:
         return "-"
-    return f"[{figure(estimate.low, sign)}, {figure(estimate.high, sign)}]"
+    return f"[{_figure(estimate.low, sign)}, {_figure(estimate.high, sign)}]"
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
@@ -49,25 +53,29 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def print_outcome(outcome: TrainResult, model: str) -> None:
-    print_findings(outcome.findings)
-    if outcome.days:
-        print(aligned([_HEADER, *map(_day_row, outcome.days)], right=range(1, 5)))
-    if estimates := [day.estimate for day in outcome.days if day.estimate]:
-        rest = "" if all(one.dr for one in estimates) else " Without propensities it is direct."
+def print_training(result: TrainResult, model: str) -> None:
+    print_findings(result.findings)
+    if result.days:
+        print(aligned([_HEADER, *map(_day_row, result.days)], right=range(1, 5)))
+    if estimates := [day.estimate for day in result.days if day.estimate]:
+        rest = (
+            ""
+            if all(one.dr for one in estimates)
+            else " Without propensities, it is the direct method's."
+        )
         print(f"An estimate is the doubly robust reward of the model before that day.{rest}")
         for one in estimates[-1].warnings:
             print(f"{one.code}: {one.message}")
-    if outcome.unchanged_files:
-        print(f"Not read again, as unchanged: {counted(outcome.unchanged_files, 'file')}.")
-    if outcome.pending:
-        print(f"Waiting for rewards: {counted(outcome.pending, 'row')}.")
-    if outcome.changed:
-        rows = counted(sum(day.rows for day in outcome.days), "row")
-        arms = counted(outcome.arms, "live arm")
-        print(f"Learned {rows}. {model} is now at version {outcome.version}, with {arms}.")
+    if result.unchanged_files:
+        print(f"Not read again, as unchanged: {counted(result.unchanged_files, 'file')}.")
+    if result.pending:
+        print(f"Waiting for rewards: {counted(result.pending, 'row')}.")
+    if result.changed:
+        rows = counted(sum(day.rows for day in result.days), "row")
+        arms = counted(result.arms, "live arm")
+        print(f"Learned {rows}. {model} is now at version {result.version}, with {arms}.")
     else:
-        print(f"Nothing is new. {model} stays at version {outcome.version}.")
+        print(f"Nothing is new. {model} stays at version {result.version}.")
 
 
 def _day_row(day: DayReport) -> list[str]:
@@ -77,7 +85,7 @@ def _day_row(day: DayReport) -> list[str]:
         verdict = found.verdict + (f" ({causes})" if causes else "")
     estimate = found.dr or found.dm if found else None
     counts = [f"{day.rows:,}", f"{day.skipped:,}"]
-    return [day.name, *counts, figure(day.reward), value(estimate), interval(estimate), verdict]
+    return [day.name, *counts, _figure(day.reward), _value(estimate), _interval(estimate), verdict]
 
 
 def print_evaluation(found: Evaluation) -> None:
@@ -90,9 +98,58 @@ def print_evaluation(found: Evaluation) -> None:
         "Direct method": found.dm,
         "Doubly robust": found.dr,
     }
-    rows = [[title, value(one), interval(one)] for title, one in estimates.items()]
-    rows.append(["Lift", value(found.lift, "+"), interval(found.lift, "+")])
+    rows = [[title, _value(one), _interval(one)] for title, one in estimates.items()]
+    rows.append(["Lift", _value(found.lift, "+"), _interval(found.lift, "+")])
     print(aligned([["", "Per row", "95% interval"], *rows], right=[1]))
     print(f"\nVerdict: {_VERDICTS[found.verdict]}.")
     for one in found.warnings:
         print(f"{one.code}: {one_line(one.message)}")
+
+
+def print_history(
+    versions: Sequence[Version], damaged: Sequence[int], chosen: Version | None
+) -> None:
+    header = ("Version", "Made (UTC)", "By", "New rows", "All rows", "Days")
+    print(aligned([header, *map(_version_row, versions)], right=(0, 3, 4)))
+    if damaged:
+        print(f"Damaged: version {', '.join(map(str, damaged))}.")
+    if chosen:
+        days = [[day["day"], f"{day['rows']:,}", _figure(day["reward"])] for day in chosen.days]
+        print(f"\n{aligned([('Day', 'Rows', 'Reward'), *days], right=(1, 2))}\n")
+        print(to_yaml(chosen.config), end="")
+
+
+def _version_row(version: Version) -> list[str]:
+    names = [day["day"] for day in version.days]
+    return [
+        str(version.number),
+        version.made[:16].replace("T", " "),
+        version.note,
+        f"{sum(day['rows'] for day in version.days):,}",
+        f"{version.state['learner/rows']:,}",
+        f"{names[0]} to {names[-1]}" if len(names) > 2 else ", ".join(names),
+    ]
+
+
+def version_json(version: Version) -> dict[str, Any]:
+    return {
+        "version": version.number,
+        "parent": version.parent,
+        "made": version.made,
+        "note": version.note,
+        "rows": version.state["learner/rows"],
+        "weights_sha256": version.state["learner/weights_sha256"],
+        "days": version.days,
+        "config": version.config,
+    }
+
+
+def print_rollback(done: Rollback, model: str) -> None:
+    print(f"{model} is now at version {done.version}, a copy of version {done.copy_of}.")
+    for key, value in done.settings.items():
+        print(one_line(f"The model has {key}={spell(value)} again."))
+    if done.excluded:
+        print(one_line(f"Excluded for good: {listed(done.excluded, 12)}."))
+    if done.unlearned:
+        print(one_line(f"Unlearned: {listed(done.unlearned, 12)}."), end=" ")
+        print("The next train learns them again, if it is given their logs.")

@@ -5,12 +5,12 @@ import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rlfw.core.errors import UsageError
 from rlfw.core.objectives import DR_REWARD
 from rlfw.core.protocols import EnvSettings
 from rlfw.core.settings import setting
+from rlfw.logs.files import LogFiles, file_signature
 from rlfw.logs.settings import (
     SECTIONS,
     ArmSettings,
@@ -18,9 +18,6 @@ from rlfw.logs.settings import (
     LogFormat,
     RewardSettings,
 )
-
-if TYPE_CHECKING:
-    from rlfw.logs.files import LogFiles
 
 _PATHS = ("path", "rewards_path", "arms_path")
 
@@ -37,8 +34,8 @@ class LogsSettings(EnvSettings):
     adjustable = data_paths = _PATHS
 
     path: tuple[str, ...] = setting((), "The logs: a file or a folder, or a list of them.")
-    rewards_path: tuple[str, ...] = setting((), "The same for rewards that came apart from them.")
-    arms_path: tuple[str, ...] = setting((), "The same for the arms' features.")
+    rewards_path: tuple[str, ...] = setting((), "Files or folders of rewards that came later.")
+    arms_path: tuple[str, ...] = setting((), "Files or folders of the arms' features.")
     num_envs: int = setting(8192, "The most rows that are offered at once.", low=1, high=65_536)
 
     columns: ColumnSettings = field(default_factory=ColumnSettings)
@@ -57,16 +54,12 @@ class LogsSettings(EnvSettings):
     def form(self) -> LogFormat:
         return LogFormat(self.columns, self.rewards, self.arms)
 
-    def files(self) -> "LogFiles":
-        from rlfw.logs.files import LogFiles
-
+    def files(self) -> LogFiles:
         if not self.path:
             raise UsageError("env.path is not set. Name a log, or a folder of them.")
         return LogFiles.find(*([*map(Path, getattr(self, key))] for key in _PATHS))
 
     def steps_in_data(self) -> int | None:
-        from rlfw.logs.files import file_signature
-
         if not self.path or not all(map(os.path.exists, self.path)):
             return None
         # The env says all this again once it is made, when the run's log is there to keep it.
@@ -82,6 +75,6 @@ class LogsSettings(EnvSettings):
 @functools.lru_cache(maxsize=64)
 def _rows(settings: LogsSettings, signatures: object) -> int:
     """A sweep asks for each of its jobs."""
-    from rlfw.envs.bandit.logs import Backtest
+    from rlfw.envs.bandit.logs import Backtest  # Here, since Arrow is slow to import.
 
     return Backtest.read(settings.files(), settings.form).rows

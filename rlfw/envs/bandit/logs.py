@@ -19,8 +19,8 @@ from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Decision, Episode, Observation, Step
 from rlfw.envs.bandit.log_settings import LogsSettings
 from rlfw.logs import hashing, inference
-from rlfw.logs.batches import ScratchFile, TrainingBatch, cells_of
-from rlfw.logs.evaluator import LoggedRows, PolicyEvaluator
+from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.evaluator import LoggedRows, PolicyEvaluator, lacks_propensities
 from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
 from rlfw.logs.ingestion import Ingestor
@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 class BacktestDay:
     batches: list[TrainingBatch]
     schema: Schema
-    """With places for the day's own categories and arms."""
+    """The schema once it has slots for the day's own categories and arms."""
     form: LogFormat
 
     @property
@@ -58,9 +58,6 @@ class Backtest:
     days: list[BacktestDay]
     spec: EnvSpec
     findings: list[Finding]
-    has_propensities: bool
-    fingerprint: str
-    """Of the rows' values, so logs that are saved in another format keep it."""
 
     @property
     def rows(self) -> int:
@@ -69,15 +66,15 @@ class Backtest:
     @classmethod
     def read(cls, files: LogFiles, form: LogFormat) -> Self:
         ingestor = Ingestor(form)
-        inferred = inference.from_logs(files.logs, files.arms, form, ingestor.times)
-        schema, days, warned = inferred.schema, [], False
+        schema, findings = inference.from_logs(files.logs, files.arms, form, ingestor.times)
+        days, warned = [], False
         arms = len(schema.arm_index.live(form.arms.idle_days))
-        rounds = ingestor.ingest(files, schema, ScratchFile())
+        ready = ingestor.ingest(files, schema)
         schema.read_arms(files.arms, form, ingestor.times, None)
-        for _, group in itertools.groupby(rounds, lambda due: due.today):
-            batches = [batch for due in group for batch in due.batches]
+        for _, group in itertools.groupby(ready, lambda entry: entry[0]):
+            batches = [batch for _, of_day in group for batch in of_day]
             for batch in batches:
-                if (other := schema.adapted_to(batch, form.columns)) and not warned:
+                if not warned and (other := schema.adapted_to(batch, form.columns)):
                     warned = True
                     _log.warning(
                         f"From day {batch.name}, rlfw daily train would have other features "
@@ -85,7 +82,7 @@ class Backtest:
                     )
                 schema.learn(batch, form.columns)
             arms = max(arms, schema.arm_index.in_use())
-            # The arms' numbers only grow, so the days can share them.
+            # The arms' ids only grow, so the days can share them.
             arm_index, positions = copy.copy(schema.arm_index), copy.copy(schema.positions)
             frozen = dataclasses.replace(schema, arm_index=arm_index, positions=positions)
             days.append(BacktestDay(batches, frozen, form))
@@ -94,17 +91,16 @@ class Backtest:
         warn_of_unseen(schema.unseen)
         rows = sum(day.rows for day in days)
         spec = dataclasses.replace(schema.spec(arms), length=rows)
-        return cls(days, spec, inferred.findings, *_survey(days))
+        return cls(days, spec, findings)
 
 
-def _survey(days: list[BacktestDay]) -> tuple[bool, str]:
-    digest, has_propensities = xxhash.xxh128(repr([day.rows for day in days]).encode()), False
+def _fingerprint(days: list[BacktestDay]) -> str:
+    """Hashes the rows' values, so that logs which are saved in another format keep their hash."""
+    digest = xxhash.xxh128(repr([day.rows for day in days]).encode())
     for records in (one for day in days for batch in day.batches for one in batch.record_batches()):
-        features = (one.prepare(cells_of(records, one)) for one in days[0].schema.identity.columns)
-        columns = [*map(records.column, _LOGGED), *features]
+        columns = [*map(records.column, _LOGGED), *days[0].schema.identity_features(records)]
         digest.update(hashing.combined(map(hashing.of_column, columns)).astype("<u8").tobytes())
-        has_propensities |= not np.isnan(records["propensity"].to_numpy()).all()
-    return has_propensities, digest.hexdigest()
+    return digest.hexdigest()
 
 
 class Logs:
@@ -113,12 +109,13 @@ class Logs:
     def __init__(self, settings: LogsSettings, seed: int) -> None:
         self._settings, self._form = settings, settings.form
         self._data = data = Backtest.read(settings.files(), self._form)
+        self._fingerprint = _fingerprint(data.days)
         self.spec = dataclasses.replace(data.spec, num_envs=settings.num_envs)
         self._sums, self._warned = EstimatorSums(), False
         self._start(day=0, row=0)
         for column, taken_for in data.findings:
             _log.info(f"Column {column}: {taken_for}.")
-        if not data.has_propensities:
+        if all(lacks_propensities(day.batches) for day in data.days):
             _log.warning(
                 "The logs have no propensities, so there is no dr_reward to rank agents by, and "
                 "returns are the direct method's. If they have them, set columns.propensity."
@@ -179,7 +176,7 @@ class Logs:
             self._warned = True
             _log.warning(
                 f"In this env, {_REPLAYED}, so its return may flatter the policy. "
-                "The run's dr_reward judges each day before it is learned."
+                "The run's dr_reward evaluates each day before it is learned."
             )
         other = copy.copy(self)
         other._sums = EstimatorSums()
@@ -200,11 +197,11 @@ class Logs:
 
     def get_state(self) -> State:
         own: State = {"day": self._day, "row": self._row, "score": self._score}
-        own["fingerprint"] = self._data.fingerprint
+        own["fingerprint"] = self._fingerprint
         return own | prefixed("tally", self._sums.get_state())
 
     def set_state(self, state: State) -> None:
-        if state["fingerprint"] != self._data.fingerprint:
+        if state["fingerprint"] != self._fingerprint:
             raise UsageError(
                 f"The logs in {', '.join(self._settings.path)} are not what this run was trained "
                 "on. Give env.path the original files, or start a new run."
