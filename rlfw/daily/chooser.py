@@ -38,6 +38,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Chooser:
+    """One version of a model, loaded to choose among a set of arms."""
+
     version: int
     config: DailyConfig
     schema: Schema
@@ -58,13 +60,14 @@ class Chooser:
         return cls(saved.number, config, schema, learner, live)
 
     def with_arms(self, arms: ArmsTable | ArmList) -> Self:
+        """Returns a copy that chooses among `arms` only."""
         if isinstance(arms, ArmsTable):
             arms = self.schema.read_arms_table(arms, Times(self.config.form.columns))
         schema = dataclasses.replace(self.schema, arm_index=self.schema.arm_index.updated(arms))
         return dataclasses.replace(self, schema=schema, live=arms.on_day(), arms_given=True)
 
     def policy(self, seed: int | None) -> Policy:
-        """Its scores are in the log's own terms, so those of costs are costs."""
+        """Returns the agent's policy, with scores in the log's terms: costs if it logs costs."""
         policy = self.learner.agent.policy(secrets.randbits(63) if seed is None else seed)
 
         def of_costs(observation: Observation) -> Decision:
@@ -75,7 +78,7 @@ class Chooser:
         return policy if self.config.form.sign > 0 else of_costs
 
     def candidates(self, table: Table | None = None) -> Candidates:
-        """The live arms, and unless they were given, any others that the table's rows list."""
+        """Returns the live arms, and unless arms were given, any others that `table` lists."""
         more: set[str] = set()
         if table and not self.arms_given and (name := self._available(table)):
             for chunk in table.chunks():
@@ -110,7 +113,7 @@ class Chooser:
         return read_available(chunk, name, self.config.form.columns)
 
     def listed(self, cell: object) -> set[str] | None:
-        """The arms that one row's `columns.available` names. None if it is empty."""
+        """Returns the arms that one row's `columns.available` names, or None if it is empty."""
         if cell is None:
             return None
         if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
@@ -126,7 +129,10 @@ class Chooser:
         return set(labels)
 
     def narrowed(self, chunk: Chunk) -> dict[str, pa.Array]:
-        """Any column of available arms, without those that are not on offer, as a log needs it."""
+        """Returns the column of available arms without those that are not on offer.
+
+        The output is the next log, and so must list what could have been chosen.
+        """
         if not (self.arms_given and (name := self._available(chunk.table))):
             return {}
         lists, live, cells = self._lists(chunk, name), set(self.live), chunk.cells(name).to_pylist()
@@ -140,7 +146,10 @@ class Chooser:
     def decide(
         self, table: Table, seed: int | None, *, scores: bool
     ) -> Iterator[tuple[Chunk, pa.Table]]:
-        """Some rows at a time, with the columns of their decisions. No rows give one empty part."""
+        """Yields the table's rows in parts, each with the columns of its decisions.
+
+        A table without rows gives one empty part.
+        """
         arms, name, encoder = self.candidates(table), self._available(table), self.schema.encoder
         live, policy = np.isin(arms.labels, self.live), None
         step = self.schema.step_rows(len(arms.labels))
@@ -179,7 +188,10 @@ class Chooser:
 def write_decisions(
     actor: Chooser, contexts: Path, out: Path, *, seed: int | None, scores: bool, escape: bool
 ) -> int:
-    """Returns the number of rows. `out` appears only once it is whole."""
+    """Writes the contexts to `out` with a decision in each row, and returns the number of rows.
+
+    `out` appears only once it is complete.
+    """
     taken = out.exists() and (not out.is_file() or (contexts.exists() and out.samefile(contexts)))
     if taken or str(out) == "-":
         raise UsageError(f"-o {out} must name a file, other than that of the contexts.")
@@ -206,7 +218,10 @@ def write_decisions(
 
 
 def _context_columns(actor: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]:
-    """The cells as they were written, but for numbers whose decimal mark may have been a comma."""
+    """Returns the cells as they were written, but for numbers that may have a decimal comma.
+
+    If the output is `typed`, all numeric and boolean features are converted.
+    """
     table, given = chunk.table, {name: chunk.cells(name) for name in chunk.columns}
     cells = {
         name: column
@@ -223,7 +238,7 @@ def _context_columns(actor: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, 
 
 
 def _id_and_time(actor: Chooser, chunk: Chunk, time: str) -> dict[str, pa.Array]:
-    """The id and the time that a log of this model needs, where the contexts have none."""
+    """Makes the id and the time that a log of this model needs, if the contexts lack them."""
     names, rows, columns = actor.config.form.columns, range(len(chunk)), {}
     if names.id and not chunk.table.has(names.id):
         columns[names.id] = pa.array([str(uuid.uuid4()) for _ in rows], pa.string())

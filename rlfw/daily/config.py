@@ -61,7 +61,7 @@ class DailyConfig:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], registry: Registry) -> Self:
-        """A key that is missing takes its default."""
+        """Builds and checks the settings. A key that is missing takes its default."""
         sections: dict[str, Any] = {
             name: schema.from_mapping(values.get(name, {}), owner="rlfw daily")
             for name, schema in DAILY_SECTIONS.items()
@@ -86,7 +86,7 @@ class DailyConfig:
         return parts | vars(self.form) | {"keep": self.keep}
 
     def to_dict(self) -> dict[str, Any]:
-        """Without `device`, which belongs to a machine."""
+        """Returns the settings to save, which leave out `device`: that belongs to a machine."""
         values: dict[str, Any] = {
             name: dataclasses.asdict(one) for name, one in self.sections.items()
         }
@@ -99,7 +99,7 @@ class DailyConfig:
     def amended(
         self, typed: Mapping[str, Any], registry: Registry, fixed: Collection[str] = ()
     ) -> Self:
-        """A saved value may be given again. Another needs an adjustable key that is not `fixed`."""
+        """Applies overrides, and refuses a change to a key that is `fixed` or not adjustable."""
         values = self.to_dict()
         for key, value in typed.items():
             section, _, name = key.rpartition(".")
@@ -131,7 +131,7 @@ def _cannot_change(key: str, value: object, was: object) -> UsageError:
 
 
 def assignments(overrides: Sequence[str]) -> dict[str, Any]:
-    """Refuses keys outside the sections that `rlfw daily` has."""
+    """Parses overrides, and refuses keys outside the sections that `rlfw daily` has."""
     typed = {}
     for override in parse(overrides):
         key = override.key_or_group

@@ -98,6 +98,7 @@ def _leaks(schema: Schema, batch: TrainingBatch) -> Iterator[Caution]:
 def _batches(
     ingestor: Ingestor, files: LogFiles, schema: Schema
 ) -> tuple[list[TrainingBatch], list[Caution]]:
+    """Reads the logs, and returns their rows with cautions about any that were left out."""
     batches = [batch for _, ready in ingestor.ingest(files, schema) for batch in ready]
     pending = f"The reward windows of {counted(ingestor.pending.rows, 'row')} are still open"
     advice = "Once all rewards up to some time have come, say so with --until TIME."
@@ -118,7 +119,7 @@ def _batches(
 
 
 def _uniform(observation: Observation) -> Decision:
-    """Its probabilities are all that is used."""
+    """The uniform policy. The estimators use only its probabilities, so it draws nothing."""
     assert observation.arms is not None
     available = observation.arms.available
     probabilities = available / np.sum(available, axis=1, keepdims=True)

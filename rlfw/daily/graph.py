@@ -20,13 +20,13 @@ class _Vocabulary:
         )
 
     def __call__(self, text: tf.Tensor) -> tf.Tensor:
-        """-1 for an empty string."""
+        """Looks up each text's number, which is -1 for an empty string."""
         text = tf.strings.regex_replace(tf.strings.strip(text), r"^(-?\d+)\.0+$", r"\1")
         return self.table.lookup(text)
 
 
 class _Columns:
-    """Does what `Encoder.encode` does."""
+    """Encodes raw columns in TensorFlow, as `Encoder.encode` does in NumPy."""
 
     def __init__(self, encoder: Encoder, prefix: str, taken: set[str]) -> None:
         self.inputs = {_free_name(prefix + one.name, taken): one for one in encoder.columns}
@@ -63,7 +63,7 @@ class _Columns:
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:
-    """A signature's inputs must be named as Python's arguments are."""
+    """Returns an unused name that is a valid Python argument, as a signature's input must be."""
     name = re.sub(r"^(?=[^a-z])", "x", re.sub(r"[^a-z0-9]", "_", wanted.lower()))
     while name in taken or keyword.iskeyword(name):
         name += "_"

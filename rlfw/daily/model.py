@@ -35,6 +35,8 @@ _log = logging.getLogger(__name__)
 
 
 class Learner:
+    """A model's agent and buffer, which are built only when first needed."""
+
     def __init__(self, config: DailyConfig, schema: Schema, arms: int, *, trains: bool) -> None:
         """`arms` is the number that the agent is sized for."""
         self._config, self._schema, self._arms, self._trains = config, schema, arms, trains
@@ -95,13 +97,13 @@ class Learner:
         return buffer
 
     def set_day(self, today: int) -> None:
-        """Says which day the data's clock shows."""
+        """Moves to the logs' current day, and tells the agent if a day has ended."""
         if self._today not in (None, today) and isinstance(self.agent, CountsDays):
             self.agent.end_day()
         self._today = today
 
     def adapt_features(self, batch: TrainingBatch) -> None:
-        """Gives the schema the features that the lesson calls for, if the agent can take them."""
+        """Gives the schema the features that the batch needs, if the agent can take them."""
         schema = self._schema
         if not (other := schema.adapted_to(batch, self._config.form.columns)):
             return
@@ -122,7 +124,7 @@ class Learner:
             self._agent.inherit(state, features)
 
     def learn(self, batch: TrainingBatch) -> None:
-        """Fills the buffer and drains it, as often as it takes."""
+        """Learns a batch by filling and draining the buffer, as often as it takes."""
         form, schema = self._config.form, self._schema
         arms = schema.learn(batch, form.columns)
         bounded = getattr(self._config.agent.settings, "loss", None) == "log"
@@ -146,6 +148,7 @@ class Learner:
         self.agent.learn(self._buffer.drain(), np.array([self._rows]))
 
     def _grow(self, arms: int) -> None:
+        """Rebuilds the agent for `arms` arms, if that is over twice what it is sized for."""
         if arms <= 2 * self._arms:
             return
         try:
@@ -161,7 +164,7 @@ class Learner:
             self.agent.set_state(loaded(section("agent", state | changes)))
 
     def expired(self, state: State, first_day: int) -> State:
-        """What to replace in the state of any version, so that it has no earlier rows."""
+        """Returns the entries to replace in a version's state to drop its rows before a day."""
         if not isinstance(agent := self.agent, KeepsRows):
             return {}
         own = section("agent", state)
@@ -178,6 +181,8 @@ class Learner:
 
 @dataclass(frozen=True)
 class Model:
+    """A version that is loaded for training or evaluation, or a model that has none yet."""
+
     config: DailyConfig
     schema: Schema
     ingestor: Ingestor
@@ -187,7 +192,7 @@ class Model:
     def new(
         cls, config: DailyConfig, typed: Mapping[str, Any], schema: Schema, ingestor: Ingestor
     ) -> Self:
-        """Unless they were `typed`, the counts of rows to hold are lowered for wide rows."""
+        """Makes a model. For wide rows, lowers the buffer and memory sizes unless `typed`."""
         row_bytes = 4 * (schema.width + len(schema.arm_index.encoder.features))
         for (group, name), size in _BYTES_OF_ROWS.items():
             choice, most = getattr(config, group), size // row_bytes
@@ -207,6 +212,7 @@ class Model:
         *,
         training_in: Path | None = None,
     ) -> Self:
+        """Loads a version: to evaluate it, or to train it in the folder `training_in`."""
         config, trains = amended(version, typed, registry), training_in is not None
         schema = Schema.from_state(section("schema", version.state))
         ingestor = Ingestor(config.form, training_in)
@@ -221,6 +227,7 @@ class Model:
         return None if days is None or today is None else today - days + 1
 
     def read_arms(self, paths: Sequence[Path]) -> ArmList | None:
+        """Reads arms files, whose features hold from the day after the last that was seen."""
         since = None if self.ingestor.today is None else self.ingestor.today + 1
         return self.schema.read_arms(paths, self.config.form, self.ingestor.times, since)
 
@@ -233,7 +240,11 @@ class Model:
 
 
 def amended(version: Version, typed: Mapping[str, Any], registry: Registry) -> DailyConfig:
-    """A column may be renamed. But once rows were taken in, what tells them apart must stay."""
+    """Returns a version's settings with the `typed` overrides.
+
+    A column may be renamed. But once the model has seen rows, a role that tells rows apart can be
+    neither added nor removed.
+    """
     saved, fixed = DailyConfig.from_dict(version.config, registry), []
     features = {column["name"] for column in version.state["schema/columns"]}
     for role in ROLES:

@@ -11,7 +11,10 @@ from rlfw.daily.store import Store
 
 
 def registry_for_model(folder: Path, *, quiet: bool = False) -> Registry:
-    """Whatever is wrong with the folder is left for its reader to say."""
+    """Returns a registry with the plugins that a model was trained with, from any working folder.
+
+    An unreadable model gives the default registry, and whoever reads it next reports the error.
+    """
     recorded = None
     with contextlib.suppress(OSError, StorageError, UsageError):
         recorded = Store(folder).read().config.get("plugins")

@@ -65,7 +65,11 @@ def roll_back(folder: Path, to: int | None, exclude: Sequence[str], registry: Re
 
 
 def _undamaged(store: Store, target: Version, registry: Registry, *, chosen: bool) -> Version:
-    """Versions share files, so one that is damaged may spoil those before the newest too."""
+    """Returns `target`, or unless it was `chosen`, its newest ancestor without a damaged file.
+
+    Versions share files, so one damaged file may spoil several. If only records of seen rows are
+    damaged, a version without those records is the last resort.
+    """
     lost = functools.partial(_damaged_entries, is_damaged=functools.cache(_is_damaged))
     candidates = [target] if chosen else list(_lineage(store, target))
     if whole := next((one for one in candidates if not lost(one)), None):
@@ -106,7 +110,7 @@ def _damaged_entries(
 
 
 def _default_target(store: Store, current: Version, days: set[int], registry: Registry) -> Version:
-    """The newest that has met none of `days`; without any, the one before the newest."""
+    """Returns the newest version that has seen none of `days`; without days, the previous one."""
     if days or current.number != store.numbers()[-1]:  # The newest is damaged.
         earlier = _lineage(store, current)
         return next((one for one in earlier if not days & _seen_rows(one, registry).days), current)
@@ -120,7 +124,7 @@ def _default_target(store: Store, current: Version, days: set[int], registry: Re
 def restored(
     version: Version, current: Version, registry: Registry, exclude: Collection[int] = ()
 ) -> Version:
-    """`version`, with what outlasts going back: the excluded days, and `keep.*`."""
+    """Returns `version` with what survives a rollback: the excluded days, and `keep.*`."""
     seen_rows, source = _seen_rows(version, registry), _seen_rows(current, registry)
     for day in sorted({*source.excluded, *exclude}):
         if day in seen_rows.days:

@@ -46,7 +46,7 @@ def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "D
 
 
 class DailyModel:
-    """One version, in memory. It never changes, and threads may share it."""
+    """One version of a model, in memory. It never changes, and threads may share it."""
 
     def __init__(self, _actor: Chooser) -> None:
         self._actor = _actor
@@ -57,16 +57,16 @@ class DailyModel:
 
     @property
     def arms(self) -> list[str]:
-        """The labels of those that it chooses among."""
+        """The labels of the arms that the model chooses among."""
         return self._actor.schema.arm_index.written(self._actor.live)
 
     @property
     def features(self) -> list[str]:
-        """The columns that it reads. A value may be None, and one that came later may be absent."""
+        """The columns that the model reads. A row may lack one that was added after day one."""
         return [column.name for column in self._actor.schema.encoder.columns]
 
     def with_arms(self, arms: Any) -> "DailyModel":
-        """The same model among other arms: a list of labels, or a table of them with features."""
+        """Returns the model with other arms: a list of labels, or a table with their features."""
         form = self._actor.config.form
         if isinstance(arms, str | os.PathLike):
             given: ArmsTable | ArmList = ArmsTable.open(Path(arms), form)
@@ -120,7 +120,7 @@ class DailyModel:
         return arms, available
 
     def _refuse_misnamed_list(self, row: Mapping[str, Any], name: str) -> None:
-        """A row may lack a list of arms, but must not have it under another key."""
+        """Refuses a row that seems to have its list of arms under another key than `name`."""
         read = {*self.features, self._actor.config.form.columns.action.casefold(), "action"}
         for key in (key for key in row if str(key).casefold() not in read):
             value, alike = row[key], difflib.get_close_matches(str(key).casefold(), [name], 1, 0.75)
@@ -152,11 +152,11 @@ def _has_mappings(items: Iterable[Any]) -> bool:
 
 
 class _UnusualError(Exception):
-    """Only a table can read the value, or say what is wrong with it."""
+    """A value needs the table reader, which either reads it or says what is wrong."""
 
 
 def _compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
-    """`[1, columns]`, as `Encoder.compact` gives it."""
+    """Returns `[1, columns]` as `Encoder.compact` does, but many times faster for one row."""
     cells = {" ".join(str(key).split()).casefold(): value for key, value in row.items()}
     try:
         if len(cells) < len(row):

@@ -50,7 +50,7 @@ class SavedBlock:
 
 
 def saved_block(value: object) -> SavedBlock | None:
-    """The file that a value of a version's state is read from, if any."""
+    """Returns the file that a value of a version's state is read from, if any."""
     value = value.source if isinstance(value, DerivedBlock) else value
     return value if isinstance(value, SavedBlock) else None
 
@@ -64,9 +64,9 @@ class Version:
     note: str
     config: dict[str, Any]
     state: State
-    """An array in it is a block until it is loaded."""
+    """Each array in the state is a block until it is loaded."""
     days: list[dict[str, Any]]
-    """What was learned to make it."""
+    """The days that were learned to make this version."""
 
 
 def now() -> str:
@@ -79,19 +79,24 @@ def loaded(state: Mapping[str, Any]) -> State:
 
 
 class Store:
+    """Reads and writes the versions in a model's folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._arrays = SharedArrays(folder / _ARRAYS)
 
     def numbers(self) -> list[int]:
-        """Of the versions that are kept, oldest first."""
+        """Returns the numbers of the versions that are kept, oldest first."""
         if (marked := self._marked_format()) is not None:
             MODEL_FORMAT.check(marked, self.folder)
         names = (file.name for file in self.folder.glob(f"{_VERSIONS}/*.json"))
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{6,}\.json", name))
 
     def _marked_format(self) -> object:
-        """None if the marker is missing or damaged. Each version names its own format too."""
+        """Returns the folder's format, or None if its marker is missing or damaged.
+
+        Each version names its own format too.
+        """
         try:
             return json.loads((self.folder / MARKER).read_bytes())[VERSION_KEY]
         except (OSError, ValueError, KeyError, TypeError):
@@ -101,7 +106,7 @@ class Store:
         return self.folder / _VERSIONS / f"{number:06}.json"
 
     def read(self, number: int | None = None, *, loading: str | None = None) -> Version:
-        """None is the current one. The arrays whose names start with `loading` are read now.
+        """Reads a version, by default the newest, and loads the arrays under prefix `loading`.
 
         A reader holds no lock, so a writer may delete what it is reading. It then tries again.
         """
@@ -145,7 +150,7 @@ class Store:
         return Version(config=config, state=state | made, **record)
 
     def readable(self) -> Iterator[Version]:
-        """Newest first, without any that are damaged."""
+        """Yields the versions whose records are not damaged, newest first."""
         for number in reversed(self.numbers()):
             try:
                 version = self._read(number)
@@ -159,7 +164,7 @@ class Store:
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
-        """Holds the lock. A folder that this makes goes again, unless it gets a version."""
+        """Holds the writer's lock. A folder made here is deleted again unless it gets a version."""
         with writing(self.folder), contextlib.ExitStack() as stack:
             if self.folder.is_file() or (self._has_other_files() and not self.numbers()):
                 raise UsageError(
@@ -179,7 +184,7 @@ class Store:
         return any(entry.name not in _OURS for entry in self.folder.glob("*"))
 
     def stored(self, state: State) -> State:
-        """Writes its arrays and blocks, and gives them back as blocks of this folder."""
+        """Writes a state's arrays, and returns the state with blocks of this folder for them."""
 
         def saved(value: Any) -> Any:
             if isinstance(value, SavedBlock):

@@ -41,6 +41,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DayReport:
+    """What `train` reports of one day. The estimate is of the model before it learned the day."""
+
     name: str
     rows: int
     """How many rows were learned."""
@@ -60,6 +62,8 @@ class DayReport:
 
 
 class _DayReports:
+    """Evaluates the policy on each batch before it is learned, and sums the results by day."""
+
     def __init__(self, schema: Schema, form: LogFormat) -> None:
         self._schema, self._form = schema, form
         self._sums: defaultdict[int, EstimatorSums] = defaultdict(EstimatorSums)
@@ -125,7 +129,7 @@ def init(
     overrides: Sequence[str],
     composer: Composer,
 ) -> TrainResult:
-    """Without a file of `arms`, `actions` are their labels."""
+    """Makes version 0. Without a file of `arms`, `actions` are the arms' labels."""
     config, store = DailyConfig.compose(overrides, composer), Store(folder)
     with store.changing():
         if store.numbers():
@@ -149,7 +153,7 @@ def train(
     composer: Composer,
     version: int | None = None,
 ) -> TrainResult:
-    """Goes on from `version`, or from the current one."""
+    """Learns the new rows, starting from `version`, the newest version, or a new model."""
     store, typed = Store(folder), assignments(overrides)
     with store.changing():
         if store.numbers() or version is not None:
@@ -224,7 +228,7 @@ def _is_same(store: Store, stored: Version, base: Version) -> bool:
 
 
 def _expire_versions(store: Store, model: Model) -> None:
-    """Their policies stay as they are."""
+    """Deletes expired rows from every version that is kept. Their policies do not change."""
     if (first_day := model.first_kept_day) is None:
         return
     for version in store.readable():

@@ -37,6 +37,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ArmList:
+    """The arms that a file or a list names, with any dates and features."""
+
     labels: list[str]
     spellings: dict[str, str]
     """How each label was written."""
@@ -47,7 +49,7 @@ class ArmList:
 
     @classmethod
     def of_labels(cls, labels: Iterable[object], where: str) -> Self:
-        """As if they were read from a table."""
+        """Normalises bare labels as those of a table are. `where` names them in errors."""
         spellings = {normalised_text(str(label)): str(label).strip() for label in labels}
         if not spellings or "" in spellings:
             raise UsageError(f"{where} must name one arm or more, and no label may be empty.")
@@ -55,7 +57,7 @@ class ArmList:
         return cls(list(spellings), spellings)
 
     def on_day(self, pick: Callable[[list[int]], int] = max) -> list[str]:
-        """The arms of its last day, or with `min` of its first."""
+        """Returns the arms of the list's last day, or with `min` of its first."""
         if self.days is None:
             return self.labels
         return [self.labels[row] for row in np.flatnonzero(self.days == pick(self.days.tolist()))]
@@ -130,7 +132,7 @@ def _plain(column: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Some arms, in the order of their numbers, as an agent takes them."""
+    """The arms of one decision, in the order of their ids, as an agent takes them."""
 
     labels: list[str]
     written: list[str]
@@ -141,13 +143,16 @@ class Candidates:
     """The arms whose features are needed, but not known."""
 
     def columns_of(self, labels: pa.Array) -> Array:
-        """-1 for a label that is not here."""
+        """Returns each label's index among the candidates, or -1 if it is not one."""
         found = pc.index_in(labels, pa.array(self.labels, pa.string()))
         columns: Array = found.fill_null(-1).to_numpy()
         return columns
 
     def available(self, lists: pa.Array, otherwise: Array | bool = True) -> Array:
-        """`[rows, arms]`, from a list of labels for each row. A null means those `otherwise`."""
+        """Turns a list of labels for each row into a mask, `[rows, arms]`.
+
+        A row whose list is null gets the mask `otherwise`.
+        """
         available = np.zeros((len(lists), len(self.labels) + 1), bool)
         available[pc.list_parent_indices(lists).to_numpy(), self.columns_of(lists.flatten())] = True
         available[lists.is_null().to_numpy(zero_copy_only=False), :-1] = otherwise
@@ -158,7 +163,10 @@ class Candidates:
 
 
 class ArmIndex:
-    """An arm gets its number when it is first learned, so what a file lists does not matter."""
+    """Everything that a model knows of its arms: ids, spellings, features by day, and activity.
+
+    An arm gets its id when it is first learned, so ids do not depend on what an arms file lists.
+    """
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
@@ -180,7 +188,7 @@ class ArmIndex:
         return pa.record_batch(columns, names=["label", "since", "check", *features])
 
     def _set_table(self, table: pa.RecordBatch) -> None:
-        """A row stays only if it changes its arm's features. Of two for one day, the later does."""
+        """Stores the rows that change an arm's features. Of two for one day, the later one wins."""
         labels, since, checks = (column.to_pylist() for column in table.columns[:3])
         newest = {entry: row for row, entry in enumerate(zip(labels, since, strict=True))}
         kept: list[int] = []
@@ -192,7 +200,10 @@ class ArmIndex:
         self._table = table.take(np.array(kept, np.int64))
 
     def describe(self, arm_list: ArmList, since: int | None) -> None:
-        """Features without dates hold from day `since` on, and None is from the start."""
+        """Records the arms' spellings and features.
+
+        Features without dates hold from day `since` on, or from the start if that is None.
+        """
         spellings = self._spellings | arm_list.spellings
         self.described = self.described | set(arm_list.labels)  # Not in place: copies share it.
         self._spellings = {label: text for label, text in spellings.items() if text != label}
@@ -207,32 +218,35 @@ class ArmIndex:
 
     @property
     def known(self) -> set[str]:
-        """Every arm that a log, a file or a list has named."""
+        """The labels of every arm that a log, a file or a list has named."""
         return {*self.ids, *self._listed, *self._unlisted, *self._versions, *self.described}
 
     def has_turnover(self) -> bool:
-        """Whether arms have joined since its first day."""
+        """Whether any arm has joined since the first day."""
         return len({first for first, _ in self._spans.values()}) > 1
 
     def updated(self, arm_list: ArmList) -> Self:
-        """A copy for acting, in which the listing's features are the newest."""
+        """Returns a copy for acting, in which the features of `arm_list` are the newest."""
         other = copy.copy(self)
         days = None if arm_list.days is None else arm_list.days + _FAR_AHEAD
         other.describe(dataclasses.replace(arm_list, days=days), _FAR_AHEAD)
         return other
 
     def note_spellings(self, logged: Mapping[str, str]) -> None:
-        """An arms file's spelling wins, and then the first log's."""
+        """Records how logs spell labels. An arms file's spelling wins, and then the first log's."""
         settled = {*self.ids, *self._listed, *self._spellings}
         self._spellings |= {k: text for k, text in logged.items() if text != k and k not in settled}
 
     def written(self, labels: Sequence[str]) -> list[str]:
+        """Returns the labels as the user spells them."""
         return [self._spellings.get(label, label) for label in labels]
 
     def set_listed(self, labels: Sequence[str]) -> None:
+        """Makes exactly these arms live, as the newest arms file does."""
         self._listed, self._unlisted = list(labels), {}
 
     def note_logged(self, labels: Sequence[str], day: int) -> None:
+        """Keeps arms live that a log had on `day`, unless an arms file has retired them."""
         listed = set(self._listed)
         for label in labels:
             retired = label in self.ids and label not in self._unlisted
@@ -240,7 +254,7 @@ class ArmIndex:
                 self._unlisted[label] = max(day, self._unlisted.get(label, day))
 
     def learn(self, rows: Mapping[str, int], day: int) -> None:
-        """Takes the arms of some rows that are about to be learned, with the count of each."""
+        """Gives ids and category slots to arms that are about to be learned, with their `rows`."""
         labels = sorted(rows)
         self.note_logged(labels, day)
         for label in labels:
@@ -256,7 +270,7 @@ class ArmIndex:
         self.encoder = Encoder(columns)
 
     def in_use(self) -> int:
-        """How many arms had rows in the last week."""
+        """Counts the arms that had rows in the last week."""
         oldest = self._latest_day() - 7
         return sum(last > oldest for _, last in self._spans.values())
 
@@ -264,15 +278,19 @@ class ArmIndex:
         return max((last for _, last in self._spans.values()), default=_ALWAYS)
 
     def around(self, day: int) -> list[str]:
-        """The arms that had rows on that day, or both before and after it."""
+        """Returns the arms that had rows on `day`, or both before and after it."""
         return [label for label, (first, last) in self._spans.items() if first <= day <= last]
 
     def live(self, idle_days: int) -> list[str]:
+        """Returns the listed arms, and any newer ones that had a row in the last `idle_days`."""
         oldest = self._latest_day() - idle_days
         return self._listed + sorted(arm for arm, day in self._unlisted.items() if day >= oldest)
 
     def candidates(self, labels: Sequence[str], day: int | None = None) -> Candidates:
-        """With the features of `day`, or the newest. New arms take the next numbers for now."""
+        """Encodes some arms with their features of `day`, or their newest.
+
+        Arms that were never learned borrow the next free ids.
+        """
         known = sorted((label for label in labels if label in self.ids), key=self.ids.__getitem__)
         new = [label for label in labels if label not in self.ids]
         ids = np.array([*map(self.ids.get, known), *range(len(self.ids), len(self.ids) + len(new))])
@@ -294,7 +312,7 @@ class ArmIndex:
         return [one.fill_null("" if one.type == pa.string() else np.nan) for one in columns]
 
     def forget_old_features(self, today: int) -> None:
-        """Those that were replaced long ago, and those of arms that were last changed then."""
+        """Drops features that were replaced long ago, and old ones of arms that are not listed."""
         oldest, listed = today - _REMEMBERED_DAYS, set(self._listed)
         kept = [
             row

@@ -21,11 +21,14 @@ from rlfw.tables.encoder import Column
 from rlfw.tables.settings import MOST_CATEGORIES
 
 FEATURE_PREFIX = "feature:"
-"""Stands before a feature's name in a batch of rows."""
+"""Precedes a feature's name in a record batch."""
 
 
 class ScratchFile:
-    """A file without a name, which goes with its last block, or with the process."""
+    """An unnamed temporary file of arrays, made in `folder` or the system's at the first write.
+
+    The file is deleted with its last block, or with the process.
+    """
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
@@ -68,7 +71,7 @@ class _ScratchBlock:
 
 
 def serialized(records: pa.RecordBatch) -> Array:
-    """As the bytes of an Arrow IPC stream."""
+    """Returns the bytes of an Arrow IPC stream that holds `records`."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, records.schema) as writer:
         writer.write_batch(records)
@@ -87,6 +90,8 @@ def replaced(records: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordB
 
 @dataclass
 class TrainingBatch:
+    """The rows of one day that are ready to be learned together."""
+
     day: int
     name: str
     """The day's name: a date, or a file's name."""
@@ -100,12 +105,15 @@ class TrainingBatch:
         self.blocks.append(scratch.put(serialized(records)))
 
     def record_batches(self) -> Iterator[pa.RecordBatch]:
-        """Where one ends follows the file's format, so nothing that is learned may depend on it."""
+        """Loads the rows in parts.
+
+        Where a part ends depends on the file's format, so nothing that is learned may depend on it.
+        """
         return map(deserialized, self.blocks)
 
     @functools.cached_property
     def counts(self) -> dict[str, Counter[str]]:
-        """For each column of text or lists of text, how often each value comes."""
+        """Counts how often each value occurs, for each column of text or of lists of text."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for records in self.record_batches():
             for name, column in zip(records.schema.names, records.columns, strict=True):
@@ -129,5 +137,6 @@ class TrainingBatch:
 
 
 def cells_of(records: pa.RecordBatch, column: Column) -> pa.Array:
+    """Returns a feature's cells, or empty ones if `records` lacks the column."""
     name = FEATURE_PREFIX + column.name
     return records[name] if name in records.schema.names else column.gaps(len(records))

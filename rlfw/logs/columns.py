@@ -44,7 +44,7 @@ _FURTHEST_DAYS_AHEAD = 400
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    """Entries of `Table.names`."""
+    """The column that has each role in one log, as an entry of `Table.names`."""
 
     action: str
     reward: str | None
@@ -65,7 +65,7 @@ def open_log(path: Path, columns: ColumnSettings) -> Table:
 
 
 def _in_acts_format(path: Path, columns: ColumnSettings) -> Table | None:
-    """What `act` wrote is in its own format, whatever the team's other files need."""
+    """Opens a log that `act` wrote, which ignores the team's read settings. None for other logs."""
     plain = dataclasses.replace(columns, **ReadSettings.defaults())
     if plain != columns:
         with contextlib.suppress(UsageError):
@@ -79,7 +79,11 @@ def _in_acts_format(path: Path, columns: ColumnSettings) -> Table | None:
 
 
 def _written_by_act(table: Table, columns: ColumnSettings) -> bool:
-    """A team's own log may have these names too. Beside its own, they count only in act's order."""
+    """Whether the table has the columns that `act` writes.
+
+    A team's own log may use these names too. So if the table also has the team's action column,
+    they count only when they stand side by side in `act`'s order.
+    """
     if not all(map(table.has, WRITTEN)):
         return False
     if not table.has(columns.action) or table.find(columns.action) == table.find("action"):
@@ -110,6 +114,7 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
 
 
 def find_unit(table: Table, columns: ColumnSettings) -> str | None:
+    """Returns the column whose rows are not independent, such as the user's id, or None."""
     if columns.unit != "auto":
         return columns.unit and table.find(columns.unit, "columns.unit")
     taken = {table.find(name) for role in ROLES if table.has(name := getattr(columns, role) or "")}
@@ -134,7 +139,7 @@ def _find(table: Table, role: str, name: str) -> str:
 
 
 def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
-    """The columns that can never be features, each with what it is."""
+    """Maps each column that can never be a feature to what it is."""
     written = (*WRITTEN, "reward")
     names = dict.fromkeys(written, "a name that rlfw daily act uses")
     names |= {name: name for name in written if _written_by_act(table, columns)}
@@ -145,7 +150,7 @@ def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
 
 
 def read_rewards(chunk: Chunk, name: str | None, *, may_wait: bool = False) -> Array:
-    """Numbers, or true and false. NaN where one has yet to come."""
+    """Reads rewards, which are numbers, or true and false. With `may_wait`, a gap is NaN."""
     if name is None:
         return np.full(len(chunk), np.nan)
     values, unread = chunk.try_numbers(name)
@@ -194,6 +199,7 @@ def read_ids(chunk: Chunk, name: str) -> Array:
 
 
 def labels(chunk: Chunk, name: str, what: str) -> pa.DictionaryArray:
+    """Reads a column of text that must have no gaps. `what` names a cell in the error."""
     values, rows = chunk.categories(name)
     if "" in values:
         problem = f"is not {what}, and each row needs one. Fill it in, or delete the row."

@@ -30,7 +30,7 @@ _NEARLY_ALL = 0.95
 
 @dataclass(frozen=True)
 class LoggedRows:
-    """Logged rows. `column` is each one's action among the arms."""
+    """Logged rows, encoded for a policy. `column` is each row's action, as an index in `arms`."""
 
     contexts: Array
     arms: Arms
@@ -56,7 +56,7 @@ class LoggedRows:
         return LoggedRows(self.contexts[rows], arms, *(array[rows] for array in logged))
 
     def terms(self, decision: Decision) -> dict[str, Array]:
-        """What `Tally.add` takes."""
+        """Returns the arguments of `EstimatorSums.add` for a policy's decision on these rows."""
         probabilities, column = decision.probabilities, self.column
         if probabilities is None:
             probabilities = decision.action[:, None] == self.arms.ids
@@ -71,7 +71,7 @@ class LoggedRows:
 
 
 class PolicyEvaluator:
-    """A row that lists no arms could have had any that the log had on its day, or `also`."""
+    """Fits a reward model to logged rows, and gives the estimators' terms for any policy."""
 
     def __init__(
         self,
@@ -83,8 +83,9 @@ class PolicyEvaluator:
         also: Sequence[str] = (),
         contextual: bool = True,
     ) -> None:
-        """If rows times arms are over `most_pairs`, it takes a random sample of the rows.
+        """Fits the reward model, to a random sample if rows times arms exceed `most_pairs`.
 
+        A row that lists no arms could have had any that the log had on its day, or any of `also`.
         Unless `contextual`, the reward model has no features, so that none can bias it.
         """
         self._batches, self._schema, self._form = batches, schema, form
@@ -108,6 +109,7 @@ class PolicyEvaluator:
             self._model.add(fold, contexts, arm, self._slot(records), reward)
 
     def _steps(self) -> Iterator[tuple[int, Array, pa.RecordBatch]]:
+        """Yields the rows in parts of bounded size, each with its day and its rows' fold keys."""
         rng, size, done = generator(0, "sample"), self._schema.step_rows(len(self.labels)), 0
         for batch in self._batches:
             for records in batch.record_batches():
@@ -125,7 +127,7 @@ class PolicyEvaluator:
         return slot
 
     def logged_rows(self, offered: Collection[str] | None = None) -> Iterator[LoggedRows]:
-        """The policy has only the arms `offered`, in each row that could have had any of them."""
+        """Yields the rows. Each that could have had any arm of `offered` gets only such arms."""
         places = {label: place for place, label in enumerate(self.labels)}
         for day, steps in itertools.groupby(self._steps(), lambda step: step[0]):
             candidates = self._schema.arm_index.candidates(self.labels, day)
@@ -168,7 +170,11 @@ def lacks_propensities(batches: Sequence[TrainingBatch]) -> bool:
 
 
 def _arms_by_day(batches: Sequence[TrainingBatch]) -> dict[int, set[str]]:
-    """A rare arm may have no row on a day, so arms count as changing only if chance fails."""
+    """Infers which arms were on offer on each day.
+
+    A rare arm may have no row on a day, so the arms count as changing only if more are absent than
+    chance explains.
+    """
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     for batch in batches:
         counts[batch.day] += batch.counts["action"]
@@ -190,7 +196,7 @@ def _arms_by_day(batches: Sequence[TrainingBatch]) -> dict[int, set[str]]:
 
 
 def _shows_fewer_arms(batches: Sequence[TrainingBatch], arms: int) -> bool:
-    """The inverse propensities average the number of arms that a row could have had."""
+    """Whether rows had fewer than `arms` on offer, going by the mean inverse propensity."""
     record_batches = (records for batch in batches for records in batch.record_batches())
     inverse = np.concatenate([1 / records["propensity"].to_numpy() for records in record_batches])
     return bool(inverse.mean() + 3 * inverse.std() / np.sqrt(len(inverse)) < arms)
@@ -199,9 +205,9 @@ def _shows_fewer_arms(batches: Sequence[TrainingBatch], arms: int) -> bool:
 def offered_arms(
     arm_index: ArmIndex, live: Collection[str], by_day: Mapping[int, set[str]]
 ) -> set[str] | None:
-    """The arms that `act` offers unless it is told others.
+    """Returns the arms that `act` offers by default.
 
-    None where arms come and go, since each day's are then given to `act`.
+    Returns None where arms come and go, since each day's are then given to `act`.
     """
     arms = [by_day[day] for day in sorted(by_day)]
     joined = arm_index.has_turnover() or any(later - arms[0] for later in arms)

@@ -16,7 +16,10 @@ _log = logging.getLogger(__name__)
 
 
 def tables_in(paths: Sequence[Path], *, without: Collection[Path] = ()) -> list[Path]:
-    """In the order given. In a folder, and in what a shell sorted, day2 comes before day10."""
+    """Lists the tables among files and folders, in the order given.
+
+    Within a folder, and in a list that a shell has sorted, day2 comes before day10.
+    """
     names = [str(path) for path in paths]
     if names in (sorted(names), sorted(names, key=lambda name: re.sub(r"[\W_]", "", name).lower())):
         paths = sorted(paths, key=_naturally)
@@ -35,7 +38,7 @@ def tables_in(paths: Sequence[Path], *, without: Collection[Path] = ()) -> list[
 
 
 def _within(folder: Path, skipped: Collection[Path]) -> list[Path]:
-    """Names that start with a dot or an underscore mark what a writer has not finished."""
+    """Lists the tables below a folder. A leading dot or underscore marks an unfinished file."""
     files = [
         file
         for file in sorted(folder.rglob("*"), key=_naturally)
@@ -56,7 +59,7 @@ def _naturally(path: Path) -> list[tuple[str, int]]:
 
 
 def file_signature(file: Path) -> str:
-    """Changes whenever the file is written, replaced or moved."""
+    """Returns a hash that changes whenever the file is written, replaced or moved."""
     status = file.stat()
     facts = (file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return xxhash.xxh3_64_hexdigest(repr(facts).encode())
@@ -64,7 +67,7 @@ def file_signature(file: Path) -> str:
 
 @dataclass(frozen=True)
 class LogFiles:
-    """The files of one call."""
+    """The logs, reward files and arms files of one call."""
 
     logs: Sequence[Path]
     rewards: Sequence[Path] = ()
@@ -82,7 +85,7 @@ class LogFiles:
         until: str | None = None,
         without: Sequence[Path] = (),
     ) -> "LogFiles":
-        """Takes folders too. One may hold all three kinds, if the last two are named as well."""
+        """Expands folders. One may hold all three kinds, if rewards and arms are named as well."""
         others = [*without, *(of_arms := tables_in(arms, without=without))]
         others += (of_rewards := tables_in(rewards, without=others))
         return cls(tables_in(logs, without=others), of_rewards, of_arms, until)

@@ -10,7 +10,7 @@ from rlfw.core.types import Array
 
 
 def of_column(column: pa.Array) -> Array:
-    """Of text, whole numbers or floats."""
+    """Hashes each cell of a column of text, whole numbers or floats."""
     if pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
         coded = column.dictionary_encode()
         texts = coded.dictionary.cast(pa.binary()).to_pylist()
@@ -36,7 +36,7 @@ def combined(parts: Iterable[Array]) -> Array:
 
 
 def occurrences(hashes: Array) -> Array:
-    """For each, how many equal ones come before it."""
+    """Counts, for each hash, how many equal ones come before it."""
     order = np.argsort(hashes, kind="stable")
     ranks = np.arange(len(hashes))
     starts = np.where(np.diff(hashes[order], prepend=hashes[:1]) != 0, ranks, 0)

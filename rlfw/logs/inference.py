@@ -45,11 +45,14 @@ _log = logging.getLogger(__name__)
 
 
 class Finding(NamedTuple):
+    """What one column was taken for, in words for the user."""
+
     column: str
     taken_for: str
 
 
 def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> tuple[Schema, list[Finding]]:
+    """Infers a schema from a sample of contexts, as `init` does."""
     table = open_log(path, form.columns)
     if form.columns.available:
         table.find(form.columns.available, "columns.available")
@@ -59,7 +62,7 @@ def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> tuple[Sche
 def from_logs(
     logs: Sequence[Path], arms: Sequence[Path], form: LogFormat, times: Times
 ) -> tuple[Schema, list[Finding]]:
-    """From the first day alone, so that the model does not depend on how many were given."""
+    """Infers a schema from the logs' first day alone, so that later days cannot change it."""
     tables, last_day = _first_logs(logs, form, times)
     actions, names = Counter[str](), tables[0].names
 
@@ -97,7 +100,7 @@ def _infer(
     form: LogFormat,
     times: Times | None,
 ) -> tuple[Schema, list[Finding]]:
-    """Without `times`, the rows are a sample of contexts, not a log."""
+    """Infers a schema from `chunks`, which are a log's rows, or without `times` only contexts."""
     settings, chunks, sample = form.columns, iter(chunks), screening.Reservoir[Chunk]()
     others, first = _not_features(table, settings), next(chunks, None)
     if first is None:
@@ -168,6 +171,7 @@ def _filled(chunk: Chunk, names: Iterable[str]) -> list[str]:
 def _excluded_columns(
     first: Chunk, names: Sequence[str], settings: ColumnSettings
 ) -> dict[str, str]:
+    """Maps the columns among `names` that are plainly not features to the reason."""
     wanted = {first.table.find(name, "columns.categorical") for name in settings.categorical}
     named = settings.unit != "auto" and not first.table.has(settings.unit or "")
     unit, reasons = None if named else find_unit(first.table, settings), {}
@@ -180,6 +184,7 @@ def _excluded_columns(
 
 
 def _robust(column: Column, sample: Sequence[Chunk]) -> Column:
+    """Rescales a numeric column without its outliers, and clips it."""
     if column.kind != "number":
         return column
     values = np.concatenate([chunk.numbers(column.name) for chunk in sample])
@@ -197,6 +202,7 @@ def _leaks(
 
 
 def _not_features(table: Table, settings: ColumnSettings) -> dict[str, str]:
+    """Maps the columns that the settings keep from being features to what they are."""
     others = {table.find(name, "columns.ignore"): "ignored" for name in settings.ignore}
     others |= reserved(table, settings)
     if settings.features is None:
@@ -244,7 +250,10 @@ def _kind(column: Column) -> str:
 def _warn_of_unnamed_roles(
     table: Table, settings: ColumnSettings, others: dict[str, str]
 ) -> list[str]:
-    """Returns the columns that hold times, whose spelling must not tell rows apart."""
+    """Warns of columns that look like a role which no setting names.
+
+    Returns the columns that hold times, whose spelling must not tell rows apart.
+    """
     first = next(table.chunks())
     rest = [name for name in table.names if name not in others]
     dates = [name for name in rest if TIME.search(first.cells(name)[0].as_py())]
@@ -273,7 +282,7 @@ class _Span(NamedTuple):
 
 
 def _first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[list[Table], int]:
-    """The files that are learned first, and the last of their days that belongs to the sample.
+    """Returns the files that are learned first, and the last day that belongs to the sample.
 
     A file that overlaps another in time is left out: as a copy, it would make ids look repeated.
     """

@@ -26,7 +26,7 @@ _LONGEST_JUMP = 7 * DAY
 
 
 class Ingestor:
-    """Its clock is the time of the latest decision."""
+    """Reads logs, drops the rows seen before, and holds the rest until their rewards are in."""
 
     def __init__(self, form: LogFormat, scratch_folder: Path | None = None) -> None:
         self._form, self._scratch = form, ScratchFile(scratch_folder)
@@ -48,12 +48,16 @@ class Ingestor:
 
     @property
     def today(self) -> int | None:
+        """The day of the latest decision, or None before the first."""
         if self.clock is None or not self.seen_rows.dated:
             return self.clock and self.clock // DAY
         return int(self.times.days(np.array([self.clock]))[0])
 
     def ingest(self, files: LogFiles, schema: Schema) -> Iterator[tuple[int, list[TrainingBatch]]]:
-        """Reads and checks every file at once. The rounds then come as they are asked for."""
+        """Reads and checks every file now, and returns a lazy iterator of the new rows.
+
+        Each item is the value of `today`, and the batches that have become ready by then.
+        """
         if files.rewards and self._form.rewards.window_hours is None:
             raise UsageError(
                 "To join a file of rewards, say how long a decision waits for one, and name the "
@@ -100,6 +104,7 @@ class Ingestor:
     def _add_partition(
         self, day: int, partition: DayPartition, rows: RowStatus
     ) -> list[TrainingBatch]:
+        """Takes a partition's new rows, and returns the batches that are ready as a result."""
         self.skipped.update({day: int(np.sum(~rows.new))})
         record_batches, last = _selected_rows(partition, rows.keys, rows.new), partition.last
         if not self.seen_rows.dated:
@@ -120,7 +125,10 @@ class Ingestor:
         return self._closed_batches()
 
     def _refuse_time_jump(self, partition: DayPartition) -> None:
-        """A slip in one date would close every window for months. A simulation makes no leap."""
+        """Refuses a mistyped date, which would close every reward window for months.
+
+        Simulated logs may lie in the future, but they do not jump.
+        """
         now = time.time() * 1e6
         if self.clock is not None and partition.first > max(self.clock, now) + _LONGEST_JUMP:
             raise UsageError(
@@ -142,14 +150,14 @@ class Ingestor:
         return [batches[day] for day in sorted(batches)]
 
     def for_evaluation(self) -> "Ingestor":
-        """One that has taken nothing, but reads dates and numbers days as this does."""
+        """Returns an ingestor that has seen no rows, but reads dates and numbers days alike."""
         other = Ingestor(self._form)
         other.times.order, other.seen_rows = self.times.order, self.seen_rows.for_evaluation()
         other._trained = self.seen_rows, self.pending.keys()
         return other
 
     def expire(self, first_day: int) -> bool:
-        """Drops any waiting rows of earlier days, so that they would be new if they came again."""
+        """Forgets the pending rows from before `first_day`, and returns whether there were any."""
         old = [held for held in self.pending.held if held.day < first_day]
         for held in old:
             self.pending.held.remove(held)
@@ -176,6 +184,7 @@ class Ingestor:
 
 
 def _in_arrival_order(logs: list[list[DayPartition]]) -> Iterator[list[DayPartition]]:
+    """Groups the files' partitions by day, in the order in which they would have arrived."""
     partitions = []
     for file in logs:
         arrival = arrival_days({partition.day: partition.rows for partition in file})
@@ -186,7 +195,7 @@ def _in_arrival_order(logs: list[list[DayPartition]]) -> Iterator[list[DayPartit
 
 
 def _selected_rows(partition: DayPartition, keys: Array, wanted: Array) -> Iterator[pa.RecordBatch]:
-    """The rows `wanted`, with their keys."""
+    """Loads the rows that the mask `wanted` selects, with their keys filled in."""
     start = 0
     for records in map(deserialized, partition.blocks if wanted.any() else ()):
         rows = slice(start, start + len(records))

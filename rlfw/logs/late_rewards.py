@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 def _read_events(path: Path, form: LogFormat, times: Times, unfinished: list[Path]) -> Array:
-    """Adds the file to `unfinished` if its last row is left out."""
+    """Reads a file of rewards. Adds the file to `unfinished` if its last row is left out."""
     table, own, log = Table(path, form.rewards), form.rewards, form.columns
     if not own.value and (table.has("propensity") or table.has(log.propensity or "propensity")):
         raise UsageError(
@@ -72,7 +72,10 @@ class _PendingRows(NamedTuple):
 
 
 class PendingDecisions:
-    """A rewarded row waits as long as the others. Learning it sooner would inflate the rewards."""
+    """Holds decisions until their reward windows close, and joins them with their rewards.
+
+    A rewarded row waits as long as the others. Learning it sooner would inflate the rewards.
+    """
 
     def __init__(self, form: LogFormat, scratch: ScratchFile) -> None:
         self._form, self._scratch = form, scratch
@@ -100,9 +103,10 @@ class PendingDecisions:
         return np.concatenate([np.empty(0, np.uint64), *keys])
 
     def add_reward_files(self, paths: list[Path], times: Times, today: int) -> list[Path]:
-        """Takes each reward once: it is known by its content, and its count within its file.
+        """Reads rewards, and returns the files whose last row was left out.
 
-        Returns the files whose last row was left out.
+        Each reward is taken once. It is identified by its content, and by how many equal ones
+        precede it in its file.
         """
         unfinished: list[Path] = []
         parts = [self._events[~self._spent]]
@@ -123,7 +127,7 @@ class PendingDecisions:
         self.held.append(_PendingRows(day, len(records), earliest, block))
 
     def amend(self, again: Iterable[pa.RecordBatch]) -> None:
-        """Takes the rewards of rows that a log has given again, but for gaps and the default."""
+        """Updates pending rows that a log has repeated with a reward other than the default."""
         default, filled = self._form.rewards.default, []
         for records in again:
             real = np.nan_to_num(records["reward"].to_numpy(), nan=default) != default
@@ -141,7 +145,7 @@ class PendingDecisions:
                 self.held[number] = held._replace(block=block)
 
     def close(self, clock: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """The rows whose windows have ended, by day, with their final rewards."""
+        """Releases the rows whose windows have ended, each part with its day and final rewards."""
         before, self.held = self.held, []
         for held in before:
             if held.earliest + self._window > clock:

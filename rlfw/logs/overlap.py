@@ -21,11 +21,11 @@ _FINE_TIMES = 20
 
 
 class AmbiguousError(Exception):
-    """The rows may be copies, or may only look so."""
+    """Nothing shows whether some rows are copies, or only look like earlier ones."""
 
 
 def fingerprints(context: Sequence[Array], decision: Sequence[Array], reward: Array) -> Array:
-    """Hashes of the context, the decision and the reward in 40, 16 and 8 bits, from the highest."""
+    """Packs hashes of the context, decision and reward into 40, 16 and 8 bits, from the highest."""
     packed = hashing.combined(context)
     for bits, parts in ((_DECISION_BITS, decision), (_REWARD_BITS, [reward])):
         packed = packed << bits | hashing.combined(parts) >> (64 - bits)
@@ -33,12 +33,12 @@ def fingerprints(context: Sequence[Array], decision: Sequence[Array], reward: Ar
 
 
 def decisions(rows: Array) -> Array:
-    """Fingerprints without their rewards, which may be corrected."""
+    """Strips the rewards from fingerprints, since a reward may be corrected later."""
     return rows >> _REWARD_BITS
 
 
 def among(earlier: Array, rows: Array) -> Array:
-    """Which `rows` are in `earlier`, each at most as often as it is there."""
+    """Marks the `rows` that are in `earlier`, each at most as often as it is there."""
     ordered = np.sort(earlier)
     there = np.searchsorted(ordered, rows, "right") - np.searchsorted(ordered, rows)
     found: Array = hashing.occurrences(rows) < there
@@ -46,7 +46,7 @@ def among(earlier: Array, rows: Array) -> Array:
 
 
 def copies(earlier: Array, rows: Array, times: Array | None) -> Array:
-    """Which `rows` are copies of `earlier` ones. With `times`, both are of one date."""
+    """Marks the `rows` that are copies of `earlier` ones. With `times`, both are of one date."""
     old, new = decisions(earlier), decisions(rows)
     matched, nothing = among(old, new), np.zeros(len(rows), bool)
     if not matched.any():
@@ -76,14 +76,17 @@ def copies(earlier: Array, rows: Array, times: Array | None) -> Array:
 
 
 def _by_chance(earlier: Array, rows: Array) -> float:
-    """How many equal pairs two unrelated files would have, by how many each has within itself."""
+    """Estimates the equal pairs between two unrelated files, from the pairs within each."""
     within = sum(hashing.occurrences(one).sum() for one in (earlier, rows))
     pairs = sum(len(one) * (len(one) - 1) / 2 for one in (earlier, rows))
     return float(within / max(1, pairs) * len(earlier) * len(rows))
 
 
 def _is_same_stretch(matched: Array, earlier_rows: int, times: Array) -> bool:
-    """Exports of overlapping hours share all their rows there. Those of two servers do not."""
+    """Whether the matched rows fill a stretch of time.
+
+    Exports of overlapping hours share all their rows there. The logs of two servers do not.
+    """
     inside = (times > times[matched].min()) & (times < times[matched].max())
     contained = matched.all() or matched.sum() == earlier_rows
     if len(np.unique(times[matched])) >= _FINE_TIMES:
@@ -94,7 +97,7 @@ def _is_same_stretch(matched: Array, earlier_rows: int, times: Array) -> bool:
 
 
 def _aligned(earlier: Array, rows: Array, *, certain: bool) -> Array:
-    """The run that the two share, where one holds the other or starts with the other's end."""
+    """Marks a shared run of rows, where one file contains the other or starts with its end."""
     old, new, run = decisions(earlier), decisions(rows), np.zeros(len(rows), bool)
     # The earlier file's last row may have been cut short, and is then whole here.
     head = old[: max(1, len(old) - 1)]
@@ -119,12 +122,12 @@ def _aligned(earlier: Array, rows: Array, *, certain: bool) -> Array:
 
 
 def _edits(rows: Array) -> float:
-    """More differences than this are no corrections. A policy's exploration makes more."""
+    """Returns the most differences that count as corrections. Exploration would make more."""
     return 3 + 0.003 * len(rows)
 
 
 def _edited(earlier: Array, rows: Array) -> Array:
-    """The rows of a copy in which a few were added, deleted or changed."""
+    """Marks the rows of a copy in which a few were added, deleted or changed."""
     length = _proving_length(decisions(rows), len(earlier))
     old, new = (_windows(decisions(one), length) for one in (earlier, rows))
     run, order = np.zeros(len(rows), bool), np.argsort(old)
@@ -142,20 +145,20 @@ def _edited(earlier: Array, rows: Array) -> Array:
 
 
 def _proving_length(rows: Array, others: int) -> int:
-    """That of a run which chance would not repeat among so many other rows."""
+    """Returns the length of a run that chance would not repeat among `others` rows."""
     shares = np.unique(rows, return_counts=True)[1] / len(rows)
     bits = max(-math.log2(shares @ shares), 0.5)
     return max(2, math.ceil((_PROOF_BITS + math.log2(others * len(rows))) / bits))
 
 
 def _windows(rows: Array, length: int) -> Array:
-    """A hash of each run of that length."""
+    """Hashes each run of `length` rows."""
     count = max(0, len(rows) - length + 1)
     return hashing.combined(rows[lag:][:count] for lag in range(length))
 
 
 def repeated_within(rows: Array, times: Array) -> Array:
-    """The second copy of a stretch of time, where overlapping exports were joined into one file."""
+    """Marks the second copy of a stretch of time, in a file joined from overlapping exports."""
     run = np.zeros(len(rows), bool)
     if not 0 < np.sum(np.diff(times.view(np.int64)) < 0) <= _edits(rows):
         return run
@@ -171,7 +174,7 @@ def repeated_within(rows: Array, times: Array) -> Array:
 
 
 def _starts(text: Array, pattern: Array) -> list[int]:
-    """The first places in `text` from which it equals `pattern`, until either ends."""
+    """Returns the first indices from which `text` equals `pattern`, until either ends."""
     starts = np.flatnonzero(text == pattern[0])
     for offset, row in enumerate(pattern[:256]):
         if len(starts) > 3:
@@ -186,7 +189,7 @@ def _starts(text: Array, pattern: Array) -> list[int]:
 
 
 def _information(rows: Array, start: int, length: int) -> tuple[int, float]:
-    """The distinct patterns in a run, and the bits in them. Sorted or periodic rows have few."""
+    """Counts the distinct patterns in a run, and their bits. Sorted or periodic rows have few."""
     _, codes, counts = np.unique(rows, return_inverse=True, return_counts=True)
     run = codes[start:][:length]
     padded = np.pad(run, (_PATTERN_ROWS, 0))
@@ -196,7 +199,10 @@ def _information(rows: Array, start: int, length: int) -> tuple[int, float]:
 
 
 def _check_rewards(earlier: Array, rows: Array) -> None:
-    """The same decisions with unrelated rewards may be another day of a policy without chance."""
+    """Raises `AmbiguousError` if the same decisions have unrelated rewards.
+
+    Such rows may be another day of a deterministic policy.
+    """
     before, now = ((one % 2**_REWARD_BITS).astype(int) for one in (earlier, rows))
     shares = [np.bincount(one, minlength=2**_REWARD_BITS) / len(one) for one in (before, now)]
     unfilled = shares[0].max() == 1

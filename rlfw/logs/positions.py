@@ -15,7 +15,7 @@ _WEAKEST = 0.05
 
 
 def _grouped(slot: str) -> str:
-    """Far down a feed, slots within a third of an octave count as one."""
+    """Returns a slot's group. Far down a feed, slots within a third of an octave share one."""
     if slot.isdecimal() and len(slot) < 10 and int(slot) > _DISTINCT_SLOTS:
         return f"about {2 ** (round(3 * math.log2(int(slot))) / 3):.0f}"
     return slot
@@ -38,7 +38,7 @@ class PositionBias:
     def add(
         self, record_batches: Iterable[pa.RecordBatch], arms: list[str], slots: Iterable[str]
     ) -> None:
-        """Takes the rows of one day."""
+        """Updates the slots' effects with the rows of one day."""
         self._slots = [*self._slots, *sorted({*map(_grouped, slots)} - {"", *self._slots})][
             :_MOST_SLOTS
         ]
@@ -65,7 +65,10 @@ class PositionBias:
         return known
 
     def _solve(self) -> None:
-        """The average row's slot has no effect. One reward's worth of prior says that none has."""
+        """Fits the slots' effects, relative to the average row's slot.
+
+        A prior worth one reward says that no slot has an effect.
+        """
         count, rewards = len(self._slots), self._rewards
         self._effects = np.full(count, float(not self._additive))
         if count < 2 or not rewards.any():
@@ -87,7 +90,7 @@ class PositionBias:
         self._effects = np.linalg.lstsq(*system)[0]
 
     def corrected(self, records: pa.RecordBatch, *, weakest: bool = False) -> Array:
-        """The rewards in an average slot, or in the `weakest`, where none is larger than it was."""
+        """Returns the rewards as in an average slot, or as in the `weakest`, so that none grows."""
         reward: Array = records["reward"].to_numpy()
         if self._additive:
             reward = reward - np.append(self._effects, 0)[self._codes(records)]
@@ -97,7 +100,7 @@ class PositionBias:
         return np.asarray(reward)
 
     def get_state(self) -> State:
-        """JSON values alone."""
+        """Returns a state that has only JSON values."""
         sums = {"rewards": self._rewards.tolist(), "pairs": self._pairs.tolist()}
         return sums | {"slots": self._slots, "additive": self._additive, "largest": self._largest}
 

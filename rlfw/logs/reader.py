@@ -53,7 +53,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class DayPartition:
-    """The rows that one file has of one day. Without times, its `day` and times are all 0."""
+    """The rows that one file has of one day. Without times, `day` and the times are all 0."""
 
     path: Path
     day: int
@@ -70,10 +70,11 @@ class DayPartition:
 
 
 def arrival_days(rows: Mapping[int, int]) -> dict[int, int]:
-    """For each day of a file, given its rows, the day on which they take their turn.
+    """Maps each day of a file to the day on which its rows are taken to have arrived.
 
-    A file that is mostly of one day came then, with any late rows of earlier days. So one call on
-    many such files learns them when a call a day would have.
+    `rows` counts the file's rows by day. A file that is mostly of one day arrived on that day, with
+    any late rows of earlier days. So one call on many such files learns the rows in the order that
+    a call a day would have.
     """
     main = next((day for day in rows if 2 * rows[day] > sum(rows.values())), min(rows))
     return {day: max(day, main) for day in rows}
@@ -100,6 +101,8 @@ def read_records(
 
 
 class LogReader:
+    """Reads the logs of one call into a scratch file."""
+
     def __init__(self, form: LogFormat, schema: Schema, times: Times, scratch: ScratchFile) -> None:
         self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
         self.spellings: dict[str, str] = {}
@@ -149,7 +152,10 @@ class LogReader:
         return [partitions[day] for day in sorted(partitions)]
 
     def _hashes(self, chunk: Chunk, records: pa.RecordBatch, roles: Roles) -> Array:
-        """Of values, not of their spelling. A row that has an id may get its reward later."""
+        """Computes `DayPartition.hashes`, from the cells' values and not their spelling.
+
+        The content of a row with an id leaves out its reward, which may be filled in later.
+        """
         tags = (_text(chunk, tag) for tag in self.schema.tags)
         features = self.schema.identity_features(records)
         context = [*map(hashing.of_column, [*features, *tags])]
@@ -178,7 +184,7 @@ class _TotalsCheck:
         self._roles, self._sum, self._terms = roles, 0.0, 0
 
     def check_words(self, chunk: Chunk, arms: Collection[str]) -> None:
-        """In the actions, or in the first column, where that has no such category."""
+        """Looks for a word such as "Total" in the actions, and in the first column's last cell."""
         for name in (self._roles.action, chunk.table.names[0]):
             found = pc.match_substring_regex(cells := chunk.cells(name), TOTALS)
             if 0 < found.true_count <= max(1, len(chunk) / 1000) and len(chunk) > 5:
@@ -191,7 +197,10 @@ class _TotalsCheck:
                     raise chunk.fault(row, name, self._PROBLEM)
 
     def check_sum(self, chunk: Chunk, records: pa.RecordBatch) -> None:
-        """In any language, it has an action of its own and the sum of the rewards above it."""
+        """Looks for a last row with an action of its own and the sum of the rewards above it.
+
+        This finds a row of totals in any language.
+        """
         reward = np.nan_to_num(records["reward"].to_numpy())
         action = records["action"].indices.to_numpy()
         self._sum += reward[:-1].sum()
@@ -205,7 +214,7 @@ class _TotalsCheck:
 
 
 class _PropensityCheck:
-    """A file has one in every row, or in none."""
+    """Refuses a file that has propensities in only some of its rows."""
 
     def __init__(self, name: str | None) -> None:
         self._name, self._any = name, False
@@ -223,7 +232,7 @@ class _PropensityCheck:
 
 
 def _units(chunk: Chunk, name: str) -> Array:
-    """0 for a row that names none."""
+    """Hashes each row's unit, or gives 0 for a row that names none."""
     return np.where(pc.binary_length(chunk.cells(name)), hashing.of_column(_text(chunk, name)), 0)
 
 
@@ -250,7 +259,10 @@ def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa
 
 
 class _NewColumns:
-    """No cell of one fails a call, since nothing depends on the column yet."""
+    """Reads the columns that a model has not seen before, and that may become features.
+
+    A bad cell in such a column is only a warning, since nothing depends on the column yet.
+    """
 
     def __init__(self, schema: Schema, settings: ColumnSettings) -> None:
         self._schema, self._settings = schema, settings
@@ -295,13 +307,16 @@ class _NewColumns:
 
 
 def _folded(label: str) -> str:
-    """Codes such as `a` and `A`, or `aB3` and `Ab3`, keep their case."""
+    """Returns a label in lower case, unless it is a code such as `A`, `aB3` or `Ab3`."""
     plain = label in (label.upper(), label.title()) or not any(map(str.isdigit, label))
     return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
 
 
 class ActionCasing:
-    """A label that the model knows stays an arm of its own. Of new ones, the commonest counts."""
+    """Maps labels that differ only in case to one arm, such as POLITICS to politics.
+
+    A label that the model knows stays an arm of its own. Among new ones, the commonest wins.
+    """
 
     def __init__(self, known: Iterable[str], *, quiet: bool = False) -> None:
         self._quiet = quiet
@@ -320,7 +335,7 @@ class ActionCasing:
         return self._arms[label]
 
     def merged(self, records: pa.RecordBatch) -> pa.RecordBatch:
-        """With one spelling for each arm in `action` and `available`."""
+        """Returns the rows with one spelling for each arm in `action` and `available`."""
         action, lists = records["action"], records["available"]
         records = replaced(records, action=self._of(action))
         if len(listed := lists.flatten()):

@@ -38,6 +38,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Schema:
+    """The features and arms of a model, and how logged rows become an agent's arrays."""
+
     encoder: Encoder
     identity: Encoder
     """The first day's features. Rows are fingerprinted by them, so they never change."""
@@ -54,7 +56,7 @@ class Schema:
 
     @property
     def width(self) -> int:
-        """Without features, a context is one 0."""
+        """The size of an encoded context. Without features, a context is a single 0."""
         return max(1, len(self.encoder.features))
 
     def spec(self, arms: int) -> EnvSpec:
@@ -68,6 +70,7 @@ class Schema:
         )
 
     def step_rows(self, arms: int) -> int:
+        """Returns how many rows to process at once, so that the arrays stay small."""
         return _STEP_ENTRIES // (self.width + len(self.arm_index.encoder.features) + 4 * arms) + 1
 
     def expand(self, compact: Array) -> Array:
@@ -86,7 +89,7 @@ class Schema:
     def read_arms(
         self, paths: Sequence[Path], form: LogFormat, times: Times, since: int | None
     ) -> ArmList | None:
-        """Takes their features, and returns the last file's rows."""
+        """Records the features of some arms files, and returns the last file's arms."""
         arm_list = None
         for path in paths:
             arm_list = self.read_arms_table(ArmsTable.open(path, form), times)
@@ -99,7 +102,10 @@ class Schema:
         return arm_list
 
     def adapted_to(self, batch: TrainingBatch, settings: ColumnSettings) -> "Schema | None":
-        """A copy with the features that the lesson calls for. None if they stay as they are."""
+        """Returns a copy with the features that the batch needs, or None if they are the same.
+
+        A feature that turns out to leak is added to `left_out`, with a warning.
+        """
         sample, ignored = DaySample.of(batch), {name.casefold() for name in settings.ignore}
         names = [column.name for column in self.encoder.columns]
         fresh = sample.new_columns({*names, *self.left_out, *ignored})
@@ -130,7 +136,7 @@ class Schema:
         return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
 
     def learn(self, batch: TrainingBatch, settings: ColumnSettings) -> Candidates:
-        """Gives places to the lesson's new categories and arms, and returns its arms."""
+        """Gives slots to the batch's new categories and ids to its new arms. Returns its arms."""
         columns, counts = [], batch.counts
         for old in self.encoder.columns:
             values = counts.get(FEATURE_PREFIX + old.name, Counter())
@@ -152,7 +158,7 @@ class Schema:
         return candidates
 
     def targets(self, records: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
-        """The rewards that an agent learns. If `bounded`, those from 0 to 1 stay so."""
+        """Returns the rewards that an agent learns. If `bounded`, rewards in [0, 1] stay there."""
         reward = records["reward"].to_numpy()
         if form.columns.position and form.columns.position_bias == "remove":
             reward = self.positions.corrected(records, weakest=bounded)
@@ -185,7 +191,7 @@ class Schema:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        """Its arrays come as blocks."""
+        """Restores a state whose arrays are blocks that have not been loaded."""
         encoder, identity = (
             Encoder.from_state({"columns": state[name], "unseen": {}})
             for name in ("columns", "identity")
@@ -212,7 +218,7 @@ def warn_of_unseen(unseen: Mapping[str, int]) -> None:
 
 
 def rescaled(column: Column, values: Array) -> Column:
-    """The column with the centre and scale of `values`, if its own are far off.
+    """Returns the column with the centre and scale of `values`, if its own are far off.
 
     Values that lie far from all the rest, such as 999999999 for an age, do not count.
     """
@@ -236,7 +242,10 @@ def rescaled(column: Column, values: Array) -> Column:
 
 
 def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | None) -> Column:
-    """The column with places for the categories in `counts`, and unless `spare` is set, more."""
+    """Returns the column with slots for the categories in `counts`, and more for later ones.
+
+    If `spare` is set, only a new column gets more slots.
+    """
     if column.kind != "category":
         return column
     known = {"", *column.categories}
@@ -249,11 +258,12 @@ def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | 
 
 
 def reserved_slots(categories: int, given: int | None) -> int:
+    """Returns how many slots a column keeps free for later categories."""
     return min(64, max(8, categories // 2)) if given is None else given
 
 
 def feature_map(old: Encoder, new: Encoder) -> FeatureMap:
-    """Without features, a context is one 0."""
+    """Says where each entry of a new context was in an old one, and how it is rescaled."""
     places = {name: place for place, name in enumerate(old.features) if not name.endswith(" spare")}
     source = np.array([places.get(name, -1) for name in new.features] or [-1])
     scale, shift = np.ones(len(source)), np.zeros(len(source))

@@ -38,14 +38,14 @@ FEWEST_ROWS = 30
 """The fewest values from which a column is tested and scaled."""
 _CERTAIN = 0.98
 _EVIDENCE = 14.0
-"""Minus the logarithm of the probability with which chance alone gives a finding."""
+"""Minus the logarithm of the probability that chance alone gives a finding."""
 
 
 _log = logging.getLogger(__name__)
 
 
 def exclusion_reason(chunk: Chunk, name: str) -> str | None:
-    """Says what a column is, if its name or its first cells show that it is no feature."""
+    """Says what a column is, if its name or its first cells show that it is not a feature."""
     if PROPENSITY.fullmatch(name):
         return "perhaps the propensity"
     counts = pc.utf8_is_decimal(chunk.cells(name)[:100]).true_count
@@ -59,7 +59,7 @@ def is_named_as_outcome(name: str) -> bool:
 
 
 def has_codes(chunk: Chunk, name: str) -> bool:
-    """Whether it is named as an id but has a few values, as that of a shop or a country does."""
+    """Whether a column is named as an id but has few values, as a shop's or a country's id does."""
     named = _NAMED_ID.search(chunk.table.written_name(name).strip())
     return bool(named) and len(chunk.columns[name].unique()) <= min(_MOST_CODES, len(chunk) / 3)
 
@@ -80,13 +80,14 @@ def _is_whole_id(chunk: Chunk, name: str) -> bool:
 
 
 class Reservoir(Generic[_Part]):
-    """Picks up to 20,000 rows of a stream at random, the same ones wherever its parts end."""
+    """Samples up to 20,000 rows of a stream, the same ones wherever the stream's parts end."""
 
     def __init__(self) -> None:
         self._rows, self._bound = 0, 2**64 - 1
         self._parts: list[tuple[Array, _Part]] = []
 
     def sampling(self, parts: Iterable[_Part]) -> Iterator[_Part]:
+        """Passes the parts on, and samples their rows on the way."""
         for part in parts:
             ranks = hashing.combined([np.arange(self._rows, self._rows + len(part))])
             self._rows += len(part)
@@ -113,7 +114,7 @@ def _below(bound: int, parts: list[tuple[Array, _Part]]) -> list[tuple[Array, _P
 
 
 class _LeakTests:
-    """Tests a column against the actions and rewards of the same rows."""
+    """Tests whether a column leaks the actions or rewards of the same rows."""
 
     def __init__(self, action: Array, propensity: Array, reward: Array) -> None:
         """`action` has codes from 0. A propensity or a reward that is not known is NaN."""
@@ -127,7 +128,7 @@ class _LeakTests:
         self._surprise = -np.log(np.maximum(rate, 1e-9))[action]
 
     def reason(self, values: Array, *, categories: bool) -> str | None:
-        """Says how the column shows that it was filled in after the decision, if it does."""
+        """Says how a column shows that it was filled in after the decision, or returns None."""
         values = np.nan_to_num(values, nan=-np.inf)
         _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
         if len(counts) < 2:
@@ -138,7 +139,7 @@ class _LeakTests:
         return "it depends on the action" if self._follows_action(codes, counts) else None
 
     def _regions(self, codes: Array, counts: Array, categories: bool) -> Iterator[Array]:
-        """Sets of rows that a column marks as rewarded, if it is an outcome."""
+        """Yields the sets of rows that the column would mark as rewarded, if it were an outcome."""
         rewarded = self._rewarded.sum()
         if counts.max() > len(codes) / 2 and self._sparse:
             yield codes != counts.argmax()
@@ -153,7 +154,7 @@ class _LeakTests:
         yield from (one for one in regions if one.sum() >= rewarded / 2)
 
     def _is_certain(self, region: Array) -> bool:
-        """A real feature does not bring a reward whatever the action."""
+        """Whether the rows are rewarded whatever the action, which no real feature ensures."""
         # One that marks every rewarded row may mark as many others, as a basket does.
         complete = self._sparse and self._rewarded[~region].sum() <= 0.01 * self._rewarded.sum()
         least = 0.6 if complete and region.mean() < 0.25 else _CERTAIN
@@ -164,7 +165,7 @@ class _LeakTests:
         return bool(by_any_arm and self._surprise[region & self._rewarded].sum() > _EVIDENCE)
 
     def _arms_differ(self, region: Array, codes: Array) -> bool:
-        """Among rows with like values, an outcome leaves the arms nothing to decide."""
+        """Whether some arm does better among rows with like values, which an outcome rules out."""
         rows = np.flatnonzero(region)[np.argsort(codes[region], kind="stable")]
         steps, action = np.sign(np.diff(self._reward[rows])), self._action[rows]
         arms = len(self._rows)
@@ -173,9 +174,10 @@ class _LeakTests:
         return bool((wins**2 > _EVIDENCE * np.maximum(games, 1)).any())
 
     def _follows_action(self, codes: Array, counts: Array) -> bool:
-        """Once the propensities are allowed for, what came before the draw is alike for all arms.
+        """Whether the column differs between arms, once rows are weighted by inverse propensity.
 
-        That holds if every row could have had every arm, as it does when the weights add up to it.
+        What is known before the draw is then alike for all arms. That holds if every row could have
+        had every arm, which shows as weights whose mean is the number of arms.
         """
         arms, weight, rows = np.count_nonzero(self._rows), self._weight, len(codes)
         if arms < 2 or rows < 20 * arms or not 0.8 * arms < weight.mean() < 1.25 * arms:
@@ -200,7 +202,7 @@ class _LeakTests:
 
 
 class DaySample:
-    """Some of a day's rows, as `LogReader` gives them."""
+    """A sample of a day's rows, from which features are scaled and tested for leaks."""
 
     def __init__(self, record_batches: Sequence[pa.RecordBatch]) -> None:
         self._record_batches = record_batches
@@ -217,14 +219,14 @@ class DaySample:
         return cls(sample.parts)
 
     def values(self, column: Column) -> Array:
-        """Numbers or category codes, with NaN for a missing number."""
+        """Returns a column's numbers or category codes, with NaN for a missing number."""
         return _as_numbers([cells_of(records, column) for records in self._record_batches])
 
     def leak(self, column: Column) -> str | None:
         return self._outcomes.reason(self.values(column), categories=column.kind == "category")
 
     def new_columns(self, known: Collection[str]) -> list[Column]:
-        """Those that vary enough to be judged and scaled."""
+        """Returns the columns outside `known` that vary enough to be tested and scaled."""
         kinds = {pa.float64(): "number", pa.float32(): "boolean"}
         found = {
             name: Column(name, kinds.get(field.type, "category"), optional=True)  # type: ignore[arg-type]

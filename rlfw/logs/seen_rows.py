@@ -32,13 +32,15 @@ class _Day(NamedTuple):
 
 
 class FingerprintStore:
+    """A set of 64-bit keys on disk, sorted within each day."""
+
     def __init__(self, scratch: ScratchFile, state: State | None = None) -> None:
         self._scratch = scratch
         keys, checks = (section(name, state or {}) for name in _Day._fields)
         self.days = {int(day): _Day(keys[day], checks[day]) for day in keys}
 
     def hits(self, keys: Array) -> Iterator[tuple[int, Array, Array]]:
-        """For each day that has any of `keys`: their indices, and their places in that day."""
+        """Yields each day that has any of `keys`, their indices, and their indices in that day."""
         if not (len(keys) and self.days):
             return
         order = np.argsort(keys)  # The search is many times quicker for keys in order.
@@ -83,7 +85,7 @@ class FingerprintStore:
 
 
 class RowStatus(NamedTuple):
-    """For each row of a piece."""
+    """For each row of a partition: its key, and whether it is new."""
 
     keys: Array
     new: Array
@@ -101,7 +103,10 @@ class _File(NamedTuple):
 
 
 class SeenRows:
-    """A day is a date, counted from 1970. Without times it is a file, counted from 1."""
+    """Decides which day a partition belongs to, and which of its rows are new.
+
+    A day is a date, counted from 1970. Without times, each file is a day, counted from 1.
+    """
 
     def __init__(self, columns: ColumnSettings, scratch: ScratchFile) -> None:
         self._scratch = scratch
@@ -114,12 +119,12 @@ class SeenRows:
 
     @property
     def days(self) -> set[int]:
-        """Those of which it has taken rows."""
+        """The days of which rows have been seen, other than excluded ones."""
         days = self.ids.days if self._by_id else (file.day for file in self._files)
         return set(days) - self.excluded
 
     def for_evaluation(self) -> Self:
-        """One that has taken nothing, and whose days come after these."""
+        """Returns a copy that has seen no rows, and that numbers new days after these."""
         other = copy.copy(self)
         other.ids, other.excluded, other._files = FingerprintStore(self._scratch), set(), []
         other._names = dict(self._names)
@@ -140,7 +145,7 @@ class SeenRows:
         return days[name]
 
     def exclude(self, day: int, source: Self) -> None:
-        """`source` has met that day, and can tell its file again."""
+        """Bars a day. Without times, `source` supplies the fingerprints of that day's file."""
         self.excluded.add(day)
         if not self.dated:
             self._names[day] = source._names[day]
@@ -148,7 +153,7 @@ class SeenRows:
             self._files += [file for file in source._files if file.day == day]
 
     def admit(self, partitions: Sequence[DayPartition]) -> tuple[int, list[RowStatus]]:
-        """Takes pieces of one day, and notes their new rows. Returns that day too."""
+        """Records the new rows of one day's partitions. Returns the day, and each row's status."""
         hashes = [partition.load_hashes() for partition in partitions]
         if self._by_id:
             return self._admit_by_id(partitions, hashes)
@@ -171,7 +176,10 @@ class SeenRows:
         return day, statuses
 
     def _shared(self, day: int, hashes: Sequence[Array]) -> list[bool]:
-        """Which pieces have a row like one of another file. A day may come in hundreds."""
+        """Finds the partitions that have a decision in common with another file of the day.
+
+        Only those need a full comparison, which matters when a day comes in hundreds of files.
+        """
         files = [file for file in self._files if file.day == day]
         if not self.dated or any(file.with_rewards for file in files):
             return [True] * len(hashes)
@@ -182,7 +190,7 @@ class SeenRows:
         return [bool(part.any()) for part in np.split(repeated, ends)[len(files) :]]
 
     def _copies(self, partition: DayPartition, hashes: Array) -> tuple[Array, _File | None]:
-        """Which rows came before, and any file that is mostly the same as this one."""
+        """Returns which rows came before, and any earlier file that is mostly the same."""
         known, same = np.zeros(partition.rows, bool), None
         for file in self._files:
             if self.dated and file.day != partition.day:
@@ -229,7 +237,7 @@ class SeenRows:
         return day, statuses
 
     def _day_by_ids(self, partition: DayPartition, rows: Array, days: set[int]) -> int:
-        """`days` are those that have any of its ids."""
+        """Returns the day of a file without times. `days` are those that have any of its ids."""
         for file in [file for file in self._files if file.day in days | self.excluded]:
             earlier = file.rows.load()
             if overlap.among(earlier, rows).sum() >= _SAME_FILE * min(len(earlier), len(rows)):
@@ -243,14 +251,14 @@ class SeenRows:
         return day
 
     def _new_file_day(self, partition: DayPartition) -> int:
-        """A file is known by its rows: its name may be used again, or change."""
+        """Numbers and names the day of a new file. An earlier file may have had the same name."""
         day, name = max(self._names, default=0) + 1, partition.path.name
         names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
         self._names[day] = next(name for name in names if name not in self._names.values())
         return day
 
     def contains(self, partition: DayPartition) -> Array:
-        """Which of its rows this has taken. Nothing changes."""
+        """Returns which of a partition's rows have been seen, without recording them."""
         hashes = partition.load_hashes()
         if self._by_id:
             return self.ids.contains(hashes[0])
@@ -284,6 +292,7 @@ class SeenRows:
 
 
 def _check_reuse(partition: DayPartition, statuses: RowStatus) -> None:
+    """Warns of ids that came before with other content, and refuses a file that has many."""
     if not (count := int(np.sum(~statuses.new & ~statuses.again))):
         return
     finding = f"{partition.path} has {counted(count, 'row')} with the id of another, different row."

@@ -10,7 +10,7 @@ from rlfw.core.settings import Settings, setting
 from rlfw.tables.settings import FeatureSettings, ReadSettings, TimeSettings, as_name
 
 MOST_ARMS = 10_000
-"""Live at once."""
+"""The most arms that may be live at once."""
 ROLES = ("action", "reward", "propensity", "time", "id", "available", "position")
 
 _READING = ("separator", "decimal", "encoding", "header")
@@ -34,11 +34,11 @@ class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
     adjustable = (*_READING, *ROLES, "dates", "list_separator", "unit", "ignore", "position_bias")
 
     action: str = setting("action", "The column of the arm that was taken.")
-    reward: str = setting("reward", "The column of its reward.")
+    reward: str = setting("reward", "The column of the reward.")
     goal: Literal["auto", "maximize", "minimize"] = setting(
-        "auto", "Which way that column is better (auto: lower if it is named cost)."
+        "auto", "Whether to maximise the reward (auto: minimise if it is named cost)."
     )
-    propensity: str | None = setting("propensity", "The column of its probability, if any.")
+    propensity: str | None = setting("propensity", "The column of the action's probability.")
     time: str | None = setting(None, "The column of the decision's time (null: a day is a file).")
     id: str | None = setting(None, "The column that names each decision.")
     available: str | None = setting(None, "The column that lists the arms a row could have had.")
@@ -53,11 +53,11 @@ class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
         None, "The columns to learn from (null: the rest that are known before a decision)."
     )
     list_separator: str | None = setting(
-        None, "What parts the arms in an available cell (null: from the file)."
+        None, "What separates the arms in an available cell (null: from the file)."
     )
     spare_categories: int | None = setting(
         None,
-        "Places in each column for later categories (null: 8 to 64, and more as they fill).",
+        "Slots in each column for later categories (null: 8 to 64, and more as they fill).",
         low=0,
         high=10_000,
     )
@@ -80,8 +80,12 @@ class RewardSettings(ReadSettings):
     default: float = setting(0.0, "The reward when none came in time.", low=-1e30, high=1e30)
     repeats: Literal["max", "sum"] = setting("max", "What several rewards for one row count as.")
     id: str | None = setting(None, "A reward file's column of ids (null: as in the log).")
-    value: str | None = setting(None, "Its column of rewards (null: as in the log, or else 1).")
-    time: str | None = setting(None, "Its column of times (null: as in the log, if it has that).")
+    value: str | None = setting(
+        None, "A reward file's column of rewards (null: as in the log, or else 1)."
+    )
+    time: str | None = setting(
+        None, "A reward file's column of times (null: as in the log, if there)."
+    )
 
     def __post_init__(self) -> None:
         _take_as_names(self, "id", "value", "time")
@@ -96,7 +100,9 @@ class ArmSettings(FeatureSettings, ReadSettings):
     label: str | None = setting(
         None, "An arms file's column of labels (null: as columns.action, or action, arm or id)."
     )
-    time: str | None = setting(None, "Its column of dates, if it lists the arms of several days.")
+    time: str | None = setting(
+        None, "An arms file's column of dates, if it lists several days' arms."
+    )
     idle_days: int = setting(
         30, "Days for which an arm that no file lists stays live after its last row.", low=1
     )
@@ -108,7 +114,7 @@ class ArmSettings(FeatureSettings, ReadSettings):
 
 @dataclass(frozen=True)
 class LogFormat:
-    """The three sections together."""
+    """The `columns`, `rewards` and `arms` settings, which together say how to read logs."""
 
     columns: ColumnSettings = dataclasses.field(default_factory=ColumnSettings)
     rewards: RewardSettings = dataclasses.field(default_factory=RewardSettings)
@@ -126,7 +132,7 @@ class LogFormat:
 
     @property
     def sign(self) -> int:
-        """Times this, the logged outcome is a reward."""
+        """The factor that turns the logged outcome into a reward: -1 for a cost, otherwise 1."""
         return -1 if self.columns.goal == "minimize" else 1
 
 

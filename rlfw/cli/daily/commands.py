@@ -247,7 +247,7 @@ def _logs_and_overrides(flags: argparse.Namespace) -> tuple[LogFiles, list[str]]
 
 
 def _split(words: Sequence[str]) -> tuple[list[Path], list[str]]:
-    """Paths and overrides. A folder may well be named date=2026-12-25."""
+    """Splits arguments into paths and overrides. A folder may well be named date=2026-12-25."""
     overrides = [
         word for word in words if re.match(r"[+~]*[\w.]+=", word) and not path(word).exists()
     ]

@@ -26,7 +26,7 @@ _VERDICTS = {
 
 
 def _figure(value: float | None, sign: str = "") -> str:
-    """Four significant digits, or more rather than an exponent for a large value."""
+    """Formats a number with four significant digits, or more to avoid an exponent."""
     if value is None:
         return "-"
     if not value or not 1e-7 < abs(value) < 1e15:

@@ -24,7 +24,7 @@ _PATHS = ("path", "rewards_path", "arms_path")
 
 @dataclass(frozen=True, kw_only=True)
 class LogsSettings(EnvSettings):
-    """A team's logs, day by day. Each day is judged before it is learned."""
+    """A team's logs, day by day. Each day is evaluated before it is learned."""
 
     kind = "logs"
     ends = True
@@ -74,7 +74,7 @@ class LogsSettings(EnvSettings):
 
 @functools.lru_cache(maxsize=64)
 def _rows(settings: LogsSettings, signatures: object) -> int:
-    """A sweep asks for each of its jobs."""
+    """Counts the rows. The result is cached, because a sweep asks for each of its jobs."""
     from rlfw.envs.bandit.logs import Backtest  # Here, since Arrow is slow to import.
 
     return Backtest.read(settings.files(), settings.form).rows

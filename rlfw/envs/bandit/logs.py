@@ -55,6 +55,8 @@ class BacktestDay:
 
 @dataclass(frozen=True)
 class Backtest:
+    """All the days of some logs, in the order in which `rlfw daily train` would learn them."""
+
     days: list[BacktestDay]
     spec: EnvSpec
     findings: list[Finding]
@@ -104,7 +106,7 @@ def _fingerprint(days: list[BacktestDay]) -> str:
 
 
 class Logs:
-    """An episode is a day, and its score the doubly robust estimate of the day's total reward."""
+    """The env that replays logs. An episode is a day, scored by its doubly robust total reward."""
 
     def __init__(self, settings: LogsSettings, seed: int) -> None:
         self._settings, self._form = settings, settings.form
@@ -211,4 +213,4 @@ class Logs:
         self._sums.set_state(section("tally", state))
 
     def close(self) -> None:
-        """Its scratch file goes with the last env that shares it."""
+        """Does nothing: the scratch file is deleted with the last env that shares it."""
