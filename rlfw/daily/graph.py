@@ -20,13 +20,13 @@ class _Vocabulary:
         )
 
     def __call__(self, text: tf.Tensor) -> tf.Tensor:
-        """-1 for an empty string."""
+        """Looks up each text's number, which is -1 for an empty string."""
         text = tf.strings.regex_replace(tf.strings.strip(text), r"^(-?\d+)\.0+$", r"\1")
         return self.table.lookup(text)
 
 
 class _Columns:
-    """Does what `Encoder.encode` does."""
+    """Encodes raw columns in TensorFlow, as `Encoder.encode` does in NumPy."""
 
     def __init__(self, encoder: Encoder, prefix: str, taken: set[str]) -> None:
         self.inputs = {_free_name(prefix + one.name, taken): one for one in encoder.columns}
@@ -63,7 +63,7 @@ class _Columns:
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:
-    """A signature's inputs must be named as Python's arguments are."""
+    """Returns an unused name that is a valid Python argument, as a signature's input must be."""
     name = re.sub(r"^(?=[^a-z])", "x", re.sub(r"[^a-z0-9]", "_", wanted.lower()))
     while name in taken or keyword.iskeyword(name):
         name += "_"
@@ -78,10 +78,10 @@ class Graph:
         """`sign` turns the agent's scores into the log's own terms."""
         self._sign = sign
         taken = {"arms", "available", "self"}
-        self._serve, self._version, self._known_arms = serve, version, len(schema.catalogue.ids)
+        self._serve, self._version, self._known_arms = serve, version, len(schema.arm_index.ids)
         self.contexts = _Columns(schema.encoder, "", taken)
-        self.arms = _Columns(schema.catalogue.encoder, "arm_", taken)
-        self._ids = _Vocabulary(schema.catalogue.ids, -1)
+        self.arms = _Columns(schema.arm_index.encoder, "arm_", taken)
+        self._ids = _Vocabulary(schema.arm_index.ids, -1)
         self.module = tf.Module()
         others = [*self.contexts.vocabularies.values(), *self.arms.vocabularies.values()]
         self.module.tables = [vocabulary.table for vocabulary in (self._ids, *others)]

@@ -1,7 +1,8 @@
-"""A daily model for Python callers."""
+"""`rlfw.load_model`: a daily model for Python callers."""
 
 import difflib
 import functools
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -13,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import UsageError
-from rlfw.core.types import Observation
+from rlfw.core.types import Array, Observation
 from rlfw.daily.chooser import Chooser
-from rlfw.daily.one_row import compact_row
 from rlfw.daily.recorded_plugins import registry_for_model
-from rlfw.logs.arms_files import Listing, listing_of, open_arms
-from rlfw.logs.catalogue import Shortlist
-from rlfw.logs.roles import open_log
-from rlfw.tables.table import Table
+from rlfw.logs.arms import ArmList, ArmsTable, Candidates
+from rlfw.logs.columns import open_log
+from rlfw.tables.encoder import Column, Encoder
+from rlfw.tables.source import normalised_text
+from rlfw.tables.table import BOOLEANS, LARGEST, Table
 
 
 @dataclass(frozen=True)
@@ -31,61 +32,64 @@ class Choice:
     propensity: float
     model_version: int
     probabilities: dict[str, float]
-    """Of each arm that was on offer."""
+    """The probability of each arm that was on offer."""
     scores: dict[str, float]
-    """Their predicted rewards."""
+    """The predicted reward of each of those arms."""
 
 
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
     """Reads a version of the model that `rlfw daily` keeps in `folder`; by default the newest."""
     path = Path(folder).expanduser()
-    chooser = Chooser.open(path, version, {}, registry_for_model(path, quiet=True))
-    chooser.policy(0)  # Builds the agent, so that the folder is not needed again.
-    return DailyModel(chooser)
+    actor = Chooser.open(path, version, {}, registry_for_model(path, quiet=True))
+    actor.policy(0)  # Builds the agent, so that the folder is not needed again.
+    return DailyModel(actor)
 
 
 class DailyModel:
-    """One version, in memory. It never changes, and threads may share it."""
+    """One version of a model, in memory. It never changes, and threads may share it."""
 
-    def __init__(self, _chooser: Chooser) -> None:
-        self._chooser = _chooser
+    def __init__(self, _actor: Chooser) -> None:
+        self._actor = _actor
 
     @property
     def version(self) -> int:
-        return self._chooser.version
+        return self._actor.version
 
     @property
     def arms(self) -> list[str]:
-        """The labels of those that it chooses among."""
-        return self._chooser.schema.catalogue.written(self._chooser.live)
+        """The labels of the arms that the model chooses among."""
+        return self._actor.schema.arm_index.written(self._actor.live)
 
     @property
     def features(self) -> list[str]:
-        """The columns that it reads. A value may be None, and one that came later may be absent."""
-        return [column.name for column in self._chooser.schema.encoder.columns]
+        """The columns that the model reads. A row may lack one that was added after day one."""
+        return [column.name for column in self._actor.schema.encoder.columns]
 
     def with_arms(self, arms: Any) -> "DailyModel":
-        """The same model among other arms: a list of labels, or a table of them with features."""
+        """Returns the model with other arms: a list of labels, or a table with their features."""
+        form = self._actor.config.form
         if isinstance(arms, str | os.PathLike):
-            given: Table | Listing = open_arms(Path(arms), self._chooser.config.form)
+            given: ArmsTable | ArmList = ArmsTable.open(Path(arms), form)
         elif isinstance(arms, list | tuple | range | np.ndarray) and not _has_mappings(arms):
-            given = listing_of(arms, "The list of arms")
+            given = ArmList.of_labels(arms, "The list of arms")
         else:
-            given = Table.of(arms, "The table of arms")
-        return DailyModel(self._chooser.among(given))
+            # Unlike a file, a table in memory may leave out the dates.
+            table, time = Table.of(arms, "The table of arms"), form.arms.time
+            given = ArmsTable(table, form, time if time and table.has(time) else None)
+        return DailyModel(self._actor.with_arms(given))
 
     @functools.cached_property
-    def _live(self) -> Shortlist:
-        return self._chooser.shortlist()
+    def _live(self) -> Candidates:
+        return self._actor.candidates()
 
     def act(self, row: Mapping[str, Any], *, seed: int | None = None) -> Choice:
         """Draws an arm for one row. Without `seed`, each call draws afresh."""
         if not hasattr(row, "keys"):
             raise UsageError("A row maps column names to values. For a table, use act_table.")
-        row, chooser, schema = dict(row), self._chooser, self._chooser.schema
+        row, actor, schema = dict(row), self._actor, self._actor.schema
         arms, available = self._offer(row)
-        contexts = schema.expand(compact_row(schema.encoder, row))
-        decision = chooser.policy(seed)(Observation(contexts, arms.arms(available[None])))
+        contexts = schema.expand(_compact_row(schema.encoder, row))
+        decision = actor.policy(seed)(Observation(contexts, arms.arms(available[None])))
 
         def by_label(values: Any) -> dict[str, float]:
             if values is None:
@@ -96,28 +100,28 @@ class DailyModel:
         return Choice(
             action=arms.written[np.searchsorted(arms.ids, decision.action[0])],
             propensity=1.0 if decision.propensity is None else float(decision.propensity[0]),
-            model_version=chooser.version,
+            model_version=actor.version,
             probabilities=by_label(decision.probabilities),
             scores=by_label(decision.scores),
         )
 
-    def _offer(self, row: Mapping[str, Any]) -> tuple[Shortlist, Any]:
-        chooser, arms = self._chooser, self._live
-        name = (chooser.config.form.columns.available or "").casefold()
+    def _offer(self, row: Mapping[str, Any]) -> tuple[Candidates, Any]:
+        actor, arms = self._actor, self._live
+        name = (actor.config.form.columns.available or "").casefold()
         cells = [row[key] for key in row if str(key).casefold() == name]
         if name and not cells:
             self._refuse_misnamed_list(row, name)
-        if (labels := chooser.listed(cells[0] if cells else None)) is None:
+        if (labels := actor.listed(cells[0] if cells else None)) is None:
             return arms, np.ones(len(arms.labels), bool)
-        if not chooser.closed and (more := sorted(labels.difference(arms.labels))):
-            arms = chooser.schema.catalogue.shortlist([*chooser.live, *more])
+        if not actor.arms_given and (more := sorted(labels.difference(arms.labels))):
+            arms = actor.schema.arm_index.candidates([*actor.live, *more])
         if not (available := np.array([label in labels for label in arms.labels])).any():
             raise UsageError(f"The row's {name} leaves none of the model's arms.")
         return arms, available
 
     def _refuse_misnamed_list(self, row: Mapping[str, Any], name: str) -> None:
-        """A row may lack a list of arms, but must not have it under another key."""
-        read = {*self.features, self._chooser.config.form.columns.action.casefold(), "action"}
+        """Refuses a row that seems to have its list of arms under another key than `name`."""
+        read = {*self.features, self._actor.config.form.columns.action.casefold(), "action"}
         for key in (key for key in row if str(key).casefold() not in read):
             value, alike = row[key], difflib.get_close_matches(str(key).casefold(), [name], 1, 0.75)
             words = re.split(r"[|;,\[\]{}'\"]", value) if isinstance(value, str) else value
@@ -136,12 +140,56 @@ class DailyModel:
         rows. `scores` adds `score:LABEL` and `probability:LABEL` for each arm.
         """
         if isinstance(table, str | os.PathLike):
-            opened = open_log(Path(table), self._chooser.config.form.columns)
+            opened = open_log(Path(table), self._actor.config.form.columns)
         else:
             opened = Table.of(table, "The table")
-        parts = self._chooser.decide(opened, seed, scores=scores)
+        parts = self._actor.decide(opened, seed, scores=scores)
         return pa.concat_tables(decisions for _, decisions in parts)
 
 
 def _has_mappings(items: Iterable[Any]) -> bool:
     return any(isinstance(item, Mapping) for item in items)
+
+
+class _UnusualError(Exception):
+    """A value needs the table reader, which either reads it or says what is wrong."""
+
+
+def _compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
+    """Returns `[1, columns]` as `Encoder.compact` does, but many times faster for one row."""
+    cells = {" ".join(str(key).split()).casefold(): value for key, value in row.items()}
+    try:
+        if len(cells) < len(row):
+            raise _UnusualError
+        values = [
+            _value(encoder, one, cells.get(one.name) if one.optional else cells[one.name])
+            for one in encoder.columns
+        ]
+        return np.array([values], np.float32)
+    except (_UnusualError, KeyError):
+        return encoder.compact(next(Table.of([row], "The row").chunks()))
+
+
+def _value(encoder: Encoder, column: Column, cell: object) -> float:
+    if isinstance(cell, np.float32 | np.float16):
+        cell = float(str(cell))  # As a table spells it.
+    elif isinstance(cell, np.bool_ | np.integer):
+        cell = cell.item()
+    if cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell)):
+        return math.nan
+    if column.kind == "number":
+        return _number(column, cell)
+    if not isinstance(cell, str | int):
+        raise _UnusualError
+    text = normalised_text(cell) if isinstance(cell, str) else str(cell).lower()
+    if column.kind == "boolean":
+        return (BOOLEANS | {"0": 0.0, "1": 1.0})[text.lower()]
+    return encoder.codes[column.name].get(text, column.bucket) if text else math.nan
+
+
+def _number(column: Column, cell: object) -> float:
+    if isinstance(cell, str) and cell.isascii() and cell.lstrip("-").replace(".", "", 1).isdigit():
+        cell = math.inf if cell.startswith("--") else float(cell)
+    if isinstance(cell, bool) or not isinstance(cell, int | float) or abs(cell) > LARGEST:
+        raise _UnusualError
+    return max(-column.limit, min(column.limit, (cell - column.mean) / column.deviation))

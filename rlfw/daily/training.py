@@ -1,36 +1,119 @@
-"""Makes a model, and teaches it the rows that it has not seen. Either changes it all at once."""
+"""`init` and `train`: each makes a new version of a model, in one atomic step."""
 
 import dataclasses
+import itertools
 import json
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError
-from rlfw.core.state import State
+from rlfw.core.protocols import Policy
+from rlfw.core.state import State, prefixed, section
 from rlfw.daily.config import DailyConfig, assignments
-from rlfw.daily.days import Day, Days
-from rlfw.daily.draft import Draft
-from rlfw.daily.expiry import expire_versions, first_kept_day
+from rlfw.daily.model import Model
 from rlfw.daily.rollback import restored
 from rlfw.daily.store import Store, Version, now
 from rlfw.logs import inference
-from rlfw.logs.arms_files import listing_of
+from rlfw.logs.arms import ArmList
+from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.evaluator import PolicyEvaluator, lacks_propensities, offered_arms
+from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
-from rlfw.logs.intake import Delivery, Intake
-from rlfw.logs.schema import warn_of_unseen
-from rlfw.logs.spool import Spool
+from rlfw.logs.ingestion import Ingestor
+from rlfw.logs.schema import Schema, warn_of_unseen
+from rlfw.logs.settings import LogFormat
+from rlfw.ope.evaluation import Evaluation, evaluate
+from rlfw.ope.sums import EstimatorSums
+from rlfw.storage.checkpoint import DamageError
+
+# Scoring every arm for every row of a long day would take longer than learning it.
+_MOST_EVALUATED_PAIRS = 10**7
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DayReport:
+    """What `train` reports of one day. The estimate is of the model before it learned the day."""
+
+    name: str
+    rows: int
+    """How many rows were learned."""
+    skipped: int
+    excluded: bool
+    reward: float | None
+    """The mean logged reward."""
+    estimate: Evaluation | None
+
+    def brief(self) -> dict[str, Any]:
+        return {"day": self.name, "rows": self.rows, "reward": self.reward}
+
+    def to_json(self) -> dict[str, Any]:
+        estimate = self.estimate and self.estimate.to_json()
+        rest = {"skipped": self.skipped, "excluded": self.excluded, "estimate": estimate}
+        return self.brief() | rest
+
+
+class _DayReports:
+    """Evaluates the policy on each batch before it is learned, and sums the results by day."""
+
+    def __init__(self, schema: Schema, form: LogFormat) -> None:
+        self._schema, self._form = schema, form
+        self._sums: defaultdict[int, EstimatorSums] = defaultdict(EstimatorSums)
+        self._rows: Counter[int] = Counter()
+        self._rewards: defaultdict[int, float] = defaultdict(float)
+
+    def add(self, batches: Sequence[TrainingBatch], policy: Policy) -> None:
+        arm_index = self._schema.arm_index
+        in_order = sorted(batches, key=lambda batch: batch.day)
+        for day, group in itertools.groupby(in_order, lambda batch: batch.day):
+            own = list(group)
+            others = arm_index.around(day)  # A few late rows show few of the arms.
+            contextual = bool(arm_index.ids) or lacks_propensities(own)
+            evaluator = PolicyEvaluator(
+                own,
+                self._schema,
+                self._form,
+                most_pairs=_MOST_EVALUATED_PAIRS,
+                also=others,
+                contextual=contextual,
+            )
+            live = [*arm_index.live(self._form.arms.idle_days), *arm_index.described, *others]
+            offered = offered_arms(arm_index, live, evaluator.arms_by_day)
+            evaluator.accumulate(policy, self._sums[day], offered)
+            for records in itertools.chain.from_iterable(map(TrainingBatch.record_batches, own)):
+                self._rows[day] += len(records)
+                self._rewards[day] += float(np.sum(records["reward"].to_numpy()))
+
+    def results(self, ingestor: Ingestor) -> list[DayReport]:
+        return [
+            DayReport(
+                name=ingestor.seen_rows.name(day),
+                rows=(rows := self._rows[day]),
+                skipped=ingestor.skipped[day],
+                excluded=day in ingestor.seen_rows.excluded,
+                reward=self._rewards[day] / rows if rows else None,
+                estimate=evaluate(self._sums[day], sign=self._form.sign) if rows else None,
+            )
+            for day in sorted(self._rows + ingestor.skipped)
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class TrainResult:
     version: int
     changed: bool
     """Whether the version is new."""
     arms: int
-    """Those that are live."""
-    days: list[Day] = field(default_factory=list)
+    """How many arms are live."""
+    days: list[DayReport] = field(default_factory=list)
     pending: int = 0
     late_rewards: int = 0
     unchanged_files: int = 0
@@ -45,96 +128,121 @@ def init(
     actions: Sequence[str],
     overrides: Sequence[str],
     composer: Composer,
-) -> Outcome:
-    """Without a file of `arms`, `actions` are their labels."""
+) -> TrainResult:
+    """Makes version 0. Without a file of `arms`, `actions` are the arms' labels."""
     config, store = DailyConfig.compose(overrides, composer), Store(folder)
     with store.changing():
         if store.numbers():
             raise UsageError(f"{folder} is a model already. Name a new folder.")
-        files, intake = [arms] if arms else [], Intake(config.form)
-        inferred = inference.from_sample(sample, files, config.form)
-        listing = inferred.schema.read_arms(files, config.form, intake.times, None)
-        if listing is None:
-            inferred.schema.catalogue.describe(listing := listing_of(actions, "--actions"), None)
-        inferred.schema.catalogue.relist(labels := listing.on_day())
-        draft = Draft.new(config, assignments(overrides), inferred.schema, intake)
-        store.write(_version(0, None, "init", draft, draft.get_state()))
-    return Outcome(version=0, changed=True, arms=len(labels), findings=inferred.findings)
+        files, ingestor = [arms] if arms else [], Ingestor(config.form)
+        schema, findings = inference.from_sample(sample, files, config.form)
+        arm_list = schema.read_arms(files, config.form, ingestor.times, None)
+        if arm_list is None:
+            arm_list = ArmList.of_labels(actions, "--actions")
+            schema.arm_index.describe(arm_list, None)
+        schema.arm_index.set_listed(labels := arm_list.on_day())
+        model = Model.new(config, assignments(overrides), schema, ingestor)
+        store.write(_version(0, None, "init", model, model.get_state()))
+    return TrainResult(version=0, changed=True, arms=len(labels), findings=findings)
 
 
 def train(
     folder: Path,
-    files: Delivery,
+    files: LogFiles,
     overrides: Sequence[str],
     composer: Composer,
     version: int | None = None,
-) -> Outcome:
-    """Goes on from `version`, or from the current one."""
+) -> TrainResult:
+    """Learns the new rows, starting from `version`, the newest version, or a new model."""
     store, typed = Store(folder), assignments(overrides)
     with store.changing():
         if store.numbers() or version is not None:
             base = store.read(version)
             if version is not None:
                 base = restored(base, store.read(), composer.registry)
-            return _teach(store, Draft.of(base, typed, composer.registry, trains=True), base, files)
+            model = Model.of(base, typed, composer.registry, training_in=folder)
+            return _train(store, model, base, files)
         config = DailyConfig.compose(overrides, composer)
-        intake = Intake(config.form)
-        inferred = inference.from_logs(files.logs, files.arms, config.form, intake.times)
-        outcome = _teach(store, Draft.new(config, typed, inferred.schema, intake), None, files)
-        return dataclasses.replace(outcome, findings=inferred.findings)
+        ingestor = Ingestor(config.form, folder)
+        schema, findings = inference.from_logs(files.logs, files.arms, config.form, ingestor.times)
+        result = _train(store, Model.new(config, typed, schema, ingestor), None, files)
+        return dataclasses.replace(result, findings=findings)
 
 
-def _teach(store: Store, draft: Draft, base: Version | None, files: Delivery) -> Outcome:
-    config, intake, catalogue = draft.config, draft.intake, draft.schema.catalogue
-    listing = draft.read_arms(files.arms)
-    rounds = intake.take(files, draft.schema, Spool(store.folder))
-    # Only now, since it builds the agent, and a bad file should be named before that wait.
-    untaught = dataclasses.replace(draft, intake=Intake(config.form))
-    start = base or _version(0, None, "init", draft, untaught.get_state())
-    days = Days(draft.schema, config.form)
+def _train(store: Store, model: Model, base: Version | None, files: LogFiles) -> TrainResult:
+    config, ingestor, arm_index = model.config, model.ingestor, model.schema.arm_index
+    arm_list = model.read_arms(files.arms)
+    ready = ingestor.ingest(files, model.schema)
+    # This builds the agent, which is slow, so it comes after the files have been checked.
+    untrained = dataclasses.replace(model, ingestor=Ingestor(config.form))
+    start = base or _version(0, None, "init", model, untrained.get_state())
+    days = _DayReports(model.schema, config.form)
 
-    for due in rounds:
-        draft.learner.begin(due.today)
-        draft.learner.follow(max(due.lessons, key=lambda lesson: lesson.rows))
-        days.judge(due.lessons, draft.learner.agent.policy(0))
-        for lesson in due.lessons:
-            draft.learner.learn(lesson)
-        if (first_day := first_kept_day(draft)) is not None:
-            draft.learner.expire(first_day)
-    if listing:
-        catalogue.relist(listing.on_day())
-    if intake.today is not None:
-        catalogue.forget_old_features(intake.today)
-    warn_of_unseen(unseen := dict(draft.schema.unseen))
+    for today, batches in ready:
+        model.learner.set_day(today)
+        model.learner.adapt_features(max(batches, key=lambda batch: batch.rows))
+        days.add(batches, model.learner.agent.policy(0))
+        for batch in batches:
+            model.learner.learn(batch)
+        if (first_day := model.first_kept_day) is not None:
+            model.learner.expire(first_day)
+    if arm_list:
+        arm_index.set_listed(arm_list.on_day())
+    if ingestor.today is not None:
+        arm_index.forget_old_features(ingestor.today)
+    warn_of_unseen(unseen := dict(model.schema.unseen))
 
-    results, newest = days.results(intake), max(store.numbers(), default=0)
-    made = _version(newest + 1, start.number, "train", draft, store.stored(draft.get_state()))
-    changed = not base or base.number != newest or _essence(store, made) != _essence(store, base)
+    results, newest = days.results(ingestor), max(store.numbers(), default=0)
+    made = _version(newest + 1, start.number, "train", model, store.stored(model.get_state()))
+    changed = not base or base.number != newest or not _is_same(store, made, base)
     if not base:
         store.write(start)
     if changed:
         store.write(dataclasses.replace(made, days=[day.brief() for day in results if day.rows]))
-    expire_versions(store, draft)
+    _expire_versions(store, model)
     store.prune(config.keep.version_days)
-    return Outcome(
-        version=newest + changed,
+    return TrainResult(
+        version=made.number if changed else newest,
         changed=changed,
-        arms=len(catalogue.live(config.form.arms.idle_days)),
+        arms=len(arm_index.live(config.form.arms.idle_days)),
         days=results,
-        pending=intake.waiting.rows,
-        late_rewards=intake.waiting.too_late,
-        unchanged_files=intake.unchanged_files,
+        pending=ingestor.pending.rows,
+        late_rewards=ingestor.pending.too_late,
+        unchanged_files=ingestor.unchanged_files,
         unseen=unseen,
     )
 
 
-def _version(number: int, parent: int | None, note: str, draft: Draft, state: State) -> Version:
-    config = json.loads(json.dumps(draft.config.to_dict()))
+def _version(number: int, parent: int | None, note: str, model: Model, state: State) -> Version:
+    config = json.loads(json.dumps(model.config.to_dict()))
     return Version(
         number=number, parent=parent, made=now(), note=note, config=config, state=state, days=[]
     )
 
 
-def _essence(store: Store, version: Version) -> object:
-    """A file that was saved again, with the same rows, makes no new version."""
-    return version.config, store.stored(version.state) | {"intake/stamps": None}
+def _is_same(store: Store, stored: Version, base: Version) -> bool:
+    """Whether a new version equals `base`. A log that was only saved again makes no difference."""
+    ignored = {"intake/stamps": None}
+    same_state = stored.state | ignored == store.stored(base.state) | ignored
+    return same_state and stored.config == base.config
+
+
+def _expire_versions(store: Store, model: Model) -> None:
+    """Deletes expired rows from every version that is kept. Their policies do not change."""
+    if (first_day := model.first_kept_day) is None:
+        return
+    for version in store.readable():
+        try:
+            _expire(store, version, model, first_day)
+        except DamageError as error:
+            _log.warning(f"Version {version.number} may keep expired rows until it goes. {error}")
+
+
+def _expire(store: Store, version: Version, model: Model, first_day: int) -> None:
+    learner, ingestor = section("learner", version.state), Ingestor(model.config.form, store.folder)
+    ingestor.set_state(section("intake", version.state))
+    changes = model.learner.expired(learner, first_day)
+    if ingestor.expire(first_day) or changes:
+        state = prefixed("schema", section("schema", version.state))
+        state |= prefixed("intake", ingestor.get_state()) | prefixed("learner", learner | changes)
+        store.write(dataclasses.replace(version, state=state))

@@ -1,12 +1,12 @@
-"""Makes a schema from the first rows that a team gives, and says what it took each column for."""
+"""Infers a new model's schema from its first rows, and reports what each column was taken for."""
 
 import dataclasses
 import itertools
 import logging
 import re
+import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,18 +15,20 @@ import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.logs import screening
-from rlfw.logs.arms_files import key_columns, open_arms
-from rlfw.logs.case_variants import CaseVariants
-from rlfw.logs.catalogue import Catalogue
-from rlfw.logs.cells import check_arms, labels
-from rlfw.logs.decisions import TOTALS, LogReader
-from rlfw.logs.features import LIMIT, DaySample, rescaled, usual_spare, warn_left_out
-from rlfw.logs.first_day import first_logs
-from rlfw.logs.new_columns import TIME
-from rlfw.logs.roles import find_roles, find_unit, open_log, reserved
-from rlfw.logs.schema import Schema
+from rlfw.logs.arms import ARM_PREFIX, ArmIndex, ArmsTable
+from rlfw.logs.columns import (
+    check_arms,
+    find_roles,
+    find_unit,
+    labels,
+    open_log,
+    read_times,
+    reserved,
+)
+from rlfw.logs.reader import TIME, TOTALS, ActionCasing, arrival_days, read_records
+from rlfw.logs.schema import CLIP_DEVIATIONS, Schema, rescaled, reserved_slots
+from rlfw.logs.screening import DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
-from rlfw.logs.spool import Spool
 from rlfw.tables.encoder import FURTHEST, Column, Encoder
 from rlfw.tables.fitting import checked_encoder, fit_columns
 from rlfw.tables.last_line import finished_chunks
@@ -36,33 +38,32 @@ from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
 _FEW_ROWS = 30
+# First days with less than this share of a usual day's rows are too few to be the sample.
+_STUB = 0.1
 
 _log = logging.getLogger(__name__)
 
 
 class Finding(NamedTuple):
+    """What one column was taken for, in words for the user."""
+
     column: str
     taken_for: str
 
 
-@dataclass(frozen=True)
-class Inferred:
-    schema: Schema
-    findings: list[Finding]
-
-
-def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> Inferred:
+def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> tuple[Schema, list[Finding]]:
+    """Infers a schema from a sample of contexts, as `init` does."""
     table = open_log(path, form.columns)
     if form.columns.available:
         table.find(form.columns.available, "columns.available")
-    return _inferred(table, table.chunks(), arms, form, None)
+    return _infer(table, table.chunks(), arms, form, None)
 
 
 def from_logs(
     logs: Sequence[Path], arms: Sequence[Path], form: LogFormat, times: Times
-) -> Inferred:
-    """From the first day alone, so that the model does not depend on how many were given."""
-    tables, last_day = first_logs(logs, form, times)
+) -> tuple[Schema, list[Finding]]:
+    """Infers a schema from the logs' first day alone, so that later days cannot change it."""
+    tables, last_day = _first_logs(logs, form, times)
     actions, names = Counter[str](), tables[0].names
 
     def chunks(table: Table) -> Iterator[Chunk]:
@@ -77,50 +78,41 @@ def from_logs(
                 actions.update(dict(zip(taken.dictionary.to_pylist(), rows, strict=True)))
                 check_arms(len(actions), f"The first day of {table.path}")
                 if table.names != names:
-                    gaps = pa.repeat("", len(chunk))
-                    chunk = Chunk(
-                        table, chunk.lines, dict.fromkeys(names, gaps) | dict(chunk.columns)
-                    )
+                    gaps = dict.fromkeys(names, pa.repeat("", len(chunk)))
+                    chunk = Chunk(table, chunk.lines, gaps | dict(chunk.columns))
                 yield chunk
 
-    inferred = _inferred(tables[0], itertools.chain(*map(chunks, tables)), arms, form, times)
-    catalogue, listing = (
-        inferred.schema.catalogue,
-        inferred.schema.read_arms(arms[:1], form, times, None),
-    )
-    if listing:
-        catalogue.relist(listing.on_day(min))
+    first_rows = itertools.chain(*map(chunks, tables))
+    schema, findings = _infer(tables[0], first_rows, arms, form, times)
+    if arm_list := schema.read_arms(arms[:1], form, times, None):
+        schema.arm_index.set_listed(arm_list.on_day(min))
     else:
-        variants = CaseVariants((), quiet=True)
-        arms_met = {variants.meaning(label) for label, _ in actions.most_common()}
-        catalogue.meet(sorted(filter(_may_be_an_arm, arms_met)), last_day)
-    return inferred
+        casing = ActionCasing((), quiet=True)
+        logged = {casing.arm_of(label) for label, _ in actions.most_common()}
+        schema.arm_index.note_logged(sorted(a for a in logged if not re.match(TOTALS, a)), last_day)
+    return schema, findings
 
 
-def _may_be_an_arm(label: str) -> bool:
-    return not re.match(TOTALS, label)
-
-
-def _inferred(
+def _infer(
     table: Table,
     chunks: Iterable[Chunk],
     arms: Sequence[Path],
     form: LogFormat,
     times: Times | None,
-) -> Inferred:
-    """Without `times`, the rows are a sample of contexts, not a log."""
-    settings, chunks, sample = form.columns, iter(chunks), screening.Sample[Chunk]()
+) -> tuple[Schema, list[Finding]]:
+    """Infers a schema from `chunks`, which are a log's rows, or without `times` only contexts."""
+    settings, chunks, sample = form.columns, iter(chunks), screening.Reservoir[Chunk]()
     others, first = _not_features(table, settings), next(chunks, None)
     if first is None:
         raise UsageError(f"{table.path} has no rows below its header.")
     rest = [name for name in table.names if name not in others] if settings.features is None else []
     is_log = bool(times) or table.has(settings.reward)
-    left_out = _left_out_at_sight(first, rest, settings)
+    left_out = _excluded_columns(first, rest, settings)
     named = (name for name in rest if is_log and screening.is_named_as_outcome(name))
     outcomes = {name: screening.OUTCOME for name in named if name not in settings.categorical}
     codes = [name for name in rest if name not in left_out and screening.has_codes(first, name)]
     fitted = dataclasses.replace(settings, categorical=(*settings.categorical, *codes))
-    chunks = sample.noting(itertools.chain([first], chunks))
+    chunks = sample.sampling(itertools.chain([first], chunks))
     encoder, rows = _fit(
         table, fitted, others | left_out | outcomes, chunks, settings.spare_categories
     )
@@ -138,62 +130,79 @@ def _inferred(
     kinds = {name: f"left out: {reason}" for name, reason in left_out.items()}
     if form.sign < 0:
         kinds |= {name: "cost, to be lowered" for name, role in others.items() if role == "reward"}
-    findings = _findings(table, encoder, others | kinds, str)
+    findings = _findings(table, encoder, others | kinds)
     dates = _warn_of_unnamed_roles(table, settings, others)
     names = [column.name for column in encoder.columns]
     # What follows a decision may be corrected later, and so must not tell rows apart.
     tags = sorted(set(table.names) - {*others, *dates, *names, *outcomes})
-    filled = (name for name in tags if any(first.cells(name)[:100].to_pylist()))
+    filled = _filled(first, tags)
     times_of_rows = (name for name in dates if name not in names)
     left_out = (
         dict.fromkeys(filled, screening.ID) | dict.fromkeys(times_of_rows, "a time") | left_out
     )
 
-    arm_encoder = Encoder([])
-    if arms:
-        listing = open_arms(arms[0], form)
-        label, time = key_columns(listing, form)
-        keys = {label: "label"} | ({time: "time"} if time else {})
-        keys |= {listing.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
-        arm_encoder, _ = _fit(listing, form.arms, keys, None, settings.spare_categories)
-        findings += _findings(listing, arm_encoder, keys, "arms: {}".format)
     identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
     unverified = names if is_log and rest else []
-    schema = Schema(encoder, identity, tags, Catalogue(arm_encoder), left_out, unverified)
-    return Inferred(schema, findings)
+    schema = Schema(encoder, identity, tags, ArmIndex(Encoder([])), left_out, unverified)
+    if arms:
+        findings += _add_arm_features(schema, ArmsTable.open(arms[0], form), form)
+    return schema, findings
 
 
-def _left_out_at_sight(
+def _add_arm_features(schema: Schema, arms: ArmsTable, form: LogFormat) -> list[Finding]:
+    """Gives a new schema the features of an arms file, and returns the findings on its columns."""
+    table, keys = arms.table, {arms.label: "label"}
+    if arms.time:
+        keys[arms.time] = "time"
+    keys |= {table.find(name, "arms.ignore"): "ignored" for name in form.arms.ignore}
+    encoder, _ = _fit(table, form.arms, keys, None, form.columns.spare_categories)
+    schema.arm_index = ArmIndex(encoder)
+    unused = set(table.names) - {*keys, *(column.name for column in encoder.columns)}
+    for name in _filled(next(table.chunks()), unused):
+        schema.left_out[ARM_PREFIX + name] = screening.ID
+    return _findings(table, encoder, keys, ARM_PREFIX)
+
+
+def _filled(chunk: Chunk, names: Iterable[str]) -> list[str]:
+    """Returns the columns among `names` that have a value in the chunk's first rows."""
+    return [name for name in sorted(names) if any(chunk.cells(name)[:100].to_pylist())]
+
+
+def _excluded_columns(
     first: Chunk, names: Sequence[str], settings: ColumnSettings
 ) -> dict[str, str]:
+    """Maps the columns among `names` that are plainly not features to the reason."""
     wanted = {first.table.find(name, "columns.categorical") for name in settings.categorical}
     named = settings.unit != "auto" and not first.table.has(settings.unit or "")
     unit, reasons = None if named else find_unit(first.table, settings), {}
     for name in (name for name in names if name not in wanted):
         if name == unit:
             reasons[name] = "the unit, whose rows are not independent"
-        elif reason := screening.reason_at_sight(first, name):
+        elif reason := screening.exclusion_reason(first, name):
             warn_left_out(name, reasons.setdefault(name, reason))
     return reasons
 
 
 def _robust(column: Column, sample: Sequence[Chunk]) -> Column:
+    """Rescales a numeric column without its outliers, and clips it."""
     if column.kind != "number":
         return column
     values = np.concatenate([chunk.numbers(column.name) for chunk in sample])
-    return dataclasses.replace(rescaled(column, values), limit=LIMIT)
+    return dataclasses.replace(rescaled(column, values), limit=CLIP_DEVIATIONS)
 
 
 def _leaks(
     columns: Sequence[Column], sample: Sequence[Chunk], form: LogFormat, times: Times
 ) -> dict[str, str]:
-    encoder = Encoder([dataclasses.replace(column, optional=True) for column in columns])
-    reader = LogReader(form, Schema(encoder, encoder, (), Catalogue(Encoder([]))), times, Spool())
-    rows = DaySample([reader.batch(chunk, find_roles(chunk.table, form)) for chunk in sample])
+    """Maps each column that leaks the decision's outcome to the reason."""
+    features = [dataclasses.replace(column, optional=True) for column in columns]
+    roles = {table: find_roles(table, form) for table in {chunk.table for chunk in sample}}
+    rows = DaySample([read_records(one, roles[one.table], features, form, times) for one in sample])
     return {column.name: reason for column in columns if (reason := rows.leak(column))}
 
 
 def _not_features(table: Table, settings: ColumnSettings) -> dict[str, str]:
+    """Maps the columns that the settings keep from being features to what they are."""
     others = {table.find(name, "columns.ignore"): "ignored" for name in settings.ignore}
     others |= reserved(table, settings)
     if settings.features is None:
@@ -211,22 +220,22 @@ def _fit(
     chunks: Iterable[Chunk] | None,
     spare: int | None,
 ) -> tuple[Encoder, int]:
-    def with_room(column: Column) -> Column:
+    def for_later_days(column: Column) -> Column:
         if column.kind == "category":
-            return dataclasses.replace(column, spare=usual_spare(len(column.categories), spare))
+            return dataclasses.replace(column, spare=reserved_slots(len(column.categories), spare))
         if column.kind == "number" and not column.deviation:  # It may vary on later days.
             return dataclasses.replace(column, deviation=max(1.0, abs(column.mean)))
         return column
 
     columns, rows = fit_columns(table, settings, list(without), chunks, complete=False)
-    return checked_encoder(table, [*map(with_room, columns)], settings.prefix), rows
+    return checked_encoder(table, [*map(for_later_days, columns)], settings.prefix), rows
 
 
 def _findings(
-    table: Table, encoder: Encoder, others: dict[str, str], titled: Callable[[str], str]
+    table: Table, encoder: Encoder, others: dict[str, str], prefix: str = ""
 ) -> list[Finding]:
     kinds = {column.name: _kind(column) for column in encoder.columns} | others
-    return [Finding(titled(name), kinds.get(name, "left out")) for name in table.names]
+    return [Finding(prefix + name, kinds.get(name, "left out")) for name in table.names]
 
 
 def _kind(column: Column) -> str:
@@ -241,18 +250,18 @@ def _kind(column: Column) -> str:
 def _warn_of_unnamed_roles(
     table: Table, settings: ColumnSettings, others: dict[str, str]
 ) -> list[str]:
-    """Returns the columns that hold times, whose spelling must not tell rows apart."""
+    """Warns of columns that look like a role which no setting names.
+
+    Returns the columns that hold times, whose spelling must not tell rows apart.
+    """
     first = next(table.chunks())
     rest = [name for name in table.names if name not in others]
     dates = [name for name in rest if TIME.search(first.cells(name)[0].as_py())]
+    slots = filter(screening.POSITION.fullmatch, rest)
     guesses = {
         "time": dates,
         "propensity": list(filter(screening.PROPENSITY.fullmatch, rest)),
-        "position": [
-            n
-            for n in rest
-            if screening.POSITION.fullmatch(n) and screening.reason_at_sight(first, n)
-        ],
+        "position": [name for name in slots if screening.exclusion_reason(first, name)],
         "available": [name for name in rest if name in ("available", "candidates")],
     }
     for role, names in guesses.items():
@@ -262,3 +271,45 @@ def _warn_of_unnamed_roles(
                 f"If it is, set columns.{role}={typed_name(names[0])}."
             )
     return dates
+
+
+class _Span(NamedTuple):
+    arrival: int
+    first: int
+    last: int
+    rows: Counter[int]
+    table: Table
+
+
+def _first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[list[Table], int]:
+    """Returns the files that are learned first, and the last day that belongs to the sample.
+
+    A file that overlaps another in time is left out: as a copy, it would make ids look repeated.
+    """
+    spans = []
+    for path in logs:
+        table = open_log(path, form.columns)
+        name, rows, ends = find_roles(table, form).time, Counter[int](), []
+        for chunk in finished_chunks(table):
+            if name is None:
+                return [table], 0
+            values = read_times(times, chunk, name)
+            days, counts = np.unique(times.days(values), return_counts=True)
+            rows.update(dict(zip(days.tolist(), counts.tolist(), strict=True)))
+            ends += [int(values.min()), int(values.max())]
+        if rows:
+            spans.append(_Span(min(arrival_days(rows).values()), min(ends), max(ends), rows, table))
+    if not spans:
+        raise UsageError(f"There are no rows in {listed([*map(str, logs)]) or 'the logs'}.")
+    spans.sort(key=lambda span: span[:2])
+    taken = spans[:1]
+    for span in spans:
+        if span.arrival == taken[0].arrival and span.first > taken[-1].last:
+            taken.append(span)
+    rows, day = sum((span.rows for span in taken), Counter[int]()), taken[0].arrival
+    while later := sorted(other for other in rows if other > day):
+        so_far = rows.total() - sum(rows[other] for other in later)
+        if so_far >= _STUB * statistics.median_high(rows[other] for other in later):
+            break
+        day = later[0]
+    return [span.table for span in taken], day

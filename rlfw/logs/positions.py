@@ -15,7 +15,7 @@ _WEAKEST = 0.05
 
 
 def _grouped(slot: str) -> str:
-    """Far down a feed, slots within a third of an octave count as one."""
+    """Returns a slot's group. Far down a feed, slots within a third of an octave share one."""
     if slot.isdecimal() and len(slot) < 10 and int(slot) > _DISTINCT_SLOTS:
         return f"about {2 ** (round(3 * math.log2(int(slot))) / 3):.0f}"
     return slot
@@ -35,15 +35,17 @@ class PositionBias:
         self._additive, self._largest = False, 0.0
         self._effects = np.zeros(0)
 
-    def add(self, batches: Iterable[pa.RecordBatch], arms: list[str], slots: Iterable[str]) -> None:
-        """Takes the rows of one day."""
+    def add(
+        self, record_batches: Iterable[pa.RecordBatch], arms: list[str], slots: Iterable[str]
+    ) -> None:
+        """Updates the slots' effects with the rows of one day."""
         self._slots = [*self._slots, *sorted({*map(_grouped, slots)} - {"", *self._slots})][
             :_MOST_SLOTS
         ]
         rows, rewards = np.zeros((2, len(arms), len(self._slots) + 1))
-        for batch in batches:
-            arm = pc.index_in(batch["action"], pa.array(arms, pa.string())).to_numpy()
-            cell, reward = (arm, self._codes(batch)), batch["reward"].to_numpy()
+        for records in record_batches:
+            arm = pc.index_in(records["action"], pa.array(arms, pa.string())).to_numpy()
+            cell, reward = (arm, self._codes(records)), records["reward"].to_numpy()
             np.add.at(rows, cell, 1)
             np.add.at(rewards, cell, reward)
             self._additive |= bool((reward < 0).any())
@@ -55,15 +57,18 @@ class PositionBias:
         self._pairs = np.pad(self._pairs, grown) + rows.T @ shares
         self._solve()
 
-    def _codes(self, batch: pa.RecordBatch) -> Array:
-        slots = batch["position"]
+    def _codes(self, records: pa.RecordBatch) -> Array:
+        slots = records["position"]
         groups = pa.array(map(_grouped, slots.dictionary.to_pylist()), pa.string())
         codes = pc.index_in(groups, pa.array(self._slots, pa.string())).fill_null(-1)
         known: Array = codes.take(slots.indices).to_numpy()
         return known
 
     def _solve(self) -> None:
-        """The average row's slot has no effect. One reward's worth of prior says that none has."""
+        """Fits the slots' effects, relative to the average row's slot.
+
+        A prior worth one reward says that no slot has an effect.
+        """
         count, rewards = len(self._slots), self._rewards
         self._effects = np.full(count, float(not self._additive))
         if count < 2 or not rewards.any():
@@ -84,18 +89,18 @@ class PositionBias:
         )
         self._effects = np.linalg.lstsq(*system)[0]
 
-    def corrected(self, batch: pa.RecordBatch, *, weakest: bool = False) -> Array:
-        """The rewards in an average slot, or in the `weakest`, where none is larger than it was."""
-        reward: Array = batch["reward"].to_numpy()
+    def corrected(self, records: pa.RecordBatch, *, weakest: bool = False) -> Array:
+        """Returns the rewards as in an average slot, or as in the `weakest`, so that none grows."""
+        reward: Array = records["reward"].to_numpy()
         if self._additive:
-            reward = reward - np.append(self._effects, 0)[self._codes(batch)]
+            reward = reward - np.append(self._effects, 0)[self._codes(records)]
         else:
             factors = np.append(self._effects.clip(_WEAKEST), 1)
-            reward = reward * (factors.min() if weakest else 1) / factors[self._codes(batch)]
+            reward = reward * (factors.min() if weakest else 1) / factors[self._codes(records)]
         return np.asarray(reward)
 
     def get_state(self) -> State:
-        """JSON values alone."""
+        """Returns a state that has only JSON values."""
         sums = {"rewards": self._rewards.tolist(), "pairs": self._pairs.tolist()}
         return sums | {"slots": self._slots, "additive": self._additive, "largest": self._largest}
 

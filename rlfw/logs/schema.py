@@ -1,9 +1,9 @@
-"""How a team's rows and arms become the arrays that an agent takes."""
+"""The schema, which encodes a log's rows and arms for an agent, and adapts to each day's data."""
 
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,44 +12,51 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import counted, listed
+from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
-from rlfw.logs.arms_files import Listing, open_arms, read_listing, warn_of_idle_columns
-from rlfw.logs.catalogue import Catalogue, Shortlist
-from rlfw.logs.features import FEATURE, cells_of, rescaled, warn_left_out, with_room
-from rlfw.logs.lessons import Lesson
+from rlfw.logs.arms import ArmIndex, ArmList, ArmsTable, Candidates
+from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
 from rlfw.logs.positions import PositionBias
+from rlfw.logs.screening import FEWEST_ROWS, DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
-from rlfw.tables.encoder import FEWEST_FOR_A_PLACE, Encoder
+from rlfw.tables.encoder import FEWEST_FOR_A_PLACE, Column, Encoder
 from rlfw.tables.settings import MOST_FEATURES
 from rlfw.tables.times import Times
 
 # Bounds the numbers in the arrays of one step.
 _STEP_ENTRIES = 2**22
+CLIP_DEVIATIONS = 10.0
+"""Where numbers are clipped. An outlier then moves a linear model as 100 other cells do."""
+_WILD = 30.0
+_OFF_SCALE = 3.0
+_MOST_GROWN_CATEGORIES = 500
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class Schema:
+    """The features and arms of a model, and how logged rows become an agent's arrays."""
+
     encoder: Encoder
     identity: Encoder
-    """The features as they were at first. Rows are known by these, so they never change."""
+    """The first day's features. Rows are fingerprinted by them, so they never change."""
     tags: Sequence[str]
-    """Columns that are no features, but tell rows apart."""
-    catalogue: Catalogue
+    """Columns that are not features, but tell rows apart."""
+    arm_index: ArmIndex
     left_out: dict[str, str] = field(default_factory=dict)
     """The columns that must never become features, each with the reason."""
     unverified: list[str] = field(default_factory=list)
-    """The features that only logs have shown, which may yet turn out to follow the decision."""
+    """The features seen only in logs, which may yet turn out to leak the decision's outcome."""
     positions: PositionBias = field(default_factory=PositionBias)
     unseen: Counter[str] = field(default_factory=Counter)
-    """By column, the cells of the lessons so far whose categories got no place."""
+    """By column, how many cells so far had a category that got no slot."""
 
     @property
     def width(self) -> int:
-        """Without features, a context is one 0."""
+        """The size of an encoded context. Without features, a context is a single 0."""
         return max(1, len(self.encoder.features))
 
     def spec(self, arms: int) -> EnvSpec:
@@ -59,43 +66,47 @@ class Schema:
             num_envs=self.step_rows(arms),
             sequential=False,
             changing_arms=True,
-            arm_features=len(self.catalogue.encoder.features),
+            arm_features=len(self.arm_index.encoder.features),
         )
 
     def step_rows(self, arms: int) -> int:
-        return _STEP_ENTRIES // (self.width + len(self.catalogue.encoder.features) + 4 * arms) + 1
-
-    def steps(self, batch: pa.RecordBatch, arms: int) -> Iterator[pa.RecordBatch]:
-        rows = self.step_rows(arms)
-        return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+        """Returns how many rows to process at once, so that the arrays stay small."""
+        return _STEP_ENTRIES // (self.width + len(self.arm_index.encoder.features) + 4 * arms) + 1
 
     def expand(self, compact: Array) -> Array:
         if not self.encoder.columns:
             return np.zeros((len(compact), 1), np.float32)
         return self.encoder.expand(compact)
 
-    def compact(self, batch: pa.RecordBatch) -> Array:
-        prepared = [column.prepare(cells_of(batch, column)) for column in self.encoder.columns]
-        return self.encoder.compact_prepared(prepared, len(batch))
+    def contexts(self, records: pa.RecordBatch) -> Array:
+        prepared = [column.prepare(cells_of(records, column)) for column in self.encoder.columns]
+        return self.expand(self.encoder.compact_prepared(prepared, len(records)))
 
-    def contexts(self, batch: pa.RecordBatch) -> Array:
-        return self.expand(self.compact(batch))
+    def identity_features(self, records: pa.RecordBatch) -> list[pa.Array]:
+        """Returns the feature columns by which rows are fingerprinted."""
+        return [column.prepare(cells_of(records, column)) for column in self.identity.columns]
 
     def read_arms(
         self, paths: Sequence[Path], form: LogFormat, times: Times, since: int | None
-    ) -> Listing | None:
-        """Takes their features, and returns the last file's rows."""
-        listing = None
+    ) -> ArmList | None:
+        """Records the features of some arms files, and returns the last file's arms."""
+        arm_list = None
         for path in paths:
-            table = open_arms(path, form)
-            listing = read_listing(table, form, self.catalogue.encoder, times)
-            warn_of_idle_columns(table, form, self.catalogue.encoder)
-            self.catalogue.describe(listing, since)
-        return listing
+            arm_list = self.read_arms_table(ArmsTable.open(path, form), times)
+            self.arm_index.describe(arm_list, since)
+        return arm_list
 
-    def following(self, lesson: Lesson, settings: ColumnSettings) -> "Schema | None":
-        """A copy with the features that the lesson calls for. None if they stay as they are."""
-        sample, ignored = lesson.sample(), {name.casefold() for name in settings.ignore}
+    def read_arms_table(self, table: ArmsTable, times: Times) -> ArmList:
+        arm_list = table.read(self.arm_index.encoder, times)
+        table.warn_of_unused_columns(self.arm_index.encoder, self.left_out)
+        return arm_list
+
+    def adapted_to(self, batch: TrainingBatch, settings: ColumnSettings) -> "Schema | None":
+        """Returns a copy with the features that the batch needs, or None if they are the same.
+
+        A feature that turns out to leak is added to `left_out`, with a warning.
+        """
+        sample, ignored = DaySample.of(batch), {name.casefold() for name in settings.ignore}
         names = [column.name for column in self.encoder.columns]
         fresh = sample.new_columns({*names, *self.left_out, *ignored})
         unverified, columns = [*self.unverified, *(column.name for column in fresh)], []
@@ -104,8 +115,8 @@ class Schema:
                 self.left_out[column.name] = reason
                 warn_left_out(column.name, reason)
             if column.name.casefold() not in ignored and column.name not in self.left_out:
-                counts = lesson.counts.get(FEATURE + column.name, Counter[str]())
-                column = with_room(column, counts, settings.spare_categories)
+                counts = batch.counts.get(FEATURE_PREFIX + column.name, Counter[str]())
+                column = with_reserved_slots(column, counts, settings.spare_categories)
                 columns.append(rescaled(column, sample.values(column)))
         encoder = Encoder(columns)
         if encoder.columns == self.encoder.columns or len(encoder.features) > MOST_FEATURES:
@@ -120,50 +131,50 @@ class Schema:
             "new features": [name for name in new if name not in old],
             "no longer features": [name for name in old if name not in new],
             "on a new scale": [name for name in changed if new[name].kind == "number"],
-            "with room for more categories": [n for n in changed if new[n].kind == "category"],
+            "with more category slots": [n for n in changed if new[n].kind == "category"],
         }
         return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
 
-    def learn(self, lesson: Lesson, settings: ColumnSettings) -> Shortlist:
-        """Gives places to the lesson's new categories and arms, and returns its arms."""
-        columns, counts = [], lesson.counts
+    def learn(self, batch: TrainingBatch, settings: ColumnSettings) -> Candidates:
+        """Gives slots to the batch's new categories and ids to its new arms. Returns its arms."""
+        columns, counts = [], batch.counts
         for old in self.encoder.columns:
-            values = counts.get(FEATURE + old.name, Counter())
+            values = counts.get(FEATURE_PREFIX + old.name, Counter())
             columns.append(new := old.with_categories(values))
             if strays := values.keys() - {"", *new.categories}:
                 self.unseen[old.name] += sum(values[value] for value in strays)
             if gained := new.categories[len(old.categories) :]:
-                _log.info(f"Day {lesson.name}: new in column {old.name}: {listed(gained)}.")
+                _log.info(f"Day {batch.name}: new in column {old.name}: {listed(gained)}.")
         self.encoder = Encoder(columns)
-        self.catalogue.learn(counts["action"], lesson.day)
+        self.arm_index.learn(counts["action"], batch.day)
         offered = counts.get("available", Counter()).items()
-        self.catalogue.meet(
-            sorted(a for a, rows in offered if rows >= FEWEST_FOR_A_PLACE), lesson.day
+        self.arm_index.note_logged(
+            sorted(a for a, rows in offered if rows >= FEWEST_FOR_A_PLACE), batch.day
         )
         if settings.position and settings.position_bias == "remove":
-            self.positions.add(lesson.batches(), sorted(counts["action"]), counts["position"])
-        shortlist = self.catalogue.shortlist(list(counts["action"]), lesson.day)
-        warn_of_undescribed(shortlist)
-        return shortlist
+            self.positions.add(batch.record_batches(), sorted(counts["action"]), counts["position"])
+        candidates = self.arm_index.candidates(list(counts["action"]), batch.day)
+        warn_of_undescribed(candidates)
+        return candidates
 
-    def targets(self, batch: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
-        """The rewards that an agent learns. If `bounded`, those from 0 to 1 stay so."""
-        reward = batch["reward"].to_numpy()
+    def targets(self, records: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
+        """Returns the rewards that an agent learns. If `bounded`, rewards in [0, 1] stay there."""
+        reward = records["reward"].to_numpy()
         if form.columns.position and form.columns.position_bias == "remove":
-            reward = self.positions.corrected(batch, weakest=bounded)
+            reward = self.positions.corrected(records, weakest=bounded)
         targets: Array = (form.sign * reward).astype(np.float32)
         return targets
 
-    def transitions(self, batch: pa.RecordBatch, arms: Shortlist, targets: Array) -> Transitions:
-        contexts, columns = self.contexts(batch), arms.columns_of(batch["action"])
+    def transitions(self, records: pa.RecordBatch, arms: Candidates, targets: Array) -> Transitions:
+        contexts, columns = self.contexts(records), arms.columns_of(records["action"])
         return Transitions(
             observation=contexts,
             action=arms.ids[columns].astype(np.int32),
             reward=targets,
-            terminated=np.ones(len(batch), bool),
-            truncated=np.zeros(len(batch), bool),
+            terminated=np.ones(len(records), bool),
+            truncated=np.zeros(len(records), bool),
             next_observation=contexts,
-            propensity=batch["propensity"].to_numpy().astype(np.float32),
+            propensity=records["propensity"].to_numpy().astype(np.float32),
             arm_features=None if arms.features is None else arms.features[columns],
         )
 
@@ -175,24 +186,24 @@ class Schema:
             "left_out": dict(self.left_out),
             "unverified": list(self.unverified),
             "positions": self.positions.get_state(),
-            **prefixed("arms", self.catalogue.get_state()),
+            **prefixed("arms", self.arm_index.get_state()),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        """Its arrays come as blocks."""
+        """Restores a state whose arrays are blocks that have not been loaded."""
         encoder, identity = (
             Encoder.from_state({"columns": state[name], "unseen": {}})
             for name in ("columns", "identity")
         )
-        catalogue = Catalogue.from_state(section("arms", state))
-        schema = cls(encoder, identity, state["tags"], catalogue)
+        arm_index = ArmIndex.from_state(section("arms", state))
+        schema = cls(encoder, identity, state["tags"], arm_index)
         schema.left_out, schema.unverified = dict(state["left_out"]), list(state["unverified"])
         schema.positions.set_state(state["positions"])
         return schema
 
 
-def warn_of_undescribed(arms: Shortlist) -> None:
+def warn_of_undescribed(arms: Candidates) -> None:
     if arms.undescribed:
         _log.warning(
             f"No arms file has given the features of {counted(len(arms.undescribed), 'arm')} "
@@ -203,4 +214,62 @@ def warn_of_undescribed(arms: Shortlist) -> None:
 def warn_of_unseen(unseen: Mapping[str, int]) -> None:
     if unseen:
         cells = listed([f"{name}: {count:,}" for name, count in sorted(unseen.items())])
-        _log.warning(f"Cells whose category has no place, and shares that for all others: {cells}.")
+        _log.warning(f"Cells whose category has no slot, and counts as unseen: {cells}.")
+
+
+def rescaled(column: Column, values: Array) -> Column:
+    """Returns the column with the centre and scale of `values`, if its own are far off.
+
+    Values that lie far from all the rest, such as 999999999 for an age, do not count.
+    """
+    if column.kind != "number" or len(values := values[~np.isnan(values)]) < FEWEST_ROWS:
+        return column
+    # Each value counts once, as many cells may have the same stand-in for "unknown".
+    distinct = np.unique(values)
+    if len(distinct) < 2:
+        return column
+    centre = np.quantile(distinct, 0.5, method="nearest")
+    spread = np.quantile(np.abs(distinct[distinct != centre] - centre), 0.5, method="lower")
+    usual = values[np.abs(values - centre) <= _WILD * spread]
+    varying = np.sum(values != np.median(values))
+    mean, deviation = float(usual.mean()), float(usual.std())
+    near = abs(mean - column.mean) < _OFF_SCALE * column.deviation
+    # A few cells that differ from the rest say little of the scale.
+    narrower = deviation * _OFF_SCALE < column.deviation and varying >= FEWEST_ROWS / 2
+    if near and not narrower and deviation < _OFF_SCALE * column.deviation:
+        return column
+    return dataclasses.replace(column, mean=mean, deviation=deviation, limit=CLIP_DEVIATIONS)
+
+
+def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | None) -> Column:
+    """Returns the column with slots for the categories in `counts`, and more for later ones.
+
+    If `spare` is set, only a new column gets more slots.
+    """
+    if column.kind != "category":
+        return column
+    known = {"", *column.categories}
+    needed = sum(count >= FEWEST_FOR_A_PLACE and v not in known for v, count in counts.items())
+    size = len(column.categories) + needed
+    fresh = not column.categories and not column.spare
+    if fresh or (spare is None and column.spare < needed and size <= _MOST_GROWN_CATEGORIES):
+        return dataclasses.replace(column, spare=needed + reserved_slots(size, spare))
+    return column
+
+
+def reserved_slots(categories: int, given: int | None) -> int:
+    """Returns how many slots a column keeps free for later categories."""
+    return min(64, max(8, categories // 2)) if given is None else given
+
+
+def feature_map(old: Encoder, new: Encoder) -> FeatureMap:
+    """Says where each entry of a new context was in an old one, and how it is rescaled."""
+    places = {name: place for place, name in enumerate(old.features) if not name.endswith(" spare")}
+    source = np.array([places.get(name, -1) for name in new.features] or [-1])
+    scale, shift = np.ones(len(source)), np.zeros(len(source))
+    before = {column.name: column for column in old.columns}
+    for column, place in zip(new.columns, new.starts, strict=True):
+        if column.kind == "number" and (was := before.get(column.name)):
+            scale[place] = was.deviation / column.deviation
+            shift[place] = (was.mean - column.mean) / column.deviation
+    return FeatureMap(source, scale, shift)

@@ -1,8 +1,11 @@
 """Finds the columns of a log that must not be features: ids, and what follows a decision."""
 
+import collections
+import dataclasses
+import logging
 import re
-from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +14,9 @@ from scipy.special import chdtrc
 
 from rlfw.core.types import Array
 from rlfw.logs import hashing
+from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
+from rlfw.tables.encoder import Column
+from rlfw.tables.profile import typed_name
 from rlfw.tables.table import Chunk
 
 ID, OUTCOME = "an id", "it is named as an outcome"
@@ -28,13 +34,18 @@ _NAMED_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|guid))$|[a-z]I[dD]$")
 _Part = TypeVar("_Part", Chunk, pa.RecordBatch)
 _MOST_CODES, _FEWEST_FOR_AN_ID = 50, 50
 _SAMPLE_ROWS = 20_000
+FEWEST_ROWS = 30
+"""The fewest values from which a column is tested and scaled."""
 _CERTAIN = 0.98
 _EVIDENCE = 14.0
-"""Minus the logarithm of the probability with which chance alone gives a finding."""
+"""Minus the logarithm of the probability that chance alone gives a finding."""
 
 
-def reason_at_sight(chunk: Chunk, name: str) -> str | None:
-    """Says what a column is, if its name or its first cells show that it is no feature."""
+_log = logging.getLogger(__name__)
+
+
+def exclusion_reason(chunk: Chunk, name: str) -> str | None:
+    """Says what a column is, if its name or its first cells show that it is not a feature."""
     if PROPENSITY.fullmatch(name):
         return "perhaps the propensity"
     counts = pc.utf8_is_decimal(chunk.cells(name)[:100]).true_count
@@ -48,7 +59,7 @@ def is_named_as_outcome(name: str) -> bool:
 
 
 def has_codes(chunk: Chunk, name: str) -> bool:
-    """Whether it is named as an id but has a few values, as that of a shop or a country does."""
+    """Whether a column is named as an id but has few values, as a shop's or a country's id does."""
     named = _NAMED_ID.search(chunk.table.written_name(name).strip())
     return bool(named) and len(chunk.columns[name].unique()) <= min(_MOST_CODES, len(chunk) / 3)
 
@@ -68,14 +79,15 @@ def _is_whole_id(chunk: Chunk, name: str) -> bool:
     return bool(counts_rows or long_codes or (steps > 0).all() or (steps < 0).all())
 
 
-class Sample(Generic[_Part]):
-    """Picks up to 20,000 rows of a stream at random, the same ones wherever its parts end."""
+class Reservoir(Generic[_Part]):
+    """Samples up to 20,000 rows of a stream, the same ones wherever the stream's parts end."""
 
     def __init__(self) -> None:
         self._rows, self._bound = 0, 2**64 - 1
         self._parts: list[tuple[Array, _Part]] = []
 
-    def noting(self, parts: Iterable[_Part]) -> Iterator[_Part]:
+    def sampling(self, parts: Iterable[_Part]) -> Iterator[_Part]:
+        """Passes the parts on, and samples their rows on the way."""
         for part in parts:
             ranks = hashing.combined([np.arange(self._rows, self._rows + len(part))])
             self._rows += len(part)
@@ -101,8 +113,8 @@ def _below(bound: int, parts: list[tuple[Array, _Part]]) -> list[tuple[Array, _P
     return [(ranks[rows], part.take(rows)) for ranks, part, rows in kept if len(rows)]
 
 
-class Outcomes:
-    """Tests a column against the actions and rewards of the same rows."""
+class _LeakTests:
+    """Tests whether a column leaks the actions or rewards of the same rows."""
 
     def __init__(self, action: Array, propensity: Array, reward: Array) -> None:
         """`action` has codes from 0. A propensity or a reward that is not known is NaN."""
@@ -116,7 +128,7 @@ class Outcomes:
         self._surprise = -np.log(np.maximum(rate, 1e-9))[action]
 
     def reason(self, values: Array, *, categories: bool) -> str | None:
-        """Says how the column shows that it was filled in after the decision, if it does."""
+        """Says how a column shows that it was filled in after the decision, or returns None."""
         values = np.nan_to_num(values, nan=-np.inf)
         _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
         if len(counts) < 2:
@@ -127,7 +139,7 @@ class Outcomes:
         return "it depends on the action" if self._follows_action(codes, counts) else None
 
     def _regions(self, codes: Array, counts: Array, categories: bool) -> Iterator[Array]:
-        """Sets of rows that a column marks as rewarded, if it is an outcome."""
+        """Yields the sets of rows that the column would mark as rewarded, if it were an outcome."""
         rewarded = self._rewarded.sum()
         if counts.max() > len(codes) / 2 and self._sparse:
             yield codes != counts.argmax()
@@ -142,7 +154,7 @@ class Outcomes:
         yield from (one for one in regions if one.sum() >= rewarded / 2)
 
     def _is_certain(self, region: Array) -> bool:
-        """A real feature does not bring a reward whatever the action."""
+        """Whether the rows are rewarded whatever the action, which no real feature ensures."""
         # One that marks every rewarded row may mark as many others, as a basket does.
         complete = self._sparse and self._rewarded[~region].sum() <= 0.01 * self._rewarded.sum()
         least = 0.6 if complete and region.mean() < 0.25 else _CERTAIN
@@ -153,7 +165,7 @@ class Outcomes:
         return bool(by_any_arm and self._surprise[region & self._rewarded].sum() > _EVIDENCE)
 
     def _arms_differ(self, region: Array, codes: Array) -> bool:
-        """Among rows with like values, an outcome leaves the arms nothing to decide."""
+        """Whether some arm does better among rows with like values, which an outcome rules out."""
         rows = np.flatnonzero(region)[np.argsort(codes[region], kind="stable")]
         steps, action = np.sign(np.diff(self._reward[rows])), self._action[rows]
         arms = len(self._rows)
@@ -162,9 +174,10 @@ class Outcomes:
         return bool((wins**2 > _EVIDENCE * np.maximum(games, 1)).any())
 
     def _follows_action(self, codes: Array, counts: Array) -> bool:
-        """Once the propensities are allowed for, what came before the draw is alike for all arms.
+        """Whether the column differs between arms, once rows are weighted by inverse propensity.
 
-        That holds if every row could have had every arm, as it does when the weights add up to it.
+        What is known before the draw is then alike for all arms. That holds if every row could have
+        had every arm, which shows as weights whose mean is the number of arms.
         """
         arms, weight, rows = np.count_nonzero(self._rows), self._weight, len(codes)
         if arms < 2 or rows < 20 * arms or not 0.8 * arms < weight.mean() < 1.25 * arms:
@@ -186,3 +199,66 @@ class Outcomes:
         sound = self._rows * min(share, 1 - share) >= 10
         statistic = np.sum(excess[sound] ** 2 / variance[sound])
         return bool(sound.any() and chdtrc(sound.sum(), statistic) < np.exp(-_EVIDENCE))
+
+
+class DaySample:
+    """A sample of a day's rows, from which features are scaled and tested for leaks."""
+
+    def __init__(self, record_batches: Sequence[pa.RecordBatch]) -> None:
+        self._record_batches = record_batches
+        action, propensity, reward = (
+            _as_numbers([records[name] for records in record_batches])
+            for name in ("action", "propensity", "reward")
+        )
+        self._outcomes = _LeakTests(action.astype(int), propensity, reward)
+
+    @classmethod
+    def of(cls, batch: TrainingBatch) -> Self:
+        sample = Reservoir[pa.RecordBatch]()
+        collections.deque(sample.sampling(batch.record_batches()), 0)
+        return cls(sample.parts)
+
+    def values(self, column: Column) -> Array:
+        """Returns a column's numbers or category codes, with NaN for a missing number."""
+        return _as_numbers([cells_of(records, column) for records in self._record_batches])
+
+    def leak(self, column: Column) -> str | None:
+        return self._outcomes.reason(self.values(column), categories=column.kind == "category")
+
+    def new_columns(self, known: Collection[str]) -> list[Column]:
+        """Returns the columns outside `known` that vary enough to be tested and scaled."""
+        kinds = {pa.float64(): "number", pa.float32(): "boolean"}
+        found = {
+            name: Column(name, kinds.get(field.type, "category"), optional=True)  # type: ignore[arg-type]
+            for records in self._record_batches
+            for field in records.schema
+            if (name := field.name.removeprefix(FEATURE_PREFIX)) != field.name and name not in known
+        }
+        return [
+            dataclasses.replace(column, unseen=column.kind == "category")
+            for _, column in sorted(found.items())
+            if len(values := _present(self.values(column))) >= FEWEST_ROWS and np.ptp(values)
+        ]
+
+
+def _as_numbers(parts: Sequence[pa.Array]) -> Array:
+    if not pa.types.is_dictionary(parts[0].type):
+        return np.concatenate([part.to_numpy() for part in parts])
+    codes: Array = (
+        pa.concat_arrays([part.cast(pa.string()) for part in parts])
+        .dictionary_encode()
+        .indices.to_numpy()
+    )
+    return codes
+
+
+def _present(values: Array) -> Array:
+    present: Array = values[~np.isnan(values)]
+    return present
+
+
+def warn_left_out(name: str, reason: str) -> None:
+    _log.warning(
+        f"Column {name} is left out: {reason}. If it is a feature that is known before each "
+        f"decision, make the model with columns.features=[{typed_name(name)},...]."
+    )

@@ -1,8 +1,9 @@
-"""Finds the files that a command names, and tells which of them were read before."""
+"""Finds the logs, reward files and arms files that a command names."""
 
 import logging
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
@@ -15,7 +16,10 @@ _log = logging.getLogger(__name__)
 
 
 def tables_in(paths: Sequence[Path], *, without: Collection[Path] = ()) -> list[Path]:
-    """In the order given. In a folder, and in what a shell sorted, day2 comes before day10."""
+    """Lists the tables among files and folders, in the order given.
+
+    Within a folder, and in a list that a shell has sorted, day2 comes before day10.
+    """
     names = [str(path) for path in paths]
     if names in (sorted(names), sorted(names, key=lambda name: re.sub(r"[\W_]", "", name).lower())):
         paths = sorted(paths, key=_naturally)
@@ -34,7 +38,7 @@ def tables_in(paths: Sequence[Path], *, without: Collection[Path] = ()) -> list[
 
 
 def _within(folder: Path, skipped: Collection[Path]) -> list[Path]:
-    """Names that start with a dot or an underscore mark what a writer has not finished."""
+    """Lists the tables below a folder. A leading dot or underscore marks an unfinished file."""
     files = [
         file
         for file in sorted(folder.rglob("*"), key=_naturally)
@@ -54,8 +58,34 @@ def _naturally(path: Path) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
 
 
-def stamp(file: Path) -> str:
-    """Changes whenever the file is written, replaced or moved."""
+def file_signature(file: Path) -> str:
+    """Returns a hash that changes whenever the file is written, replaced or moved."""
     status = file.stat()
-    marks = (file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return xxhash.xxh3_64_hexdigest(repr(marks).encode())
+    facts = (file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return xxhash.xxh3_64_hexdigest(repr(facts).encode())
+
+
+@dataclass(frozen=True)
+class LogFiles:
+    """The logs, reward files and arms files of one call."""
+
+    logs: Sequence[Path]
+    rewards: Sequence[Path] = ()
+    arms: Sequence[Path] = ()
+    until: str | None = None
+    """A time up to which all rewards have come, if that is after the last decision."""
+
+    @classmethod
+    def find(
+        cls,
+        logs: Sequence[Path],
+        rewards: Sequence[Path] = (),
+        arms: Sequence[Path] = (),
+        *,
+        until: str | None = None,
+        without: Sequence[Path] = (),
+    ) -> "LogFiles":
+        """Expands folders. One may hold all three kinds, if rewards and arms are named as well."""
+        others = [*without, *(of_arms := tables_in(arms, without=without))]
+        others += (of_rewards := tables_in(rewards, without=others))
+        return cls(tables_in(logs, without=others), of_rewards, of_arms, until)

@@ -1,0 +1,215 @@
+"""Evaluates a policy on logged rows, among the arms that the log had on each day."""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.protocols import Policy
+from rlfw.core.seeding import generator
+from rlfw.core.types import Arms, Array, Decision, Observation
+from rlfw.logs.arms import ArmIndex
+from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.columns import check_arms
+from rlfw.logs.schema import Schema
+from rlfw.logs.settings import LogFormat
+from rlfw.ope.reward_model import RewardModel
+from rlfw.ope.sums import EstimatorSums
+
+_MOST_SLOTS = 100
+# An arm that would have had this many rows on a day, and has none, was not on offer.
+_MISSED_ROWS = 12
+_NEARLY_ALL = 0.95
+
+
+@dataclass(frozen=True)
+class LoggedRows:
+    """Logged rows, encoded for a policy. `column` is each row's action, as an index in `arms`."""
+
+    contexts: Array
+    arms: Arms
+    column: Array
+    reward: Array
+    propensity: Array
+    predicted: Array
+    """The reward model's predictions, `[rows, arms]`."""
+    unit: Array
+    target: Array
+    """The reward as an agent learns it."""
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    @property
+    def observation(self) -> Observation:
+        return Observation(self.contexts, self.arms)
+
+    def take(self, rows: slice) -> "LoggedRows":
+        arms = dataclasses.replace(self.arms, available=self.arms.available[rows])
+        logged = (self.column, self.reward, self.propensity, self.predicted, self.unit, self.target)
+        return LoggedRows(self.contexts[rows], arms, *(array[rows] for array in logged))
+
+    def terms(self, decision: Decision) -> dict[str, Array]:
+        """Returns the arguments of `EstimatorSums.add` for a policy's decision on these rows."""
+        probabilities, column = decision.probabilities, self.column
+        if probabilities is None:
+            probabilities = decision.action[:, None] == self.arms.ids
+        each = np.arange(len(column))
+        return {
+            "reward": self.reward,
+            "propensity": self.propensity,
+            "chance": probabilities[each, column].astype(np.float64),
+            "predicted": self.predicted[each, column],
+            "expected": np.sum(probabilities * self.predicted, axis=1),
+        }
+
+
+class PolicyEvaluator:
+    """Fits a reward model to logged rows, and gives the estimators' terms for any policy."""
+
+    def __init__(
+        self,
+        batches: Sequence[TrainingBatch],
+        schema: Schema,
+        form: LogFormat,
+        *,
+        most_pairs: float = math.inf,
+        also: Sequence[str] = (),
+        contextual: bool = True,
+    ) -> None:
+        """Fits the reward model, to a random sample if rows times arms exceed `most_pairs`.
+
+        A row that lists no arms could have had any that the log had on its day, or any of `also`.
+        Unless `contextual`, the reward model has no features, so that none can bias it.
+        """
+        self._batches, self._schema, self._form = batches, schema, form
+        self._width = schema.width if contextual else 0
+        self.arms_by_day = {day: arms | set(also) for day, arms in _arms_by_day(batches).items()}
+        taken, listed, slots = (
+            sorted({value for batch in batches for value in batch.counts.get(name, ())})
+            for name in ("action", "available", "position")
+        )
+        self.labels = sorted({*taken, *also, *listed})
+        check_arms(len({*taken, *listed}), "This stretch of the log")
+        pairs = sum(batch.rows for batch in batches) * len(self.labels)
+        self._share = min(1, most_pairs / pairs)
+        self._slots = pa.array(slots[:_MOST_SLOTS], pa.string())
+        self._model = RewardModel(self._width, len(self.labels), len(self._slots))
+        labels = pa.array(self.labels, pa.string())
+        for _, fold, records in self._steps():
+            arm = pc.index_in(records["action"], labels).to_numpy()
+            reward = records["reward"].to_numpy()
+            contexts = schema.contexts(records)[:, : self._width]
+            self._model.add(fold, contexts, arm, self._slot(records), reward)
+
+    def _steps(self) -> Iterator[tuple[int, Array, pa.RecordBatch]]:
+        """Yields the rows in parts of bounded size, each with its day and its rows' fold keys."""
+        rng, size, done = generator(0, "sample"), self._schema.step_rows(len(self.labels)), 0
+        for batch in self._batches:
+            for records in batch.record_batches():
+                if self._share < 1:
+                    records = records.filter(rng.random(len(records)) < self._share)
+                for start in range(0, len(records), size):
+                    step = records.slice(start, size)
+                    # A unit's rows share a fold, so that none is predicted from another.
+                    row, unit = np.arange(done, done + len(step)), step["unit"].to_numpy()
+                    done += len(step)
+                    yield batch.day, np.where(unit, unit, row.view(np.uint64)), step
+
+    def _slot(self, records: pa.RecordBatch) -> Array:
+        slot: Array = pc.index_in(records["position"], self._slots).fill_null(0).to_numpy()
+        return slot
+
+    def logged_rows(self, offered: Collection[str] | None = None) -> Iterator[LoggedRows]:
+        """Yields the rows. Each that could have had any arm of `offered` gets only such arms."""
+        places = {label: place for place, label in enumerate(self.labels)}
+        for day, steps in itertools.groupby(self._steps(), lambda step: step[0]):
+            candidates = self._schema.arm_index.candidates(self.labels, day)
+            place = np.array([places[label] for label in candidates.labels])
+            taken = np.array([label in self.arms_by_day[day] for label in candidates.labels])
+            own = np.array([offered is None or label in offered for label in candidates.labels])
+            for _, fold, records in steps:
+                contexts = self._schema.contexts(records)
+                available = candidates.available(records["available"], taken)
+                if not own.all():
+                    available &= own | ~(available & own).any(axis=1, keepdims=True)
+                predicted = self._model.predict(
+                    fold, contexts[:, : self._width], self._slot(records)
+                )
+                yield LoggedRows(
+                    contexts,
+                    candidates.arms(available),
+                    candidates.columns_of(records["action"]),
+                    records["reward"].to_numpy(),
+                    records["propensity"].to_numpy(),
+                    predicted[:, place],
+                    records["unit"].to_numpy(),
+                    self._schema.targets(records, self._form),
+                )
+
+    def accumulate(
+        self, policy: Policy, sums: EstimatorSums, offered: Collection[str] | None
+    ) -> None:
+        for rows in self.logged_rows(offered):
+            sums.add(**rows.terms(policy(rows.observation)), unit=rows.unit)
+
+
+def lacks_propensities(batches: Sequence[TrainingBatch]) -> bool:
+    """Whether no row has a propensity.
+
+    The reward model then needs the features: only the direct method is left, and there is no
+    verdict that they could bias.
+    """
+    return not any(batch.has_propensities for batch in batches)
+
+
+def _arms_by_day(batches: Sequence[TrainingBatch]) -> dict[int, set[str]]:
+    """Infers which arms were on offer on each day.
+
+    A rare arm may have no row on a day, so the arms count as changing only if more are absent than
+    chance explains.
+    """
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    for batch in batches:
+        counts[batch.day] += batch.counts["action"]
+    days, labels = sorted(counts), sorted(set().union(*counts.values()))
+    rows = np.array([[counts[day][label] for label in labels] for day in days])
+    expected, absent = np.outer(rows.sum(1), rows.sum(0) / rows.sum()), rows == 0
+    by_chance = np.exp(-expected).sum()
+    missed = absent & (expected >= _MISSED_ROWS)
+    if not missed.any() and absent.sum() <= 1.2 * by_chance + 5 * np.sqrt(by_chance) + 3:
+        return {day: set(labels) for day in days}
+    begun, not_ended = rows.cumsum(0) > 0, rows[::-1].cumsum(0)[::-1] > 0
+    on_offer = begun & not_ended & ~(absent & (expected >= _MISSED_ROWS / 4))
+    if on_offer.mean() > _NEARLY_ALL and not _shows_fewer_arms(batches, len(labels)):
+        on_offer[:] = True  # A logger that learns may all but drop an arm for a day.
+    return {
+        day: {labels[n] for n in np.flatnonzero(own)}
+        for day, own in zip(days, on_offer, strict=True)
+    }
+
+
+def _shows_fewer_arms(batches: Sequence[TrainingBatch], arms: int) -> bool:
+    """Whether rows had fewer than `arms` on offer, going by the mean inverse propensity."""
+    record_batches = (records for batch in batches for records in batch.record_batches())
+    inverse = np.concatenate([1 / records["propensity"].to_numpy() for records in record_batches])
+    return bool(inverse.mean() + 3 * inverse.std() / np.sqrt(len(inverse)) < arms)
+
+
+def offered_arms(
+    arm_index: ArmIndex, live: Collection[str], by_day: Mapping[int, set[str]]
+) -> set[str] | None:
+    """Returns the arms that `act` offers by default.
+
+    Returns None where arms come and go, since each day's are then given to `act`.
+    """
+    arms = [by_day[day] for day in sorted(by_day)]
+    joined = arm_index.has_turnover() or any(later - arms[0] for later in arms)
+    left = set(live) - arms[-1]
+    return None if joined and left else set(live)

@@ -1,0 +1,352 @@
+"""Reads a log's rows, checks them, and partitions them by day.
+
+The rows become Arrow record batches with the columns `key`, `time`, `action`, `reward`,
+`propensity`, `position`, `available` and `unit`, and then the features as `Column.read` gives them.
+"""
+
+import dataclasses
+import logging
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlfw.core.errors import UsageError
+from rlfw.core.state import Block
+from rlfw.core.types import Array
+from rlfw.logs import hashing, screening
+from rlfw.logs.batches import FEATURE_PREFIX, ScratchFile, replaced, serialized
+from rlfw.logs.columns import (
+    Roles,
+    check_arms,
+    find_roles,
+    find_unit,
+    labels,
+    open_log,
+    read_available,
+    read_ids,
+    read_propensities,
+    read_rewards,
+    read_times,
+    reserved,
+)
+from rlfw.logs.overlap import fingerprints
+from rlfw.logs.schema import Schema
+from rlfw.logs.screening import warn_left_out
+from rlfw.logs.settings import ColumnSettings, LogFormat
+from rlfw.tables.encoder import Column
+from rlfw.tables.last_line import finished_chunks
+from rlfw.tables.profile import Profile
+from rlfw.tables.table import Chunk
+from rlfw.tables.times import Times
+
+TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|\(?all\)?):?$"
+TIME = re.compile(r"\b\d\d?:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{1,4}$")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class DayPartition:
+    """The rows that one file has of one day. Without times, `day` and the times are all 0."""
+
+    path: Path
+    day: int
+    first: int
+    last: int
+    rows: int = 0
+    blocks: list[Block] = field(default_factory=list)
+    hashes: list[Block] = field(default_factory=list)
+    """For each block, `[3, rows]`: hashes of the rows' ids or else their `fingerprints`, hashes of
+    their content, and their times."""
+
+    def load_hashes(self) -> Array:
+        return np.concatenate([block.load() for block in self.hashes], axis=1)
+
+
+def arrival_days(rows: Mapping[int, int]) -> dict[int, int]:
+    """Maps each day of a file to the day on which its rows are taken to have arrived.
+
+    `rows` counts the file's rows by day. A file that is mostly of one day arrived on that day, with
+    any late rows of earlier days. So one call on many such files learns the rows in the order that
+    a call a day would have.
+    """
+    main = next((day for day in rows if 2 * rows[day] > sum(rows.values())), min(rows))
+    return {day: max(day, main) for day in rows}
+
+
+def read_records(
+    chunk: Chunk, roles: Roles, features: Iterable[Column], form: LogFormat, times: Times
+) -> pa.RecordBatch:
+    """Reads and checks a chunk's rows, as the record batch that this module's docstring gives."""
+    zeros, may_wait = np.zeros(len(chunk), np.int64), form.rewards.window_hours is not None
+    action = labels(chunk, roles.action, "an action")
+    columns = {
+        "key": read_ids(chunk, roles.id) if roles.id else zeros.view(np.uint64),
+        "time": read_times(times, chunk, roles.time) if roles.time else zeros,
+        "action": action,
+        "reward": read_rewards(chunk, roles.reward, may_wait=may_wait),
+        "propensity": read_propensities(chunk, roles.propensity),
+        "position": _text(chunk, roles.position),
+        "available": read_available(chunk, roles.available, form.columns),
+        "unit": _units(chunk, roles.unit) if roles.unit else zeros.view(np.uint64),
+    }
+    columns |= {FEATURE_PREFIX + column.name: column.read(chunk) for column in features}
+    return pa.record_batch(columns)
+
+
+class LogReader:
+    """Reads the logs of one call into a scratch file."""
+
+    def __init__(self, form: LogFormat, schema: Schema, times: Times, scratch: ScratchFile) -> None:
+        self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
+        self.spellings: dict[str, str] = {}
+        """How each action was first written."""
+        self.unfinished: list[Path] = []
+        """The files whose last row was left out."""
+        self._known_arms = schema.arm_index.known
+        self._casing = ActionCasing(self._known_arms)
+        former = [dataclasses.replace(one, optional=True) for one in schema.identity.columns]
+        self._features = {one.name: one for one in (*former, *schema.encoder.columns)}.values()
+        self._new_columns = _NewColumns(schema, form.columns)
+
+    def partitions(self, path: Path) -> list[DayPartition]:
+        table = open_log(path, self.form.columns)
+        roles, rows = find_roles(table, self.form), 0
+        partitions: dict[int, DayPartition] = {}
+        propensities, totals = _PropensityCheck(roles.propensity), _TotalsCheck(roles)
+        known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
+        known[roles.action] = self._casing.labels
+        for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
+            totals.check_words(chunk, self._known_arms)
+            records = read_records(chunk, roles, self._features, self.form, self.times)
+            propensities.check(chunk, records["propensity"].to_numpy())
+            totals.check_sum(chunk, records)
+            for name, cells in self._new_columns.read(chunk).items():
+                records = records.append_column(FEATURE_PREFIX + name, cells)
+            hashes = self._hashes(chunk, records, roles)
+            records = self._casing.merged(records)
+            _check_available(chunk, roles.available, records["available"], records["action"])
+            for label, written in chunk.spellings(roles.action).items():
+                self.spellings.setdefault(label, written)
+            times = records["time"].to_numpy()
+            days = self.times.days(times) if roles.time else times
+            for day in np.unique(days).tolist():
+                own = np.flatnonzero(days == day)
+                part = records if len(own) == len(records) else records.take(own)
+                check_arms(len(part["action"].indices.unique()), f"A day of {path}")
+                first, last = int(times[own].min()), int(times[own].max())
+                partition = partitions.setdefault(day, DayPartition(path, day, first, last))
+                partition.first = min(partition.first, first)
+                partition.last = max(partition.last, last)
+                partition.rows += len(own)
+                partition.blocks.append(self.scratch.put(serialized(part)))
+                partition.hashes.append(self.scratch.put(hashes[:, own]))
+            rows += len(chunk)
+        table.log_reading(rows)
+        return [partitions[day] for day in sorted(partitions)]
+
+    def _hashes(self, chunk: Chunk, records: pa.RecordBatch, roles: Roles) -> Array:
+        """Computes `DayPartition.hashes`, from the cells' values and not their spelling.
+
+        The content of a row with an id leaves out its reward, which may be filled in later.
+        """
+        tags = (_text(chunk, tag) for tag in self.schema.tags)
+        features = self.schema.identity_features(records)
+        context = [*map(hashing.of_column, [*features, *tags])]
+        when, action, *logged, reward = (
+            hashing.of_column(records[name])
+            for name in ("time", "action", "propensity", "position", "reward")
+        )
+        if roles.id:
+            content = hashing.combined([when, action, *logged, *context])
+            return np.stack([records["key"].to_numpy(), content, when])
+        content = hashing.combined([when, action, *logged, reward, *context])
+        arms = records["action"]
+        uncased = pa.DictionaryArray.from_arrays(arms.indices, pc.utf8_lower(arms.dictionary))
+        rounded = pa.array(records["propensity"].to_numpy().round(2))  # Another export may round.
+        drawn = (uncased, rounded, records["position"], _text(chunk, roles.version))
+        decision = [*map(hashing.of_column, drawn)]
+        return np.stack([fingerprints([when, *context], decision, reward), content, when])
+
+
+class _TotalsCheck:
+    """Refuses the row in which a spreadsheet adds up the others."""
+
+    _PROBLEM = "looks like a row of totals, not a decision. Delete the row."
+
+    def __init__(self, roles: Roles) -> None:
+        self._roles, self._sum, self._terms = roles, 0.0, 0
+
+    def check_words(self, chunk: Chunk, arms: Collection[str]) -> None:
+        """Looks for a word such as "Total" in the actions, and in the first column's last cell."""
+        for name in (self._roles.action, chunk.table.names[0]):
+            found = pc.match_substring_regex(cells := chunk.cells(name), TOTALS)
+            if 0 < found.true_count <= max(1, len(chunk) / 1000) and len(chunk) > 5:
+                row = pc.index(found, True).as_py()
+                if name == self._roles.action:
+                    is_total = cells[row].as_py() not in arms
+                else:
+                    is_total = row == len(chunk) - 1 and "all" not in cells[row].as_py().lower()
+                if is_total:
+                    raise chunk.fault(row, name, self._PROBLEM)
+
+    def check_sum(self, chunk: Chunk, records: pa.RecordBatch) -> None:
+        """Looks for a last row with an action of its own and the sum of the rewards above it.
+
+        This finds a row of totals in any language.
+        """
+        reward = np.nan_to_num(records["reward"].to_numpy())
+        action = records["action"].indices.to_numpy()
+        self._sum += reward[:-1].sum()
+        self._terms += int(np.count_nonzero(reward[:-1]))
+        is_sum = (
+            self._terms >= 5 and self._sum and math.isclose(reward[-1], self._sum, rel_tol=1e-3)
+        )
+        if is_sum and action[-1] not in action[:-1]:
+            raise chunk.fault(len(chunk) - 1, self._roles.action, self._PROBLEM)
+        self._sum += reward[-1]
+
+
+class _PropensityCheck:
+    """Refuses a file that has propensities in only some of its rows."""
+
+    def __init__(self, name: str | None) -> None:
+        self._name, self._any = name, False
+        self._gap: UsageError | None = None
+
+    def check(self, chunk: Chunk, values: Array) -> None:
+        if self._name is None:
+            return
+        if (gaps := np.isnan(values)).any() and not self._gap:
+            problem = "is no propensity, and other rows have one. Fill it in, or delete the row."
+            self._gap = chunk.fault(int(gaps.argmax()), self._name, problem)
+        self._any |= not gaps.all()
+        if self._gap and self._any:
+            raise self._gap
+
+
+def _units(chunk: Chunk, name: str) -> Array:
+    """Hashes each row's unit, or gives 0 for a row that names none."""
+    return np.where(pc.binary_length(chunk.cells(name)), hashing.of_column(_text(chunk, name)), 0)
+
+
+def _text(chunk: Chunk, name: str | None) -> pa.DictionaryArray:
+    """Reads a column as text, or as empty cells if the table lacks it."""
+    return Column(name or "", "category", optional=True).read(chunk)
+
+
+def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa.Array) -> None:
+    if name is None:
+        return
+    row = pc.list_parent_indices(lists).to_numpy()
+    place = pc.index_in(lists.flatten(), action.dictionary).fill_null(-1).to_numpy()
+    valid = lists.is_null().to_numpy(zero_copy_only=False).copy()
+    valid[row[place == action.indices.to_numpy()[row]]] = True
+    if not valid.all():
+        first = int(valid.argmin())
+        raise chunk.fault(
+            first,
+            name,
+            f'lacks the row\'s action, "{action[first].as_py()}". '
+            "Correct it, or set columns.list_separator.",
+        )
+
+
+class _NewColumns:
+    """Reads the columns that a model has not seen before, and that may become features.
+
+    A bad cell in such a column is only a warning, since nothing depends on the column yet.
+    """
+
+    def __init__(self, schema: Schema, settings: ColumnSettings) -> None:
+        self._schema, self._settings = schema, settings
+        self._kinds: dict[str, Column] = {}
+
+    def read(self, chunk: Chunk) -> dict[str, pa.Array]:
+        if self._settings.features is not None:
+            return {}
+        table, schema = chunk.table, self._schema
+        names = [column.name for column in (*schema.encoder.columns, *schema.identity.columns)]
+        names += [*schema.left_out, *self._settings.ignore, *reserved(table, self._settings)]
+        known = {table.find(name) for name in names if table.has(name)}
+        cells = {}
+        for name in (name for name in table.names if name not in known):
+            try:
+                if column := self._kinds.get(name) or self._kind(chunk, name):
+                    cells[name] = self._kinds.setdefault(name, column).read(chunk)
+            except UsageError as error:
+                _log.warning(f"The new column {name} is not used in these rows. {error}")
+        return cells
+
+    def _kind(self, chunk: Chunk, name: str) -> Column | None:
+        cells = chunk.cells(name)
+        if not (filled := np.flatnonzero(cells.to_numpy(zero_copy_only=False))).size:
+            return None
+        reason = screening.exclusion_reason(chunk, name)
+        if screening.is_named_as_outcome(name):
+            reason = screening.OUTCOME
+        elif TIME.search(cells[int(filled[0])].as_py()):
+            reason = "a time"
+        elif name == find_unit(chunk.table, self._settings):
+            reason = "the unit"
+        if reason:
+            warn_left_out(name, reason)
+        else:
+            profile = Profile(name, "columns.", categorical=screening.has_codes(chunk, name))
+            profile.add(chunk)
+            if column := profile.column(complete=False):
+                return column
+        self._schema.left_out[name] = reason or screening.ID
+        return None
+
+
+def _folded(label: str) -> str:
+    """Returns a label in lower case, unless it is a code such as `A`, `aB3` or `Ab3`."""
+    plain = label in (label.upper(), label.title()) or not any(map(str.isdigit, label))
+    return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
+
+
+class ActionCasing:
+    """Maps labels that differ only in case to one arm, such as POLITICS to politics.
+
+    A label that the model knows stays an arm of its own. Among new ones, the commonest wins.
+    """
+
+    def __init__(self, known: Iterable[str], *, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._arms = {label: label for label in known}
+        self._by_fold = {_folded(label): label for label in sorted(self._arms)}
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._arms)
+
+    def arm_of(self, label: str) -> str:
+        if label not in self._arms:
+            self._arms[label] = arm = self._by_fold.setdefault(_folded(label), label)
+            if arm != label and not self._quiet:
+                _log.warning(f'The action "{label}" is taken for "{arm}".')
+        return self._arms[label]
+
+    def merged(self, records: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns the rows with one spelling for each arm in `action` and `available`."""
+        action, lists = records["action"], records["available"]
+        records = replaced(records, action=self._of(action))
+        if len(listed := lists.flatten()):
+            labels = self._of(listed.dictionary_encode()).cast(pa.string())
+            lists = pa.ListArray.from_arrays(lists.offsets, labels, mask=lists.is_null())
+            records = replaced(records, available=lists)
+        return records
+
+    def _of(self, cells: pa.DictionaryArray) -> pa.DictionaryArray:
+        labels = cells.dictionary.to_pylist()
+        for place in np.argsort(-np.bincount(cells.indices.to_numpy()), kind="stable"):
+            self.arm_of(labels[place])
+        arms = pa.array(map(self.arm_of, labels), pa.string()).dictionary_encode()
+        return pa.DictionaryArray.from_arrays(arms.indices.take(cells.indices), arms.dictionary)
