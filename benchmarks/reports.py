@@ -14,8 +14,8 @@ import numpy as np
 
 from rlfw.core.types import Array
 from rlfw.envs.atari_scores import BASELINES
-from rlfw.report import bootstrap, intervals, significance
-from rlfw.report.standings import STATISTICS
+from rlfw.report import statistics
+from rlfw.report.rankings import STATISTICS
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.storage.run_folder import RunFolder
 
@@ -58,8 +58,8 @@ def coverage() -> Iterator[str]:
             held: dict[str, list[bool]] = collections.defaultdict(list)
             for _ in range(_TRIALS):
                 ours, theirs = ([draw(rng, seeds) + shift for shift in shifts] for _ in range(2))
-                found = {name: bootstrap.estimate(STATISTICS[name], ours) for name in names}
-                found["improvement"] = intervals.improvement([one + 0.5 for one in ours], theirs)
+                found = {name: statistics.estimate(STATISTICS[name], ours) for name in names}
+                found["improvement"] = statistics.improvement([one + 0.5 for one in ours], theirs)
                 for name, (_, low, high) in found.items():
                     if low is not None and high is not None:
                         held[name].append(low <= truths[name] <= high)
@@ -80,9 +80,9 @@ def winners() -> Iterator[str]:
             for _ in range(trials):
                 scores = _SHAPES[shape](rng, settings * seeds).reshape(settings, seeds)
                 scores[0] = spread * scores[0] + lead
-                leader, *rivals = scores[np.argsort(-bootstrap.iqm([scores]))]
-                chances = (significance.p_value([leader], [rival]) for rival in rivals)
-                named += all(p <= significance.THRESHOLD for p in chances)
+                leader, *rivals = scores[np.argsort(-statistics.iqm([scores]))]
+                chances = (statistics.p_value([leader], [rival]) for rival in rivals)
+                named += all(p <= statistics.THRESHOLD for p in chances)
             cells.append(f"{seeds} seeds {named / trials:.1%}")
         case = f"{shape}, a lead of {lead} SD, {spread}x the spread, {settings} settings"
         yield f"{case}: {', '.join(cells)}"

@@ -34,8 +34,7 @@ def main(arguments: list[str]) -> None:
     flags = parser.parse_intermixed_args(arguments)
 
     from rlfw.report.comparison import compare  # Here, so that help is quick.
-    from rlfw.report.output import PAGE, check_file, save
-    from rlfw.report.records import document
+    from rlfw.report.output import PAGE, check_file, document, save
     from rlfw.report.text import text
 
     files = flags.output or ([] if flags.json else [_home(flags.folders) / PAGE])

@@ -1,15 +1,16 @@
 """Groups the runs that differ only in their seed, and takes one score from each."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
+from rlfw.envs.settings import AtariSettings
 from rlfw.report.configs import Task
-from rlfw.report.metrics import number
-from rlfw.report.naming import Values, names
-from rlfw.report.runs import Run
+from rlfw.report.runs import Run, number
 from rlfw.storage.manifest import ARM
+
+Values = Mapping[str, str]
 
 TRAIN_RETURN = Objective("train_return", "train/return", "training return", True)
 """For runs without an evaluation: the mean over the last tenth of their steps."""
@@ -90,3 +91,83 @@ def _score(run: Run, objective: Objective) -> Score | None:
         return None
     latest = values[steps >= 0.9 * steps[-1]] if objective is TRAIN_RETURN else values[-1:]
     return Score(float(latest.mean()), run.steps if run.finished else int(steps[-1]))
+
+
+UNSET = "unset"
+_AGENT, _BUFFER = "agent.name", "buffer.name"
+_CHOICES = (ARM, _AGENT, _BUFFER)
+_PRESETS = {
+    f"env.{name}": f"env.{preset}"
+    for preset, names in AtariSettings.presets.items()
+    for name in names
+}
+_MOST_KEYS = 5
+
+
+def differing(settings: Collection[Values]) -> list[str]:
+    """The keys whose values are not the same in all, in the config's order."""
+    keys = dict.fromkeys(key for values in settings for key in values)
+    return [key for key in keys if len({values.get(key) for values in settings}) > 1]
+
+
+def names(settings: Sequence[tuple[Task, Values]]) -> list[str]:
+    """Distinct within a task, and the same for a setting in all the tasks of an env.
+
+    The values include the label of an arm, where there is one.
+    """
+    named: dict[int, str] = {}
+    for env in {task.env for task, _ in settings}:
+        family = {place: each for place, each in enumerate(settings) if each[0].env == env}
+        telling = _telling(list(family.values()))
+        needed = _needed(telling)
+        for (place, (_, values)), parts in zip(family.items(), telling, strict=True):
+            parts = parts or {key: values[key] for key in _CHOICES if key in values}
+            named[place] = _name(parts, needed)
+    return [named[place] for place in range(len(settings))]
+
+
+def _causes(key: str) -> tuple[str, ...]:
+    """The choices that bring a value for `key` with them."""
+    if key in _CHOICES:
+        return _CHOICES[: _CHOICES.index(key)]
+    if key in _PRESETS:
+        return ARM, _AGENT, _PRESETS[key]
+    return _CHOICES if key.startswith("buffer.") else (ARM, _AGENT)
+
+
+def _telling(settings: Sequence[tuple[Task, Values]]) -> list[Values]:
+    """Each setting's values that follow neither from its task nor from its other choices."""
+    parts: list[dict[str, str]] = [{} for _ in settings]
+    keys = differing([values for _, values in settings])
+    for key in dict.fromkeys([*_CHOICES, *keys]):
+        causes = _causes(key)
+        cells = [tuple(map(values.get, causes)) for _, values in settings]
+        seen = defaultdict(set)
+        for cell, (task, values) in zip(cells, settings, strict=True):
+            # Another agent on another game is no tuning.
+            seen[cell, None if key in _CHOICES else task].add(values.get(key))
+        varied = {cell for (cell, _), found in seen.items() if len(found) > 1}
+        for part, cell, (_, values) in zip(parts, cells, settings, strict=True):
+            if (key in values) if key == ARM else (cell in varied):
+                part[key] = values.get(key, UNSET)
+    return list(parts)
+
+
+def _needed(settings: Sequence[Values]) -> set[str]:
+    """Keys that are enough to tell all of these apart."""
+    needed, kinds = set(_CHOICES), [tuple(map(parts.get, _CHOICES)) for parts in settings]
+    for key in differing(settings):
+        finer = [(*kind, parts.get(key)) for kind, parts in zip(kinds, settings, strict=True)]
+        if len(set(finer)) > len(set(kinds)):
+            needed, kinds = needed | {key}, finer
+    return needed
+
+
+def _name(parts: Values, needed: Collection[str]) -> str:
+    kept = [key for key in parts if key in needed or len(parts) <= _MOST_KEYS] or list(parts)[:1]
+    words = [
+        parts[key] if key == ARM else f"{key.removesuffix('.name')}={parts[key]}" for key in kept
+    ]
+    if len(kept) < len(parts):
+        words.append(f"(+{len(parts) - len(kept)} more)")
+    return " ".join(words)

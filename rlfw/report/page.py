@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from rlfw.core.errors import listed
 from rlfw.report.comparison import Report
 from rlfw.report.figures import figures, svg
+from rlfw.report.groups import UNSET, differing
 from rlfw.report.markup import Table, bullets, document, folded, table, tag
-from rlfw.report.naming import UNSET, differing
 from rlfw.report.rankings import Ranking
-from rlfw.report.tables import ranking_table, subtitle, trouble_table
+from rlfw.report.text import ranking_table, subtitle, trouble_table
 
 _MOST_DRAWN = 12
 _UNDRAWN = f"The page draws the first {_MOST_DRAWN} rankings. -o FILE.pdf draws all."

@@ -1,16 +1,196 @@
-"""Decides what is ranked against what: a ranking per task, and one over Atari games."""
+"""Ranks settings per task and over Atari games, and decides whether the leader has won."""
 
+import dataclasses
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-from rlfw.core.errors import listed
+import numpy as np
+
+from rlfw.core.errors import counted, listed
+from rlfw.core.estimate import Estimate
 from rlfw.core.objectives import EVAL_RETURN, Objective
+from rlfw.core.types import Array
+from rlfw.report import statistics
 from rlfw.report.configs import Task
-from rlfw.report.groups import ALL_OBJECTIVES, TRAIN_RETURN, Group
-from rlfw.report.naming import differing
-from rlfw.report.standings import Standing, ranked
-from rlfw.report.verdict import Verdict, judge
+from rlfw.report.groups import ALL_OBJECTIVES, TRAIN_RETURN, Group, differing
+from rlfw.report.runs import Run
+from rlfw.report.statistics import FEWEST_FOR_IQM, improvement
+
+STATISTICS: Mapping[str, statistics.Statistic] = {
+    "iqm": statistics.iqm,
+    "mean": statistics.mean,
+    "median": statistics.median,
+    "optimality_gap": statistics.optimality_gap,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """A setting's row in a ranking."""
+
+    groups: Sequence[Group]
+    """One per task. Several are games, whose scores are human-normalised."""
+    rank: int | None = None
+    """None until it has finished runs on every task."""
+    improvement: Estimate | None = None
+    """The chance that a run of the leader does better than a run of this."""
+
+    @property
+    def name(self) -> str:
+        return self.groups[0].name
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups for run in group.runs]
+
+    @property
+    def seeds(self) -> int:
+        """The fewest that are scored on any task."""
+        return min(len(group.scores) for group in self.groups)
+
+    @property
+    def steps(self) -> list[int]:
+        return sorted({score.step for group in self.groups for score in group.scores.values()})
+
+    @property
+    def provisional(self) -> bool:
+        return any(not run.finished for group in self.groups for run in group.scores)
+
+    @property
+    def unfinished(self) -> int:
+        return sum(run.unfinished for run in self.runs)
+
+    @property
+    def failed(self) -> int:
+        return sum(run.failed for run in self.runs)
+
+    @property
+    def unscored(self) -> int:
+        return sum(run.finished and run not in g.scores for g in self.groups for run in g.runs)
+
+    def scaled(self, task: Task, scores: Array) -> Array:
+        if len(self.groups) > 1 and (baselines := task.baselines):
+            return np.asarray(baselines.normalize(scores))  # type: ignore[arg-type]
+        return scores
+
+    @cached_property
+    def strata(self) -> list[Array]:
+        return [
+            self.scaled(group.task, np.array([score.value for score in group.scores.values()]))
+            for group in self.groups
+        ]
+
+    @property
+    def merits(self) -> list[Array]:
+        """The strata, signed so that higher is better."""
+        objective = self.groups[0].objective
+        return [s if objective and objective.higher_is_better else -s for s in self.strata]
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        """By their names in `STATISTICS`. Empty if there is no score."""
+        names = STATISTICS if len(self.groups) > 1 else ("iqm", "mean")
+        return {n: statistics.estimate(STATISTICS[n], self.strata) for n in names if self.seeds}
+
+
+def ranked(standings: Sequence[Standing]) -> list[Standing]:
+    """By IQM. A half-trained setting is no rival of a finished one, so it follows, unranked."""
+
+    def order(standing: Standing) -> tuple[int, float, float, str]:
+        if not standing.seeds:
+            return 2, 0, 0, standing.name
+        iqm, mean = (-float(each(standing.merits)) for each in (statistics.iqm, statistics.mean))
+        return standing.provisional, iqm, mean, standing.name
+
+    ordered = sorted(((order(each), each) for each in standings), key=lambda pair: pair[0])
+    rows: list[Standing] = []
+    ranks: dict[float, int] = {}
+    for (tier, iqm, *_), standing in ordered:
+        if not tier:
+            chance = improvement(rows[0].merits, standing.merits) if rows else None
+            rank = ranks.setdefault(iqm, len(rows) + 1)
+            standing = dataclasses.replace(standing, rank=rank, improvement=chance)
+        rows.append(standing)
+    return rows
+
+
+Code = Literal["winner", "undecided", "too_few_seeds", "unfinished", "leader_failed", "no_rival"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    code: Code
+    message: str
+    winner: str | None = None
+    seeds_needed: int | None = None
+    """Per setting and task, if there are too few."""
+    commands: Sequence[str] = ()
+    """They add the seeds."""
+
+
+def judge(standings: Sequence[Standing], unfinished: int) -> Verdict:
+    """`standings` are in rank order. The leader has won if it beats each of the others."""
+    if unfinished:
+        return Verdict(
+            "unfinished",
+            f"No winner yet, with {counted(unfinished, 'run')} unfinished. "
+            "These figures are provisional.",
+        )
+    contenders = [standing for standing in standings if standing.rank]
+    if len(contenders) < 2:
+        having = "only one setting has" if contenders else "no setting has"
+        return Verdict("no_rival", f"Nothing to compare: {having} a score.")
+    leader, *rivals = contenders
+    if min(standing.seeds for standing in contenders) < statistics.FEWEST_SEEDS:
+        return _too_few(contenders)
+    if lost := leader.failed + leader.unscored:
+        return Verdict(
+            "leader_failed",
+            f"No winner: {leader.name} leads, but without {counted(lost, 'run')} that failed or "
+            "gave no score, which may flatter it.",
+        )
+    threshold, largest = statistics.THRESHOLD, 0.0
+    for rival in rivals:
+        p = statistics.p_value(leader.merits, rival.merits)
+        if p > threshold:
+            return Verdict(
+                "undecided",
+                f"No winner: these seeds do not tell {leader.name} from {rival.name} "
+                f"(p = {p:.2g}, and a winner needs {threshold:.2g} or less).",
+            )
+        largest = max(largest, p)
+    beaten = rivals[0].name if len(rivals) == 1 else f"each of the other {len(rivals):,} settings"
+    return Verdict(
+        "winner",
+        f"The winner is {leader.name}. It beats {beaten} "
+        f"(p = {largest:.2g}, and a winner needs {threshold:.2g} or less).",
+        winner=leader.name,
+    )
+
+
+def _too_few(contenders: Sequence[Standing]) -> Verdict:
+    needed = statistics.FEWEST_SEEDS
+    fewest = min(standing.seeds for standing in contenders)
+    even = all(standing.seeds == fewest for standing in contenders)
+    message = (
+        f"Too few seeds to name a winner: {f'{fewest} each' if even else f'as few as {fewest}'}. "
+        f"It takes at least {needed} each, and {FEWEST_FOR_IQM} for an interval."
+    )
+    unused = 1 + max(run.setup.seed for standing in contenders for run in standing.runs)
+    seeds = ",".join(map(str, range(unused, unused + FEWEST_FOR_IQM - fewest)))
+    # A setting needs its seeds from one sweep only.
+    sweeps = dict.fromkeys(
+        next((run.sweep for run in group.runs if run.sweep), None)
+        for standing in contenders
+        for group in standing.groups
+        if len(group.scores) < FEWEST_FOR_IQM
+    )
+    commands = [f"rlfw resume {shlex.quote(str(sweep))} seed={seeds}" for sweep in sweeps if sweep]
+    return Verdict("too_few_seeds", message, seeds_needed=needed, commands=commands)
 
 
 @dataclass(frozen=True, kw_only=True)

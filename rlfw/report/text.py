@@ -1,10 +1,89 @@
-"""A report for the terminal."""
+"""A report's tables, and the report as text for the terminal."""
 
+import math
+
+from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
+from rlfw.report.groups import Group
 from rlfw.report.markup import Table
-from rlfw.report.rankings import Ranking
-from rlfw.report.tables import ranking_table, subtitle, trouble_table
+from rlfw.report.rankings import Ranking, Standing
+from rlfw.report.runs import Run
 from rlfw.tracking.table import aligned, one_line
+
+_NONE = "-"
+_STATUSES = ("failed", "interrupted", "running")
+
+
+def subtitle(ranking: Ranking) -> str:
+    direction = "higher" if ranking.objective.higher_is_better else "lower"
+    return f"{ranking.measure}, {direction} is better"
+
+
+def ranking_table(ranking: Ranking) -> Table:
+    digits = _digits(ranking)
+    others = {"mean": "Mean"}
+    if ranking.normalized:
+        others |= {"median": "Median", "optimality_gap": "Optimality gap"}
+    header = ["Rank", "Setting", "Seeds", "Steps", "IQM", "95% interval", *others.values()]
+    header += ["P(leader is better)", "Notes"]
+    rows = []
+    for row in ranking.standings:
+        iqm, chance = row.estimates.get("iqm"), row.improvement
+        rows.append(
+            [
+                str(row.rank or _NONE),
+                row.name,
+                str(row.seeds),
+                " to ".join(f"{s:,}" for s in sorted({*row.steps[:1], *row.steps[-1:]})) or _NONE,
+                _value(iqm, digits),
+                _interval(iqm, digits) or _NONE,
+                *(_value(row.estimates.get(name), digits) for name in others),
+                f"{_value(chance, 2)} {_interval(chance, 2)}".strip(),
+                _notes(row),
+            ]
+        )
+    width = len(header) - (not any(row[-1] for row in rows))
+    return Table(header[:width], [row[:width] for row in rows], {0, *range(2, len(header) - 1)})
+
+
+def trouble_table(report: Report) -> Table:
+    """The jobs that failed, were skipped, were stopped or are under way."""
+    rows = [
+        [status, str(run.folder), _job(group, run), run.error or ""]
+        for status in _STATUSES
+        for group, run in report.runs
+        if run.status == status
+    ]
+    rows += [["skipped", str(job.folder), job.name, job.reason] for job in report.skipped]
+    width = 4 if any(row[-1] for row in rows) else 3
+    return Table(["Status", "Folder", "Job", "Reason"][:width], [row[:width] for row in rows])
+
+
+def _job(group: Group, run: Run) -> str:
+    return f"{group.name} seed={run.setup.seed} on {group.task.title}"
+
+
+def _digits(ranking: Ranking) -> int:
+    """Decimals that give a typical score three figures, and any score below 1,000 one decimal."""
+    sizes = sorted(abs(row.estimates["iqm"].value) for row in ranking.standings if row.seeds)
+    size = next((size for size in sizes[(len(sizes) - 1) // 2 :] if size), 1)
+    return 0 if size >= 1000 else min(max(1, 2 - math.floor(math.log10(size))), 8)
+
+
+def _value(estimate: Estimate | None, digits: int) -> str:
+    return f"{estimate.value:z,.{digits}f}" if estimate else _NONE
+
+
+def _interval(estimate: Estimate | None, digits: int) -> str:
+    if not estimate or estimate.low is None:
+        return ""
+    return f"[{estimate.low:z,.{digits}f}, {estimate.high:z,.{digits}f}]"
+
+
+def _notes(row: Standing) -> str:
+    counts = {"failed": row.failed, "unfinished": row.unfinished, "without a score": row.unscored}
+    notes = [f"{count:,} {what}" for what, count in counts.items() if count]
+    return ", ".join(["provisional"] * row.provisional + notes)
 
 
 def text(report: Report) -> str:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rlfw.core.objectives import EVAL_RETURN
-from rlfw.report.bands import band
 from rlfw.report.configs import Setup
+from rlfw.report.figures import band
 from rlfw.report.groups import grouped
 from rlfw.report.rankings import rankings
 from rlfw.report.runs import Run

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from rlfw.core.state import State
+from rlfw.core.types import Array
+from rlfw.debug.inspection.checks import Checks, check_values, remarks
 from rlfw.debug.inspection.choice import worth_seeing
-from rlfw.debug.inspection.episodes import episodes
 from rlfw.debug.inspection.findings import Age, Holding, Remark, Sample
-from rlfw.debug.inspection.frames import STORE, SavedFrames
-from rlfw.debug.inspection.invariants import Checks, check_values
-from rlfw.debug.inspection.remarks import remarks
-from rlfw.debug.inspection.samples import STACKS, sample_of
-from rlfw.debug.inspection.stacks import StackChecks
+from rlfw.debug.inspection.frames import STORE, SavedFrames, StackChecks
+from rlfw.debug.inspection.statistics import Columns, Tally, episodes
 from rlfw.debug.inspection.subject import Subject
-from rlfw.debug.inspection.tally import Columns, Tally
 
+STACKS = ("observation", "next_observation")
 _FIELDS = {*STACKS, "action", "reward", "discount", "terminated", "truncated"}
 _KNOWN = re.compile(r"pages|added|dropped|rng|(windows|frames|records|priorities)/.*")
 
@@ -134,3 +133,72 @@ class SavedBuffer:
             yield Remark(
                 "unread", f"The buffer also stores {', '.join(more)}, which is not checked."
             )
+
+
+_COLUMNS = ("context", "action", "arm_features", "reward", "weight", "error")
+_PAGE_BYTES = 2**20
+
+
+def inspect_memory(memory: State, subject: Subject, today: int | None = None) -> Holding | None:
+    """None unless `memory` is a bandit's. Only a daily model's rows have days, up to `today`."""
+    if not all(isinstance(memory.get(name), np.ndarray) for name in _COLUMNS):
+        return None
+    checks, tally = Checks(), Tally(subject)
+    lengths = {name: len(memory[name]) for name in _COLUMNS}
+    size, most = min(lengths.values()), max(lengths.values())
+    for name, length in lengths.items():
+        checks.require("counts", length == most, f"{name} has {length:,} rows of {most:,}")
+    columns = {name.replace("context", "observation"): memory[name][:size] for name in _COLUMNS}
+    step = max(1, _PAGE_BYTES // max(1, memory["context"][:1].nbytes))
+    for start in range(0, size, step):
+        rows = {name: column[start : start + step] for name, column in columns.items()}
+        check_values(checks, start, rows, subject)
+        tally.add(rows)
+
+    scores = subject.scores("memory")
+    chosen = scores or worth_seeing(size, [(0, columns["reward"], np.zeros(0, bool))])
+    samples = [
+        sample_of(row, {name: one[row] for name, one in columns.items()}, scores.get(row), subject)
+        for row in sorted({*chosen, *checks.positions()})
+        if row < size
+    ]
+    age = None
+    if today is not None and size:
+        days = today - memory["day"]
+        age = Age(unit="day", newest=int(days.min()), mean=days.mean(), oldest=int(days.max()))
+    stands_for = columns["weight"].sum(where=np.isfinite(columns["weight"]))
+    return Holding(
+        size=size,
+        capacity=subject.setting("agent.memory"),
+        bytes={"records": sum(np.asarray(column).nbytes for column in memory.values())},
+        counts={"stands_for": round(float(stands_for))},
+        age=age,
+        statistics=tally.statistics(),
+        checks=checks.results(),
+        remarks=list(remarks("memory", tally, samples, subject)),
+        samples=samples,
+    )
+
+
+def sample_of(
+    position: int,
+    row: Columns,
+    scores: Array | None,
+    subject: Subject,
+    frames: SavedFrames | None = None,
+) -> Sample:
+    action = int(row["action"])
+    # A bandit's row is a whole episode, so these say nothing.
+    idle = () if subject.sequential else ("next_observation", "discount", "terminated", "truncated")
+    fields = {name: value for name, value in row.items() if name not in ("action", *idle)}
+    pictures = {n: frames.stack(int(fields.pop(n))) for n in STACKS if frames and n in fields}
+    actions = range(subject.num_actions) if subject.num_actions else [action]
+    return Sample(
+        position=position,
+        action=action,
+        action_name=subject.action_name(action),
+        values={name: value.item() for name, value in fields.items() if not value.ndim},
+        vectors={name: one.flatten() for name, one in fields.items() if one.ndim and one.size},
+        pictures=pictures,
+        scores={} if scores is None else dict(zip(actions, scores.tolist(), strict=False)),
+    )

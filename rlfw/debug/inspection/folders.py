@@ -11,9 +11,8 @@ import zstandard
 
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.state import State, section
-from rlfw.debug.inspection.buffer import SavedBuffer, has_records
+from rlfw.debug.inspection.buffer import SavedBuffer, has_records, inspect_memory
 from rlfw.debug.inspection.findings import Holding, Inspection, Remark
-from rlfw.debug.inspection.memory import inspect_memory
 from rlfw.debug.inspection.recording import MEMORY
 from rlfw.debug.inspection.subject import Subject
 from rlfw.storage.checkpoint import Checkpoint

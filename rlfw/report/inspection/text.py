@@ -1,26 +1,142 @@
-"""An inspection for the terminal, and for scripts."""
+"""An inspection as text and as JSON."""
 
 import dataclasses
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
-from rlfw.debug.inspection.findings import Inspection
-from rlfw.report.inspection import wording
+from rlfw.core.errors import counted
+from rlfw.debug.inspection.findings import Check, Episodes, Holding, Inspection, Spread
+from rlfw.report.markup import Table
 from rlfw.tracking.table import aligned, one_line
+
+TITLES = {"buffer": "Buffer", "memory": "Bandit's memory"}
+MOST_ACTIONS = 18
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0:.4g}"
+
+
+def heading(inspection: Inspection) -> list[str]:
+    step, status = inspection.step, inspection.status
+    when = f"version {inspection.version}" if step is None else f"step {step:,}"
+    parts = ", ".join(f"{kind} {name}" for kind, name in inspection.parts.items())
+    run = f"; the run {_STATUSES.get(status, f'is {status}')}" if status else ""
+    return [f"{inspection.source}: {when}{run}", *filter(None, [parts])]
+
+
+_STATUSES = {"finished": "has finished", "failed": "has failed", "interrupted": "was interrupted"}
+
+
+def verdict(inspection: Inspection) -> str:
+    total = sum(len(holding.checks) for holding in inspection.holdings.values())
+    if broken := len(inspection.broken):
+        return f"{broken} of {counted(total, 'invariant')} {'is' if broken == 1 else 'are'} broken."
+    return f"All {total} invariants hold." if total > 1 else "Its one invariant holds."
+
+
+def fault(kind: str, check: Check) -> str:
+    return f"{check.rule}: {counted(check.faults, 'fault')} in the {kind}, first at {check.first}."
+
+
+def remarks(inspection: Inspection) -> list[str]:
+    groups = [*(holding.remarks for holding in inspection.holdings.values()), inspection.remarks]
+    return list(dict.fromkeys(remark.message for group in groups for remark in group))
+
+
+def facts(kind: str, holding: Holding) -> Iterator[tuple[str, str]]:
+    size, statistics, counts = holding.size, holding.statistics, holding.counts
+    fill = counted(size, "transition" if kind == "buffer" else "row")
+    if holding.capacity:
+        fill += f" of {holding.capacity:,} ({size / holding.capacity:.1%})"
+    words = {
+        "added": "{:,} added",
+        "dropped": "{:,} pushed out",
+        "waiting": "{:,} in open n-step windows",
+        "stands_for": "weighted to stand for {:,}",
+    }
+    more = ", ".join(text.format(counts[key]) for key, text in words.items() if counts.get(key))
+    yield "Fill", f"{fill}; {more}" if more else fill
+    if not size:
+        return
+    yield "Memory", _memory(holding)
+    if age := holding.age:
+        yield "Age", f"{age.newest:,} to {counted(age.oldest, age.unit)}, mean {number(age.mean)}"
+    if statistics.observations:
+        yield "Observations", _spread(statistics.observations)
+    if statistics.rewards:
+        positive, negative = statistics.positive_rewards / size, statistics.negative_rewards / size
+        shares = f"{100 * positive:.3g}% positive, {100 * negative:.3g}% negative"
+        steps = holding.episodes.n_step if holding.episodes else 1
+        summed = f"; each is a discounted sum over {steps} steps" * (steps > 1)
+        yield "Rewards", f"{_spread(statistics.rewards)}; {shares}{summed}"
+    if holding.episodes:
+        yield from _episodes(holding.episodes)
+
+
+def _memory(holding: Holding) -> str:
+    sizes = holding.bytes
+    text = f"{_size(sizes['records'])} of records"
+    if "frames" in sizes:
+        text += f" and {_size(sizes['frames'])} of {counted(holding.counts['frames'], 'frame')}"
+    return f"{text}; {_size(sizes['disk'])} on disk" if "disk" in sizes else text
+
+
+def _episodes(episodes: Episodes) -> Iterator[tuple[str, str]]:
+    ends = f"{counted(episodes.terminated, 'transition')} terminated, {episodes.truncated:,}"
+    each = f"; up to {episodes.n_step} lead to each end" * (episodes.n_step > 1)
+    yield "Episode ends", f"{ends} truncated{each}"
+    if episodes.returns and episodes.lengths:
+        logged = counted(episodes.logged, "episode")
+        yield "Returns", f"{_spread(episodes.returns)}; raw, of the {logged} logged in these steps"
+        yield "Lengths", _spread(episodes.lengths)
+
+
+def _spread(spread: Spread) -> str:
+    if spread.low == spread.high:
+        return f"always {number(spread.low)}"
+    mean, deviation = number(spread.mean), number(spread.deviation)
+    return f"{number(spread.low)} to {number(spread.high)}, mean {mean}, deviation {deviation}"
+
+
+def _size(count: int) -> str:
+    unit, scale = next((u for u in (("GB", 1e9), ("MB", 1e6)) if count >= u[1]), ("kB", 1e3))
+    return f"{count / scale:,.1f} {unit}"
+
+
+def action_table(holding: Holding) -> Table:
+    """Of many actions, the most frequent."""
+    uses = list(holding.statistics.actions)
+    if len(uses) > MOST_ACTIONS:
+        uses.sort(key=lambda use: -use.count)
+    rows = [
+        [
+            use.name,
+            f"{use.count:,}",
+            f"{use.count / holding.size:.1%}",
+            "-" if use.mean_reward is None else number(use.mean_reward),
+        ]
+        for use in uses[:MOST_ACTIONS]
+    ]
+    if rest := uses[MOST_ACTIONS:]:
+        count = sum(use.count for use in rest)
+        rows.append([f"{len(rest):,} more", f"{count:,}", f"{count / holding.size:.1%}", "-"])
+    return Table(["Action", "Taken", "Share", "Mean reward"], rows, {1, 2, 3})
 
 
 def text(inspection: Inspection) -> str:
     """The verdict comes last, where it stays on the screen."""
-    blocks = ["\n".join(map(one_line, wording.heading(inspection)))]
+    blocks = ["\n".join(map(one_line, heading(inspection)))]
     for kind, holding in inspection.holdings.items():
-        lines = aligned(list(wording.facts(kind, holding)))
-        if (actions := wording.action_table(holding)).rows:
+        lines = aligned(list(facts(kind, holding)))
+        if (actions := action_table(holding)).rows:
             lines += f"\n\n{aligned([actions.header, *actions.rows], right=actions.numeric)}"
-        blocks.append(f"{wording.TITLES[kind]}\n{textwrap.indent(lines, '  ')}")
+        blocks.append(f"{TITLES[kind]}\n{textwrap.indent(lines, '  ')}")
     closing = [
-        *(f"Note: {message}" for message in wording.remarks(inspection)),
-        *(f"Broken: {wording.fault(*broken)}" for broken in inspection.broken),
-        wording.verdict(inspection),
+        *(f"Note: {message}" for message in remarks(inspection)),
+        *(f"Broken: {fault(*broken)}" for broken in inspection.broken),
+        verdict(inspection),
     ]
     return "\n\n".join([*blocks, "\n".join(map(one_line, closing))])
 

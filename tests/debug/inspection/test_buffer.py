@@ -3,12 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from rlfw.debug.inspection.buffer import SavedBuffer
+from rlfw.debug.inspection.buffer import SavedBuffer, inspect_memory
 from rlfw.debug.inspection.choice import worth_seeing
 from rlfw.debug.inspection.findings import Spread
-from rlfw.debug.inspection.memory import inspect_memory
+from rlfw.debug.inspection.statistics import Moments
 from rlfw.debug.inspection.subject import Subject
-from rlfw.debug.inspection.tally import Moments
 from tests.debug.inspection.saved import faults, filled, inspected, step, subject_of, walk
 from tests.fakes import stored, vector_spec
 
