@@ -59,7 +59,9 @@ def coverage() -> Iterator[str]:
             for _ in range(_TRIALS):
                 ours, theirs = ([draw(rng, seeds) + shift for shift in shifts] for _ in range(2))
                 found = {name: statistics.estimate(STATISTICS[name], ours) for name in names}
-                found["improvement"] = statistics.improvement([one + 0.5 for one in ours], theirs)
+                found["improvement"] = statistics.probability_of_improvement(
+                    [one + 0.5 for one in ours], theirs
+                )
                 for name, (_, low, high) in found.items():
                     if low is not None and high is not None:
                         held[name].append(low <= truths[name] <= high)
@@ -81,8 +83,8 @@ def winners() -> Iterator[str]:
                 scores = _SHAPES[shape](rng, settings * seeds).reshape(settings, seeds)
                 scores[0] = spread * scores[0] + lead
                 leader, *rivals = scores[np.argsort(-statistics.iqm([scores]))]
-                chances = (statistics.p_value([leader], [rival]) for rival in rivals)
-                named += all(p <= statistics.THRESHOLD for p in chances)
+                probabilities = (statistics.p_value([leader], [rival]) for rival in rivals)
+                named += all(p <= statistics.THRESHOLD for p in probabilities)
             cells.append(f"{seeds} seeds {named / trials:.1%}")
         case = f"{shape}, a lead of {lead} SD, {spread}x the spread, {settings} settings"
         yield f"{case}: {', '.join(cells)}"

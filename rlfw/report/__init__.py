@@ -1,1 +1,1 @@
-"""Compares runs: `comparison.compare` makes a report, for `text.text` and `output.save`."""
+"""Compares runs, and presents comparisons and inspections as text, JSON, CSV, HTML or PDF."""

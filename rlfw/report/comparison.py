@@ -1,4 +1,4 @@
-"""From folders to a report."""
+"""Builds a report from the runs under some folders."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlfw.core.errors import UsageError, counted, listed
-from rlfw.report.groups import Group, grouped
+from rlfw.report.groups import Group, group_runs
 from rlfw.report.rankings import Ranking, rankings
-from rlfw.report.runs import Run, Skipped, Survey
+from rlfw.report.runs import Run, RunFinder, SkippedJob
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class Report:
     paths: Sequence[Path]
     groups: Sequence[Group]
     rankings: Sequence[Ranking]
-    skipped: Sequence[Skipped]
+    skipped: Sequence[SkippedJob]
     warnings: Sequence[str]
 
     @property
@@ -24,8 +24,8 @@ class Report:
         return [(group, run) for group in self.groups for run in (*group.runs, *group.repeats)]
 
     @property
-    def tally(self) -> str:
-        """As in `6 runs: 5 finished, 1 failed`."""
+    def status_counts(self) -> str:
+        """Counts the runs by status, as in `6 runs: 5 finished, 1 failed`."""
         statuses = Counter(run.status for _, run in self.runs)
         parts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
         skipped = f"; {counted(len(self.skipped), 'job')} skipped" if self.skipped else ""
@@ -33,19 +33,19 @@ class Report:
 
 
 def compare(paths: Sequence[Path]) -> Report:
-    """Each path is a run, a sweep, or a folder above those. UsageError if they hold no run."""
-    survey = Survey(paths)
-    if not survey.runs:
-        reasons = [*survey.warnings, *(f"{job.name}: {job.reason}" for job in survey.skipped)]
+    """Compares the runs in `paths`: runs, sweeps, or folders above those. There must be one."""
+    found = RunFinder(paths)
+    if not found.runs:
+        reasons = [*found.warnings, *(f"{job.name}: {job.reason}" for job in found.skipped)]
         advice = reasons[0] if reasons else "Name the folder of a run or a sweep, or one above it."
         raise UsageError(f"There is no run to report in {listed(map(str, paths))}. {advice}")
-    groups = grouped(survey.runs)
+    groups = group_runs(found.runs)
     return Report(
         paths=paths,
         groups=groups,
         rankings=rankings(groups),
-        skipped=survey.skipped,
-        warnings=[*survey.warnings, *_warnings(groups)],
+        skipped=found.skipped,
+        warnings=[*found.warnings, *_warnings(groups)],
     )
 
 

@@ -1,4 +1,7 @@
-"""Splits a saved config into its task, its seed, and the settings that bear on the result."""
+"""Splits a saved config into its task, its seed, and the settings that bear on the result.
+
+Code and data count by their content, so that an edit separates old runs from new ones.
+"""
 
 import dataclasses
 import hashlib
@@ -16,10 +19,9 @@ from rlfw.envs.atari_scores import BASELINES
 from rlfw.storage.manifest import ARM
 
 _TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
-_NAMING = (
-    *(*_TASK, "env.rewards_path", "env.arms_path", "gin.files"),
-    *map(choosing_key, ("buffer", "agent", *COMPONENTS)),
-)
+_FILES = ("gin.files", "env.path", "env.rewards_path", "env.arms_path")
+_NAMING = (*_TASK, *_FILES, *map(choosing_key, ("buffer", "agent", *COMPONENTS)))
+_HASH_DIGITS = 6
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
     r"seed|device|run\.(dir|log_every|threads|xla|deterministic|trackers)|eval\.(every|episodes)"
@@ -36,7 +38,7 @@ _GAMES = {_letters(game): game for game in BASELINES}
 
 @dataclass(frozen=True, order=True)
 class Task:
-    """Raw scores can be compared only within one."""
+    """An env with its game, id or data. Raw scores are comparable only within one task."""
 
     env: str
     title: str
@@ -47,18 +49,20 @@ class Task:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class SplitConfig:
+    """A run's config, split into what identifies its task, its seed and its setting."""
+
     task: Task
     seed: int
     values: Mapping[str, str]
-    """By dotted key, as they are typed. Runs of a task with equal values differ only by luck."""
+    """The setting's values as typed, by dotted key. Runs with equal values differ only by luck."""
     arm: str | None
     data_file: str | None
     names: Mapping[str, str]
     """The values of the keys that can name code or data."""
 
     def renamed(self, names: Mapping[str, str]) -> Self:
-        """A change of course stays in its value."""
+        """Returns a copy with new names for code or data. A value keeps its history of resumes."""
         values = {
             key: value.removesuffix(self.names[key]) + names[key] if key in names else value
             for key, value in self.values.items()
@@ -67,7 +71,7 @@ class Setup:
 
     @classmethod
     def of(cls, config: Mapping[str, Any], changes: Any = ()) -> Self:
-        """`changes` are the summary's. Raises ValueError if this is no run's config."""
+        """Splits `config`, given its summary's `changes`. Raises ValueError if it is no run's."""
         flat = dict(_flattened(config))
         if type(flat.get("seed")) is not int or not {"env.name", "agent.name"} <= flat.keys():
             raise ValueError("it lacks seed, env.name or agent.name")
@@ -75,7 +79,7 @@ class Setup:
             flat["env.path"] = paths[0]
         trackers = flat["run.trackers"] if isinstance(flat.get("run.trackers"), list) else []
         values = {key: spell(value) for key, value in flat.items() if _matters(key, trackers)}
-        # A run that changed course is no seed of the setting with which it ended.
+        # A run whose settings a resume changed is not a seed of the setting with which it ended.
         for change in reversed(changes):
             key, step = change["key"], change["step"]
             if key in values and key != "run.steps" and step:
@@ -113,54 +117,54 @@ def _task(names: Mapping[str, str]) -> Task:
     return Task(env, " ".join(details if env == "gym" and details else [env, *details]))
 
 
-_FILES = ("gin.files", "env.path", "env.rewards_path", "env.arms_path")
-_DIGITS = 6
-
-
 @dataclass(frozen=True)
-class Named:
-    """What one run says of the content behind its config's keys."""
+class ContentRecord:
+    """A run's names for its code and data, and the summary that holds their hashes."""
 
     values: Mapping[str, str]
     summary: Mapping[str, Any]
     started: bool
 
 
-def labels(runs: Sequence[Named]) -> list[dict[str, str]]:
-    """For each run, oldest first, new values for some keys.
+def content_labels(runs: Sequence[ContentRecord]) -> list[dict[str, str]]:
+    """Returns each run's new names for code and data, by key. `runs` come oldest first.
 
     A name that has had several contents gets its hash, as in `mine#3fa2c1`. Files with one content
     share the first of their names.
     """
-    found = [dict(run.values) for run in runs]
-    for hashes in (
-        [_plugins(run.summary) for run in runs],
-        [_sources(run.summary) for run in runs],
-    ):
-        known: defaultdict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
-        for values, own in zip(found, hashes, strict=True):
-            for key, content in own.items():
-                contents = known[key, values.get(key)]
-                contents.pop(content, None)  # So that the newest comes last.
-                contents[content] = None
-        shared: dict[tuple[str, str], str] = {}
-        for run, values, own in zip(runs, found, hashes, strict=True):
-            for key, name in values.items():
-                if not (contents := known.get((key, name), {})):
-                    continue
-                # A run that has no record is taken to match, where that leaves no doubt.
-                guess = list(contents)[-1] if len(contents) == 1 or not run.started else ""
-                if not (content := own.get(key, guess)):
-                    continue
-                label = f"{name}#{content[:_DIGITS]}" if len(contents) > 1 else name
-                values[key] = shared.setdefault((key, content), label) if key in _FILES else label
+    names = [dict(run.values) for run in runs]
+    _add_hashes(runs, names, [_plugin_hashes(run.summary) for run in runs])
+    _add_hashes(runs, names, [_source_hashes(run.summary) for run in runs])
     return [
-        {key: label for key, label in values.items() if label != run.values[key]}
-        for run, values in zip(runs, found, strict=True)
+        {key: label for key, label in own.items() if label != run.values[key]}
+        for run, own in zip(runs, names, strict=True)
     ]
 
 
-def _plugins(summary: Mapping[str, Any]) -> dict[str, str]:
+def _add_hashes(
+    runs: Sequence[ContentRecord], names: list[dict[str, str]], hashes: list[dict[str, str]]
+) -> None:
+    """Relabels `names` in place. `names` and `hashes` have a mapping by key for each run."""
+    known: defaultdict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
+    for values, own in zip(names, hashes, strict=True):
+        for key, content in own.items():
+            contents = known[key, values.get(key)]
+            contents.pop(content, None)  # So that the newest comes last.
+            contents[content] = None
+    shared: dict[tuple[str, str], str] = {}
+    for run, values, own in zip(runs, names, hashes, strict=True):
+        for key, name in values.items():
+            if not (contents := known.get((key, name), {})):
+                continue
+            # A run that has no record is taken to match, where that leaves no doubt.
+            guess = list(contents)[-1] if len(contents) == 1 or not run.started else ""
+            if not (content := own.get(key, guess)):
+                continue
+            label = f"{name}#{content[:_HASH_DIGITS]}" if len(contents) > 1 else name
+            values[key] = shared.setdefault((key, content), label) if key in _FILES else label
+
+
+def _plugin_hashes(summary: Mapping[str, Any]) -> dict[str, str]:
     return {
         choosing_key(kind): _after_edits(str(record["sha256"]), record["name"], summary)
         for record in sound(summary.get("plugins"))
@@ -169,14 +173,14 @@ def _plugins(summary: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _sources(summary: Mapping[str, Any]) -> dict[str, str]:
+def _source_hashes(summary: Mapping[str, Any]) -> dict[str, str]:
     sources = summary.get("sources")
     pairs = sources.items() if isinstance(sources, dict) else ()
     return {key: _after_edits(str(content), key, summary) for key, content in pairs}
 
 
 def _after_edits(content: str, name: str, summary: Mapping[str, Any]) -> str:
-    """A run that was resumed after an edit is a seed of neither version."""
+    """Mixes earlier hashes into `content`: a run resumed after an edit matches neither version."""
     edits = summary.get("edits")
     earlier = edits.get(name) if isinstance(edits, dict) else None
     return hashlib.sha256(f"{earlier} {content}".encode()).hexdigest() if earlier else content

@@ -1,4 +1,4 @@
-"""Groups the runs that differ only in their seed, and takes one score from each."""
+"""Groups the runs that differ only in their seed, scores each run, and names each group."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -7,15 +7,25 @@ from dataclasses import dataclass
 from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
 from rlfw.envs.settings import AtariSettings
 from rlfw.report.configs import Task
-from rlfw.report.runs import Run, number
+from rlfw.report.runs import Run, finite_number
 from rlfw.storage.manifest import ARM
 
 Values = Mapping[str, str]
 
 TRAIN_RETURN = Objective("train_return", "train/return", "training return", True)
-"""For runs without an evaluation: the mean over the last tenth of their steps."""
+"""The objective of runs without an evaluation: the mean over the last tenth of their steps."""
 
 ALL_OBJECTIVES = (*OBJECTIVES, TRAIN_RETURN)
+
+UNSET = "unset"
+_AGENT, _BUFFER = "agent.name", "buffer.name"
+_CHOICES = (ARM, _AGENT, _BUFFER)
+_PRESETS = {
+    f"env.{name}": f"env.{preset}"
+    for preset, names in AtariSettings.presets.items()
+    for name in names
+}
+_MAX_KEYS = 5
 
 
 @dataclass(frozen=True)
@@ -26,31 +36,31 @@ class Score:
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """One setting on one task."""
+    """The runs of one setting on one task."""
 
     task: Task
     name: str
     values: Values
     runs: Sequence[Run]
-    """One per seed."""
+    """One run per seed."""
     repeats: Sequence[Run]
     """Runs of a seed that another run took further, or as far and later."""
     objective: Objective | None
-    """None if no run has a score."""
+    """The kind of score that the runs have, or None if no run has one."""
     scores: Mapping[Run, Score]
-    """Of the finished runs. Only if there are none, the latest of those under way."""
+    """The finished runs' scores or, if no run has finished, the unfinished runs' latest."""
 
 
-def grouped(runs: Sequence[Run]) -> list[Group]:
+def group_runs(runs: Sequence[Run]) -> list[Group]:
     alike = defaultdict(list)
     for run in runs:
-        alike[run.setup.task, frozenset(run.setup.values.items())].append(run)
+        alike[run.config.task, frozenset(run.config.values.items())].append(run)
     labelled = []
     for members in alike.values():
-        first = members[0].setup
-        arms = [run.setup.arm for run in members if run.setup.arm]
+        first = members[0].config
+        arms = [run.config.arm for run in members if run.config.arm]
         labelled.append((first.task, {**first.values, **({ARM: arms[0]} if arms else {})}))
-    return list(map(_group, names(labelled), alike.values()))
+    return list(map(_group, _names(labelled), alike.values()))
 
 
 def _group(name: str, members: Sequence[Run]) -> Group:
@@ -60,16 +70,16 @@ def _group(name: str, members: Sequence[Run]) -> Group:
 
     by_seed: dict[int, Run] = {}
     for run in sorted(members, key=progress, reverse=True):
-        by_seed.setdefault(run.setup.seed, run)
+        by_seed.setdefault(run.config.seed, run)
     runs = [by_seed[seed] for seed in sorted(by_seed)]
     counted = [run for run in runs if run.finished] or [run for run in runs if not run.failed]
     objective, scores = _scores(counted)
     return Group(
-        task=runs[0].setup.task,
+        task=runs[0].config.task,
         name=name,
-        values=runs[0].setup.values,
+        values=runs[0].config.values,
         runs=runs,
-        repeats=[run for run in members if run is not by_seed[run.setup.seed]],
+        repeats=[run for run in members if run is not by_seed[run.config.seed]],
         objective=objective,
         scores=scores,
     )
@@ -84,7 +94,7 @@ def _scores(runs: Sequence[Run]) -> tuple[Objective | None, dict[Run, Score]]:
 
 def _score(run: Run, objective: Objective) -> Score | None:
     if run.finished and objective is not TRAIN_RETURN:
-        value = number(run.summary.get(objective.key))
+        value = finite_number(run.summary.get(objective.key))
         return None if value is None else Score(value, run.steps)
     steps, _, values = run.curve(objective.metric)
     if not len(steps):
@@ -93,34 +103,24 @@ def _score(run: Run, objective: Objective) -> Score | None:
     return Score(float(latest.mean()), run.steps if run.finished else int(steps[-1]))
 
 
-UNSET = "unset"
-_AGENT, _BUFFER = "agent.name", "buffer.name"
-_CHOICES = (ARM, _AGENT, _BUFFER)
-_PRESETS = {
-    f"env.{name}": f"env.{preset}"
-    for preset, names in AtariSettings.presets.items()
-    for name in names
-}
-_MOST_KEYS = 5
-
-
-def differing(settings: Collection[Values]) -> list[str]:
+def differing_keys(settings: Collection[Values]) -> list[str]:
     """The keys whose values are not the same in all, in the config's order."""
     keys = dict.fromkeys(key for values in settings for key in values)
     return [key for key in keys if len({values.get(key) for values in settings}) > 1]
 
 
-def names(settings: Sequence[tuple[Task, Values]]) -> list[str]:
-    """Distinct within a task, and the same for a setting in all the tasks of an env.
+def _names(settings: Sequence[tuple[Task, Values]]) -> list[str]:
+    """Names each setting by the values that tell it from the others.
 
+    Names are distinct within a task, and a setting has one name in all the tasks of an env.
     The values include the label of an arm, where there is one.
     """
     named: dict[int, str] = {}
     for env in {task.env for task, _ in settings}:
         family = {place: each for place, each in enumerate(settings) if each[0].env == env}
-        telling = _telling(list(family.values()))
-        needed = _needed(telling)
-        for (place, (_, values)), parts in zip(family.items(), telling, strict=True):
+        distinguishing = _distinguishing(list(family.values()))
+        needed = _needed(distinguishing)
+        for (place, (_, values)), parts in zip(family.items(), distinguishing, strict=True):
             parts = parts or {key: values[key] for key in _CHOICES if key in values}
             named[place] = _name(parts, needed)
     return [named[place] for place in range(len(settings))]
@@ -135,28 +135,28 @@ def _causes(key: str) -> tuple[str, ...]:
     return _CHOICES if key.startswith("buffer.") else (ARM, _AGENT)
 
 
-def _telling(settings: Sequence[tuple[Task, Values]]) -> list[Values]:
+def _distinguishing(settings: Sequence[tuple[Task, Values]]) -> Sequence[Values]:
     """Each setting's values that follow neither from its task nor from its other choices."""
     parts: list[dict[str, str]] = [{} for _ in settings]
-    keys = differing([values for _, values in settings])
+    keys = differing_keys([values for _, values in settings])
     for key in dict.fromkeys([*_CHOICES, *keys]):
         causes = _causes(key)
         cells = [tuple(map(values.get, causes)) for _, values in settings]
         seen = defaultdict(set)
         for cell, (task, values) in zip(cells, settings, strict=True):
-            # Another agent on another game is no tuning.
+            # A choice counts across tasks. Another value that follows the task is a tuning.
             seen[cell, None if key in _CHOICES else task].add(values.get(key))
         varied = {cell for (cell, _), found in seen.items() if len(found) > 1}
         for part, cell, (_, values) in zip(parts, cells, settings, strict=True):
             if (key in values) if key == ARM else (cell in varied):
                 part[key] = values.get(key, UNSET)
-    return list(parts)
+    return parts
 
 
 def _needed(settings: Sequence[Values]) -> set[str]:
-    """Keys that are enough to tell all of these apart."""
+    """A set of keys that is enough to tell all of `settings` apart."""
     needed, kinds = set(_CHOICES), [tuple(map(parts.get, _CHOICES)) for parts in settings]
-    for key in differing(settings):
+    for key in differing_keys(settings):
         finer = [(*kind, parts.get(key)) for kind, parts in zip(kinds, settings, strict=True)]
         if len(set(finer)) > len(set(kinds)):
             needed, kinds = needed | {key}, finer
@@ -164,7 +164,7 @@ def _needed(settings: Sequence[Values]) -> set[str]:
 
 
 def _name(parts: Values, needed: Collection[str]) -> str:
-    kept = [key for key in parts if key in needed or len(parts) <= _MOST_KEYS] or list(parts)[:1]
+    kept = [key for key in parts if key in needed or len(parts) <= _MAX_KEYS] or list(parts)[:1]
     words = [
         parts[key] if key == ARM else f"{key.removesuffix('.name')}={parts[key]}" for key in kept
     ]

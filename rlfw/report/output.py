@@ -1,4 +1,4 @@
-"""Writes a report to a file of the kind that its suffix names."""
+"""A report as an HTML page, a PDF of its figures, a CSV table or a JSON document."""
 
 import csv
 import dataclasses
@@ -10,8 +10,8 @@ from typing import Any
 from rlfw.core.errors import UsageError
 from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
-from rlfw.report.groups import Group, differing
-from rlfw.report.rankings import STATISTICS, Ranking, Standing
+from rlfw.report.groups import Group, differing_keys
+from rlfw.report.rankings import STATISTICS, Ranking, RankingRow
 from rlfw.report.runs import Run
 from rlfw.storage.files import replacing, writing
 from rlfw.tracking.table import one_line
@@ -21,28 +21,28 @@ PAGE = "report.html"
 
 def check_file(file: Path) -> None:
     # No file of a run has one of these suffixes, so none can be overwritten.
-    if file.suffix.lower() not in _KINDS:
+    if file.suffix.lower() not in _FORMATS:
         raise UsageError(f"-o {file} must end in .html, .csv or .pdf.")
     if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir can raise)
         raise UsageError(f"-o {file} is a folder. Name a file.")
 
 
 def save(report: Report, file: Path) -> None:
-    """Replaces `file` in one step. Only a page or a PDF imports matplotlib."""
+    """Writes the format that the suffix names, atomically. Only HTML and PDF import matplotlib."""
     check_file(file)
-    _spare_inputs(report, file)
-    content = _KINDS[file.suffix.lower()](report)
+    _refuse_input_file(report, file)
+    content = _FORMATS[file.suffix.lower()](report)
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
         with replacing(file) as stream:
             stream.write(content)
 
 
-def _spare_inputs(report: Report, file: Path) -> None:
+def _refuse_input_file(report: Report, file: Path) -> None:
     real = Path(os.path.realpath(file))
     for _, run in report.runs:
         # By name, as a relative path was meant from a folder that the run does not record.
-        if (data := run.setup.data_file) and Path(data).name in (file.name, real.name):
+        if (data := run.config.data_file) and Path(data).name in (file.name, real.name):
             raise UsageError(f"-o {file} has the name of {run.folder}'s env.path. Choose another.")
 
 
@@ -69,10 +69,8 @@ def _pdf(report: Report) -> bytes:
     return stream.getvalue()
 
 
-_KINDS = {".html": _html, ".csv": lambda report: spreadsheet(report).encode(), ".pdf": _pdf}
-
-
 def document(report: Report) -> dict[str, Any]:
+    """The document that `rlfw report --json` prints."""
     return {
         "rankings": list(map(_ranking, report.rankings)),
         "runs": [_run(group, run) for group, run in report.runs],
@@ -81,20 +79,20 @@ def document(report: Report) -> dict[str, Any]:
     }
 
 
-def spreadsheet(report: Report) -> str:
-    """A row for each setting of each ranking."""
+def _csv(report: Report) -> bytes:
+    """A table with a row for each setting of each ranking."""
     rows = []
     for ranking in report.rankings:
-        for standing in ranking.standings:
-            row = _heading(ranking) | _counts(standing)
-            for name, estimate in _estimates(standing).items():
+        for row in ranking.rows:
+            cells = _heading(ranking) | _counts(row)
+            for name, estimate in _estimates(row).items():
                 columns = (name, f"{name}_low", f"{name}_high")
-                row |= zip(columns, estimate or [None] * 3, strict=True)
-            won = standing.name == ranking.verdict.winner
-            rows.append(row | {"verdict": ranking.verdict.code, "winner": won})
+                cells |= zip(columns, estimate or [None] * 3, strict=True)
+            won = row.name == ranking.verdict.winner
+            rows.append(cells | {"verdict": ranking.verdict.code, "winner": won})
     stream = io.StringIO()
     csv.writer(stream).writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
-    return stream.getvalue()
+    return stream.getvalue().encode()
 
 
 def _cell(value: object) -> object:
@@ -116,28 +114,28 @@ def _heading(ranking: Ranking) -> dict[str, Any]:
     }
 
 
-def _counts(standing: Standing) -> dict[str, Any]:
+def _counts(row: RankingRow) -> dict[str, Any]:
     counts = ("seeds", "failed", "unfinished", "unscored", "provisional")
     return {
-        "rank": standing.rank,
-        "setting": standing.name,
-        **{name: getattr(standing, name) for name in counts},
-        "steps": min(standing.steps, default=None),
+        "rank": row.rank,
+        "setting": row.name,
+        **{name: getattr(row, name) for name in counts},
+        "steps": min(row.steps, default=None),
     }
 
 
-def _estimates(standing: Standing) -> dict[str, Estimate | None]:
-    estimates = {name: standing.estimates.get(name) for name in STATISTICS}
-    return estimates | {"p_leader_better": standing.improvement}
+def _estimates(row: RankingRow) -> dict[str, Estimate | None]:
+    estimates = {name: row.estimates.get(name) for name in STATISTICS}
+    return estimates | {"p_leader_better": row.improvement}
 
 
 def _ranking(ranking: Ranking) -> dict[str, Any]:
-    keys = differing([standing.groups[0].values for standing in ranking.standings])
+    keys = differing_keys([row.groups[0].values for row in ranking.rows])
     settings = [
-        _counts(standing)
-        | {name: value and value._asdict() for name, value in _estimates(standing).items()}
-        | {"values": {key: standing.groups[0].values.get(key) for key in keys}}
-        for standing in ranking.standings
+        _counts(row)
+        | {name: value and value._asdict() for name, value in _estimates(row).items()}
+        | {"values": {key: row.groups[0].values.get(key) for key in keys}}
+        for row in ranking.rows
     ]
     return _heading(ranking) | {
         "tasks": [task.title for task in ranking.tasks],
@@ -153,10 +151,13 @@ def _run(group: Group, run: Run) -> dict[str, Any]:
         "folder": str(run.folder),
         "task": group.task.title,
         "setting": group.name,
-        "seed": run.setup.seed,
+        "seed": run.config.seed,
         "status": run.status,
         "steps": score.step if score else run.steps,
         "score": score and score.value,
         "repeat": run in group.repeats,
         "error": run.error,
     }
+
+
+_FORMATS = {".html": _html, ".csv": _csv, ".pdf": _pdf}

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from rlfw.core.errors import listed
 from rlfw.report.comparison import Report
 from rlfw.report.figures import figures, svg
-from rlfw.report.groups import UNSET, differing
+from rlfw.report.groups import UNSET, differing_keys
 from rlfw.report.markup import Table, bullets, document, folded, table, tag
 from rlfw.report.rankings import Ranking
-from rlfw.report.text import ranking_table, subtitle, trouble_table
+from rlfw.report.text import ranking_table, subtitle, unfinished_table
 
-_MOST_DRAWN = 12
-_UNDRAWN = f"The page draws the first {_MOST_DRAWN} rankings. -o FILE.pdf draws all."
+_MAX_DRAWN = 12
+_UNDRAWN = f"The page draws the first {_MAX_DRAWN} rankings. -o FILE.pdf draws all."
 _METHOD = (
     "IQM is the interquartile mean: the mean of the runs without the lowest and highest quarter. "
     "Intervals and bands are 95% bootstraps that draw runs within each task (Agarwal et al. "
@@ -33,14 +33,16 @@ def page(report: Report) -> str:
 
 def _body(report: Report) -> Iterator[str]:
     yield tag("h1", "rlfw report")
-    yield tag("p", f"{listed(map(str, report.paths))} \N{MIDDLE DOT} {report.tally}", "soft")
+    yield tag(
+        "p", f"{listed(map(str, report.paths))} \N{MIDDLE DOT} {report.status_counts}", "soft"
+    )
     summed = {task for ranking in report.rankings if ranking.normalized for task in ranking.tasks}
     leading = [r.normalized or r.tasks[0] not in summed for r in report.rankings]
     yield from (_verdict(r) for r, leads in zip(report.rankings, leading, strict=True) if leads)
     yield bullets(report.warnings)
-    if (trouble := trouble_table(report)).rows:
+    if (unfinished := unfinished_table(report)).rows:
         yield tag("h2", "Jobs that have not finished")
-        yield table(trouble)
+        yield table(unfinished)
     for place, (ranking, leads) in enumerate(zip(report.rankings, leading, strict=True)):
         yield tag("h2", ranking.title)
         yield tag("p", f"Ranked by {subtitle(ranking)}.", "soft")
@@ -49,7 +51,7 @@ def _body(report: Report) -> Iterator[str]:
         if not leads:
             yield _verdict(ranking)
         yield table(ranking_table(ranking))
-        if place < _MOST_DRAWN:
+        if place < _MAX_DRAWN:
             yield f'<div class="figures">{"".join(map(svg, figures(report, ranking)))}</div>'
         else:
             yield tag("p", _UNDRAWN, "soft")
@@ -75,8 +77,8 @@ def _verdict(ranking: Ranking) -> str:
 
 
 def _differences(ranking: Ranking) -> Table:
-    groups = [standing.groups[0] for standing in ranking.standings]
-    keys = differing([group.values for group in groups])
+    groups = [row.groups[0] for row in ranking.rows]
+    keys = differing_keys([group.values for group in groups])
     rows = [[group.name, *(group.values.get(key, UNSET) for key in keys)] for group in groups]
     return Table(["Setting", *keys], rows)
 
@@ -88,6 +90,6 @@ def _runs(report: Report) -> Table:
         status = run.status + ", a repeat" * (run in group.repeats)
         figures = [f"{score.step:,}", f"{score.value:,.6g}"] if score else [f"{run.steps:,}", "-"]
         rows.append(
-            [str(run.folder), group.task.title, group.name, status, str(run.setup.seed), *figures]
+            [str(run.folder), group.task.title, group.name, status, str(run.config.seed), *figures]
         )
     return Table(["Folder", "Task", "Setting", "Status", "Seed", "Steps", "Score"], rows, {4, 5, 6})

@@ -16,9 +16,9 @@ from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.core.types import Array
 from rlfw.report import statistics
 from rlfw.report.configs import Task
-from rlfw.report.groups import ALL_OBJECTIVES, TRAIN_RETURN, Group, differing
+from rlfw.report.groups import ALL_OBJECTIVES, TRAIN_RETURN, Group, differing_keys
 from rlfw.report.runs import Run
-from rlfw.report.statistics import FEWEST_FOR_IQM, improvement
+from rlfw.report.statistics import MIN_RUNS_FOR_IQM, MIN_SEEDS, THRESHOLD
 
 STATISTICS: Mapping[str, statistics.Statistic] = {
     "iqm": statistics.iqm,
@@ -29,15 +29,15 @@ STATISTICS: Mapping[str, statistics.Statistic] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class RankingRow:
     """A setting's row in a ranking."""
 
     groups: Sequence[Group]
-    """One per task. Several are games, whose scores are human-normalised."""
+    """One group per task. Several tasks are Atari games, whose scores are human-normalised."""
     rank: int | None = None
-    """None until it has finished runs on every task."""
+    """The rank from 1, or None until the setting has finished runs on every task."""
     improvement: Estimate | None = None
-    """The chance that a run of the leader does better than a run of this."""
+    """The probability that a run of the leader does better than a run of this setting."""
 
     @property
     def name(self) -> str:
@@ -49,7 +49,7 @@ class Standing:
 
     @property
     def seeds(self) -> int:
-        """The fewest that are scored on any task."""
+        """The smallest number of scored runs on any task."""
         return min(len(group.scores) for group in self.groups)
 
     @property
@@ -73,6 +73,7 @@ class Standing:
         return sum(run.finished and run not in g.scores for g in self.groups for run in g.runs)
 
     def scaled(self, task: Task, scores: Array) -> Array:
+        """Human-normalises a task's scores, if this row spans several games."""
         if len(self.groups) > 1 and (baselines := task.baselines):
             return np.asarray(baselines.normalize(scores))  # type: ignore[arg-type]
         return scores
@@ -85,37 +86,37 @@ class Standing:
         ]
 
     @property
-    def merits(self) -> list[Array]:
+    def signed_scores(self) -> list[Array]:
         """The strata, signed so that higher is better."""
         objective = self.groups[0].objective
         return [s if objective and objective.higher_is_better else -s for s in self.strata]
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        """By their names in `STATISTICS`. Empty if there is no score."""
+        """The aggregate scores, by their names in `STATISTICS`. Empty if there is no score."""
         names = STATISTICS if len(self.groups) > 1 else ("iqm", "mean")
         return {n: statistics.estimate(STATISTICS[n], self.strata) for n in names if self.seeds}
 
 
-def ranked(standings: Sequence[Standing]) -> list[Standing]:
-    """By IQM. A half-trained setting is no rival of a finished one, so it follows, unranked."""
+def _ranked(rows: Sequence[RankingRow]) -> list[RankingRow]:
+    """Sorts rows by IQM and ranks them. Provisional and unscored rows follow, without a rank."""
 
-    def order(standing: Standing) -> tuple[int, float, float, str]:
-        if not standing.seeds:
-            return 2, 0, 0, standing.name
-        iqm, mean = (-float(each(standing.merits)) for each in (statistics.iqm, statistics.mean))
-        return standing.provisional, iqm, mean, standing.name
+    def order(row: RankingRow) -> tuple[bool, float, float, str]:
+        scores = row.signed_scores
+        iqm, mean = float(statistics.iqm(scores)), float(statistics.mean(scores))
+        return row.provisional, -iqm, -mean, row.name
 
-    ordered = sorted(((order(each), each) for each in standings), key=lambda pair: pair[0])
-    rows: list[Standing] = []
+    result: list[RankingRow] = []
     ranks: dict[float, int] = {}
-    for (tier, iqm, *_), standing in ordered:
-        if not tier:
-            chance = improvement(rows[0].merits, standing.merits) if rows else None
-            rank = ranks.setdefault(iqm, len(rows) + 1)
-            standing = dataclasses.replace(standing, rank=rank, improvement=chance)
-        rows.append(standing)
-    return rows
+    for row in sorted((row for row in rows if row.seeds), key=order):
+        if not row.provisional:
+            scores, improvement = row.signed_scores, None
+            if result:
+                improvement = statistics.probability_of_improvement(result[0].signed_scores, scores)
+            rank = ranks.setdefault(float(statistics.iqm(scores)), len(result) + 1)
+            row = dataclasses.replace(row, rank=rank, improvement=improvement)
+        result.append(row)
+    return result + sorted((row for row in rows if not row.seeds), key=lambda row: row.name)
 
 
 Code = Literal["winner", "undecided", "too_few_seeds", "unfinished", "leader_failed", "no_rival"]
@@ -123,29 +124,31 @@ Code = Literal["winner", "undecided", "too_few_seeds", "unfinished", "leader_fai
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether the leader of a ranking has won, and if not, what it would take."""
+
     code: Code
     message: str
     winner: str | None = None
     seeds_needed: int | None = None
-    """Per setting and task, if there are too few."""
+    """The seeds needed per setting and task, if there are too few."""
     commands: Sequence[str] = ()
-    """They add the seeds."""
+    """The commands that add the missing seeds."""
 
 
-def judge(standings: Sequence[Standing], unfinished: int) -> Verdict:
-    """`standings` are in rank order. The leader has won if it beats each of the others."""
+def _verdict_of(rows: Sequence[RankingRow], unfinished: int) -> Verdict:
+    """Names the first of the sorted `rows` the winner, if it beats each of the others."""
     if unfinished:
         return Verdict(
             "unfinished",
             f"No winner yet, with {counted(unfinished, 'run')} unfinished. "
             "These figures are provisional.",
         )
-    contenders = [standing for standing in standings if standing.rank]
+    contenders = [row for row in rows if row.rank]
     if len(contenders) < 2:
         having = "only one setting has" if contenders else "no setting has"
         return Verdict("no_rival", f"Nothing to compare: {having} a score.")
     leader, *rivals = contenders
-    if min(standing.seeds for standing in contenders) < statistics.FEWEST_SEEDS:
+    if min(row.seeds for row in contenders) < MIN_SEEDS:
         return _too_few(contenders)
     if lost := leader.failed + leader.unscored:
         return Verdict(
@@ -153,51 +156,52 @@ def judge(standings: Sequence[Standing], unfinished: int) -> Verdict:
             f"No winner: {leader.name} leads, but without {counted(lost, 'run')} that failed or "
             "gave no score, which may flatter it.",
         )
-    threshold, largest = statistics.THRESHOLD, 0.0
+    largest = 0.0
     for rival in rivals:
-        p = statistics.p_value(leader.merits, rival.merits)
-        if p > threshold:
+        p = statistics.p_value(leader.signed_scores, rival.signed_scores)
+        if p > THRESHOLD:
             return Verdict(
                 "undecided",
                 f"No winner: these seeds do not tell {leader.name} from {rival.name} "
-                f"(p = {p:.2g}, and a winner needs {threshold:.2g} or less).",
+                f"(p = {p:.2g}, and a winner needs {THRESHOLD:.2g} or less).",
             )
         largest = max(largest, p)
     beaten = rivals[0].name if len(rivals) == 1 else f"each of the other {len(rivals):,} settings"
     return Verdict(
         "winner",
         f"The winner is {leader.name}. It beats {beaten} "
-        f"(p = {largest:.2g}, and a winner needs {threshold:.2g} or less).",
+        f"(p = {largest:.2g}, and a winner needs {THRESHOLD:.2g} or less).",
         winner=leader.name,
     )
 
 
-def _too_few(contenders: Sequence[Standing]) -> Verdict:
-    needed = statistics.FEWEST_SEEDS
-    fewest = min(standing.seeds for standing in contenders)
-    even = all(standing.seeds == fewest for standing in contenders)
+def _too_few(contenders: Sequence[RankingRow]) -> Verdict:
+    fewest = min(row.seeds for row in contenders)
+    even = all(row.seeds == fewest for row in contenders)
     message = (
         f"Too few seeds to name a winner: {f'{fewest} each' if even else f'as few as {fewest}'}. "
-        f"It takes at least {needed} each, and {FEWEST_FOR_IQM} for an interval."
+        f"It takes at least {MIN_SEEDS} each, and {MIN_RUNS_FOR_IQM} for an interval."
     )
-    unused = 1 + max(run.setup.seed for standing in contenders for run in standing.runs)
-    seeds = ",".join(map(str, range(unused, unused + FEWEST_FOR_IQM - fewest)))
+    unused = 1 + max(run.config.seed for row in contenders for run in row.runs)
+    seeds = ",".join(map(str, range(unused, unused + MIN_RUNS_FOR_IQM - fewest)))
     # A setting needs its seeds from one sweep only.
     sweeps = dict.fromkeys(
         next((run.sweep for run in group.runs if run.sweep), None)
-        for standing in contenders
-        for group in standing.groups
-        if len(group.scores) < FEWEST_FOR_IQM
+        for row in contenders
+        for group in row.groups
+        if len(group.scores) < MIN_RUNS_FOR_IQM
     )
     commands = [f"rlfw resume {shlex.quote(str(sweep))} seed={seeds}" for sweep in sweeps if sweep]
-    return Verdict("too_few_seeds", message, seeds_needed=needed, commands=commands)
+    return Verdict("too_few_seeds", message, seeds_needed=MIN_SEEDS, commands=commands)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ranking:
+    """Settings in order of one objective, on one task or over several Atari games."""
+
     tasks: Sequence[Task]
     objective: Objective
-    standings: Sequence[Standing]
+    rows: Sequence[RankingRow]
     verdict: Verdict
     cautions: Sequence[str]
 
@@ -216,7 +220,7 @@ class Ranking:
 
 
 def rankings(groups: Sequence[Group]) -> list[Ranking]:
-    """Those over several games come first."""
+    """Ranks the settings over all Atari games, if there are several, and then on each task."""
     by_task = defaultdict(list)
     for group in groups:
         by_task[group.task].append(group)
@@ -228,7 +232,7 @@ def rankings(groups: Sequence[Group]) -> list[Ranking]:
 def _of_task(groups: Sequence[Group]) -> Iterator[Ranking]:
     found = [o for o in ALL_OBJECTIVES if any(g.objective == o for g in groups)] or [EVAL_RETURN]
     for objective in found:
-        rows = [Standing(groups=[g]) for g in groups if (g.objective or found[0]) == objective]
+        rows = [RankingRow(groups=[g]) for g in groups if (g.objective or found[0]) == objective]
         apart = [g for g in groups if (g.objective or found[0]) != objective]
         cautions = [f"Ranked apart, by another measure: {listed(g.name for g in apart)}."]
         yield _ranking(rows, objective, cautions if apart else [], apart)
@@ -243,7 +247,7 @@ def _over_games(groups: Sequence[Group], objective: Objective) -> Ranking | None
     if not (shared := _shared_games(played)):
         return None
     rows = [
-        Standing(groups=[own[task] for task in sorted(shared)])
+        RankingRow(groups=[own[task] for task in sorted(shared)])
         for own in played.values()
         if shared <= own.keys()
     ]
@@ -256,7 +260,7 @@ def _over_games(groups: Sequence[Group], objective: Objective) -> Ranking | None
         cautions.append(f"Left out, as not every setting has a score there: {listed(unshared)}.")
     if unknown := {g.task.title for g in groups if g.task.env == "atari" and not g.task.baselines}:
         cautions.append(f"Left out, for lack of a human score: {listed(sorted(unknown))}.")
-    if tuned := {key for row in rows for key in differing([g.values for g in row.groups])}:
+    if tuned := {key for row in rows for key in differing_keys([g.values for g in row.groups])}:
         cautions.append(f"A setting's games differ in {listed(sorted(tuned))}.")
     return _ranking(rows, objective, cautions, outside)
 
@@ -276,36 +280,36 @@ def _shared_games(played: Mapping[str, Mapping[Task, Group]]) -> frozenset[Task]
 
 
 def _ranking(
-    rows: Sequence[Standing], objective: Objective, cautions: list[str], outside: Sequence[Group]
+    rows: Sequence[RankingRow], objective: Objective, cautions: list[str], outside: Sequence[Group]
 ) -> Ranking:
-    """`outside` are the groups that may yet join it, once their runs are further on."""
-    standings = ranked(rows)
+    """Ranks `rows`. Unfinished runs `outside` hold back the verdict, as they may yet join."""
+    ordered = _ranked(rows)
     if objective is TRAIN_RETURN:
         cautions.append(
             "These runs have no evaluation. Each is scored by its training episodes in the last "
             "tenth of its steps, which include exploration."
         )
-    terms = {
+    unequal = {
         key
-        for task in zip(*(row.groups for row in standings if row.seeds), strict=True)
-        for key in differing([group.values for group in task])
+        for task in zip(*(row.groups for row in ordered if row.seeds), strict=True)
+        for key in differing_keys([group.values for group in task])
         if key == "run.steps" or (key.startswith("env.") and key != "env.num_envs")
     }
-    if terms:
+    if unequal:
         cautions.append(
-            f"These settings differ in {listed(sorted(terms))}. A lead may come from an easier "
+            f"These settings differ in {listed(sorted(unequal))}. A lead may come from an easier "
             "problem or a longer run, and not from a better agent."
         )
     if emptied := [str(run.folder) for row in rows for run in row.runs if run.lost_buffer]:
         cautions.append(
-            "These runs went on from an empty buffer when they were resumed, so they learned "
-            f"otherwise than an unbroken run: {listed(emptied)}."
+            "These runs were resumed with an empty buffer, so they learned differently from an "
+            f"uninterrupted run: {listed(emptied)}."
         )
     groups = [*outside, *(group for row in rows for group in row.groups)]
     return Ranking(
-        tasks=[group.task for group in standings[0].groups],
+        tasks=[group.task for group in ordered[0].groups],
         objective=objective,
-        standings=standings,
-        verdict=judge(standings, sum(run.unfinished for group in groups for run in group.runs)),
+        rows=ordered,
+        verdict=_verdict_of(ordered, sum(run.unfinished for group in groups for run in group.runs)),
         cautions=cautions,
     )

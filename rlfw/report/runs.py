@@ -15,32 +15,32 @@ import numpy as np
 
 from rlfw.core.errors import StorageError, UsageError, counted
 from rlfw.core.types import Array
-from rlfw.report.configs import Named, Setup, labels
+from rlfw.report.configs import ContentRecord, SplitConfig, content_labels
 from rlfw.storage.manifest import Manifest
 from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP, RunFolder
 
 # Far beyond any score, and small enough that sums of scores stay finite.
 _LARGEST = 1e100
-_DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
+_PARSE_ERRORS = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
 
 _log = logging.getLogger(__name__)
 
 
 class Curve(NamedTuple):
-    """Three arrays of `[points]`."""
+    """One metric over a run, as three arrays of `[points]`."""
 
     steps: Array
     seconds: Array
     values: Array
 
 
-def number(value: Any) -> float | None:
-    """None for all that is not a finite number."""
+def finite_number(value: Any) -> float | None:
+    """Returns a JSON value as a float, or None if it is not a finite number."""
     return float(value) if type(value) in (int, float) and abs(value) < _LARGEST else None
 
 
 def read_curve(file: Path, metric: str) -> Curve:
-    """Leaves out null values, and a last line that is half written."""
+    """Reads one metric from `metrics.jsonl`, without nulls or a half-written last line."""
     try:
         content = file.read_bytes()
     except OSError as error:
@@ -56,7 +56,7 @@ def read_curve(file: Path, metric: str) -> Curve:
     try:
         # One parse of all lines is much quicker than one of each.
         points = _points(json.loads(b"[%b]" % b",".join(lines)), metric)
-    except _DAMAGE:
+    except _PARSE_ERRORS:
         points = _salvage(lines, metric, file, growing=not content.endswith(b"\n"))
     points = points[(np.abs(points) < _LARGEST).all(axis=1)]
     return Curve(*points[np.argsort(points[:, 0], kind="stable")].T)
@@ -68,11 +68,12 @@ def _points(rows: list[Any], metric: str) -> Array:
 
 
 def _salvage(lines: list[bytes], metric: str, file: Path, *, growing: bool) -> Array:
+    """Parses line by line, and warns of damaged lines. The last of a growing file is not one."""
     points, damaged = [np.empty((0, 3))], 0
     for place, line in enumerate(lines, 1):
         try:
             points.append(_points([json.loads(line)], metric))
-        except _DAMAGE:
+        except _PARSE_ERRORS:
             damaged += not (growing and place == len(lines))
     if damaged:
         _log.warning(f"{file} has {counted(damaged, 'damaged line')} of {metric}, now left out.")
@@ -81,14 +82,16 @@ def _salvage(lines: list[bytes], metric: str, file: Path, *, growing: bool) -> A
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
+    """A run's folder, as far as a report reads it."""
+
     folder: Path
-    setup: Setup
+    config: SplitConfig
     status: str
     summary: Mapping[str, Any]
     sweep: Path | None
-    """The sweep that can add seeds to it. A search cannot."""
+    """The sweep that can add seeds to this run's setting. None for a lone run or a search."""
     started_at: float = 0.0
-    """As a timestamp."""
+    """A POSIX timestamp."""
     _curves: dict[str, Curve] = field(default_factory=dict, repr=False)
 
     @property
@@ -105,7 +108,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        return int(number(self.summary.get("steps")) or 0)
+        return int(finite_number(self.summary.get("steps")) or 0)
 
     @property
     def lost_buffer(self) -> bool:
@@ -116,27 +119,27 @@ class Run:
         return str(self.summary.get("error") or "see its run.log") if self.failed else None
 
     def curve(self, metric: str) -> Curve:
-        """Read on first use: a table of finished runs needs none."""
+        """Returns a metric's curve. Reads it on first use, as finished runs' tables need none."""
         if metric not in self._curves:
             self._curves[metric] = read_curve(RunFolder(self.folder).metrics_file, metric)
         return self._curves[metric]
 
 
 @dataclass(frozen=True)
-class Skipped:
-    """A combination that a sweep refused."""
+class SkippedJob:
+    """A combination of settings that a sweep refused to run."""
 
     folder: Path
     name: str
     reason: str
 
 
-class Survey:
-    """What there is under `paths`. A folder that is reached twice counts once."""
+class RunFinder:
+    """Finds the runs and skipped jobs under `paths`. A folder reached twice counts once."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.runs: list[Run] = []
-        self.skipped: list[Skipped] = []
+        self.skipped: list[SkippedJob] = []
         self.warnings: list[str] = []
         self._seen: set[str] = set()
         self._folders: dict[str, Path] = {}
@@ -150,14 +153,15 @@ class Survey:
                 self.runs.append(_read(folder, *self._planned.get(real, (None, None))))
             except (UsageError, StorageError) as error:
                 self.warnings.append(f"{error} That run is left out.")
-        self._name_contents()
+        self._label_contents()
 
-    def _name_contents(self) -> None:
+    def _label_contents(self) -> None:
+        """Tells apart the runs whose code or data have the same name but other content."""
         runs = sorted(self.runs, key=lambda run: run.started_at)
-        named = [Named(run.setup.names, run.summary, run.steps > 0) for run in runs]
-        new = dict(zip(runs, labels(named), strict=True))
+        records = [ContentRecord(run.config.names, run.summary, run.steps > 0) for run in runs]
+        new = dict(zip(runs, content_labels(records), strict=True))
         self.runs = [
-            dataclasses.replace(run, setup=run.setup.renamed(new[run])) if new[run] else run
+            dataclasses.replace(run, config=run.config.renamed(new[run])) if new[run] else run
             for run in self.runs
         ]
 
@@ -191,7 +195,7 @@ class Survey:
         for job in manifest.jobs:
             folder = sweep / str(job.id)
             if job.skipped:
-                self.skipped.append(Skipped(folder, job.name, str(job.skipped)))
+                self.skipped.append(SkippedJob(folder, job.name, str(job.skipped)))
             else:
                 real = os.path.realpath(folder)
                 self._folders.setdefault(real, folder)
@@ -199,12 +203,12 @@ class Survey:
 
 
 def _read(path: Path, planned: Any, sweep: Path | None) -> Run:
-    """`planned` is the manifest's config, which stands in until the job has written its own."""
+    """Reads a run. `planned`, the manifest's config, stands in until the job writes its own."""
     folder = RunFolder(path)
     summary = folder.read_summary()
     try:
-        config = folder.read_config() if planned is None or folder.config_file.exists() else planned
-        setup = Setup.of(config, summary.get("changes", ()))
+        saved = folder.read_config() if planned is None or folder.config_file.exists() else planned
+        config = SplitConfig.of(saved, summary.get("changes", ()))
         started = folder.metrics_file.exists()
     except UsageError:
         raise
@@ -216,11 +220,10 @@ def _read(path: Path, planned: Any, sweep: Path | None) -> Run:
         raise StorageError(f"The summary of {path} has damaged changes.") from error
     if started and "status" not in summary:
         summary = {"status": "running"}  # Its summary is lost, so it is not known to have ended.
-    status = folder.status(summary)
     return Run(
         folder=path,
-        setup=setup,
-        status=status,
+        config=config,
+        status=folder.status(summary),
         summary=summary,
         sweep=sweep,
         started_at=_started_at(folder, summary),
@@ -228,7 +231,7 @@ def _read(path: Path, planned: Any, sweep: Path | None) -> Run:
 
 
 def _started_at(folder: RunFolder, summary: Mapping[str, Any]) -> float:
-    """If its summary does not say, when that was written."""
+    """The start time that the summary records, or else the time of the summary's file."""
     try:
         return datetime.fromisoformat(summary["started_at"]).timestamp()
     except (KeyError, TypeError, ValueError):

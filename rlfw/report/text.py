@@ -6,7 +6,7 @@ from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import Group
 from rlfw.report.markup import Table
-from rlfw.report.rankings import Ranking, Standing
+from rlfw.report.rankings import Ranking, RankingRow
 from rlfw.report.runs import Run
 from rlfw.tracking.table import aligned, one_line
 
@@ -27,8 +27,8 @@ def ranking_table(ranking: Ranking) -> Table:
     header = ["Rank", "Setting", "Seeds", "Steps", "IQM", "95% interval", *others.values()]
     header += ["P(leader is better)", "Notes"]
     rows = []
-    for row in ranking.standings:
-        iqm, chance = row.estimates.get("iqm"), row.improvement
+    for row in ranking.rows:
+        iqm, probability = row.estimates.get("iqm"), row.improvement
         rows.append(
             [
                 str(row.rank or _NONE),
@@ -38,15 +38,14 @@ def ranking_table(ranking: Ranking) -> Table:
                 _value(iqm, digits),
                 _interval(iqm, digits) or _NONE,
                 *(_value(row.estimates.get(name), digits) for name in others),
-                f"{_value(chance, 2)} {_interval(chance, 2)}".strip(),
+                f"{_value(probability, 2)} {_interval(probability, 2)}".strip(),
                 _notes(row),
             ]
         )
-    width = len(header) - (not any(row[-1] for row in rows))
-    return Table(header[:width], [row[:width] for row in rows], {0, *range(2, len(header) - 1)})
+    return _without_empty_last_column(Table(header, rows, {0, *range(2, len(header) - 1)}))
 
 
-def trouble_table(report: Report) -> Table:
+def unfinished_table(report: Report) -> Table:
     """The jobs that failed, were skipped, were stopped or are under way."""
     rows = [
         [status, str(run.folder), _job(group, run), run.error or ""]
@@ -55,17 +54,22 @@ def trouble_table(report: Report) -> Table:
         if run.status == status
     ]
     rows += [["skipped", str(job.folder), job.name, job.reason] for job in report.skipped]
-    width = 4 if any(row[-1] for row in rows) else 3
-    return Table(["Status", "Folder", "Job", "Reason"][:width], [row[:width] for row in rows])
+    return _without_empty_last_column(Table(["Status", "Folder", "Job", "Reason"], rows))
+
+
+def _without_empty_last_column(table: Table) -> Table:
+    if any(row[-1] for row in table.rows):
+        return table
+    return Table(table.header[:-1], [row[:-1] for row in table.rows], table.numeric)
 
 
 def _job(group: Group, run: Run) -> str:
-    return f"{group.name} seed={run.setup.seed} on {group.task.title}"
+    return f"{group.name} seed={run.config.seed} on {group.task.title}"
 
 
 def _digits(ranking: Ranking) -> int:
-    """Decimals that give a typical score three figures, and any score below 1,000 one decimal."""
-    sizes = sorted(abs(row.estimates["iqm"].value) for row in ranking.standings if row.seeds)
+    """The decimals that give a typical score three figures, and at least one below 1,000."""
+    sizes = sorted(abs(row.estimates["iqm"].value) for row in ranking.rows if row.seeds)
     size = next((size for size in sizes[(len(sizes) - 1) // 2 :] if size), 1)
     return 0 if size >= 1000 else min(max(1, 2 - math.floor(math.log10(size))), 8)
 
@@ -80,17 +84,17 @@ def _interval(estimate: Estimate | None, digits: int) -> str:
     return f"[{estimate.low:z,.{digits}f}, {estimate.high:z,.{digits}f}]"
 
 
-def _notes(row: Standing) -> str:
+def _notes(row: RankingRow) -> str:
     counts = {"failed": row.failed, "unfinished": row.unfinished, "without a score": row.unscored}
     notes = [f"{count:,} {what}" for what, count in counts.items() if count]
-    return ", ".join(["provisional"] * row.provisional + notes)
+    return ", ".join(["provisional", *notes] if row.provisional else notes)
 
 
 def text(report: Report) -> str:
-    """The broadest verdict comes last, where it stays on the screen."""
-    blocks = ["\n".join(map(one_line, [f"{report.tally}.", *report.warnings]))]
-    if (trouble := trouble_table(report)).rows:
-        blocks.append(_table(trouble))
+    """Lays out a report for the terminal. The broadest verdict is last, so it stays in view."""
+    blocks = ["\n".join(map(one_line, [f"{report.status_counts}.", *report.warnings]))]
+    if (unfinished := unfinished_table(report)).rows:
+        blocks.append(_table(unfinished))
     blocks += map(_ranking, sorted(report.rankings, key=lambda ranking: ranking.normalized))
     return "\n\n".join(blocks)
 

@@ -72,4 +72,4 @@ def ranking(*folders):
 
 
 def iqms(ranking):
-    return {row.name: row.estimates["iqm"].value for row in ranking.standings if row.seeds}
+    return {row.name: row.estimates["iqm"].value for row in ranking.rows if row.seeds}

@@ -73,21 +73,21 @@ def test_a_run_that_changed_course_is_no_seed_of_its_last_setting():
 def test_of_two_runs_with_one_seed_only_the_furthest_counts():
     short = run(None, status="interrupted", steps=50)
     run(7)
-    assert [(row.seeds, row.unfinished) for row in ranking().standings] == [(1, 0)]
+    assert [(row.seeds, row.unfinished) for row in ranking().rows] == [(1, 0)]
     assert f"Not counted: {short}." in report().warnings[0]
 
 
 def test_a_run_that_is_reached_twice_counts_once():
     folder = run(1)
     Path("runs/loop").symlink_to(Path.cwd())
-    assert report("runs", folder, folder.resolve()).tally == "1 run: 1 finished"
+    assert report("runs", folder, folder.resolve()).status_counts == "1 run: 1 finished"
 
 
 def test_a_manifest_tells_of_waiting_and_skipped_jobs():
     sweep("s", {"fifo": [1, None, None]}, skipped="It needs a bandit.")
     Path("s/1").mkdir()
     Path("s/1/output.log").touch()
-    assert report("s").tally == "3 runs: 2 waiting, 1 finished; 1 job skipped"
+    assert report("s").status_counts == "3 runs: 2 waiting, 1 finished; 1 job skipped"
     assert report("s").skipped[0].reason == "It needs a bandit."
 
 
@@ -113,7 +113,7 @@ def test_damage_is_a_warning_and_the_rest_is_reported(file, content, runs):
 
 def test_a_run_whose_summary_is_lost_is_taken_as_interrupted():
     (run(1) / "summary.json").write_text("{")
-    assert report().tally == "1 run: 1 interrupted"
+    assert report().status_counts == "1 run: 1 interrupted"
 
 
 def test_another_programs_config_is_no_run():

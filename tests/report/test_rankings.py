@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rlfw.core.objectives import EVAL_RETURN
-from rlfw.report.configs import Setup
+from rlfw.report.configs import SplitConfig
 from rlfw.report.figures import band
-from rlfw.report.groups import grouped
+from rlfw.report.groups import group_runs
 from rlfw.report.rankings import rankings
 from rlfw.report.runs import Run
 from tests.report.folders import (
@@ -66,17 +66,19 @@ def test_the_leader_must_beat_every_rival():
 @pytest.mark.parametrize(("settings", "count"), [(2, 8), (6, 6)])
 def test_equal_settings_rarely_have_a_winner_and_a_far_better_one_mostly_wins(settings, count):
     setups = [
-        Setup.of(config(seed, {"agent.k": k})) for k in range(settings) for seed in range(count)
+        SplitConfig.of(config(seed, {"agent.k": k}))
+        for k in range(settings)
+        for seed in range(count)
     ]
     rng = np.random.default_rng(0)
 
     def winner(lead):
         scores = rng.normal(size=len(setups)) + lead * (np.arange(len(setups)) < count)
         runs = [
-            Run(folder=Path(), setup=s, status="finished", summary={"eval_return": y}, sweep=None)
+            Run(folder=Path(), config=s, status="finished", summary={"eval_return": y}, sweep=None)
             for s, y in zip(setups, scores.tolist(), strict=True)
         ]
-        return rankings(grouped(runs))[0].verdict.winner
+        return rankings(group_runs(runs))[0].verdict.winner
 
     # At most 5% of 200, and two standard errors.
     assert sum(winner(0) is not None for _ in range(200)) <= 16
@@ -88,7 +90,7 @@ def test_a_leader_with_a_failed_seed_does_not_win():
     run(None, seed=4, status="failed", rows=evaluations((10, -99)))
     seeds([1, 2, 3, 4], FIFO)
     result = ranking()
-    assert (result.verdict.code, result.standings[0].failed) == ("leader_failed", 1)
+    assert (result.verdict.code, result.rows[0].failed) == ("leader_failed", 1)
     assert iqms(result)["buffer=uniform"] == 6.5
 
 
@@ -97,7 +99,7 @@ def test_a_half_trained_setting_is_unranked_and_holds_back_the_verdict():
     seeds([1, 2, 3, 4], FIFO)
     run(None, {"buffer.name": "deque"}, status="interrupted", rows=evaluations((9, 1), (50, 99)))
     result = ranking()
-    assert [(row.rank, row.provisional) for row in result.standings] == [
+    assert [(row.rank, row.provisional) for row in result.rows] == [
         (1, False),
         (2, False),
         (None, True),
@@ -114,7 +116,7 @@ def test_a_half_trained_seed_is_not_averaged_with_finished_ones():
 def test_equal_scores_share_a_rank():
     for buffer, score in {"a": 500, "b": 500, "c": 9}.items():
         run(score, {"buffer.name": buffer})
-    assert [row.rank for row in ranking().standings] == [1, 1, 3]
+    assert [row.rank for row in ranking().rows] == [1, 1, 3]
 
 
 def test_bandits_rank_by_the_lowest_regret():
@@ -122,7 +124,7 @@ def test_bandits_rank_by_the_lowest_regret():
     run(1, {"env.name": "bandit", **FIFO}, normalized_regret=20)
     result = ranking()
     assert list(iqms(result).items()) == [("buffer=fifo", 20), ("buffer=uniform", 80)]
-    assert result.standings[1].improvement.value == 1
+    assert result.rows[1].improvement.value == 1
 
 
 def test_without_evaluation_recent_training_returns_are_ranked_apart():
@@ -164,6 +166,6 @@ def test_a_band_spans_the_steps_that_all_runs_share_at_their_median_time():
     run(None, status="running", rows=evaluations((10, 0), (30, 20), (50, 99)))
     slow = [row | {"seconds": row["step"]} for row in evaluations((20, 30), (30, 40))]
     run(None, seed=1, status="running", rows=slow)
-    joined = band(ranking().standings[0], EVAL_RETURN)
+    joined = band(ranking().rows[0], EVAL_RETURN)
     assert np.array(joined.curve).tolist() == [[20, 30], [11, 16.5], [20, 30]]
     assert joined.bounds is None

@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 from rlfw.report import statistics
-from rlfw.report.statistics import improvement
 
 
 def strata(*tasks):
@@ -37,9 +36,13 @@ def test_the_mean_median_and_gap_are_those_of_the_tasks():
 
 def test_improvement_counts_a_tie_as_half_and_averages_the_tasks():
     # 1, 2 and 3 against 2 and 2 win 0 + 1 + 2 of 6 pairs; the second task is won outright.
-    chance = improvement(strata([1, 2, 3], [9, 8]), strata([2, 2], [0, 1]))
-    assert chance.value == pytest.approx((3 / 6 + 1) / 2)
-    assert chance[1:] == pytest.approx(stats.binomtest(3, 4).proportion_ci(method="wilson"), 1e-4)
+    probability = statistics.probability_of_improvement(
+        strata([1, 2, 3], [9, 8]), strata([2, 2], [0, 1])
+    )
+    assert probability.value == pytest.approx((3 / 6 + 1) / 2)
+    assert probability[1:] == pytest.approx(
+        stats.binomtest(3, 4).proportion_ci(method="wilson"), 1e-4
+    )
 
 
 def test_the_bootstrap_draws_within_each_task():
@@ -60,7 +63,7 @@ def test_there_is_no_interval_where_none_would_hold(statistic, tasks):
 
 
 def test_one_seed_gives_no_interval_of_improvement():
-    assert improvement(strata([2]), strata([1, 3])) == (0.5, None, None)
+    assert statistics.probability_of_improvement(strata([2]), strata([1, 3])) == (0.5, None, None)
 
 
 SHAPES = {

@@ -1,1 +1,1 @@
-"""Reads a saved buffer as data: `folders.inspect_folder` says what it holds, and checks it."""
+"""Reads a saved buffer as data, summarises it and checks it. `folders` is the entry point."""

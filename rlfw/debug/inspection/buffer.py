@@ -1,4 +1,4 @@
-"""Goes through the saved state of a `RecordBuffer`, one page at a time."""
+"""Summarises and checks a saved buffer, or a neural bandit's memory, one page at a time."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,20 +9,21 @@ import numpy as np
 
 from rlfw.core.state import State
 from rlfw.core.types import Array
-from rlfw.debug.inspection.checks import Checks, check_values, remarks
+from rlfw.debug.inspection.checks import Checks, check_values, notes
 from rlfw.debug.inspection.choice import worth_seeing
-from rlfw.debug.inspection.findings import Age, Holding, Remark, Sample
+from rlfw.debug.inspection.findings import Age, BufferSummary, Note, RunInfo, Sample
 from rlfw.debug.inspection.frames import STORE, SavedFrames, StackChecks
-from rlfw.debug.inspection.statistics import Columns, Tally, episodes
-from rlfw.debug.inspection.subject import Subject
+from rlfw.debug.inspection.statistics import Columns, RunningStatistics
 
-STACKS = ("observation", "next_observation")
-_FIELDS = {*STACKS, "action", "reward", "discount", "terminated", "truncated"}
+_STACKS = ("observation", "next_observation")
+_FIELDS = {*_STACKS, "action", "reward", "discount", "terminated", "truncated"}
 _KNOWN = re.compile(r"pages|added|dropped|rng|(windows|frames|records|priorities)/.*")
+_MEMORY_COLUMNS = ("context", "action", "arm_features", "reward", "weight", "error")
+_PAGE_BYTES = 2**20
 
 
 def has_records(state: Mapping[str, Any]) -> bool:
-    """Whether it is laid out as `RecordBuffer.iter_state` does it."""
+    """Whether a buffer's state has the layout that rlfw's own buffers save."""
     if not {"pages", "added", "dropped", "windows/open"} <= set(state):
         return False
     waiting = state["windows/open"]
@@ -30,44 +31,44 @@ def has_records(state: Mapping[str, Any]) -> bool:
 
 
 class SavedBuffer:
-    def __init__(self, state: Mapping[str, Any], subject: Subject) -> None:
-        self._state, self._subject, self._checks = state, subject, Checks()
+    """A buffer's saved state, for which `has_records` holds."""
+
+    def __init__(self, state: Mapping[str, Any], info: RunInfo) -> None:
+        self._state, self._info, self._checks = state, info, Checks()
         self._waiting = state["windows/open"]
         self._first, self._added = state["pages"][0], state["added"]
         self._frames = None
         if f"{STORE}/count" in state:
-            self._frames = SavedFrames(state, subject.observation_shape, self._checks)
+            self._frames = SavedFrames(state, info.observation_shape, self._checks)
 
-    def inspect(self, step: int, disk_bytes: int, metrics: Path | None) -> Holding:
-        subject, frames, waiting = self._subject, self._frames, len(self._waiting)
-        tally, capacity = self._scan(), subject.setting("buffer.capacity")
-        size = tally.counts["rows"]
+    def inspect(self, step: int, disk_bytes: int, metrics: Path | None) -> BufferSummary:
+        info, frames, waiting = self._info, self._frames, len(self._waiting)
+        totals, capacity = self._scan(), info.setting("buffer.capacity")
+        size = totals.counts["rows"]
         self._check_counts(size, capacity)
         self._check_priorities(size)
         samples = self._samples(size)
         held = range(step - size - waiting + 1, step + 1)
         age = Age(unit="step", newest=waiting, mean=waiting + (size - 1) / 2, oldest=len(held) - 1)
         counts = {"added": self._added, "dropped": self._state["dropped"], "waiting": waiting}
-        ended = episodes(tally, subject.n_step, metrics, held) if subject.sequential else None
-        return Holding(
+        sizes = {"records": size * self._waiting.dtype.itemsize}
+        if frames:
+            counts["frames"], sizes["frames"] = frames.count, frames.nbytes
+        return BufferSummary(
             size=size,
             capacity=capacity,
-            bytes={
-                "records": size * self._waiting.dtype.itemsize,
-                **({"frames": frames.nbytes} if frames else {}),
-                "disk": disk_bytes,
-            },
-            counts=counts | ({"frames": frames.count} if frames else {}),
+            bytes=sizes | {"disk": disk_bytes},
+            counts=counts,
             age=age if size else None,
-            statistics=tally.statistics(),
-            episodes=ended if size else None,
+            statistics=totals.statistics(),
+            episodes=totals.episodes(metrics, held) if size and info.sequential else None,
             checks=self._checks.results(),
-            remarks=[*remarks("buffer", tally, samples, subject), *self._own_remarks(size)],
+            remarks=[*notes("buffer", totals, samples, info), *self._buffer_notes(size)],
             samples=samples,
         )
 
     def _page(self, start: int) -> Columns:
-        """Without rows, if it is missing or is of another kind."""
+        """Reads a page of records. A page that is missing or of another dtype has no rows."""
         name, kind = f"records/{start}", self._waiting.dtype
         page = self._state.get(name)
         if not isinstance(page, np.ndarray) or page.dtype != kind or page.ndim != 1:
@@ -77,28 +78,28 @@ class SavedBuffer:
     def _pages(self) -> Iterator[tuple[int, Columns]]:
         return ((start - self._first, self._page(start)) for start in self._state["pages"])
 
-    def _scan(self) -> Tally:
-        subject, frames, checks = self._subject, self._frames, self._checks
-        tally, stacks = Tally(subject), frames and StackChecks(frames, subject, checks)
+    def _scan(self) -> RunningStatistics:
+        info, frames, checks = self._info, self._frames, self._checks
+        totals, stacks = RunningStatistics(info), frames and StackChecks(frames, info, checks)
         ends = [*self._state["pages"][1:], self._added]
         for (start, rows), end in zip(self._pages(), ends, strict=True):
             found, due = len(rows["action"]), end - self._first - start
             fault = f"records/{self._first + start} has {found:,} records in place of {due:,}"
             checks.require("counts", found == due, fault)
-            check_values(checks, start, rows, subject)
+            check_values(checks, start, rows, info)
             if frames and stacks:
                 stacks.add(start, rows)
-                rows = {**rows, **{name: frames.fingerprints(rows[name]) for name in STACKS}}
-            tally.add(rows, pictures=frames is not None)
-        return tally
+                rows = {**rows, **{name: frames.fingerprints(rows[name]) for name in _STACKS}}
+            totals.add(rows, pictures=frames is not None)
+        return totals
 
     def _check_counts(self, size: int, capacity: int | None) -> None:
         require, dropped = self._checks.require, self._state["dropped"]
         if capacity is not None:
             require("counts", size <= capacity, f"{size:,} records in a capacity of {capacity:,}")
-        # It may pass `added`, which starts again after a resume without the buffer.
+        # `dropped` may exceed `added`, which starts again after a resume without the buffer.
         require("counts", dropped >= 0, f"dropped is {dropped:,}")
-        most, waiting = self._subject.num_envs * (self._subject.n_step - 1), len(self._waiting)
+        most, waiting = self._info.num_envs * (self._info.n_step - 1), len(self._waiting)
         require("counts", waiting <= most, f"{waiting:,} open n-step windows, of at most {most:,}")
 
     def _check_priorities(self, size: int) -> None:
@@ -109,7 +110,7 @@ class SavedBuffer:
             self._checks.rows("priority", 0, unusable, lambda row: f"its mass is {masses[row]:g}")
 
     def _samples(self, size: int) -> list[Sample]:
-        scores = self._subject.scores("buffer")
+        scores = self._info.scores("buffer")
         blocks = (
             (start, rows["reward"], rows["terminated"] | rows["truncated"])
             for start, rows in self._pages()
@@ -122,43 +123,42 @@ class SavedBuffer:
             if 0 <= index < len(rows["action"]):
                 row = {name: column[index] for name, column in rows.items()}
                 score = scores.get(position)
-                samples.append(sample_of(position, row, score, self._subject, self._frames))
+                samples.append(_sample(position, row, score, self._info, self._frames))
         return samples
 
-    def _own_remarks(self, size: int) -> Iterator[Remark]:
+    def _buffer_notes(self, size: int) -> Iterator[Note]:
         if not size:
-            why = ": this agent empties it each time that it learns" * self._subject.drains
-            yield Remark("empty", f"The buffer is empty{why}.")
+            why = ": this agent empties it each time that it learns" if self._info.drains else ""
+            yield Note("empty", f"The buffer is empty{why}.")
         if more := sorted({n.split("/")[0] for n in self._state if not _KNOWN.fullmatch(n)}):
-            yield Remark(
-                "unread", f"The buffer also stores {', '.join(more)}, which is not checked."
-            )
+            yield Note("unread", f"The buffer also stores {', '.join(more)}, which is not checked.")
 
 
-_COLUMNS = ("context", "action", "arm_features", "reward", "weight", "error")
-_PAGE_BYTES = 2**20
+def inspect_memory(memory: State, info: RunInfo, today: int | None = None) -> BufferSummary | None:
+    """Summarises the rows that a neural bandit keeps, or returns None for any other `memory`.
 
-
-def inspect_memory(memory: State, subject: Subject, today: int | None = None) -> Holding | None:
-    """None unless `memory` is a bandit's. Only a daily model's rows have days, up to `today`."""
-    if not all(isinstance(memory.get(name), np.ndarray) for name in _COLUMNS):
+    Only a daily model's rows have days, which count up to `today`.
+    """
+    if not all(isinstance(memory.get(name), np.ndarray) for name in _MEMORY_COLUMNS):
         return None
-    checks, tally = Checks(), Tally(subject)
-    lengths = {name: len(memory[name]) for name in _COLUMNS}
+    checks, totals = Checks(), RunningStatistics(info)
+    lengths = {name: len(memory[name]) for name in _MEMORY_COLUMNS}
     size, most = min(lengths.values()), max(lengths.values())
     for name, length in lengths.items():
         checks.require("counts", length == most, f"{name} has {length:,} rows of {most:,}")
-    columns = {name.replace("context", "observation"): memory[name][:size] for name in _COLUMNS}
+    columns = {
+        name.replace("context", "observation"): memory[name][:size] for name in _MEMORY_COLUMNS
+    }
     step = max(1, _PAGE_BYTES // max(1, memory["context"][:1].nbytes))
     for start in range(0, size, step):
         rows = {name: column[start : start + step] for name, column in columns.items()}
-        check_values(checks, start, rows, subject)
-        tally.add(rows)
+        check_values(checks, start, rows, info)
+        totals.add(rows)
 
-    scores = subject.scores("memory")
+    scores = info.scores("memory")
     chosen = scores or worth_seeing(size, [(0, columns["reward"], np.zeros(0, bool))])
     samples = [
-        sample_of(row, {name: one[row] for name, one in columns.items()}, scores.get(row), subject)
+        _sample(row, {name: one[row] for name, one in columns.items()}, scores.get(row), info)
         for row in sorted({*chosen, *checks.positions()})
         if row < size
     ]
@@ -167,36 +167,36 @@ def inspect_memory(memory: State, subject: Subject, today: int | None = None) ->
         days = today - memory["day"]
         age = Age(unit="day", newest=int(days.min()), mean=days.mean(), oldest=int(days.max()))
     stands_for = columns["weight"].sum(where=np.isfinite(columns["weight"]))
-    return Holding(
+    return BufferSummary(
         size=size,
-        capacity=subject.setting("agent.memory"),
+        capacity=info.setting("agent.memory"),
         bytes={"records": sum(np.asarray(column).nbytes for column in memory.values())},
         counts={"stands_for": round(float(stands_for))},
         age=age,
-        statistics=tally.statistics(),
+        statistics=totals.statistics(),
         checks=checks.results(),
-        remarks=list(remarks("memory", tally, samples, subject)),
+        remarks=list(notes("memory", totals, samples, info)),
         samples=samples,
     )
 
 
-def sample_of(
+def _sample(
     position: int,
     row: Columns,
     scores: Array | None,
-    subject: Subject,
+    info: RunInfo,
     frames: SavedFrames | None = None,
 ) -> Sample:
     action = int(row["action"])
     # A bandit's row is a whole episode, so these say nothing.
-    idle = () if subject.sequential else ("next_observation", "discount", "terminated", "truncated")
+    idle = () if info.sequential else ("next_observation", "discount", "terminated", "truncated")
     fields = {name: value for name, value in row.items() if name not in ("action", *idle)}
-    pictures = {n: frames.stack(int(fields.pop(n))) for n in STACKS if frames and n in fields}
-    actions = range(subject.num_actions) if subject.num_actions else [action]
+    pictures = {n: frames.stack(int(fields.pop(n))) for n in _STACKS if frames and n in fields}
+    actions = range(info.num_actions) if info.num_actions else [action]
     return Sample(
         position=position,
         action=action,
-        action_name=subject.action_name(action),
+        action_name=info.action_name(action),
         values={name: value.item() for name, value in fields.items() if not value.ndim},
         vectors={name: one.flatten() for name, one in fields.items() if one.ndim and one.size},
         pictures=pictures,

@@ -1,4 +1,4 @@
-"""What must hold of stored rows, and where it first does not."""
+"""Checks stored rows: the invariants that must hold, and notes on what is merely suspicious."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -7,9 +7,8 @@ import numpy as np
 
 from rlfw.core.errors import counted, listed
 from rlfw.core.types import Array
-from rlfw.debug.inspection.findings import Check, Remark, Sample, Statistics
-from rlfw.debug.inspection.statistics import Columns, Tally, any_in_row
-from rlfw.debug.inspection.subject import Subject
+from rlfw.debug.inspection.findings import Check, Note, RunInfo, Sample, Statistics
+from rlfw.debug.inspection.statistics import Columns, RunningStatistics, any_in_row
 
 _RULES = {
     "counts": "The counts agree with the stored rows and the capacity",
@@ -25,27 +24,32 @@ _RULES = {
 }
 _FINITE = ("observation", "next_observation", "reward", "arm_features", "weight", "error")
 _ROUNDING = 1e-6
+# Fewer rows can be all alike by chance.
+_MIN_ROWS = 50
+_ONE_ACTION_SHARE = 0.95
+_ROWS_PER_ACTION = 20
+_SAME_SCORE = 1e-6
 
 
 class Checks:
-    """Lists only the invariants that were put to the test."""
+    """Counts each invariant's faults, and keeps the first. Lists only the invariants tested."""
 
     def __init__(self) -> None:
         self._checks: dict[str, Check] = {}
 
     def require(self, code: str, holds: bool, fault: str) -> None:
-        self._note(code, int(not holds), fault, None)
+        self._record(code, int(not holds), fault, None)
 
     def rows(self, code: str, start: int, broken: Array, fault: Callable[[int], str]) -> None:
-        """`broken` marks rows from position `start` on. `fault` describes one, by its index."""
+        """Counts the `broken` rows of a page at `start`. `fault` describes one, by its index."""
         if not broken.any():
-            self._note(code, 0, "", None)
+            self._record(code, 0, "", None)
             return
         row = int(broken.argmax())
         place = f"position {start + row:,}: {fault(row)}"
-        self._note(code, int(broken.sum()), place, start + row)
+        self._record(code, int(broken.sum()), place, start + row)
 
-    def _note(self, code: str, faults: int, place: str, position: int | None) -> None:
+    def _record(self, code: str, faults: int, place: str, position: int | None) -> None:
         check = self._checks.get(code) or Check(code=code, rule=_RULES[code])
         earlier = position is not None and check.position is not None and position < check.position
         if faults and (earlier or not check.faults):
@@ -59,8 +63,8 @@ class Checks:
         return {check.position for check in self._checks.values() if check.position is not None}
 
 
-def check_values(checks: Checks, start: int, rows: Columns, subject: Subject) -> None:
-    """Each invariant applies if `rows` has its column."""
+def check_values(checks: Checks, start: int, rows: Columns, info: RunInfo) -> None:
+    """Tests a page's values against each invariant for which it has the columns."""
 
     def require(code: str, name: str, sound: Array, more: str = "") -> None:
         def fault(row: int) -> str:
@@ -70,72 +74,66 @@ def check_values(checks: Checks, start: int, rows: Columns, subject: Subject) ->
 
     for name in filter(rows.__contains__, _FINITE):
         require("finite", name, np.isfinite(rows[name]))
-    action, count = rows["action"], subject.num_actions
+    action, count = rows["action"], info.num_actions
     if count is not None:
         require("action", "action", (action >= 0) & (action < count), f", of 0 to {count - 1}")
     if (discount := rows.get("discount")) is not None:
         ended, within = rows["terminated"], (discount >= 0) & (discount <= 1)
         require("discount", "discount", within)
         require("discount", "discount", ~(within & ended & (discount > 0)), " at a termination")
-        if np.float32(subject.discount**subject.n_step) > 0:
+        if np.float32(info.discount**info.n_step) > 0:
             require("discount", "discount", ended | (discount != 0), " without a termination")
-    if (chance := rows.get("propensity")) is not None:
-        require("propensity", "propensity", ~((chance <= 0) | (chance > 1 + _ROUNDING)))
+    if (propensity := rows.get("propensity")) is not None:
+        require("propensity", "propensity", ~((propensity <= 0) | (propensity > 1 + _ROUNDING)))
     for name in ("weight", "error"):
         if name in rows:
             require("weight", name, ~(rows[name] < 0))
 
 
-# Fewer rows can be all alike by chance.
-_LEAST_ROWS = 50
-_ONE_ACTION_SHARE = 0.95
-_ROWS_PER_ACTION = 20
-_SAME_SCORE = 1e-6
-
-
-def remarks(
-    kind: str, tally: Tally, samples: Sequence[Sample], subject: Subject
-) -> Iterator[Remark]:
-    counts, statistics = tally.counts, tally.statistics()
-    if counts["rows"] < _LEAST_ROWS:
+def notes(
+    kind: str, totals: RunningStatistics, samples: Sequence[Sample], info: RunInfo
+) -> Iterator[Note]:
+    """Says in plain words what is suspicious about the `buffer` or the `memory`."""
+    counts, statistics = totals.counts, totals.statistics()
+    if counts["rows"] < _MIN_ROWS:
         return
     rewards, ends = statistics.rewards, counts["terminated"] + counts["truncated"]
     if rewards and rewards.low == rewards.high == 0:
-        yield Remark(
+        yield Note(
             "no_reward",
             f"There is no reward in the {kind}, so no action looks better than another. Explore "
             "for longer, or check that the env pays any.",
         )
-    elif rewards and rewards.low == rewards.high and not (subject.sequential and ends):
-        yield Remark(
+    elif rewards and rewards.low == rewards.high and not (info.sequential and ends):
+        yield Note(
             "same_reward",
             f"Every reward is {rewards.low:g}, so no action looks better than another.",
         )
     if not counts["varied"]:
-        yield Remark(
+        yield Note(
             "same_observation",
             "Every observation is the same, so the agent cannot tell one state from another. "
             "Check the env and its preprocessing.",
         )
-    elif subject.sequential and not counts["moved"] and ends < counts["rows"]:
-        yield Remark(
+    elif info.sequential and not counts["moved"] and ends < counts["rows"]:
+        yield Note(
             "no_movement",
             "Every next observation equals its observation. The env may be returning one array "
             "that it changes in place.",
         )
     elif _scores_are_flat(samples):
-        yield Remark(
+        yield Note(
             "same_scores",
             "The agent scores different observations the same, so it ignores its input. Its "
             "units may have died: try a lower agent.learning_rate.",
         )
     # A bandit's encoded rows often have a column that is never used.
-    if subject.sequential and tally.changing.any() and not tally.changing.all():
-        still = [f"observation{index}" for index in np.argwhere(~tally.changing).tolist()]
-        yield Remark("constant_inputs", f"These inputs never change: {listed(still, 5)}.")
-    if subject.sequential and not ends:
-        yield Remark("no_ending", f"No episode ends in the {kind}.")
-    yield from _on_actions(statistics, counts["rows"])
+    if info.sequential and totals.changing.any() and not totals.changing.all():
+        still = [f"observation{index}" for index in np.argwhere(~totals.changing).tolist()]
+        yield Note("constant_inputs", f"These inputs never change: {listed(still, 5)}.")
+    if info.sequential and not ends:
+        yield Note("no_ending", f"No episode ends in the {kind}.")
+    yield from _action_notes(statistics, counts["rows"])
 
 
 def _scores_are_flat(samples: Sequence[Sample]) -> bool:
@@ -149,17 +147,17 @@ def _scores_are_flat(samples: Sequence[Sample]) -> bool:
     return bool(scores.any() and np.allclose(scores, scores[0], rtol=_SAME_SCORE, atol=0))
 
 
-def _on_actions(statistics: Statistics, rows: int) -> Iterator[Remark]:
+def _action_notes(statistics: Statistics, rows: int) -> Iterator[Note]:
     actions = statistics.actions
     top = max(actions, key=lambda use: use.count)
     unused = [use.name for use in actions if not use.count]
     if top.count >= _ONE_ACTION_SHARE * rows:
-        yield Remark(
+        yield Note(
             "one_action",
             f"Action {top.name} is {top.count / rows:.0%} of all, so little can be learned about "
             "the others. Unless it is the best one, explore more.",
         )
     elif unused and rows >= _ROWS_PER_ACTION * len(actions):
-        yield Remark(
+        yield Note(
             "unused_actions", f"No row has {counted(len(unused), 'action')}: {listed(unused, 5)}."
         )

@@ -10,7 +10,7 @@ SHOWN = 16
 
 
 def worth_seeing(size: int, blocks: Iterable[tuple[int, Array, Array]]) -> list[int]:
-    """Ascending positions at even steps, with a rewarded one and an episode's end if there are any.
+    """Picks evenly spaced positions, ascending, with a reward and an episode's end if any exist.
 
     A block is its first position, its rewards, and which of its rows end an episode. Blocks are
     read only until both are found.

@@ -1,15 +1,59 @@
-"""What an inspection finds. The fields' names are those of `rlfw inspect --json`."""
+"""The inspector's data types: `RunInfo` goes in, and an `Inspection` comes out.
+
+The field names of `Inspection` and its parts are the keys of `rlfw inspect --json`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, Self
 
+from rlfw.core.state import State, section
 from rlfw.core.types import Array
+from rlfw.debug.inspection.recording import PREFIX
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInfo:
+    """What is known of the run or the daily model whose rows are inspected."""
+
+    config: Mapping[str, Any]
+    observation_shape: Sequence[int] = ()
+    num_actions: int | None = None
+    """The number of actions, or None if it is unknown or arms come and go."""
+    action_names: Sequence[str] = ()
+    num_envs: int = 1
+    sequential: bool = False
+    n_step: int = 1
+    discount: float = 1.0
+    drains: bool = True
+    recorded: State = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], state: State) -> Self:
+        """Reads what `recording` put in a checkpoint's `state`. A best policy has none of it."""
+        recorded = section(PREFIX, state)
+        names, facts = recorded.get("action_names", ()), recorded.get("facts", {})
+        return cls(config=config, action_names=names, recorded=recorded, **facts)
+
+    def setting(self, key: str) -> Any:
+        """The value of a dotted key, or None if these parts have no such setting."""
+        value: Any = self.config
+        for name in key.split("."):
+            value = value.get(name) if isinstance(value, Mapping) else None
+        return value
+
+    def action_name(self, action: int) -> str:
+        return self.action_names[action] if 0 <= action < len(self.action_names) else str(action)
+
+    def scores(self, kind: str) -> dict[int, Array]:
+        """The agent's recorded scores for rows of the `buffer` or the `memory`, by position."""
+        positions, scores = (self.recorded.get(f"{kind}/{n}", ()) for n in ("positions", "scores"))
+        return dict(zip(positions, scores, strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spread:
-    """Over finite values only."""
+    """The mean, standard deviation and range of the finite values of a column."""
 
     mean: float
     deviation: float
@@ -18,7 +62,7 @@ class Spread:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActionUse:
+class ActionCount:
     action: int
     name: str
     count: int
@@ -28,18 +72,18 @@ class ActionUse:
 @dataclass(frozen=True, kw_only=True)
 class Statistics:
     observations: Spread | None
-    """Over all their numbers. None for pictures."""
+    """The spread of all numbers in all observations, or None for pictures."""
     rewards: Spread | None
     positive_rewards: int
     negative_rewards: int
-    actions: Sequence[ActionUse]
+    actions: Sequence[ActionCount]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Episodes:
     terminated: int
     truncated: int
-    """Transitions that are so marked. With `n_step`, so many lead to each episode's end."""
+    """The counts of transitions with each flag. Up to `n_step` lead to each episode's end."""
     n_step: int
     logged: int
     """The episodes of `metrics.jsonl` that ended in the steps which the buffer holds."""
@@ -49,7 +93,7 @@ class Episodes:
 
 @dataclass(frozen=True, kw_only=True)
 class Age:
-    """In steps before the checkpoint; for a daily model's memory, in days before its latest."""
+    """The rows' age: in steps before the checkpoint, or in days before a daily model's latest."""
 
     unit: Literal["step", "day"]
     newest: int
@@ -59,49 +103,55 @@ class Age:
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
+    """The result of testing one invariant."""
+
     code: str
     rule: str
     faults: int = 0
     first: str | None = None
-    """Where it first fails, and how."""
+    """Where and how the invariant first fails."""
     position: int | None = None
 
 
 @dataclass(frozen=True)
-class Remark:
+class Note:
+    """Something suspicious that breaks no invariant. The JSON lists notes under `remarks`."""
+
     code: str
     message: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
+    """One stored row, as it is shown."""
+
     position: int
-    """In a buffer, 0 is the oldest."""
+    """The row's index. In a buffer, 0 is the oldest."""
     action: int
     action_name: str
     values: Mapping[str, float | bool]
-    """Its reward, and its other single numbers."""
+    """The reward and the other scalar fields."""
     vectors: Mapping[str, Array]
     pictures: Mapping[str, Array | None]
     """Frame stacks, `[stack, height, width]` or with `[channels]`. None if one cannot be read."""
     scores: Mapping[int, float]
-    """By action: Q-values, or a bandit's predicted rewards. Empty if none were recorded."""
+    """Q-values, or a bandit's predicted rewards, by action. Empty if none were recorded."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holding:
-    """A buffer, or a bandit's memory."""
+class BufferSummary:
+    """What was found in a buffer, or in a bandit's memory."""
 
     size: int
     capacity: int | None
     bytes: Mapping[str, int]
-    """Of `records` and any `frames` in memory, and on the `disk` if that is known."""
+    """The size of the `records` and any `frames` in memory, and on the `disk` if that is known."""
     counts: Mapping[str, int] = field(default_factory=dict)
     age: Age | None
     statistics: Statistics
     episodes: Episodes | None = None
     checks: Sequence[Check]
-    remarks: Sequence[Remark]
+    remarks: Sequence[Note]
     samples: Sequence[Sample]
 
 
@@ -115,14 +165,14 @@ class Inspection:
     parts: Mapping[str, str]
     """The names of the env, the buffer and the agent."""
     sequential: bool
-    buffer: Holding | None = None
-    memory: Holding | None
-    remarks: Sequence[Remark] = ()
+    buffer: BufferSummary | None = None
+    memory: BufferSummary | None
+    remarks: Sequence[Note] = ()
 
     @property
-    def holdings(self) -> dict[str, Holding]:
+    def holdings(self) -> dict[str, BufferSummary]:
         both = {"buffer": self.buffer, "memory": self.memory}
-        return {kind: holding for kind, holding in both.items() if holding}
+        return {kind: summary for kind, summary in both.items() if summary}
 
     @property
     def broken(self) -> list[tuple[str, Check]]:

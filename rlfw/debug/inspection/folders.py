@@ -12,15 +12,14 @@ import zstandard
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.state import State, section
 from rlfw.debug.inspection.buffer import SavedBuffer, has_records, inspect_memory
-from rlfw.debug.inspection.findings import Holding, Inspection, Remark
+from rlfw.debug.inspection.findings import BufferSummary, Inspection, Note, RunInfo
 from rlfw.debug.inspection.recording import MEMORY
-from rlfw.debug.inspection.subject import Subject
 from rlfw.storage.checkpoint import Checkpoint
 from rlfw.storage.run_folder import RunFolder
 
 _ATTEMPTS = 3
 _REFILL_STEPS = 10_000
-# What comes of data that matches its checksums, but is not what rlfw writes.
+# The errors raised by data that matches its checksums, but is not what rlfw writes.
 _MALFORMED = (
     *(KeyError, IndexError, ValueError, TypeError, AttributeError),
     *(zipfile.BadZipFile, zstandard.ZstdError),
@@ -28,7 +27,7 @@ _MALFORMED = (
 
 
 def inspect_folder(path: Path) -> Inspection:
-    """`path` is a run's folder, or one checkpoint's. It takes no lock: the run may be under way."""
+    """Inspects a checkpoint, or a run's newest. Takes no lock, so the run may be under way."""
     if Checkpoint.is_at(path):
         # Its shared arrays and its run are found through its parents, which `.` does not name.
         real = path.resolve()
@@ -49,17 +48,17 @@ def inspect_folder(path: Path) -> Inspection:
 
 
 def inspect_model(path: Path, version: int, config: Mapping[str, Any], state: State) -> Inspection:
-    """Takes a version of a daily model, with its memory's arrays loaded."""
+    """Inspects a version of a daily model, whose memory's arrays are loaded."""
     names = [label for label, *_ in state["schema/arms/learned"]]
-    subject = Subject(config=config, action_names=names)
-    memory = inspect_memory(section(f"learner/{MEMORY}", state), subject, state["learner/today"])
+    info = RunInfo(config=config, action_names=names)
+    memory = inspect_memory(section(f"learner/{MEMORY}", state), info, state["learner/today"])
     if memory is None:
         raise UsageError(
             f"{path} keeps no rows: a daily model saves no buffer, and agent="
-            f"{subject.setting('agent.name')} has no memory. To see what it has learned from: "
+            f"{info.setting('agent.name')} has no memory. To see what it has learned from: "
             f"rlfw daily history {shlex.quote(str(path))}"
         )
-    parts = {"agent": str(subject.setting("agent.name"))}
+    parts = {"agent": str(info.setting("agent.name"))}
     return Inspection(
         source=str(path), version=version, parts=parts, sequential=False, memory=memory
     )
@@ -89,43 +88,43 @@ def _read(run: RunFolder, folder: Path | None) -> Inspection:
 def _inspect(run: RunFolder, checkpoint: Checkpoint) -> Inspection:
     state = checkpoint.state()
     is_best = checkpoint.best_return is not None
-    subject = Subject.of(run.read_config() if is_best else checkpoint.copy_of("config"), state)
-    memory = inspect_memory(section(MEMORY, state), subject)
-    buffer: Holding | None = None
-    remarks = []
+    info = RunInfo.of(run.read_config() if is_best else checkpoint.copy_of("config"), state)
+    memory = inspect_memory(section(MEMORY, state), info)
+    buffer: BufferSummary | None = None
+    notes = []
     if not checkpoint.has_buffer:
-        remarks.append(Remark("no_buffer", _why_no_buffer(run, checkpoint, subject)))
+        notes.append(Note("no_buffer", _why_no_buffer(run, checkpoint, info)))
     elif has_records(saved := checkpoint.buffer()):
-        buffer = SavedBuffer(saved, subject).inspect(
+        buffer = SavedBuffer(saved, info).inspect(
             checkpoint.step, checkpoint.buffer_bytes(), run.metrics_file
         )
     else:
-        name, entries = subject.setting("buffer.name"), sorted({n.split("/")[0] for n in saved})
+        name, entries = info.setting("buffer.name"), sorted({n.split("/")[0] for n in saved})
         message = (
             f"buffer={name} saves its state in a layout of its own ({', '.join(entries[:8])}). "
             "rlfw inspect reads only rlfw's buffers, and those that extend RingBuffer."
         )
-        remarks.append(Remark("unknown_layout", message))
+        notes.append(Note("unknown_layout", message))
     if buffer is None and memory is None:
-        raise UsageError(remarks[0].message)
+        raise UsageError(notes[0].message)
     if state["updates"] == 0:
-        remarks.append(Remark("no_updates", "The agent had made no update by this step."))
+        notes.append(Note("no_updates", "The agent had made no update by this step."))
     summary = run.read_summary()
     return Inspection(
         source=str(checkpoint.folder),
         step=checkpoint.step,
         status=run.status(summary) if summary else None,
-        parts=_parts(subject),
-        sequential=subject.sequential,
+        parts=_parts(info),
+        sequential=info.sequential,
         buffer=buffer,
         memory=memory,
-        remarks=remarks,
+        remarks=notes,
     )
 
 
-def _parts(subject: Subject) -> dict[str, str]:
-    names = {kind: subject.setting(f"{kind}.name") for kind in ("env", "buffer", "agent")}
-    names["env"] = subject.setting("env.game") or subject.setting("env.id") or names["env"]
+def _parts(info: RunInfo) -> dict[str, str]:
+    names = {kind: info.setting(f"{kind}.name") for kind in ("env", "buffer", "agent")}
+    names["env"] = info.setting("env.game") or info.setting("env.id") or names["env"]
     return {kind: str(name) for kind, name in names.items() if name}
 
 
@@ -138,21 +137,22 @@ def _why_no_checkpoint(run: RunFolder) -> str:
     return f"{run.path} has no checkpoint. rlfw resume {shlex.quote(str(run.path))} makes one."
 
 
-def _why_no_buffer(run: RunFolder, checkpoint: Checkpoint, subject: Subject) -> str:
+def _why_no_buffer(run: RunFolder, checkpoint: Checkpoint, info: RunInfo) -> str:
     path = shlex.quote(str(run.path))
     if checkpoint.best_return is not None:
         return (
             f"{checkpoint.folder} is a best policy, which is saved without a buffer. For the "
             f"latest buffer: rlfw inspect {path}"
         )
-    mode = subject.setting("checkpoint.buffer")
-    advice = "Train with checkpoint.buffer=always"
-    if subject.sequential:
-        finished = checkpoint.step >= (subject.setting("run.steps") or 0)
-        more = f" run.steps={checkpoint.step + _REFILL_STEPS}" * finished
-        advice += f", or fill a new buffer here: rlfw resume {path} checkpoint.buffer=always{more}"
-    return (
+    mode = info.setting("checkpoint.buffer")
+    default = " (the default in a sweep)" if mode == "until_finished" else ""
+    message = (
         f"The checkpoint of step {checkpoint.step:,} has no buffer, because of checkpoint.buffer="
-        f"{mode}{' (the default in a sweep)' * (mode == 'until_finished')}. {advice}"
-        f"{'.' * (not subject.sequential)}"
+        f"{mode}{default}. Train with checkpoint.buffer=always"
     )
+    if not info.sequential:
+        return f"{message}."
+    command = f"rlfw resume {path} checkpoint.buffer=always"
+    if checkpoint.step >= (info.setting("run.steps") or 0):
+        command += f" run.steps={checkpoint.step + _REFILL_STEPS}"
+    return f"{message}, or fill a new buffer here: {command}"

@@ -1,4 +1,4 @@
-"""Reads a saved frame store one chunk at a time, keeping a link and a fingerprint of each frame."""
+"""Reads a saved frame store one chunk at a time, and checks the frame stacks made from it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,18 +11,19 @@ import zstandard
 from rlfw.buffers.frames import CHUNK_FRAMES
 from rlfw.core.types import Array
 from rlfw.debug.inspection.checks import Checks
+from rlfw.debug.inspection.findings import RunInfo
 from rlfw.debug.inspection.statistics import Columns, any_in_row
-from rlfw.debug.inspection.subject import Subject
 
 STORE = "frames/store"
-MISSING = -1
+_MISSING = -1
 
 
 class SavedFrames:
-    def __init__(self, state: Mapping[str, Any], shape: Sequence[int], checks: Checks):
-        """`shape` is a stack's."""
-        self._state, self._shape = state, shape
-        self.depth = shape[0]
+    """An index of a saved frame store: each frame's fingerprint, and its link to the one before."""
+
+    def __init__(self, state: Mapping[str, Any], stack_shape: Sequence[int], checks: Checks):
+        self._state, self._shape = state, stack_shape
+        self.depth = stack_shape[0]
         self._decompressor = zstandard.ZstdDecompressor()
         names = ("data", "spans", "gaps")
         listed = sorted(state[f"{STORE}/chunks"])
@@ -30,8 +31,8 @@ class SavedFrames:
         self._first = chunks[0] * CHUNK_FRAMES if chunks else 0
         # The last entry stands for every frame that is not stored.
         size = (chunks[-1] + 1) * CHUNK_FRAMES - self._first + 1 if chunks else 1
-        self._gaps = np.full(size, MISSING, np.int32)
-        self._prints = np.zeros(size, np.uint64)
+        self._gaps = np.full(size, _MISSING, np.int32)
+        self._fingerprints = np.zeros(size, np.uint64)
         self.count = self.nbytes = 0
         for chunk in chunks:
             self._scan(chunk, checks)
@@ -43,13 +44,13 @@ class SavedFrames:
         place = slice(first - self._first, first - self._first + used)
         self._gaps[place] = self._state[f"{STORE}/{chunk}/gaps"][:used]
         self.count, self.nbytes = self.count + used, self.nbytes + len(data)
-        prints = []
+        fingerprints = []
         for number, (start, end) in enumerate(spans[:used].tolist(), first):
             frame = self._decoded(data, start, end)
             if frame is None:
                 checks.require("frames_decode", False, f"frame {number:,}")
-            prints.append(xxhash.xxh3_64_intdigest(frame or b""))
-        self._prints[place] = prints
+            fingerprints.append(xxhash.xxh3_64_intdigest(frame or b""))
+        self._fingerprints[place] = fingerprints
         checks.require("frames_decode", True, "")
 
     def _chunk(self, chunk: int) -> tuple[memoryview, Array]:
@@ -82,19 +83,19 @@ class SavedFrames:
         return earlier
 
     def members(self, numbers: Array) -> Array:
-        """`[stacks, depth]`, oldest first."""
+        """The frame numbers of the stacks that end in `numbers`: `[stacks, depth]`, oldest first."""
         columns = [numbers]
         while len(columns) < self.depth:
             columns.insert(0, self.before(columns[0]))
         return np.stack(columns, axis=1)
 
     def fingerprints(self, numbers: Array) -> Array:
-        """`[stacks, depth]`: equal for equal pictures."""
-        prints: Array = self._prints[self._places(self.members(numbers))]
-        return prints
+        """The hashes of each stack's frames: `[stacks, depth]`, equal for equal pictures."""
+        fingerprints: Array = self._fingerprints[self._places(self.members(numbers))]
+        return fingerprints
 
     def stack(self, number: int) -> Array | None:
-        """None if it cannot be read."""
+        """Decodes the stack that ends in frame `number`, or returns None if it cannot be read."""
         members = self.members(np.array([number]))[0]
         if not self.stored(members).all():
             return None
@@ -109,14 +110,14 @@ class SavedFrames:
 
 
 class StackChecks:
-    """Takes pages in order."""
+    """Checks that each frame stack is stored whole, and is of one episode. Takes pages in order."""
 
-    def __init__(self, frames: SavedFrames, subject: Subject, checks: Checks) -> None:
+    def __init__(self, frames: SavedFrames, info: RunInfo, checks: Checks) -> None:
         self._frames, self._checks = frames, checks
         # A lost life may count as a termination, and then the game and its stack go on.
-        self._termination_restarts = subject.setting("env.terminal_on_life_loss") is False
+        self._termination_restarts = info.setting("env.terminal_on_life_loss") is False
         # The windows that can be open at once. An env's records lie less than twice so far apart.
-        self._edge = subject.num_envs * subject.n_step
+        self._edge = info.num_envs * info.n_step
         self._observed = np.empty(0, np.int64)
         self._restarted = np.empty(0, np.int64)
         self._endings: set[bytes] = set()
@@ -138,7 +139,10 @@ class StackChecks:
             self._checks.rows("stacks", start, crossing, lambda _: words)
 
     def _crossing(self, start: int, rows: Columns) -> Array:
-        """An episode opens with the last one's final stack, or with that moved on by a frame."""
+        """Marks the rows that open an episode with frames of the episode before.
+
+        Such a row has that episode's final stack, or that stack moved on by one frame.
+        """
         frames, seen, last = self._frames, rows["observation"], rows["next_observation"]
         restarts = rows["truncated"] | (rows["terminated"] & self._termination_restarts)
         self._restarted = np.concatenate([self._restarted, last[restarts]])
@@ -146,13 +150,13 @@ class StackChecks:
         ended = frames.fingerprints(last[rows["terminated"] | rows["truncated"]])
         self._endings.update(ending[1:].tobytes() for ending in ended)
 
-        prints = frames.fingerprints(seen)
+        fingerprints = frames.fingerprints(seen)
         # A still picture may be the same in both episodes.
-        moving = prints != prints[:, :1]
+        moving = fingerprints != fingerprints[:, :1]
         crossing: Array = np.isin(seen, self._restarted) & moving.any(axis=1)
         opens = ~np.isin(frames.before(seen), self._observed) & moving[:, :-1].any(axis=1)
         # The oldest records only seem to open episodes: the ones before them are gone.
         opens[: max(0, self._edge - start)] = False
         for row in np.flatnonzero(opens):
-            crossing[row] |= prints[row, :-1].tobytes() in self._endings
+            crossing[row] |= fingerprints[row, :-1].tobytes() in self._endings
         return crossing

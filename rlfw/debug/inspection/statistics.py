@@ -1,4 +1,4 @@
-"""Statistics of rows that come page by page."""
+"""Statistics of stored rows, accumulated page by page."""
 
 import contextlib
 import json
@@ -10,14 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from rlfw.core.types import Array
-from rlfw.debug.inspection.findings import ActionUse, Episodes, Spread, Statistics
-from rlfw.debug.inspection.subject import Subject
+from rlfw.debug.inspection.findings import ActionCount, Episodes, RunInfo, Spread, Statistics
 
 Columns = Mapping[str, Array]
 
 
-class Moments:
-    """Merges each page's mean and scatter (Chan et al. 1979), which loses no small variance."""
+class RunningMoments:
+    """A running mean and variance, merged by page (Chan et al. 1979) to keep small variances."""
 
     def __init__(self) -> None:
         self._count, self._mean, self._scatter = 0, 0.0, 0.0
@@ -39,20 +38,22 @@ class Moments:
         return Spread(mean=self._mean, deviation=deviation, low=self._low, high=self._high)
 
 
-class Tally:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self._observations, self._rewards = Moments(), Moments()
+class RunningStatistics:
+    """Accumulates the rewards, actions and observations of a buffer's pages."""
+
+    def __init__(self, info: RunInfo) -> None:
+        self._info = info
+        self._observations, self._rewards = RunningMoments(), RunningMoments()
         self._taken: Counter[int] = Counter()
-        self._earned: defaultdict[int, float] = defaultdict(float)
+        self._reward_sums: defaultdict[int, float] = defaultdict(float)
         self._first_observation: Array | None = None
         self.changing: Array = np.zeros((), bool)
         """Whether each number of an observation has had two values."""
         self.counts: Counter[str] = Counter()
-        """Rows: all, and those that are `positive`, `terminated`, `varied`, `moved` and so on."""
+        """Counts all `rows`, and those that are `positive`, `terminated`, `varied` and so on."""
 
     def add(self, rows: Columns, *, pictures: bool = False) -> None:
-        """With `pictures`, observations are fingerprints, which can only be compared."""
+        """Adds a page. With `pictures`, observations are fingerprints, which are only compared."""
         reward, seen = rows["reward"], rows["observation"]
         if not len(reward):
             return
@@ -61,9 +62,9 @@ class Tally:
             self._observations.add(seen)
         actions, which, times = np.unique(rows["action"], return_inverse=True, return_counts=True)
         sums = np.bincount(which, reward)
-        for action, count, earned in zip(actions.tolist(), times, sums, strict=True):
+        for action, count, reward_sum in zip(actions.tolist(), times, sums, strict=True):
             self._taken[action] += int(count)
-            self._earned[action] += float(earned)
+            self._reward_sums[action] += float(reward_sum)
 
         if self._first_observation is None:
             self._first_observation = seen[0].copy()
@@ -81,14 +82,14 @@ class Tally:
         self.counts["rows"] += len(reward)
 
     def statistics(self) -> Statistics:
-        subject, taken = self._subject, self._taken
-        offered = range(subject.num_actions or 0) if taken else ()
+        info, taken = self._info, self._taken
+        offered = range(info.num_actions or 0) if taken else ()
         actions = [
-            ActionUse(
+            ActionCount(
                 action=action,
-                name=subject.action_name(action),
+                name=info.action_name(action),
                 count=taken[action],
-                mean_reward=self._earned[action] / taken[action] if taken[action] else None,
+                mean_reward=self._reward_sums[action] / taken[action] if taken[action] else None,
             )
             for action in sorted({*taken, *offered})
         ]
@@ -100,26 +101,27 @@ class Tally:
             actions=actions,
         )
 
+    def episodes(self, metrics: Path | None, steps: range) -> Episodes:
+        """Describes the episodes that ended in `steps`.
+
+        Records name neither their env nor a raw score, so returns and lengths come from `metrics`.
+        """
+        logged = np.array(_logged(metrics, steps) if metrics else [], float).reshape(-1, 2)
+        returns, lengths = RunningMoments(), RunningMoments()
+        returns.add(logged[:, 0])
+        lengths.add(logged[:, 1])
+        return Episodes(
+            terminated=self.counts["terminated"],
+            truncated=self.counts["truncated"],
+            n_step=self._info.n_step,
+            logged=len(logged),
+            returns=returns.spread(),
+            lengths=lengths.spread(),
+        )
+
 
 def any_in_row(marks: Array) -> Array:
-    found: Array = np.asarray(marks.any(axis=tuple(range(1, marks.ndim))))
-    return found
-
-
-def episodes(tally: Tally, n_step: int, metrics: Path | None, steps: range) -> Episodes:
-    """Records name neither their env nor a raw score, so episodes come from the metrics."""
-    logged = np.array(_logged(metrics, steps) if metrics else [], float).reshape(-1, 2)
-    returns, lengths = Moments(), Moments()
-    returns.add(logged[:, 0])
-    lengths.add(logged[:, 1])
-    return Episodes(
-        terminated=tally.counts["terminated"],
-        truncated=tally.counts["truncated"],
-        n_step=n_step,
-        logged=len(logged),
-        returns=returns.spread(),
-        lengths=lengths.spread(),
-    )
+    return np.asarray(marks.any(axis=tuple(range(1, marks.ndim))))
 
 
 def _logged(metrics: Path, steps: range) -> list[tuple[float, float]]:

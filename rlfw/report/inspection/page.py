@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from PIL import Image
 
 from rlfw.core.types import Array
-from rlfw.debug.inspection.findings import Holding, Inspection, Sample
+from rlfw.debug.inspection.findings import BufferSummary, Inspection, Sample
 from rlfw.report.inspection import text
-from rlfw.report.inspection.text import MOST_ACTIONS, number
+from rlfw.report.inspection.text import MAX_ACTIONS, number
 from rlfw.report.markup import Table, bullets, document, folded, table, tag
 
 
@@ -24,24 +24,24 @@ def _body(inspection: Inspection) -> Iterator[str]:
     yield f'<div class="verdict {"broken" if inspection.broken else "sound"}">'
     yield f"<p>{tag('strong', text.verdict(inspection))}</p>"
     yield from (tag("p", text.fault(*broken)) for broken in inspection.broken)
-    yield f"{bullets(text.remarks(inspection))}</div>"
-    for kind, holding in inspection.holdings.items():
+    yield f"{bullets(text.notes(inspection))}</div>"
+    for kind, summary in inspection.holdings.items():
         yield tag("h2", text.TITLES[kind])
-        facts = (tag("dt", name) + tag("dd", fact) for name, fact in text.facts(kind, holding))
+        facts = (tag("dt", name) + tag("dd", fact) for name, fact in text.facts(kind, summary))
         yield f'<div class="overview"><dl class="facts">{"".join(facts)}</dl>'
-        if (actions := text.action_table(holding)).rows:
+        if (actions := text.action_table(summary)).rows:
             yield table(actions)
         yield "</div>"
-        rows = [["broken" if one.faults else "holds", one.rule] for one in holding.checks]
+        rows = [["broken" if one.faults else "holds", one.rule] for one in summary.checks]
         yield folded("What was checked", Table(["Result", "Invariant"], rows))
-        if holding.samples:
+        if summary.samples:
             scores = "Q-values" if inspection.sequential else "Predicted rewards"
-            yield tag("p", " ".join(_guide(kind, holding, scores)), "guide soft")
-            yield cards(holding, scores)
+            yield tag("p", " ".join(_guide(kind, summary, scores)), "guide soft")
+            yield cards(summary, scores)
 
 
-def _guide(kind: str, holding: Holding, scores: str) -> Iterator[str]:
-    samples = holding.samples
+def _guide(kind: str, summary: BufferSummary, scores: str) -> Iterator[str]:
+    samples = summary.samples
     if kind == "buffer":
         yield f"{len(samples)} of its transitions, oldest first."
     else:
@@ -59,18 +59,18 @@ def _guide(kind: str, holding: Holding, scores: str) -> Iterator[str]:
         yield "Arms come and go here, so only the one that was taken is scored."
 
 
-_MOST_NUMBERS = 48
+_MAX_NUMBERS = 48
 _FLAGS = ("terminated", "truncated")
 
 
-def cards(holding: Holding, score_title: str) -> str:
+def cards(summary: BufferSummary, score_title: str) -> str:
     """All bars share one scale, which includes 0."""
-    scores = [s for one in holding.samples for s in one.scores.values() if math.isfinite(s)]
+    scores = [s for one in summary.samples for s in one.scores.values() if math.isfinite(s)]
     scale = min([0, *scores]), max([0, *scores])
-    names = {use.action: use.name for use in holding.statistics.actions}
+    names = {use.action: use.name for use in summary.statistics.actions}
     articles = []
-    for sample in holding.samples:
-        faults = [check.first for check in holding.checks if check.position == sample.position]
+    for sample in summary.samples:
+        faults = [check.first for check in summary.checks if check.position == sample.position]
         parts = [
             _header(sample),
             *(tag("p", f"Broken at {fault}.", "fault") for fault in faults),
@@ -97,8 +97,8 @@ def _observations(sample: Sample) -> Iterator[str]:
         yield tag("h4", _label(name))
         yield tag("p", "It cannot be read.", "soft") if stack is None else _stack(stack)
     for name, vector in sample.vectors.items():
-        cells = [tag("span", number(value)) for value in vector[:_MOST_NUMBERS].tolist()]
-        if (more := len(vector) - _MOST_NUMBERS) > 0:
+        cells = [tag("span", number(value)) for value in vector[:_MAX_NUMBERS].tolist()]
+        if (more := len(vector) - _MAX_NUMBERS) > 0:
             cells.append(tag("span", f"+{more:,} more", "soft"))
         yield f'{tag("h4", _label(name))}<div class="vector">{"".join(cells)}</div>'
 
@@ -148,4 +148,4 @@ def _bars(sample: Sample, names: dict[int, str], low: float, high: float) -> str
 def _actions_to_show(sample: Sample) -> Sequence[int]:
     scores = sample.scores
     ranked = sorted(scores, key=lambda action: (action != sample.action, -scores[action]))
-    return sorted(ranked[:MOST_ACTIONS])
+    return sorted(ranked[:MAX_ACTIONS])

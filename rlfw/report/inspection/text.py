@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlfw.core.errors import counted
-from rlfw.debug.inspection.findings import Check, Episodes, Holding, Inspection, Spread
+from rlfw.debug.inspection.findings import BufferSummary, Check, Episodes, Inspection, Spread
 from rlfw.report.markup import Table
 from rlfw.tracking.table import aligned, one_line
 
 TITLES = {"buffer": "Buffer", "memory": "Bandit's memory"}
-MOST_ACTIONS = 18
+MAX_ACTIONS = 18
 
 
 def number(value: float) -> str:
@@ -30,7 +30,7 @@ _STATUSES = {"finished": "has finished", "failed": "has failed", "interrupted": 
 
 
 def verdict(inspection: Inspection) -> str:
-    total = sum(len(holding.checks) for holding in inspection.holdings.values())
+    total = sum(len(summary.checks) for summary in inspection.holdings.values())
     if broken := len(inspection.broken):
         return f"{broken} of {counted(total, 'invariant')} {'is' if broken == 1 else 'are'} broken."
     return f"All {total} invariants hold." if total > 1 else "Its one invariant holds."
@@ -40,16 +40,16 @@ def fault(kind: str, check: Check) -> str:
     return f"{check.rule}: {counted(check.faults, 'fault')} in the {kind}, first at {check.first}."
 
 
-def remarks(inspection: Inspection) -> list[str]:
-    groups = [*(holding.remarks for holding in inspection.holdings.values()), inspection.remarks]
-    return list(dict.fromkeys(remark.message for group in groups for remark in group))
+def notes(inspection: Inspection) -> list[str]:
+    groups = [*(summary.remarks for summary in inspection.holdings.values()), inspection.remarks]
+    return list(dict.fromkeys(note.message for group in groups for note in group))
 
 
-def facts(kind: str, holding: Holding) -> Iterator[tuple[str, str]]:
-    size, statistics, counts = holding.size, holding.statistics, holding.counts
+def facts(kind: str, summary: BufferSummary) -> Iterator[tuple[str, str]]:
+    size, statistics, counts = summary.size, summary.statistics, summary.counts
     fill = counted(size, "transition" if kind == "buffer" else "row")
-    if holding.capacity:
-        fill += f" of {holding.capacity:,} ({size / holding.capacity:.1%})"
+    if summary.capacity:
+        fill += f" of {summary.capacity:,} ({size / summary.capacity:.1%})"
     words = {
         "added": "{:,} added",
         "dropped": "{:,} pushed out",
@@ -60,32 +60,32 @@ def facts(kind: str, holding: Holding) -> Iterator[tuple[str, str]]:
     yield "Fill", f"{fill}; {more}" if more else fill
     if not size:
         return
-    yield "Memory", _memory(holding)
-    if age := holding.age:
+    yield "Memory", _memory(summary)
+    if age := summary.age:
         yield "Age", f"{age.newest:,} to {counted(age.oldest, age.unit)}, mean {number(age.mean)}"
     if statistics.observations:
         yield "Observations", _spread(statistics.observations)
     if statistics.rewards:
         positive, negative = statistics.positive_rewards / size, statistics.negative_rewards / size
         shares = f"{100 * positive:.3g}% positive, {100 * negative:.3g}% negative"
-        steps = holding.episodes.n_step if holding.episodes else 1
-        summed = f"; each is a discounted sum over {steps} steps" * (steps > 1)
+        steps = summary.episodes.n_step if summary.episodes else 1
+        summed = f"; each is a discounted sum over {steps} steps" if steps > 1 else ""
         yield "Rewards", f"{_spread(statistics.rewards)}; {shares}{summed}"
-    if holding.episodes:
-        yield from _episodes(holding.episodes)
+    if summary.episodes:
+        yield from _episodes(summary.episodes)
 
 
-def _memory(holding: Holding) -> str:
-    sizes = holding.bytes
+def _memory(summary: BufferSummary) -> str:
+    sizes = summary.bytes
     text = f"{_size(sizes['records'])} of records"
     if "frames" in sizes:
-        text += f" and {_size(sizes['frames'])} of {counted(holding.counts['frames'], 'frame')}"
+        text += f" and {_size(sizes['frames'])} of {counted(summary.counts['frames'], 'frame')}"
     return f"{text}; {_size(sizes['disk'])} on disk" if "disk" in sizes else text
 
 
 def _episodes(episodes: Episodes) -> Iterator[tuple[str, str]]:
     ends = f"{counted(episodes.terminated, 'transition')} terminated, {episodes.truncated:,}"
-    each = f"; up to {episodes.n_step} lead to each end" * (episodes.n_step > 1)
+    each = f"; up to {episodes.n_step} lead to each end" if episodes.n_step > 1 else ""
     yield "Episode ends", f"{ends} truncated{each}"
     if episodes.returns and episodes.lengths:
         logged = counted(episodes.logged, "episode")
@@ -105,36 +105,36 @@ def _size(count: int) -> str:
     return f"{count / scale:,.1f} {unit}"
 
 
-def action_table(holding: Holding) -> Table:
-    """Of many actions, the most frequent."""
-    uses = list(holding.statistics.actions)
-    if len(uses) > MOST_ACTIONS:
+def action_table(summary: BufferSummary) -> Table:
+    """Each action's count and mean reward. Of many actions, only the most frequent get a row."""
+    uses = list(summary.statistics.actions)
+    if len(uses) > MAX_ACTIONS:
         uses.sort(key=lambda use: -use.count)
     rows = [
         [
             use.name,
             f"{use.count:,}",
-            f"{use.count / holding.size:.1%}",
+            f"{use.count / summary.size:.1%}",
             "-" if use.mean_reward is None else number(use.mean_reward),
         ]
-        for use in uses[:MOST_ACTIONS]
+        for use in uses[:MAX_ACTIONS]
     ]
-    if rest := uses[MOST_ACTIONS:]:
+    if rest := uses[MAX_ACTIONS:]:
         count = sum(use.count for use in rest)
-        rows.append([f"{len(rest):,} more", f"{count:,}", f"{count / holding.size:.1%}", "-"])
+        rows.append([f"{len(rest):,} more", f"{count:,}", f"{count / summary.size:.1%}", "-"])
     return Table(["Action", "Taken", "Share", "Mean reward"], rows, {1, 2, 3})
 
 
 def text(inspection: Inspection) -> str:
-    """The verdict comes last, where it stays on the screen."""
+    """Lays out an inspection for the terminal. The verdict is last, so it stays in view."""
     blocks = ["\n".join(map(one_line, heading(inspection)))]
-    for kind, holding in inspection.holdings.items():
-        lines = aligned(list(facts(kind, holding)))
-        if (actions := action_table(holding)).rows:
+    for kind, summary in inspection.holdings.items():
+        lines = aligned(list(facts(kind, summary)))
+        if (actions := action_table(summary)).rows:
             lines += f"\n\n{aligned([actions.header, *actions.rows], right=actions.numeric)}"
         blocks.append(f"{TITLES[kind]}\n{textwrap.indent(lines, '  ')}")
     closing = [
-        *(f"Note: {message}" for message in remarks(inspection)),
+        *(f"Note: {message}" for message in notes(inspection)),
         *(f"Broken: {fault(*broken)}" for broken in inspection.broken),
         verdict(inspection),
     ]
@@ -142,7 +142,7 @@ def text(inspection: Inspection) -> str:
 
 
 def document(inspection: Inspection) -> dict[str, Any]:
-    """All but the pictures."""
+    """The document that `rlfw inspect --json` prints, which has all but the pictures."""
     whole = {"sound": not inspection.broken, **dataclasses.asdict(inspection)}
     for kind in inspection.holdings:
         for sample in whole[kind]["samples"]:

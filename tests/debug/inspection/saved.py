@@ -8,7 +8,7 @@ import numpy as np
 from rlfw.core.specs import Demand
 from rlfw.core.types import Transitions
 from rlfw.debug.inspection.buffer import SavedBuffer
-from rlfw.debug.inspection.subject import Subject
+from rlfw.debug.inspection.findings import RunInfo
 from rlfw.storage.run_folder import RunFolder
 from tests.buffers.naive import play
 from tests.fakes import make_buffer, stored, vector_spec
@@ -17,8 +17,8 @@ STATE = {"config": {"buffer": {"name": "mine", "capacity": 100}}, "updates": 1}
 """The least that `rlfw inspect` needs of a checkpoint's state."""
 
 
-def subject_of(spec, capacity=100, n_step=1, discount=0.5, **env):
-    return Subject(
+def info_of(spec, capacity=100, n_step=1, discount=0.5, **env):
+    return RunInfo(
         config={"buffer": {"capacity": capacity}, "env": env},
         observation_shape=spec.observation.shape,
         num_actions=spec.num_actions if spec.num_actions < 100 else None,
@@ -62,12 +62,12 @@ def walk(rewards, ends=(), actions=(0, 1), discount=0.5):
     return stored(filled(vector_spec(), steps, discount=discount).get_state())
 
 
-def inspected(state, subject=None):
-    return SavedBuffer(state, subject or subject_of(vector_spec())).inspect(1000, 0, None)
+def inspected(state, info=None):
+    return SavedBuffer(state, info or info_of(vector_spec())).inspect(1000, 0, None)
 
 
-def faults(holding):
-    return {check.code: (check.faults, check.first) for check in holding.checks if check.faults}
+def faults(summary):
+    return {check.code: (check.faults, check.first) for check in summary.checks if check.faults}
 
 
 def run_with(buffer, state=None, name="run"):

@@ -5,27 +5,26 @@ import pytest
 
 from rlfw.debug.inspection.buffer import SavedBuffer, inspect_memory
 from rlfw.debug.inspection.choice import worth_seeing
-from rlfw.debug.inspection.findings import Spread
-from rlfw.debug.inspection.statistics import Moments
-from rlfw.debug.inspection.subject import Subject
-from tests.debug.inspection.saved import faults, filled, inspected, step, subject_of, walk
+from rlfw.debug.inspection.findings import RunInfo, Spread
+from rlfw.debug.inspection.statistics import RunningMoments
+from tests.debug.inspection.saved import faults, filled, info_of, inspected, step, walk
 from tests.fakes import stored, vector_spec
 
 
 def test_statistics_are_those_worked_by_hand():
-    holding = inspected(walk([0, 4, -2, 2], ends=[2]))
-    statistics = holding.statistics
-    assert (holding.size, holding.capacity, faults(holding)) == (4, 100, {})
+    summary = inspected(walk([0, 4, -2, 2], ends=[2]))
+    statistics = summary.statistics
+    assert (summary.size, summary.capacity, faults(summary)) == (4, 100, {})
     assert statistics.rewards == Spread(mean=1, deviation=5**0.5, low=-2, high=4)
     assert (statistics.positive_rewards, statistics.negative_rewards) == (2, 1)
     assert [(use.count, use.mean_reward) for use in statistics.actions] == [(2, -1), (2, 3)]
-    assert (holding.age.newest, holding.age.mean, holding.age.oldest) == (0, 1.5, 3)
-    assert (holding.episodes.terminated, holding.episodes.truncated) == (1, 0)
-    assert holding.bytes["records"] == 4 * (6 * 4 + 2)
+    assert (summary.age.newest, summary.age.mean, summary.age.oldest) == (0, 1.5, 3)
+    assert (summary.episodes.terminated, summary.episodes.truncated) == (1, 0)
+    assert summary.bytes["records"] == 4 * (6 * 4 + 2)
 
 
 def test_moments_of_pages_are_those_of_the_whole():
-    moments = Moments()
+    moments = RunningMoments()
     for page in ([1e9 + 1, np.nan], [], [1e9 + 3, 1e9 + 5, 1e9 + 7]):
         moments.add(np.array(page))
     assert (moments.spread().mean, moments.spread().deviation) == pytest.approx((1e9 + 4, 5**0.5))
@@ -34,7 +33,7 @@ def test_moments_of_pages_are_those_of_the_whole():
 def test_returns_are_those_logged_in_the_steps_that_the_buffer_holds(tmp_path):
     line = '{{"step": {}, "train/return": {}, "train/length": 2}}\n'.format
     (metrics := tmp_path / "m").write_text(line(6, 9) + line(7, 1) + line(10, 3) + line(11, 9)[:30])
-    saved = SavedBuffer(walk([0] * 4), subject_of(vector_spec()))
+    saved = SavedBuffer(walk([0] * 4), info_of(vector_spec()))
     episodes = saved.inspect(10, 0, metrics).episodes
     assert (episodes.logged, episodes.returns.mean, episodes.lengths.high) == (2, 2, 2)
 
@@ -65,13 +64,13 @@ def test_the_first_fault_is_named_and_shown_and_the_rest_are_counted():
     state = walk([0] * 90)
     state["records/0"]["observation"][[70, 80]] = np.nan
     state["records/0"]["reward"][3] = np.inf
-    holding = inspected(state)
-    assert faults(holding) == {"finite": (3, "position 3: reward is inf")}
-    assert 3 in [sample.position for sample in holding.samples]
+    summary = inspected(state)
+    assert faults(summary) == {"finite": (3, "position 3: reward is inf")}
+    assert 3 in [sample.position for sample in summary.samples]
 
 
 def test_an_agent_whose_discount_is_zero_breaks_nothing():
-    assert not faults(inspected(walk([0] * 4, discount=0), subject_of(vector_spec(), discount=0)))
+    assert not faults(inspected(walk([0] * 4, discount=0), info_of(vector_spec(), discount=0)))
 
 
 @pytest.mark.parametrize(
@@ -90,12 +89,12 @@ def test_counts_must_agree_with_the_pages(change, words):
 
 
 def test_a_buffer_may_not_pass_its_capacity():
-    holding = inspected(walk([0] * 4), subject_of(vector_spec(), capacity=3))
-    assert faults(holding) == {"counts": (1, "4 records in a capacity of 3")}
+    summary = inspected(walk([0] * 4), info_of(vector_spec(), capacity=3))
+    assert faults(summary) == {"counts": (1, "4 records in a capacity of 3")}
 
 
-def _codes(state, subject=None):
-    return [remark.code for remark in inspected(state, subject).remarks]
+def _codes(state, info=None):
+    return [note.code for note in inspected(state, info).remarks]
 
 
 def test_what_is_odd_is_said_in_words():
@@ -104,12 +103,12 @@ def test_what_is_odd_is_said_in_words():
     assert _codes(walk([0] * 60, ends=[9])) == ["no_reward"]
     assert _codes(walk([1] * 60)) == ["same_reward", "no_ending"]
     assert _codes(walk([1] * 60, ends=[9], actions=[1])) == ["one_action"]
-    assert _codes(healthy, subject_of(vector_spec(num_actions=3))) == ["unused_actions"]
+    assert _codes(healthy, info_of(vector_spec(num_actions=3))) == ["unused_actions"]
     assert _codes(healthy | {"ranks/tree": np.ones(3)}) == ["unread"]
     assert _codes(walk([])) == ["empty"]
     flat = {"buffer/positions": [0, 1], "buffer/scores": np.array([[1.0, 2.0]] * 2)}
-    subject = dataclasses.replace(subject_of(vector_spec()), recorded=flat)
-    assert _codes(healthy, subject) == ["same_scores"]
+    info = dataclasses.replace(info_of(vector_spec()), recorded=flat)
+    assert _codes(healthy, info) == ["same_scores"]
     records = healthy["records/0"]
     records["next_observation"] = records["observation"]
     assert _codes(healthy) == ["no_movement"]
@@ -125,8 +124,8 @@ def test_a_row_that_a_prioritized_buffer_could_never_draw_is_named():
 def test_inputs_that_never_change_are_named():
     spec = vector_spec(size=3)
     steps = (step([5.0, n, 0], [5.0, n + 1, 0], n % 2, n, n == 9) for n in range(60))
-    (remark,) = inspected(stored(filled(spec, steps).get_state()), subject_of(spec)).remarks
-    assert remark.message == "These inputs never change: observation[0], observation[2]."
+    (note,) = inspected(stored(filled(spec, steps).get_state()), info_of(spec)).remarks
+    assert note.message == "These inputs never change: observation[0], observation[2]."
 
 
 def test_the_chosen_rows_are_spread_out_with_a_reward_and_an_end():
@@ -150,6 +149,6 @@ def test_a_bandits_memory_is_checked(change, expected):
     memory = {name: np.ones(2) for name in ("reward", "weight", "error")}
     memory |= {"context": np.eye(2), "action": np.arange(2), "arm_features": np.empty((2, 0))}
     memory |= {"day": np.array([3, 7])}
-    holding = inspect_memory(memory | change, Subject(config={}), today=8)
-    assert faults(holding) == expected
-    assert (holding.age.newest, holding.age.oldest) == (1, 5)
+    summary = inspect_memory(memory | change, RunInfo(config={}), today=8)
+    assert faults(summary) == expected
+    assert (summary.age.newest, summary.age.oldest) == (1, 5)

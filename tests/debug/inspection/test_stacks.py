@@ -3,7 +3,7 @@ import pytest
 
 from rlfw.buffers import base
 from tests.buffers.naive import spec_of
-from tests.debug.inspection.saved import faults, filled, inspected, played, step, subject_of
+from tests.debug.inspection.saved import faults, filled, info_of, inspected, played, step
 from tests.fakes import stored
 
 SPEC = spec_of(num_envs=1, stack=3)
@@ -34,10 +34,10 @@ def test_a_wrapped_buffer_is_sound_and_shows_the_stacks_that_it_would_give(
     state = stored(buffer.get_state())
     assert len(state["pages"]) > 10
     assert 0 not in state["frames/store/chunks"]
-    holding = inspected(state, subject_of(spec, 1200, n_step))
-    assert (holding.size, faults(holding), len(holding.samples)) == (1200, {}, 16)
-    assert holding.bytes["frames"] == buffer.frame_bytes
-    for sample in holding.samples:
+    summary = inspected(state, info_of(spec, 1200, n_step))
+    assert (summary.size, faults(summary), len(summary.samples)) == (1200, {}, 16)
+    assert summary.bytes["frames"] == buffer.frame_bytes
+    for sample in summary.samples:
         batch = buffer.peek(sample.position)
         assert (sample.action, sample.values["reward"]) == (batch.action[0], batch.reward[0])
         for name, picture in sample.pictures.items():
@@ -56,14 +56,14 @@ def test_a_wrapped_buffer_is_sound_and_shows_the_stacks_that_it_would_give(
     ],
 )
 def test_a_stack_may_not_outlast_its_episode(opening, end, lives, expected):
-    subject = subject_of(SPEC, terminal_on_life_loss=lives)
-    assert faults(inspected(_two_episodes(opening, **{end: True}), subject)) == expected
+    info = info_of(SPEC, terminal_on_life_loss=lives)
+    assert faults(inspected(_two_episodes(opening, **{end: True}), info)) == expected
 
 
 def test_a_link_into_the_episode_before_is_found():
     state = _two_episodes((5, 5, 5), terminated=True)
     state["frames/store/0/gaps"][4] = 1
-    assert faults(inspected(state, subject_of(SPEC))) == CROSSING
+    assert faults(inspected(state, info_of(SPEC))) == CROSSING
 
 
 @pytest.mark.parametrize(
@@ -74,21 +74,21 @@ def test_a_link_into_the_episode_before_is_found():
     ],
 )
 def test_a_frame_that_is_gone_is_named(name, value, expected):
-    holding = inspected(_two_episodes((5, 5, 5), terminated=True) | {name: value}, subject_of(SPEC))
-    assert faults(holding) == {"frames_stored": expected}
-    assert holding.samples[3].pictures["next_observation"] is None
+    summary = inspected(_two_episodes((5, 5, 5), terminated=True) | {name: value}, info_of(SPEC))
+    assert faults(summary) == {"frames_stored": expected}
+    assert summary.samples[3].pictures["next_observation"] is None
 
 
 def test_a_frame_that_does_not_decode_is_named():
     state = _two_episodes((5, 5, 5), terminated=True)
     state["frames/store/0/data"][state["frames/store/0/spans"][2, 0]] ^= 1
-    holding = inspected(state, subject_of(SPEC))
-    assert faults(holding) == {"frames_decode": (1, "frame 2")}
-    assert holding.samples[2].pictures["observation"] is None
+    summary = inspected(state, info_of(SPEC))
+    assert faults(summary) == {"frames_decode": (1, "frame 2")}
+    assert summary.samples[2].pictures["observation"] is None
 
 
 def test_a_screen_that_never_changes_is_remarked_on_and_crosses_nothing():
     still = _stack(1, 1, 1)
     steps = (step(still, still, n % 2, reward=1, truncated=n % 10 == 9) for n in range(60))
-    holding = inspected(stored(filled(SPEC, steps).get_state()), subject_of(SPEC))
-    assert ([one.code for one in holding.remarks], faults(holding)) == (["same_observation"], {})
+    summary = inspected(stored(filled(SPEC, steps).get_state()), info_of(SPEC))
+    assert ([one.code for one in summary.remarks], faults(summary)) == (["same_observation"], {})
