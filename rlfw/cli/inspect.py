@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlfw.cli.arguments import path
-from rlfw.core.errors import StorageError, UsageError
-from rlfw.storage.files import write_text, writing
+from rlfw.core.errors import StorageError
 from rlfw.storage.run_folder import to_json
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import one_line
@@ -24,7 +23,7 @@ def main(arguments: list[str]) -> None:
         "rlfw inspect",
         description="Show what is in a checkpoint's buffer and a bandit's memory, and check their "
         "invariants. The exit status is 1 if one is broken.",
-        epilog="It reads the folder as data, and runs none of its code.",
+        epilog="The folder is read as data, and none of its code is run.",
     )
     flag = parser.add_argument
     flag("folder", metavar="DIR", type=path, help="a run, one checkpoint of it, or a daily model")
@@ -32,10 +31,11 @@ def main(arguments: list[str]) -> None:
     flag("--json", action="store_true", help="print one JSON document")
     flags = parser.parse_args(arguments)
 
-    from rlfw.report.inspection.text import document, text  # Here, so that help is quick.
+    from rlfw.report.inspection import document, page, text  # Here, so that help is quick.
+    from rlfw.report.rendering import check_output, write_output
 
     if flags.output:
-        _check_file(flags.output)
+        check_output(flags.output, [".html"], ".html. For the numbers, use --json.")
     with Journal(quiet=True):
         inspection = _inspect(flags.folder)
     try:
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> None:
         print(shown, flush=True)
     finally:  # Also under `rlfw inspect DIR -o FILE | head`.
         if flags.output:
-            _write_page(inspection, flags.output)
+            write_output(flags.output, page(inspection))
     if flags.output:
         print(one_line(f"Wrote {flags.output}"), file=sys.stderr if flags.json else sys.stdout)
     if broken := inspection.broken:
@@ -60,19 +60,3 @@ def _inspect(folder: Path) -> Inspection:
         return inspect_folder(folder)
     version = Store(folder).read(loading=f"learner/{MEMORY}/")
     return inspect_model(folder, version.number, version.config, version.state)
-
-
-def _check_file(file: Path) -> None:
-    # No file of a run has this suffix, so none can be overwritten.
-    if file.suffix.lower() != ".html":
-        raise UsageError(f"-o {file} must end in .html. For the numbers, use --json.")
-    if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir can raise)
-        raise UsageError(f"-o {file} is a folder. Name a file.")
-
-
-def _write_page(inspection: Inspection, file: Path) -> None:
-    from rlfw.report.inspection.page import page
-
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
-    write_text(file, page(inspection))

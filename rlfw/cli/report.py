@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
         "rlfw report",
         description="Group runs by their settings, rank the settings, and say whether one has won.",
-        epilog="It reads the folders as data, and runs none of their code.",
+        epilog="The folders are read as data, and none of their code is run.",
     )
     flag = parser.add_argument
     flag("folders", metavar="DIR", type=path, nargs="+", help="a run, a sweep, or a folder of them")
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
     from rlfw.report.output import PAGE, check_file, document, save
     from rlfw.report.text import text
 
-    files = flags.output or ([] if flags.json else [_home(flags.folders) / PAGE])
+    files = flags.output or ([] if flags.json else [_default_folder(flags.folders) / PAGE])
     for file in files:
         check_file(file)
     with Journal(quiet=True):
@@ -51,5 +51,5 @@ def main(arguments: list[str]) -> None:
         print(one_line(f"Wrote {file}"), file=sys.stderr if flags.json else sys.stdout)
 
 
-def _home(folders: list[Path]) -> Path:
+def _default_folder(folders: list[Path]) -> Path:
     return folders[0] if len(folders) == 1 and os.access(folders[0], os.W_OK) else Path()

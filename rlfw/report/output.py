@@ -7,35 +7,29 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
 from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import Group, differing_keys
 from rlfw.report.rankings import STATISTICS, Ranking, RankingRow
+from rlfw.report.rendering import Table, check_output, render_page, write_output
 from rlfw.report.runs import Run
-from rlfw.storage.files import replacing, writing
+from rlfw.report.text import differences_table, ranking_table, runs_table, unfinished_table
 from rlfw.tracking.table import one_line
 
 PAGE = "report.html"
+_MAX_DRAWN = 12
 
 
 def check_file(file: Path) -> None:
-    # No file of a run has one of these suffixes, so none can be overwritten.
-    if file.suffix.lower() not in _FORMATS:
-        raise UsageError(f"-o {file} must end in .html, .csv or .pdf.")
-    if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir can raise)
-        raise UsageError(f"-o {file} is a folder. Name a file.")
+    check_output(file, _FORMATS, ".html, .csv or .pdf.")
 
 
 def save(report: Report, file: Path) -> None:
     """Writes the format that the suffix names, atomically. Only HTML and PDF import matplotlib."""
     check_file(file)
     _refuse_input_file(report, file)
-    content = _FORMATS[file.suffix.lower()](report)
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as stream:
-            stream.write(content)
+    write_output(file, _FORMATS[file.suffix.lower()](report))
 
 
 def _refuse_input_file(report: Report, file: Path) -> None:
@@ -46,12 +40,43 @@ def _refuse_input_file(report: Report, file: Path) -> None:
             raise UsageError(f"-o {file} has the name of {run.folder}'s env.path. Choose another.")
 
 
-def _html(report: Report) -> bytes:
-    from rlfw.report.figures import styled
-    from rlfw.report.page import page
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Section:
+    """A ranking's part of the page."""
 
+    ranking: Ranking
+    headline: bool
+    """Whether its verdict opens the page. That of a game within an aggregate does not."""
+    table: Table
+    differences: Table
+    svgs: list[str] | None
+    """The figures, or None if the ranking comes too late to be drawn."""
+
+
+def _html(report: Report) -> bytes:
+    from rlfw.report.figures import figures, styled, svg
+
+    aggregated = {task for r in report.rankings if r.normalized for task in r.tasks}
     with styled():
-        return page(report).encode()
+        sections = [
+            _Section(
+                ranking=ranking,
+                headline=ranking.normalized or ranking.tasks[0] not in aggregated,
+                table=ranking_table(ranking),
+                differences=differences_table(ranking),
+                svgs=list(map(svg, figures(report, ranking))) if place < _MAX_DRAWN else None,
+            )
+            for place, ranking in enumerate(report.rankings)
+        ]
+    return render_page(
+        "report.html.jinja",
+        report=report,
+        paths=listed(map(str, report.paths)),
+        sections=sections,
+        unfinished=unfinished_table(report),
+        runs=runs_table(report),
+        max_drawn=_MAX_DRAWN,
+    )
 
 
 def _pdf(report: Report) -> bytes:

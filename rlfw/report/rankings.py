@@ -218,6 +218,11 @@ class Ranking:
         title = self.objective.title
         return f"human-normalised {title} (%)" if self.normalized else title
 
+    @property
+    def criterion(self) -> str:
+        direction = "higher" if self.objective.higher_is_better else "lower"
+        return f"{self.measure}, {direction} is better"
+
 
 def rankings(groups: Sequence[Group]) -> list[Ranking]:
     """Ranks the settings over all Atari games, if there are several, and then on each task."""

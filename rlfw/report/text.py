@@ -4,19 +4,31 @@ import math
 
 from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
-from rlfw.report.groups import Group
-from rlfw.report.markup import Table
+from rlfw.report.groups import UNSET, Group, differing_keys
 from rlfw.report.rankings import Ranking, RankingRow
+from rlfw.report.rendering import Table
 from rlfw.report.runs import Run
-from rlfw.tracking.table import aligned, one_line
+from rlfw.tracking.table import one_line
 
 _NONE = "-"
 _STATUSES = ("failed", "interrupted", "running")
 
 
-def subtitle(ranking: Ranking) -> str:
-    direction = "higher" if ranking.objective.higher_is_better else "lower"
-    return f"{ranking.measure}, {direction} is better"
+def text(report: Report) -> str:
+    """Lays out a report for the terminal. The broadest verdict is last, so it stays in view."""
+    blocks = ["\n".join(map(one_line, [f"{report.status_counts}.", *report.warnings]))]
+    if (unfinished := unfinished_table(report)).rows:
+        blocks.append(unfinished.as_text())
+    blocks += map(_ranking, sorted(report.rankings, key=lambda ranking: ranking.normalized))
+    return "\n\n".join(blocks)
+
+
+def _ranking(ranking: Ranking) -> str:
+    verdict = ranking.verdict
+    commands = (f"To add them: {command}" for command in verdict.commands)
+    closing = map(one_line, [*ranking.cautions, verdict.message, *commands])
+    heading = one_line(f"{ranking.title}: {ranking.criterion}")
+    return "\n".join([heading, ranking_table(ranking).as_text(), *closing])
 
 
 def ranking_table(ranking: Ranking) -> Table:
@@ -57,6 +69,26 @@ def unfinished_table(report: Report) -> Table:
     return _without_empty_last_column(Table(["Status", "Folder", "Job", "Reason"], rows))
 
 
+def differences_table(ranking: Ranking) -> Table:
+    """Each setting's values for all the keys in which a ranking's settings differ."""
+    groups = [row.groups[0] for row in ranking.rows]
+    keys = differing_keys([group.values for group in groups])
+    rows = [[group.name, *(group.values.get(key, UNSET) for key in keys)] for group in groups]
+    return Table(["Setting", *keys], rows)
+
+
+def runs_table(report: Report) -> Table:
+    rows = []
+    for group, run in report.runs:
+        score = group.scores.get(run)
+        status = f"{run.status}, a repeat" if run in group.repeats else run.status
+        figures = [f"{score.step:,}", f"{score.value:,.6g}"] if score else [f"{run.steps:,}", _NONE]
+        rows.append(
+            [str(run.folder), group.task.title, group.name, status, str(run.config.seed), *figures]
+        )
+    return Table(["Folder", "Task", "Setting", "Status", "Seed", "Steps", "Score"], rows, {4, 5, 6})
+
+
 def _without_empty_last_column(table: Table) -> Table:
     if any(row[-1] for row in table.rows):
         return table
@@ -88,24 +120,3 @@ def _notes(row: RankingRow) -> str:
     counts = {"failed": row.failed, "unfinished": row.unfinished, "without a score": row.unscored}
     notes = [f"{count:,} {what}" for what, count in counts.items() if count]
     return ", ".join(["provisional", *notes] if row.provisional else notes)
-
-
-def text(report: Report) -> str:
-    """Lays out a report for the terminal. The broadest verdict is last, so it stays in view."""
-    blocks = ["\n".join(map(one_line, [f"{report.status_counts}.", *report.warnings]))]
-    if (unfinished := unfinished_table(report)).rows:
-        blocks.append(_table(unfinished))
-    blocks += map(_ranking, sorted(report.rankings, key=lambda ranking: ranking.normalized))
-    return "\n\n".join(blocks)
-
-
-def _ranking(ranking: Ranking) -> str:
-    verdict = ranking.verdict
-    commands = (f"To add them: {command}" for command in verdict.commands)
-    closing = map(one_line, [*ranking.cautions, verdict.message, *commands])
-    heading = one_line(f"{ranking.title}: {subtitle(ranking)}")
-    return "\n".join([heading, _table(ranking_table(ranking)), *closing])
-
-
-def _table(table: Table) -> str:
-    return aligned([table.header, *table.rows], right=table.numeric)

@@ -93,8 +93,8 @@ def test_text_from_the_folder_is_escaped(cli):
     page = Path("page.html").read_text()
     assert not re.search("<script|<b>|<u>|\x1b", page)
     assert "\x1b" not in shown.out
-    assert re.search('class="taken"><span>&lt;script&gt;.*?left:0.0%;width:25.0%', page)
-    assert re.search('class="greedy">.*?left:25.0%;width:75.0%', page)
+    assert re.search('class="taken"><span>&lt;script&gt;.*?left:0.0%;width:25.0%', page, re.S)
+    assert re.search('class="greedy">.*?left:25.0%;width:75.0%', page, re.S)
 
 
 @pytest.mark.slow

@@ -83,7 +83,7 @@ class SavedFrames:
         return earlier
 
     def members(self, numbers: Array) -> Array:
-        """The frame numbers of the stacks that end in `numbers`: `[stacks, depth]`, oldest first."""
+        """The frames of the stacks that end in `numbers`: `[stacks, depth]`, oldest first."""
         columns = [numbers]
         while len(columns) < self.depth:
             columns.insert(0, self.before(columns[0]))

@@ -1,1 +1,0 @@
-"""Shows what `rlfw inspect` found: as text, as JSON, or as a page."""
