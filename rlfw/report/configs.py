@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from rlfw.config.plugins import choosing_key, sound
@@ -19,7 +20,8 @@ from rlfw.envs.atari_scores import BASELINES
 from rlfw.storage.manifest import ARM
 
 _TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
-_FILES = ("gin.files", "env.path", "env.rewards_path", "env.arms_path")
+_DATA = ("env.path", "env.rewards_path", "env.arms_path")
+_FILES = ("gin.files", *_DATA)
 _NAMING = (*_TASK, *_FILES, *map(choosing_key, ("buffer", "agent", *COMPONENTS)))
 _HASH_DIGITS = 6
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
@@ -57,7 +59,8 @@ class SplitConfig:
     values: Mapping[str, str]
     """The setting's values as typed, by dotted key. Runs with equal values differ only by luck."""
     arm: str | None
-    data_file: str | None
+    data_files: Mapping[str, str]
+    """The key that names each of the run's data files, by the file's name."""
     names: Mapping[str, str]
     """The values of the keys that can name code or data."""
 
@@ -84,16 +87,23 @@ class SplitConfig:
             key, step = change["key"], change["step"]
             if key in values and key != "run.steps" and step:
                 values[key] = f"{spell(change['old'])} to step {step}, then {values[key]}"
-        arm, file = (None if flat.get(k) is None else spell(flat[k]) for k in (ARM, "env.path"))
+        arm = None if flat.get(ARM) is None else spell(flat[ARM])
         names = {key: spell(flat[key]) for key in _NAMING if flat.get(key) is not None}
         return cls(
             task=_task(names),
             seed=flat["seed"],
             values=values,
             arm=arm,
-            data_file=file,
+            data_files=dict(_data_files(flat)),
             names=names,
         )
+
+
+def _data_files(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for key in _DATA:
+        paths = flat.get(key) or []
+        for path in paths if isinstance(paths, list) else [paths]:
+            yield Path(str(path)).name, key
 
 
 def _matters(key: str, trackers: list[Any]) -> bool:

@@ -36,8 +36,9 @@ def _refuse_input_file(report: Report, file: Path) -> None:
     real = Path(os.path.realpath(file))
     for _, run in report.runs:
         # By name, as a relative path was meant from a folder that the run does not record.
-        if (data := run.config.data_file) and Path(data).name in (file.name, real.name):
-            raise UsageError(f"-o {file} has the name of {run.folder}'s env.path. Choose another.")
+        files = run.config.data_files
+        if key := files.get(file.name) or files.get(real.name):
+            raise UsageError(f"-o {file} has the name of {run.folder}'s {key}. Choose another.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

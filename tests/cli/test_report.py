@@ -99,6 +99,15 @@ def test_a_mistake_is_refused_and_changes_no_file(cli, arguments, message):
     assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
 
 
+@pytest.mark.parametrize("key", ["env.path", "env.rewards_path", "env.arms_path"])
+def test_no_data_file_of_a_run_is_overwritten(cli, key):
+    run(1, {key: ["first.csv", "logs/data.csv"]})
+    Path("data.csv").write_text("a,b")
+    done = cli("report", "runs", "-o", "data.csv")
+    assert (done.status, key in done.err) == (2, True)
+    assert Path("data.csv").read_text() == "a,b"
+
+
 @pytest.mark.slow
 def test_it_never_imports_tensorflow_and_only_figures_import_matplotlib():
     seeds([1, 2])
