@@ -33,7 +33,7 @@ def blocks(page):
 
 
 def given_files():
-    """Those that the docs take a reader to have."""
+    """Writes the files that the docs assume a reader has."""
     write("my.gin", "dense_layers.activation = 'tanh'")
     table = write_labelled(".").read_text()
     write("table.csv", table.replace("label", "class"))
@@ -81,7 +81,7 @@ def check_effects(arguments, before):
 
 
 def follow(page, cli, site):
-    """Returns how many commands of rlfw's and programs it ran."""
+    """Runs a page's code blocks, and returns how many rlfw commands and programs it ran."""
     count = 0
     for language, text in blocks(page):
         if file := re.search(r"^# (\S+\.(py|yaml))$", "\n".join(text.splitlines()[:2]), re.M):
@@ -97,7 +97,7 @@ def follow(page, cli, site):
 
 
 def type_in(line, cli, site):
-    """Returns whether the line is a command of rlfw's."""
+    """Runs one shell line of a page, and returns whether it is an rlfw command."""
     program, *arguments = shortened(line)
     if program == "rlfw":
         before, done = summaries(), cli(*arguments)

@@ -1,1 +1,1 @@
-"""What a run keeps on disk."""
+"""What runs, sweeps and daily models keep on disk, and how it is written safely."""

@@ -15,21 +15,25 @@ _ZSTD_LEVEL = 1
 
 
 class SharedArrays:
-    """A file is used again only if this object wrote it, or was told that it verifies."""
+    """A content-addressed store of arrays.
+
+    An existing file is reused only if this object wrote it, or was told to `trust` it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL)
-        self._sound: dict[str, tuple[str, int, int]] = {}
+        self._verified: dict[str, tuple[str, int, int]] = {}
 
     def trust(self, checksums: Mapping[str, str]) -> None:
+        """Marks files as verified, given their checksums by name."""
         for name, value in checksums.items():
-            self._sound[name] = value, *self._stamp(name)
+            self._verified[name] = value, *self._stamp(name)
 
     def put(self, array: Array) -> tuple[str, str]:
-        """Returns its file's name and checksum."""
+        """Stores `array` unless it is there already, and returns its file's name and checksum."""
         name = content_name(array)
-        if name not in self._sound or self._sound[name][1:] != self._stamp(name):
+        if name not in self._verified or self._verified[name][1:] != self._stamp(name):
             self._folder.mkdir(exist_ok=True)
             with (
                 replacing(self._folder / name) as stream,
@@ -37,7 +41,7 @@ class SharedArrays:
             ):
                 np.save(compressing, array, allow_pickle=False)
             self.trust({name: checksum(self._folder / name)})
-        return name, self._sound[name][0]
+        return name, self._verified[name][0]
 
     def sync(self) -> None:
         if self._folder.is_dir():
@@ -46,11 +50,11 @@ class SharedArrays:
     def keep_only(self, names: Set[str]) -> None:
         for file in list(self._folder.glob("*")):
             if file.name not in names and file.name.endswith((".npy.zst", ".partial")):
-                self._sound.pop(file.name, None)
+                self._verified.pop(file.name, None)
                 file.unlink(missing_ok=True)
 
     def _stamp(self, name: str) -> tuple[int, int]:
-        """Changes if something else writes to the file, or removes it."""
+        """A file's size and time, which change if something else writes to it or removes it."""
         try:
             status = (self._folder / name).stat()
         except FileNotFoundError:

@@ -18,7 +18,7 @@ SHARED = "shared"
 
 Entries = Iterable[tuple[str, Any]]
 
-_MANIFEST, _SEAL = "manifest.json", "manifest.xxh128"
+_MANIFEST, _MANIFEST_CHECKSUM = "manifest.json", "manifest.xxh128"
 _SHARED_FROM_BYTES = 2**15
 
 
@@ -29,7 +29,10 @@ class DamageError(StorageError):
 def write_checkpoint(
     folder: Path, step: int, state: State, buffer: Entries | None, shared: SharedArrays
 ) -> None:
-    """Only the buffer's arrays are shared, so that no one file can spoil every policy."""
+    """Writes a checkpoint into a new folder.
+
+    Only the buffer's arrays are shared, so that no one damaged file can spoil every policy.
+    """
     folder.mkdir()
     parts = {"state": _write_part(folder / "state.npz", state.items(), None)}
     if buffer is not None:
@@ -38,7 +41,7 @@ def write_checkpoint(
     manifest = {VERSION_KEY: RUN_FORMAT.version, "step": step, "parts": parts}
     with replacing(folder / _MANIFEST) as stream:
         stream.write(json.dumps(manifest, default=np.generic.item).encode())
-    with replacing(folder / _SEAL) as stream:
+    with replacing(folder / _MANIFEST_CHECKSUM) as stream:
         stream.write(checksum(folder / _MANIFEST).encode())
     sync_folder(folder)
 
@@ -60,16 +63,16 @@ def _write_part(file: Path, entries: Entries, shared: SharedArrays | None) -> di
 
 
 class Checkpoint:
-    """Opening it verifies the manifest. `verify` does the same for the files that it names."""
+    """Reads one checkpoint. Opening verifies its manifest, and `verify` its other files."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        seal = folder / _SEAL
-        _verify(seal, None)
+        checksum_file = folder / _MANIFEST_CHECKSUM
+        _verify(checksum_file, None)
         try:
-            _verify(folder / _MANIFEST, seal.read_text(errors="replace"))
+            _verify(folder / _MANIFEST, checksum_file.read_text(errors="replace"))
         except DamageError as error:
-            raise DamageError(f"{error} ({_SEAL})") from None
+            raise DamageError(f"{error} ({_MANIFEST_CHECKSUM})") from None
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         self._version = RUN_FORMAT.check(manifest[VERSION_KEY], folder)
         self.step: int = manifest["step"]
@@ -78,7 +81,8 @@ class Checkpoint:
     @staticmethod
     def is_at(folder: Path) -> bool:
         """Whether `folder` is a checkpoint's, whole or not."""
-        return any(os.path.isfile(folder / name) for name in (_SEAL, "state.npz"))  # noqa: PTH113
+        names = _MANIFEST_CHECKSUM, "state.npz"
+        return any(os.path.isfile(folder / name) for name in names)  # noqa: PTH113
 
     @property
     def has_buffer(self) -> bool:
@@ -86,17 +90,17 @@ class Checkpoint:
 
     @property
     def shared_files(self) -> dict[str, str]:
-        """Their checksums, by name."""
+        """The checksums of the shared arrays that this checkpoint needs, by file name."""
         return dict(file for part in self._parts.values() for file in part["shared"].values())
 
     def copy_of(self, document: Literal["config", "summary"]) -> dict[str, Any]:
-        """What a resume needs of that file. A best policy has no copies."""
+        """The checkpoint's copy of what a resume needs from that file. A best policy has none."""
         copy: dict[str, Any] = self._parts["state"]["values"][document]
         return RUN_FORMAT.migrate(document, copy, self._version)
 
     @property
     def best_return(self) -> float | None:
-        """The mean return that made it a best policy, or None if it is not one."""
+        """A best policy's mean return, or None for any other checkpoint."""
         mean_return: float | None = self._parts["state"]["values"].get("eval_return")
         return mean_return
 
@@ -108,17 +112,17 @@ class Checkpoint:
                 _verify(self.folder.parent / SHARED / name, expected)
 
     def state(self) -> State:
-        """All but the buffer."""
+        """The saved state of everything but the buffer."""
         return RUN_FORMAT.migrate("state", self._own("state"), self._version)
 
     def buffer(self) -> Mapping[str, Any]:
-        """Its large arrays are read only as they are looked up."""
+        """The buffer's saved state. Large arrays are read only as they are looked up."""
         folder, shared = self.folder.parent / SHARED, self._parts["buffer"]["shared"]
         files = {name: folder / file for name, (file, _) in shared.items()}
-        return RUN_FORMAT.migrate("buffer", _OnDemand(self._own("buffer") | files), self._version)
+        return RUN_FORMAT.migrate("buffer", _LazyState(self._own("buffer") | files), self._version)
 
     def buffer_bytes(self) -> int:
-        """On the disk, with the files that other checkpoints share."""
+        """The buffer's size on disk, with the files that other checkpoints share."""
         shared = (self.folder.parent / SHARED / name for name in self.shared_files)
         return sum(file.stat().st_size for file in (self.folder / "buffer.npz", *shared))
 
@@ -134,13 +138,15 @@ def _verify(file: Path, expected: str | None) -> None:
     except FileNotFoundError:
         raise DamageError(f"{file} is missing") from None
     except OSError as error:
-        # This may pass, so it is no reason to set a checkpoint aside.
+        # This error may be temporary, so it is no reason to set a checkpoint aside.
         raise StorageError(f"Cannot read {file}: {error.strerror}.") from error
     if expected not in (None, found):
         raise DamageError(f"{file} does not match its checksum")
 
 
-class _OnDemand(Mapping[str, Any]):
+class _LazyState(Mapping[str, Any]):
+    """A mapping whose `Path` values are read as shared arrays when they are looked up."""
+
     def __init__(self, values_and_files: State) -> None:
         self._entries = values_and_files
 
@@ -149,7 +155,7 @@ class _OnDemand(Mapping[str, Any]):
         return read_shared(entry) if isinstance(entry, Path) else entry
 
     def __contains__(self, name: object) -> bool:
-        """`Mapping`'s own would read the array."""
+        """Tests for a name without reading its array, as `Mapping`'s method would."""
         return name in self._entries
 
     def __iter__(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Takes a folder for a new run or sweep, and never one in which anything would be overwritten."""
+"""Reserves a folder for a new run or sweep, in which nothing would be overwritten."""
 
 import contextlib
 import itertools
@@ -12,6 +12,7 @@ from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP
 
 
 def check_unused(path: Path) -> None:
+    """Refuses a `run.dir` that is a file, or holds any file of a run or a sweep."""
     with _as_run_dir(path):
         if path.exists() and not path.is_dir():
             raise UsageError(f"run.dir={path} is a file. Name a new folder.")
@@ -42,13 +43,15 @@ def claimed(requested: str | None, label: str) -> Iterator["Claim"]:
 
 
 class Claim:
+    """The locked folder of a new run or sweep. `made` are the folders that were made for it."""
+
     def __init__(self, path: Path, made: list[Path]) -> None:
         self.path = path
         self._made = made
 
     @contextlib.contextmanager
     def given_up_on_failure(self) -> Iterator[None]:
-        """For setting a run up: if that fails, no trace of it stays."""
+        """Removes the run's files, and the folders made for it, if the setup inside fails."""
         try:
             yield
         except BaseException:

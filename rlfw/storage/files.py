@@ -16,7 +16,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Puts a failure to write `path` in plain words."""
+    """Turns an `OSError` inside into a `StorageError` that says why `path` cannot be written."""
     try:
         yield
     except OSError as error:
@@ -26,7 +26,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(file: Path) -> Iterator[BinaryIO]:
-    """A stream whose bytes are synced, and then take the place of `file`."""
+    """Yields a stream whose bytes are synced, and then replace `file` atomically."""
     partial = file.with_name(f".{file.name}.partial")
     try:
         with partial.open("wb") as stream:
@@ -44,7 +44,7 @@ def write_text(file: Path, text: str) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Makes the names in `folder` last."""
+    """Syncs `folder`, so that its new and renamed entries survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -56,7 +56,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def checksum(file: Path) -> str:
-    """XXH128, as `xxhsum -H2` prints it."""
+    """The file's XXH128 hash, as `xxhsum -H2` prints it."""
     digest = xxhash.xxh3_128()
     with file.open("rb") as stream:
         while block := stream.read(2**20):

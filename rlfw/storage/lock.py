@@ -26,7 +26,7 @@ _BEAT_SECONDS = 3.0
 _BEATS_TO_MISS = 4
 # Long enough to outlast another process's `is_locked`.
 _RETRY_SECONDS = (0.02, 0.05, 0.1)
-# For a judgement without waiting, which must allow for clocks that differ and for cached times.
+# The oldest heartbeat that `is_locked` takes as live. Allows for clock skew and cached times.
 _FRESH_SECONDS = 120.0
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
@@ -35,18 +35,19 @@ _held: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
 
 
 class InUseError(UsageError):
-    """Another process has the folder."""
+    """Another process has locked the folder."""
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Holds the lock of `folder`, or raises `InUseError` if another process does."""
     file = folder / LOCK_FILE
     with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as stream:
         for pause in (0, *_RETRY_SECONDS):
             time.sleep(pause)
             if (taken := _flock(stream, fcntl.LOCK_EX)) is not False:
                 break
-        if taken is False or (_may_have_unseen_owner(file, taken) and _beats(file)):
+        if taken is False or (_may_have_unseen_owner(file, taken) and _has_heartbeat(file)):
             owner = _read(file).partition("\n")[0] or "another process"
             raise InUseError(f"{folder} is in use by {owner}. Wait for it, or stop it.")
         if taken is None:
@@ -55,12 +56,12 @@ def locked(folder: Path) -> Iterator[None]:
                 "the same moment would not see each other."
             )
         _held.add(stream)
-        with _beating(stream):
+        with _heartbeat(stream):
             yield
 
 
 def is_locked(folder: Path) -> bool:
-    """Answers at once, and writes nothing."""
+    """Whether a live process holds the lock of `folder`. Does not wait or write."""
     file = folder / LOCK_FILE
     try:
         with file.open("rb") as stream:
@@ -73,7 +74,7 @@ def is_locked(folder: Path) -> bool:
 
 
 def _flock(stream: BinaryIO, kind: int) -> bool | None:
-    """Whether it was taken. None on a file system without locks."""
+    """Tries to lock `stream`. Returns whether it did, or None on a file system without locks."""
     try:
         fcntl.flock(stream, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -90,7 +91,8 @@ def _may_have_unseen_owner(file: Path, taken: bool | None) -> bool:
     return bool(owner) and (taken is None or not owner.endswith(f" on {platform.node()}"))
 
 
-def _beats(file: Path) -> bool:
+def _has_heartbeat(file: Path) -> bool:
+    """Watches the lock's file for a few heartbeats, and returns whether its owner rewrote it."""
     first, deadline = _read(file), time.monotonic() + _BEATS_TO_MISS * _BEAT_SECONDS
     while (now := _read(file)) == first and time.monotonic() < deadline:
         time.sleep(_BEAT_SECONDS / 10)
@@ -98,13 +100,13 @@ def _beats(file: Path) -> bool:
 
 
 def _read(file: Path) -> str:
-    """Opening it anew makes a network file system fetch it anew."""
+    """Reads the lock's file. Opening it each time makes a network file system fetch it anew."""
     with file.open("rb") as stream:
         return stream.read(300).decode(errors="replace")
 
 
 @contextlib.contextmanager
-def _beating(stream: BinaryIO) -> Iterator[None]:
+def _heartbeat(stream: BinaryIO) -> Iterator[None]:
     owner, count = f"process {os.getpid()} on {platform.node()}", itertools.count()
     done = threading.Event()
 
@@ -129,10 +131,10 @@ def _beating(stream: BinaryIO) -> Iterator[None]:
             stream.truncate(0)
 
 
-def _let_go() -> None:
-    """An env's forked helper may outlive the run, and must not keep its lock."""
+def _close_inherited_locks() -> None:
+    """Closes the locks in a forked child, since an env's helper process may outlive the run."""
     for stream in list(_held):
         stream.close()
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_close_inherited_locks)

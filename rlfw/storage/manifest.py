@@ -18,18 +18,18 @@ ARM = "sweep.arm"
 
 @dataclass
 class Entry:
-    """One job. Its run folder is named for its id, which never changes."""
+    """One job of a sweep. Its run folder is named for its id, which never changes."""
 
     id: int
     varied: dict[str, str]
-    """The overrides that set it apart from the other jobs, and its seed."""
+    """The overrides that set this job apart from the other jobs, and its seed."""
     config: dict[str, Any] | None = None
-    """As `config.yaml` has it. None if the job is skipped."""
+    """The job's config as in `config.yaml`, or None if the job is skipped."""
     skipped: str | None = None
     buffer_bytes: int = 0
-    """The memory that its buffer takes when full."""
+    """The memory that the job's buffer takes when full."""
     trial: int | None = None
-    """Its trial's number, in a search."""
+    """The number of the job's trial, in a search."""
 
     @property
     def name(self) -> str:
@@ -40,6 +40,8 @@ class Entry:
 
 @dataclass(kw_only=True)
 class Search:
+    """What a hyperparameter search needs to plan more trials."""
+
     sweeper: dict[str, Any]
     """Hydra's `hydra.sweeper`."""
     objective: str
@@ -52,16 +54,18 @@ class Search:
 
 @dataclass(kw_only=True)
 class Manifest:
+    """The content of `sweep.yaml`."""
+
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     overrides: list[str]
-    """As they were typed."""
+    """The sweep's overrides, as they were typed."""
     sources: dict[str, str] = field(default_factory=dict)
-    """Those of Hydra's --config-path, --config-name and --config-dir that were given.
+    """The values of Hydra's --config-path, --config-name and --config-dir, where given.
 
     Also `working_folder`, if that had plugins or YAML files.
     """
     plugins: list[Any] = field(default_factory=list)
-    """Those that were there at its start, as `summary.json` has them."""
+    """The plugins that were present at the sweep's start, as `summary.json` records them."""
     launcher: dict[str, Any] = field(default_factory=dict)
     """Hydra's `hydra.launcher`."""
     search: Search | None = None

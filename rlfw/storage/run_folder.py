@@ -40,12 +40,12 @@ def to_yaml(values: object) -> str:
 
 
 def from_yaml(text: str | bytes) -> Any:
-    """Plain data only, through libyaml where there is one, which is ten times as fast."""
+    """Parses YAML as plain data. Uses libyaml if it is there, which is ten times as fast."""
     return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 class RunFolder:
-    """Nothing in it depends on where it is, so it can be moved or copied."""
+    """The files of one run. None depends on where the folder is, so it can be moved or copied."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -60,7 +60,7 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: Path) -> Self:
-        """Refuses what is not a run folder, or is of a newer format."""
+        """Opens a run's folder. Refuses any other path, and a folder of a newer format."""
         folder = cls(path)
         try:
             if not folder.config_file.is_file():
@@ -84,11 +84,11 @@ class RunFolder:
         return RUN_FORMAT.read("config", config, self.path)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        """The file names its own version, since it is used without the summary."""
+        """Writes `config.yaml`, with its own format version, as it is used without the summary."""
         write_text(self.config_file, to_yaml({VERSION_KEY: RUN_FORMAT.version, **config}))
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty if there is none to read: a run can go on without it."""
+        """Reads `summary.json`. A missing or unparsable one is empty, as a run can do without."""
         try:
             summary = json.loads(self.summary_file.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -100,7 +100,7 @@ class RunFolder:
         return {VERSION_KEY: RUN_FORMAT.version, **RUN_FORMAT.read("summary", summary, self.path)}
 
     def status(self, summary: Mapping[str, Any]) -> str:
-        """The summary's, but `waiting` without one, and `interrupted` if its process was killed."""
+        """The summary's status; `waiting` without one, and `interrupted` if the run was killed."""
         status = str(summary.get("status", "waiting"))
         if status == "running" and not is_locked(self.path):
             # It may have ended since the summary was read.
@@ -109,7 +109,7 @@ class RunFolder:
         return status
 
     def write_summary(self, summary: Mapping[str, Any], *, last: bool = False) -> None:
-        """On a full disk, the `last` one goes into the space that the old one has."""
+        """Writes `summary.json`. On a full disk, the `last` one overwrites the old in place."""
         file = self.summary_file
         text = to_json({VERSION_KEY: RUN_FORMAT.version, **summary}, indent=2) + "\n"
         try:

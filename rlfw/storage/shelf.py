@@ -1,4 +1,4 @@
-"""A run's `checkpoints/` folder: adds to it, prunes it, and finds the newest that is sound."""
+"""The store of a run's checkpoints."""
 
 import contextlib
 import logging
@@ -17,11 +17,14 @@ Kind = Literal["step", "best"]
 
 _log = logging.getLogger(__name__)
 # The serial number comes first, because a resume from an older checkpoint lowers the step.
-_NAME = re.compile(r"([0-9]+)-(step|best)-([0-9]+)(\.damaged)?")
+_NAME = re.compile(r"(?P<serial>[0-9]+)-(?P<kind>step|best)-[0-9]+(?P<damaged>\.damaged)?")
 
 
 class Shelf:
-    """A checkpoint gets its name only when it is whole and synced, and loses it before it goes."""
+    """A run's `checkpoints/` folder: adds checkpoints, prunes them, and finds the newest.
+
+    A checkpoint gets its name only when it is whole and synced, and loses it before it is deleted.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -29,12 +32,15 @@ class Shelf:
         self._shared = SharedArrays(folder / SHARED)
 
     def folders(self, kind: Kind = "step") -> list[Path]:
-        """Newest first."""
-        names = [name for name in self._names() if name[2] == kind and not name[4]]
+        """The folders of the checkpoints of one kind, newest first."""
+        names = [name for name in self._names() if name["kind"] == kind and not name["damaged"]]
         return [self.folder / name[0] for name in names]
 
     def newest(self, kind: Kind = "step", *, buffer: bool) -> Checkpoint | None:
-        """Warns of the damaged ones that it passes. If all are, it raises `DamageError`."""
+        """Returns the newest checkpoint that verifies, or None if there are no checkpoints.
+
+        Warns of the damaged ones that it passes, and raises `DamageError` if all are damaged.
+        """
         faults: list[str] = []
         for folder in self.folders(kind):
             try:
@@ -61,8 +67,8 @@ class Shelf:
             self._shared.trust(checkpoint.shared_files)
 
     def add(self, kind: Kind, step: int, state: State, buffer: Entries | None, keep: int) -> None:
-        """Afterwards there are at most `keep` of this kind, and one for each step."""
-        serial = max((int(name[1]) for name in self._names()), default=0) + 1
+        """Saves a checkpoint, then prunes its kind to the newest `keep`, and to one per step."""
+        serial = max((int(name["serial"]) for name in self._names()), default=0) + 1
         folder = self.folder / f"{serial:05}-{kind}-{step}"
         with writing(folder):
             self.folder.mkdir(exist_ok=True)
@@ -93,4 +99,4 @@ class Shelf:
 
     def _names(self) -> list[re.Match[str]]:
         names = filter(None, (_NAME.fullmatch(path.name) for path in self.folder.glob("*")))
-        return sorted(names, key=lambda name: -int(name[1]))
+        return sorted(names, key=lambda name: -int(name["serial"]))

@@ -12,7 +12,7 @@ _numbers = itertools.count()
 
 
 def config(seed=0, keys=None):
-    """`keys` are dotted."""
+    """A minimal run config, with `keys` set by their dotted names."""
     flat = {"env.name": "gym", "agent.name": "dqn", "buffer.name": "uniform", "run.steps": 100}
     flat |= keys or {}
     if flat["env.name"] == "gym":
@@ -33,7 +33,7 @@ def episodes(*points):
 
 
 def run(score, keys=None, *, seed=0, at=None, rows=None, **summary):
-    """Finished, and under `runs/`, unless it is told otherwise."""
+    """Writes a run's folder: by default a finished run, under `runs/`."""
     folder = Path(at or f"runs/{next(_numbers)}")
     folder.mkdir(parents=True)
     (folder / "config.yaml").write_text(to_yaml({"format_version": 2} | config(seed, keys)))
@@ -49,7 +49,7 @@ def seeds(scores, keys=None):
 
 
 def sweep(folder, scores_by_buffer, *, skipped=None, search=None):
-    """A job whose score is None has not started."""
+    """Writes a sweep's folder. A job whose score is None has not started."""
     jobs = []
     for buffer, scores in scores_by_buffer.items():
         for seed, score in enumerate(scores):
