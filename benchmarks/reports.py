@@ -83,8 +83,8 @@ def winners() -> Iterator[str]:
                 scores = _SHAPES[shape](rng, settings * seeds).reshape(settings, seeds)
                 scores[0] = spread * scores[0] + lead
                 leader, *rivals = scores[np.argsort(-statistics.iqm([scores]))]
-                probabilities = (statistics.p_value([leader], [rival]) for rival in rivals)
-                named += all(p <= statistics.THRESHOLD for p in probabilities)
+                p_values = (statistics.p_value([leader], [rival]) for rival in rivals)
+                named += all(p <= statistics.THRESHOLD for p in p_values)
             cells.append(f"{seeds} seeds {named / trials:.1%}")
         case = f"{shape}, a lead of {lead} SD, {spread}x the spread, {settings} settings"
         yield f"{case}: {', '.join(cells)}"

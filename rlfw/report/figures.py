@@ -156,9 +156,9 @@ def figures(report: Report, ranking: Ranking) -> Iterator[Figure]:
         if brief:
             return
         yield from _curves(ranking, series, bands, objective, "seconds")
-    if scores := [(k, k.row.estimates["iqm"]) for k in series if k.row.seeds]:
+    if scores := [(s, s.row.estimates["iqm"]) for s in series if s.row.seeds]:
         yield _intervals(ranking, scores, f"IQM of {ranking.measure}").figure  # type: ignore[misc]
-    if probabilities := [(k, probability) for k in series if (probability := k.row.improvement)]:
+    if probabilities := [(s, s.row.improvement) for s in series if s.row.improvement]:
         axes = _intervals(ranking, probabilities, "Probability that the leader does better")
         axes.axvline(0.5, color="#777777", linewidth=0.8, linestyle="--")
         axes.set_xlim(-0.03, 1.03)
