@@ -1,50 +1,83 @@
-"""Writes a report to a file of the kind that its suffix names."""
+"""A report as an HTML page, a PDF of its figures, a CSV table or a JSON document."""
 
+import csv
+import dataclasses
 import io
 import os
 from pathlib import Path
+from typing import Any
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, listed
+from rlfw.core.estimate import Estimate
 from rlfw.report.comparison import Report
-from rlfw.report.records import spreadsheet
-from rlfw.storage.files import replacing, writing
+from rlfw.report.groups import Group, differing_keys
+from rlfw.report.rankings import STATISTICS, Ranking, RankingRow
+from rlfw.report.rendering import Table, check_output, render_page, write_output
+from rlfw.report.runs import Run
+from rlfw.report.text import differences_table, ranking_table, runs_table, unfinished_table
+from rlfw.tracking.table import one_line
 
 PAGE = "report.html"
+_MAX_DRAWN = 12
 
 
 def check_file(file: Path) -> None:
-    # No file of a run has one of these suffixes, so none can be overwritten.
-    if file.suffix.lower() not in _KINDS:
-        raise UsageError(f"-o {file} must end in .html, .csv or .pdf.")
-    if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir can raise)
-        raise UsageError(f"-o {file} is a folder. Name a file.")
+    check_output(file, _FORMATS, ".html, .csv or .pdf.")
 
 
 def save(report: Report, file: Path) -> None:
-    """Replaces `file` in one step. Only a page or a PDF imports matplotlib."""
+    """Writes the format that the suffix names, atomically. Only HTML and PDF import matplotlib."""
     check_file(file)
-    _spare_inputs(report, file)
-    content = _KINDS[file.suffix.lower()](report)
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as stream:
-            stream.write(content)
+    _refuse_input_file(report, file)
+    write_output(file, _FORMATS[file.suffix.lower()](report))
 
 
-def _spare_inputs(report: Report, file: Path) -> None:
+def _refuse_input_file(report: Report, file: Path) -> None:
     real = Path(os.path.realpath(file))
     for _, run in report.runs:
         # By name, as a relative path was meant from a folder that the run does not record.
-        if (data := run.setup.data_file) and Path(data).name in (file.name, real.name):
-            raise UsageError(f"-o {file} has the name of {run.folder}'s env.path. Choose another.")
+        files = run.config.data_files
+        if key := files.get(file.name) or files.get(real.name):
+            raise UsageError(f"-o {file} has the name of {run.folder}'s {key}. Choose another.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Section:
+    """A ranking's part of the page."""
+
+    ranking: Ranking
+    headline: bool
+    """Whether its verdict opens the page. That of a game within an aggregate does not."""
+    table: Table
+    differences: Table
+    svgs: list[str] | None
+    """The figures, or None if the ranking comes too late to be drawn."""
 
 
 def _html(report: Report) -> bytes:
-    from rlfw.report.figures import styled
-    from rlfw.report.page import page
+    from rlfw.report.figures import figures, styled, svg
 
+    aggregated = {task for r in report.rankings if r.normalized for task in r.tasks}
     with styled():
-        return page(report).encode()
+        sections = [
+            _Section(
+                ranking=ranking,
+                headline=ranking.normalized or ranking.tasks[0] not in aggregated,
+                table=ranking_table(ranking),
+                differences=differences_table(ranking),
+                svgs=list(map(svg, figures(report, ranking))) if place < _MAX_DRAWN else None,
+            )
+            for place, ranking in enumerate(report.rankings)
+        ]
+    return render_page(
+        "report.html.jinja",
+        report=report,
+        paths=listed(map(str, report.paths)),
+        sections=sections,
+        unfinished=unfinished_table(report),
+        runs=runs_table(report),
+        max_drawn=_MAX_DRAWN,
+    )
 
 
 def _pdf(report: Report) -> bytes:
@@ -62,4 +95,95 @@ def _pdf(report: Report) -> bytes:
     return stream.getvalue()
 
 
-_KINDS = {".html": _html, ".csv": lambda report: spreadsheet(report).encode(), ".pdf": _pdf}
+def document(report: Report) -> dict[str, Any]:
+    """The document that `rlfw report --json` prints."""
+    return {
+        "rankings": list(map(_ranking, report.rankings)),
+        "runs": [_run(group, run) for group, run in report.runs],
+        "skipped": [vars(job) | {"folder": str(job.folder)} for job in report.skipped],
+        "warnings": list(report.warnings),
+    }
+
+
+def _csv(report: Report) -> bytes:
+    """A table with a row for each setting of each ranking."""
+    rows = []
+    for ranking in report.rankings:
+        for row in ranking.rows:
+            cells = _heading(ranking) | _counts(row)
+            for name, estimate in _estimates(row).items():
+                columns = (name, f"{name}_low", f"{name}_high")
+                cells |= zip(columns, estimate or [None] * 3, strict=True)
+            won = row.name == ranking.verdict.winner
+            rows.append(cells | {"verdict": ranking.verdict.code, "winner": won})
+    stream = io.StringIO()
+    csv.writer(stream).writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
+    return stream.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run it as a formula.
+    text = one_line(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _heading(ranking: Ranking) -> dict[str, Any]:
+    return {
+        "task": ranking.title,
+        "objective": ranking.objective.key,
+        "higher_is_better": ranking.objective.higher_is_better,
+        "human_normalized": ranking.normalized,
+    }
+
+
+def _counts(row: RankingRow) -> dict[str, Any]:
+    counts = ("seeds", "failed", "unfinished", "unscored", "provisional")
+    return {
+        "rank": row.rank,
+        "setting": row.name,
+        **{name: getattr(row, name) for name in counts},
+        "steps": min(row.steps, default=None),
+    }
+
+
+def _estimates(row: RankingRow) -> dict[str, Estimate | None]:
+    estimates = {name: row.estimates.get(name) for name in STATISTICS}
+    return estimates | {"p_leader_better": row.improvement}
+
+
+def _ranking(ranking: Ranking) -> dict[str, Any]:
+    keys = differing_keys([row.groups[0].values for row in ranking.rows])
+    settings = [
+        _counts(row)
+        | {name: value and value._asdict() for name, value in _estimates(row).items()}
+        | {"values": {key: row.groups[0].values.get(key) for key in keys}}
+        for row in ranking.rows
+    ]
+    return _heading(ranking) | {
+        "tasks": [task.title for task in ranking.tasks],
+        "verdict": dataclasses.asdict(ranking.verdict),
+        "cautions": list(ranking.cautions),
+        "settings": settings,
+    }
+
+
+def _run(group: Group, run: Run) -> dict[str, Any]:
+    score = group.scores.get(run)
+    return {
+        "folder": str(run.folder),
+        "task": group.task.title,
+        "setting": group.name,
+        "seed": run.config.seed,
+        "status": run.status,
+        "steps": score.step if score else run.steps,
+        "score": score and score.value,
+        "repeat": run in group.repeats,
+        "error": run.error,
+    }
+
+
+_FORMATS = {".html": _html, ".csv": _csv, ".pdf": _pdf}
