@@ -15,6 +15,7 @@ MODULES = {
     "gymnasium": "gymnasium",
     "hydra-core": "hydra",
     "hydra-joblib-launcher": "hydra_plugins.hydra_joblib_launcher",
+    "jinja2": "jinja2",
     "keras": "keras",
     "matplotlib": "matplotlib",
     "ncompress": "ncompress",
