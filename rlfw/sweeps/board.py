@@ -8,19 +8,20 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn
 
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
-from rich.table import Column
+from tqdm import tqdm
 
 from rlfw.storage.manifest import Entry
 from rlfw.storage.run_folder import RunFolder
 from rlfw.sweeps.states import JobState, job_state
+from rlfw.tracking.console import progress_bar
 from rlfw.tracking.table import one_line
 
 _SECONDS_PER_LINE = 30.0
 _MOST_SHOWN = 16
 _TAIL_BYTES = 4096
+_ALL_JOBS, _LONGEST_LABEL = "All jobs", 44
 
 _log = logging.getLogger(__name__)
 
@@ -30,31 +31,19 @@ class Board:
 
     def __init__(self, sweep: Path, jobs: Sequence[Entry], said: set[str]) -> None:
         """`said` holds the warnings that have been shown, each of which is shown once."""
-        self._sweep, self._total, self._said = sweep, len(jobs), said
+        self._total, self._said = len(jobs), said
         self._open = {job.id: _Watch(sweep, job) for job in jobs}
         self._last_line = time.monotonic()
-        self._rows: dict[int, TaskID] = {}
-        self._bars = Progress(
-            TextColumn("{task.description}", markup=False, table_column=Column(max_width=44)),
-            BarColumn(bar_width=None),
-            TextColumn("{task.fields[detail]}", markup=False),
-            TimeRemainingColumn(),
-            auto_refresh=False,
-            transient=True,
-            disable=not sys.stdout.isatty(),
-        )
-        self._all = self._bars.add_task("All jobs", total=len(jobs), detail="")
+        self._bars: dict[str, tqdm[NoReturn]] = {}
+        """By label."""
+        width = min(_LONGEST_LABEL, max(map(len, [_ALL_JOBS, *map(_label, jobs)])))
+        self._layout = f"{{desc:{width}.{width}}} |{{bar}}| {{remaining}} left{{postfix}}"
         self.running = 0
 
-    def __enter__(self) -> Self:
-        if not self._bars.disable:
-            self._bars.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if not self._bars.disable:
+    def close(self) -> None:
+        for bar in reversed(self._bars.values()):
             with contextlib.suppress(OSError):
-                self._bars.stop()
+                bar.close()
 
     def refresh(self) -> None:
         running: dict[int, _Watch] = {}
@@ -70,7 +59,7 @@ class Board:
                 self._announce(state)
         self.running = len(running)
         shown = list(running.values())[:_MOST_SHOWN]
-        if not self._bars.disable:
+        if sys.stdout.isatty():
             with contextlib.suppress(OSError):  # A closed terminal must not cost the checkpoints.
                 self._draw(shown)
         elif time.monotonic() - self._last_line >= _SECONDS_PER_LINE:
@@ -95,18 +84,21 @@ class Board:
                 _log.info(one_line(f"Job {watch.job.id} is on {line}"))
 
     def _draw(self, shown: Sequence["_Watch"]) -> None:
-        bars, under_way = self._bars, 0.0
-        for number in self._rows.keys() - {watch.job.id for watch in shown}:
-            bars.remove_task(self._rows.pop(number))
-        for watch in shown:
-            job, (share, detail) = watch.job, watch.progress()
-            if job.id not in self._rows:
-                name = one_line(f"{job.id} {job.name}")
-                self._rows[job.id] = bars.add_task(name, total=1, detail="")
-            bars.update(self._rows[job.id], completed=share, detail=detail)
-            under_way += share
-        done = self._total - len(self._open) + under_way
-        bars.update(self._all, completed=done, detail=self._count(), refresh=True)
+        jobs = {_label(watch.job): watch.progress() for watch in shown}
+        done = self._total - len(self._open) + sum(share for share, _ in jobs.values())
+        rows = {_ALL_JOBS: (done / max(1, self._total), self._count())} | jobs
+        for label in self._bars.keys() - rows.keys():
+            self._bars.pop(label).close()
+        for label, (share, detail) in rows.items():
+            if label not in self._bars:
+                self._bars[label] = progress_bar(self._layout, 1, share)
+            bar = self._bars[label]
+            bar.n, bar.desc = share, label
+            bar.set_postfix_str(detail)
+
+
+def _label(job: Entry) -> str:
+    return one_line(f"{job.id} {job.name}")
 
 
 class _Watch:

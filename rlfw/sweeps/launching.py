@@ -72,13 +72,13 @@ class Launcher:
         """Slurm's jobs outlive the command that submitted them."""
         if self._queue and self._queue.holds_jobs(now=True):
             _log.info("Waiting for the sweep's jobs that are still in Slurm's queue.")
-            with Board(self._sweep, jobs, self._said) as board, self._stoppable(board, None):
+            with self._board(jobs) as board, self._stoppable(board, None):
                 self._watch(board, self._queue.holds_jobs)
 
     def run(self, jobs: Sequence[Entry]) -> None:
         if not jobs:
             return
-        with _scratch() as scratch, Board(self._sweep, jobs, self._said) as board:
+        with _scratch() as scratch, self._board(jobs) as board:
             launch = self._prepare(jobs, scratch)
             thread = threading.Thread(target=_reporting, args=[launch], daemon=True)
             thread.start()
@@ -88,6 +88,9 @@ class Launcher:
         if self._kind == _SUBMITIT_LOCAL or (self._queue and not self._queue.holds_jobs(now=True)):
             for pickle in self._sweep.glob(".submitit/*/*.pkl"):
                 pickle.unlink(missing_ok=True)
+
+    def _board(self, jobs: Sequence[Entry]) -> contextlib.closing[Board]:
+        return contextlib.closing(Board(self._sweep, jobs, self._said))
 
     def _prepare(self, jobs: Sequence[Entry], scratch: Path) -> Callable[[], object]:
         settings, what = dict(self._settings), counted(len(jobs), "job")

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from tqdm import tqdm
 
@@ -29,6 +29,18 @@ def say(line: str, stream: TextIO) -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
+def progress_bar(layout: str, total: float, done: float) -> "tqdm[NoReturn]":
+    """Opens a bar on stdout, below any others. Closing it erases it."""
+    return tqdm(
+        total=total,
+        initial=done,
+        file=sys.stdout,
+        bar_format=layout,
+        dynamic_ncols=True,
+        leave=False,
+    )
+
+
 class Console:
     def __init__(
         self, total_steps: int, first_step: int = 0, clock: Callable[[], float] = time.monotonic
@@ -42,14 +54,7 @@ class Console:
         self._bar = None
         if sys.stdout.isatty():
             layout = "{percentage:3.0f}%|{bar}| {desc}"
-            self._bar = tqdm(
-                total=total_steps,
-                initial=min(first_step, total_steps),
-                file=sys.stdout,
-                bar_format=layout,
-                dynamic_ncols=True,
-                leave=False,
-            )
+            self._bar = progress_bar(layout, total_steps, min(first_step, total_steps))
 
     def log(self, row: Row) -> None:
         if (score := row.get("train/return")) is not None:

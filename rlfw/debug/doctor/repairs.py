@@ -24,7 +24,6 @@ MODULES = {
     "psutil": "psutil",
     "pyarrow": "pyarrow",
     "pyyaml": "yaml",
-    "rich": "rich",
     "scipy": "scipy.linalg",
     "tensorboard": "tensorboard",
     "tensorflow": "tensorflow",
