@@ -37,6 +37,11 @@ COMPONENTS = ("network", "head", "loss", "exploration")
 KINDS = GROUPS | dict.fromkeys((*COMPONENTS, "tracker"), Settings)
 
 _PROTOCOLS: dict[str, type] = {"env": Env, "buffer": Buffer, "agent": Agent}
+_CONSTRUCTORS = {
+    "env": "Env(settings, seed)",
+    "buffer": "Buffer(settings, env_spec, demand, seed)",
+    "agent": "Agent(settings, env_spec, seed, device)",
+}
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,8 @@ class Part:
         try:
             inspect.signature(factory).bind(*arguments)
         except TypeError as error:
-            call = str(_PROTOCOLS[self.group].__doc__).partition(". ")[0].splitlines()[0]
-            raise UsageError(f"{self} cannot be called: {error}. {call.rstrip('.')}.") from None
+            call = _CONSTRUCTORS[self.group]
+            raise UsageError(f"{self} cannot be called: {error}. Made as `{call}`.") from None
         made = factory(*arguments)
         if missing := lacks(made, _PROTOCOLS[self.group]):
             raise UsageError(f"{self} lacks {', '.join(missing)}. See docs/plugins.md.")
