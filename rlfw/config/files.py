@@ -1,16 +1,16 @@
 """The folders of YAML files, and reading those and gin files as users' editors saved them."""
 
 import io
+import os
 import re
 import urllib.parse
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.object_type import ObjectType
-from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
@@ -57,8 +57,11 @@ def read_text(file: Path) -> str:
     return re.sub("\r\n?", "\n", text)
 
 
-class _Source(FileConfigSource):
-    """Hydra itself misses a `# @package` line that follows a BOM, a comment or `---`."""
+class _Source(ConfigSource):
+    """Serves a user's `Folder` to Hydra, as `user://GROUP:PATH`.
+
+    Hydra's own file source misses a `# @package` line that follows a BOM, a comment or `---`.
+    """
 
     def __init__(self, provider: str, path: str) -> None:
         self._group, _, quoted = path.partition("://")[2].partition(":")
@@ -68,29 +71,40 @@ class _Source(FileConfigSource):
     def scheme() -> str:
         return "user"
 
-    def _inside(self, config_path: str) -> str | None:
-        first, _, rest = config_path.partition("/")
-        return config_path if not self._group else rest if first == self._group else None
+    def _locate(self, config_path: str) -> Path | None:
+        """Returns where a group or a file would be, or None if this folder cannot hold it."""
+        if not self._group:
+            return Path(self.path, config_path)
+        group, _, rest = config_path.partition("/")
+        return Path(self.path, rest) if group == self._group else None
+
+    def _file(self, config_path: str) -> Path | None:
+        file = self._locate(f"{config_path.removesuffix('.yaml')}.yaml")
+        return file if file and os.path.isfile(file) else None  # noqa: PTH113 - It never raises.
 
     def available(self) -> bool:
         return Path(self.path).is_dir()
 
     def is_group(self, config_path: str) -> bool:
-        return (inside := self._inside(config_path)) is not None and super().is_group(inside)
+        folder = self._locate(config_path)
+        return folder is not None and os.path.isdir(folder)  # noqa: PTH112 - It never raises.
 
     def is_config(self, config_path: str) -> bool:
-        return bool(inside := self._inside(config_path)) and super().is_config(inside or "")
+        return self._file(config_path) is not None
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        if not self._group:
-            return super().list(config_path, results_filter)
-        files = Path(self.path, self._inside(config_path) or "").glob("*.yaml")
-        return [] if results_filter == ObjectType.GROUP else sorted(file.stem for file in files)
+        if not (folder := self._locate(config_path)):
+            return []
+        names: set[str] = set()
+        if results_filter != ObjectType.GROUP:
+            names |= {file.stem for file in folder.glob("*.yaml")}
+        if results_filter != ObjectType.CONFIG and not self._group:
+            names |= {group.name for group in folder.glob("*/")} - {"__pycache__"}
+        return sorted(names)
 
     def load_config(self, config_path: str) -> ConfigResult:
-        file = Path(self.path, self._normalize_file_name(self._inside(config_path) or ""))
-        if not file.is_file():
-            raise ConfigLoadError(f"Config not found : {file}")
+        if not (file := self._file(config_path)):
+            raise ConfigLoadError(f"{self.path} has no config {config_path}.")
         stream = io.StringIO(text := read_text(file))
         stream.name = str(file)  # For the parser's messages.
         config = OmegaConf.load(stream)
@@ -105,6 +119,6 @@ class _Source(FileConfigSource):
 
 def search_path_overrides(folders: Iterable[Folder]) -> list[str]:
     """With these, Hydra also looks in `folders`."""
-    SourcesRegistry.instance().register(_Source)
+    Plugins.instance().register(_Source)
     paths = [f"'user://{one.group}:{urllib.parse.quote(str(one.path))}'" for one in folders]
     return [f"hydra.searchpath=[{','.join(paths)}]"] if paths else []

@@ -10,18 +10,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
+from hydra.experimental.callback import Callback
+from hydra.types import HydraContext
+from omegaconf import OmegaConf, open_dict
 
 from rlfw.config.outline import plugin_name
+from rlfw.config.overrides import quoted
 from rlfw.core.errors import UsageError, counted
 from rlfw.machine import memory
 from rlfw.machine.devices import count_cores
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.board import Board
 from rlfw.sweeps.checks import local_gpus
-from rlfw.sweeps.plugins import plugin_arguments
 from rlfw.sweeps.resources import Machine, Share, share_out
 from rlfw.sweeps.slurm import Queue, check_script
 from rlfw.sweeps.task import GO, CalledOff, Task
@@ -30,6 +35,7 @@ from rlfw.training.signals import Aborted, Interrupted, Poll
 _SERIAL, _JOBLIB = "BasicLauncher", "JoblibLauncher"
 _SLURM, _SUBMITIT_LOCAL = "SlurmLauncher", "LocalLauncher"
 _SECONDS_PER_LOOK = 0.25
+_QUIET = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
 
 _log = logging.getLogger(__name__)
 
@@ -110,8 +116,7 @@ class Launcher:
                 settings["name"] = self._queue.name
                 what += f" to Slurm, named {self._queue.name}"
             self._say(f"Submitting {what}.")
-        arguments = plugin_arguments(self._sweep, task, launcher=settings)
-        plugin = Plugins.instance().instantiate_launcher(**arguments)
+        plugin = _hydra_launcher(self._sweep, task, settings)
         return lambda: plugin.launch([[f"+job={job.id}"] for job in jobs], initial_job_idx=0)
 
     def _share(self, jobs: Sequence[Entry]) -> tuple[Share, tuple[str, ...]]:
@@ -177,6 +182,23 @@ class Launcher:
         if line not in self._said:
             self._said.add(line)
             _log.info(line)
+
+
+def _hydra_launcher(sweep: Path, task: Task, settings: dict[str, Any]) -> Any:
+    """Instantiates Hydra's launcher plugin, with a config in which a job is only its id.
+
+    A job's settings come from the manifest, so an edit to a YAML file cannot change a waiting job.
+    """
+    # Hydra would read ${ in a path as an interpolation.
+    folder = quoted(str(sweep).replace("${", "\\${"))
+    overrides = [*_QUIET, f"hydra.sweep.dir={folder}", "hydra.sweep.subdir=."]
+    with hydra.initialize(None, job_name="rlfw", version_base="1.3"):
+        config = hydra.compose(None, overrides, return_hydra_config=True)
+        loader = GlobalHydra.instance().config_loader()
+    with open_dict(config):
+        config.hydra.launcher = OmegaConf.create(settings)
+    no_callbacks = cast(Any, Callback())
+    return Plugins.instance().instantiate_launcher(HydraContext(loader, no_callbacks), task, config)
 
 
 @contextlib.contextmanager

@@ -1,25 +1,27 @@
-"""Has Hydra's Optuna sweeper choose a sweep's jobs, and keeps its study whole over restarts.
+"""Hyperparameter search: Optuna chooses a sweep's jobs, and its study survives restarts.
 
-The sweeper's launcher is replaced by `_Trials`, which adds each trial to the manifest as one job
-per seed. The seed is never searched: a trial's value is the mean over its seeds.
+The settings are those of Hydra's Optuna sweeper. Each trial is added to the manifest as one job per
+seed. The seed is never searched: a trial's value is the mean over its seeds.
 """
 
+import contextlib
 import dataclasses
 import logging
 import re
 import statistics
 import urllib.parse
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.override_parser.types import IntervalSweep, RangeSweep, Transformer
+from hydra.utils import get_method, instantiate
+from omegaconf import OmegaConf
 
 from rlfw.config.composition import Composer, Draft
 from rlfw.config.outline import plugin_name
-from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, quoted
+from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, parse, quoted
 from rlfw.config.registry import CHOICES, GROUPS
 from rlfw.config.saved import Change, differences
 from rlfw.config.schema import resolve
@@ -30,10 +32,9 @@ from rlfw.storage.manifest import ARM, Entry, Manifest, Search
 from rlfw.sweeps.checks import check_jobs
 from rlfw.sweeps.launching import Launcher, runs_here
 from rlfw.sweeps.planning import plan_job, varied
-from rlfw.sweeps.plugins import plugin_arguments
 from rlfw.sweeps.states import job_state
 
-_STUDY = "study.db"
+_STUDY, _BEST = "study.db", "optimization_results.yaml"
 _OWNER = "rlfw:sweep"
 _PART_NAMES = [f"{group}.name" for group in GROUPS]
 _DRAWN = re.compile(r"^-?\d+\.\d{9,}(e-?\d+)?$")  # Too long for a name.
@@ -48,6 +49,10 @@ def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
         raise UsageError(f"rlfw cannot use the sweeper {plugin_name(sweeper)}. Use search=optuna.")
     if plugin_name(sweeper["sampler"]) == "GridSampler":
         raise UsageError("To try every combination, leave out the search: -m alone does that.")
+    if sweeper.get("search_space"):
+        raise UsageError(
+            "Hydra has deprecated hydra.sweeper.search_space. Use hydra.sweeper.params."
+        )
     typed = composer.parse([*manifest.overrides, *first.outline.axes])
     seeds = next((alternatives(one) for one in reversed(typed) if one.key_or_group == "seed"), [])
     space = [one for one in typed if one.is_sweep_override() and one.key_or_group != "seed"]
@@ -92,58 +97,76 @@ def check_search(search: Search) -> None:
         raise UsageError(
             f"The search must {direction} {search.objective}. Leave out hydra.sweeper.direction."
         )
-    try:
-        from hydra_plugins.hydra_optuna_sweeper._impl import create_params_from_overrides
-    except ImportError as error:
-        raise needs_extra("A search", "optuna") from error
-    for line in search.space:
-        try:
-            create_params_from_overrides([line])
-        except Exception as error:
-            raise UsageError(f"Optuna cannot search {line}: {error}") from error
+    with _optuna() as optuna:
+        for line in search.space:
+            try:
+                _suggest(optuna.create_study().ask(), [line])
+            except Exception as error:
+                raise UsageError(f"Optuna cannot search {line}: {error}") from error
 
 
 def run_search(folder: Path, manifest: Manifest, composer: Composer, launcher: Launcher) -> str:
-    """Ends the trials that are open, adds those that are left, and returns a line on the best."""
-    import optuna
-
+    """Finishes the open trials, runs those that are left, and returns a line on the best."""
     search = manifest.search
     assert search
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
     file = urllib.parse.quote(str(folder.resolve() / _STUDY))
-    home = {
-        "storage": search.sweeper["storage"] or f"sqlite:///file:{file}?uri=true",
-        "study_name": search.sweeper["study_name"] or f"rlfw-{manifest.id}",
-        "direction": _direction(search),
-    }
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="optuna|sqlalchemy|alembic")
+    with _optuna() as optuna:
         try:
-            study = optuna.create_study(**home, load_if_exists=True)
+            study = optuna.create_study(
+                storage=search.sweeper["storage"] or f"sqlite:///file:{file}?uri=true",
+                study_name=search.sweeper["study_name"] or f"rlfw-{manifest.id}",
+                direction=_direction(search),
+                load_if_exists=True,
+            )
         except Exception as error:
             cause = str(error).partition("\n")[0]
             raise StorageError(f"Cannot open the study of {folder}: {cause}") from error
         trials = _Trials(folder, manifest, search, composer, launcher, study)
-        trials.end_open()
-        settings = trials.remaining() | home
-        arguments = plugin_arguments(folder.resolve(), lambda config: None, sweeper=settings)
-        sweeper: Any = Plugins.instance().instantiate_sweeper(**arguments)
-        trials.serve(sweeper.sweeper)
-        try:
-            sweeper.sweep(search.space)
-        except ValueError:
-            if any(trial.value is not None for trial in study.trials):
-                raise
+        trials.finish_open()
+        trials.run_remaining()
+        if not (complete := sum(trial.value is not None for trial in study.trials)):
             return "No trial has a result."
         best = study.best_trial
+    results = {"name": "optuna", "best_params": best.params, "best_value": best.value}
+    OmegaConf.save(OmegaConf.create(results), folder / _BEST)
     values = " ".join(f"{key}={value}" for key, value in best.params.items())
-    among = counted(sum(trial.value is not None for trial in study.trials), "trial")
+    among = counted(complete, "trial")
     return f"The best of {among} is {values}, with {search.objective} {best.value:,.2f}."
+
+
+@contextlib.contextmanager
+def _optuna() -> Iterator[Any]:
+    """Imports Optuna, and silences its log and its warnings."""
+    try:
+        import optuna
+    except ImportError as error:
+        raise needs_extra("A search", "optuna") from error
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="optuna|sqlalchemy|alembic")
+        yield optuna
+
+
+def _suggest(trial: Any, space: Sequence[str]) -> None:
+    """Draws a value for each override into `trial.params`, as Hydra's Optuna sweeper would."""
+    for key, override in {one.get_key_element(): one for one in parse(space)}.items():
+        sweep = override.value()
+        if isinstance(sweep, IntervalSweep):
+            integers = isinstance(sweep.start, int) and isinstance(sweep.end, int)
+            suggest = trial.suggest_int if integers else trial.suggest_float
+            suggest(key, sweep.start, sweep.end, log="log" in sweep.tags)
+        elif isinstance(sweep, RangeSweep) and not sweep.shuffle:
+            integers = all(isinstance(x, int) for x in (sweep.start, sweep.stop, sweep.step))
+            suggest = trial.suggest_int if integers else trial.suggest_float
+            suggest(key, sweep.start, sweep.stop, step=sweep.step)
+        else:
+            trial.suggest_categorical(key, list(override.sweep_iterator(Transformer.encode)))
 
 
 @dataclasses.dataclass(frozen=True)
 class _Trials:
+    """Runs this sweep's trials of a study, which other sweeps may share."""
+
     folder: Path
     manifest: Manifest
     search: Search
@@ -151,36 +174,8 @@ class _Trials:
     launcher: Launcher
     study: Any
 
-    asked: list[int] = dataclasses.field(default_factory=list)
-    """The numbers of the trials that the sweeper is about to launch."""
-
-    def serve(self, sweeper: Any) -> None:
-        """Other processes may share the study, so it marks the trials that this sweep asks for."""
-        configure = sweeper._configure_trials
-
-        def marking(trials: Sequence[Any], *arguments: Any) -> Any:
-            self.asked[:] = [trial.number for trial in trials]
-            for trial in trials:
-                trial.set_system_attr(_OWNER, self.manifest.id)
-            return configure(trials, *arguments)
-
-        sweeper.launcher, sweeper._configure_trials = self, marking
-
-    def launch(self, overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
-        """As a Hydra launcher."""
-        numbers, done = self.asked, len({job.trial for job in self.manifest.jobs})
-        for number, lines in zip(numbers, overrides, strict=True):
-            self._add(number, lines)
-        self.manifest.write(self.folder)
-        values = self._values(numbers)
-        for count, value in enumerate(values, done + 1):
-            result = "no result" if value is None else f"{self.search.objective} {value:,.2f}"
-            _log.info(f"Trial {count} of {self.search.sweeper['n_trials']}: {result}")
-        return [JobReturn(status=JobStatus.COMPLETED, _return_value=value) for value in values]
-
-    def end_open(self) -> None:
-        from optuna.trial import TrialState
-
+    def finish_open(self) -> None:
+        """Runs the trials that an earlier process of this sweep left unfinished."""
         own = {job.trial for job in self.manifest.jobs}
         numbers = [
             trial.number
@@ -188,25 +183,49 @@ class _Trials:
             if not trial.state.is_finished()
             and (trial.number in own or trial.system_attrs.get(_OWNER) == self.manifest.id)
         ]
-        for number, value in zip(numbers, self._values(numbers), strict=True):
-            self.study.tell(
-                number, value, TrialState.FAIL if value is None else TrialState.COMPLETE
-            )
+        self._finish(numbers)
 
-    def remaining(self) -> dict[str, Any]:
-        """The sweeper's settings for the trials that are still to come."""
-        sweeper, done = self.search.sweeper, {job.trial for job in self.manifest.jobs}
+    def run_remaining(self) -> None:
+        """Asks for trials, a batch at a time, until the sweep has `n_trials`."""
+        sweeper = self.search.sweeper
         sampler = dict(sweeper["sampler"])
         if "seed" in sampler:  # With the same seed, a restart would draw the same values again.
             sampler["seed"] = (sampler["seed"] or 0) + len(self.study.trials)
-        at_once = max(1, self.launcher.width // max(1, len(self.search.seeds)))
-        return sweeper | {
-            "sampler": sampler,
-            "params": None,
-            "n_trials": max(0, sweeper["n_trials"] - len(done)),
-            "n_jobs": sweeper["n_jobs"] if sweeper["n_jobs"] > 0 else at_once,
-            "max_failure_rate": 1.0,
-        }
+        self.study.sampler = instantiate(sampler)
+        batch_size = sweeper["n_jobs"]
+        if batch_size <= 0:
+            batch_size = max(1, self.launcher.width // max(1, len(self.search.seeds)))
+        total, done = sweeper["n_trials"], len({job.trial for job in self.manifest.jobs})
+        for first in range(done, total, batch_size):
+            numbers = self._ask(min(batch_size, total - first))
+            for count, value in enumerate(self._finish(numbers), first + 1):
+                result = "no result" if value is None else f"{self.search.objective} {value:,.2f}"
+                _log.info(f"Trial {count} of {total}: {result}")
+
+    def _ask(self, count: int) -> list[int]:
+        """Adds the jobs of `count` new trials to the manifest, and returns the trials' numbers."""
+        trials = [self.study.ask() for _ in range(count)]
+        for trial in trials:
+            trial.set_system_attr(_OWNER, self.manifest.id)
+        for trial in trials:
+            _suggest(trial, self.search.space)
+            if hook := self.search.sweeper.get("custom_search_space"):
+                get_method(hook)(
+                    OmegaConf.create({"hydra": {"sweeper": self.search.sweeper}}), trial
+                )
+            self._add(trial.number, [f"{key}={value}" for key, value in trial.params.items()])
+        self.manifest.write(self.folder)
+        return [trial.number for trial in trials]
+
+    def _finish(self, numbers: Sequence[int]) -> list[float | None]:
+        """Runs the trials, tells the study their values, and returns those."""
+        from optuna.trial import TrialState
+
+        values = self._values(numbers)
+        for number, value in zip(numbers, values, strict=True):
+            state = TrialState.FAIL if value is None else TrialState.COMPLETE
+            self.study.tell(number, value, state)
+        return values
 
     def _add(self, trial: int, lines: Sequence[str]) -> None:
         jobs = self.manifest.jobs

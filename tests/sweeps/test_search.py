@@ -5,10 +5,11 @@ from pathlib import Path
 import optuna
 import pytest
 import yaml
+from optuna import distributions
 
 from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
-from rlfw.sweeps.search import plan_search
+from rlfw.sweeps.search import _suggest, plan_search
 from tests.plugins.making import write
 from tests.runs import COMPOSER, LINEAR
 from tests.sweeps.folders import (
@@ -33,6 +34,24 @@ SEARCH = ["search=optuna", "agent.alpha=interval(0.01,1.0)"]
 def trials(sweep):
     (found,) = optuna.get_all_study_summaries(storage := f"sqlite:///{sweep}/study.db")
     return optuna.load_study(found.study_name, storage).trials
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ("interval(0,1)", distributions.UniformDistribution(0, 1)),
+        ("tag(log,interval(1e-4,1))", distributions.LogUniformDistribution(1e-4, 1)),
+        ("int(interval(1,9))", distributions.IntUniformDistribution(1, 9)),
+        ("tag(log,int(interval(1,9)))", distributions.IntLogUniformDistribution(1, 9)),
+        ("range(1,9,2)", distributions.IntUniformDistribution(1, 9, 2)),
+        ("range(0,1,0.25)", distributions.DiscreteUniformDistribution(0, 1, 0.25)),
+        ("1,a,[2]", distributions.CategoricalDistribution([1, "a", "[2]"])),
+    ],
+)
+def test_each_kind_of_sweep_has_its_distribution(values, expected):
+    trial = optuna.create_study().ask()
+    _suggest(trial, [f"+key={values}"])
+    assert trial.distributions == {"+key": expected}
 
 
 def test_a_bandits_search_minimises_the_mean_regret_over_its_seeds(train):

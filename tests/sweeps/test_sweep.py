@@ -96,6 +96,7 @@ def test_parts_that_do_not_fit_are_skipped_with_the_reason(train, overrides, rea
         ("hydra/launcher=submitit_local hydra.launcher.tasks_per_node=2", "one process"),
         ("experiment=dqn_ablation sweep.arm=no_double", "Did you mean no double?"),
         ("search=optuna agent.n_step=1,2 hydra.sweeper.storage=s.db", "must be a URL"),
+        ("search=optuna +hydra.sweeper.search_space={a:{type:int}}", "Use hydra.sweeper.params"),
         ("search=optuna seed=0,1", "needs values to choose from"),
         ("search=optuna agent.discount=interval(0.5,1.5)", "must be at most 1"),
         ("search=optuna agent.discount=tag(log,interval(0,1))", "Optuna cannot search"),
