@@ -43,11 +43,13 @@ def _tell(level: int, text: str) -> None:
 def _start(settings: dict[str, Any]) -> Any:
     import wandb
 
+    from rlfw.private_apis import wandb_is_logged_in
+
     mode = wandb.setup().settings.mode if settings["mode"] == "auto" else settings["mode"]
     if mode != "online":
         return _init(settings, mode)
     try:
-        if is_logged_in(wandb.setup().settings.base_url):
+        if wandb_is_logged_in(wandb.setup().settings.base_url):
             run = _init(settings, "online")
             _tell(logging.INFO, f"W&B: {run.url}")
             return run
@@ -60,18 +62,10 @@ def _start(settings: dict[str, Any]) -> Any:
     return _init(settings, "offline")
 
 
-def is_logged_in(host: str) -> bool:
-    """`wandb.login` would prompt, and write credentials."""
-    from wandb.sdk.lib import wbauth
-
-    found = wbauth.authenticate_session(
-        host=host, source="rlfw", prompt=False, update_session=False
-    )
-    return found is not None
-
-
 def _init(settings: dict[str, Any], mode: Any) -> Any:
     import wandb
+
+    from rlfw.private_apis import wandb_run_settings
 
     return wandb.init(
         mode=mode,
@@ -88,9 +82,7 @@ def _init(settings: dict[str, Any], mode: Any) -> Any:
             init_timeout=settings["timeout"],
             finish_timeout=settings["timeout"],
             finish_timeout_raises=True,
-            x_stats_pid=os.getppid(),
-            x_save_requirements=False,  # summary.json has the versions that matter.
-            x_transaction_log_flush_interval=1,
+            **wandb_run_settings(training_pid=os.getppid()),
         ),
     )
 
@@ -118,4 +110,5 @@ def _finish(run: Any, outcome: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[2]))  # For a checkout that is not installed.
     main()

@@ -1,11 +1,12 @@
 """Finds out what `wandb.mode=auto` would do, without the network and without writing a file."""
 
+import os
 from urllib.parse import urlsplit
 
 from rlfw.debug.doctor.child import Facts, ask
 from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.debug.doctor.repairs import repair, version
-from rlfw.tracking.wandb_sender import is_logged_in
+from rlfw.private_apis import wandb_global_settings, wandb_is_logged_in
 
 _MODES = {"online": "logs online", "offline": "logs offline", "disabled": "logs nothing"}
 
@@ -44,14 +45,10 @@ def check_wandb(seconds: float) -> Check:
 
 def _probe() -> Facts:
     """An error's own words are passed on only where they cannot quote the key."""
-    import os
-
     from wandb.errors import AuthenticationError
-    from wandb.sdk import wandb_setup
 
     try:
-        # `wandb.setup()` would start W&B's service, which writes a log.
-        settings = wandb_setup.singleton().settings
+        settings = wandb_global_settings()
     except Exception as error:
         fields = [str(each["loc"][0]) for each in getattr(error, "errors", list)() if each["loc"]]
         fields += ["api_key"] * ("API key" in str(error))
@@ -64,7 +61,7 @@ def _probe() -> Facts:
         "logged_in": False,
     }
     try:
-        yield {"logged_in": is_logged_in(settings.base_url)}
+        yield {"logged_in": wandb_is_logged_in(settings.base_url)}
     except Exception as error:
         safe = isinstance(error, AuthenticationError)
         yield {"bad_login": str(error) if safe else f"{type(error).__name__}."}
