@@ -5,7 +5,7 @@ import json
 import math
 
 from rlfw.core.errors import TrainingError, UsageError
-from rlfw.debug.doctor.examination import examine
+from rlfw.debug.doctor.checks import examine
 from rlfw.debug.doctor.findings import Check, Problem, document, failures, text
 
 

@@ -1,4 +1,9 @@
-"""What happens inside a job's own process: it starts or resumes the run, and records a failure."""
+"""A job's own process, which starts or resumes the run, and records a failure.
+
+Each job has a new process, so nothing of one reaches the next: no memory, no setting of
+TensorFlow's, and no crash. All are forked from a server that has imported TensorFlow and has not
+started it, which saves each job that import.
+"""
 
 import contextlib
 import faulthandler
@@ -9,10 +14,12 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.context import ForkServerContext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rlfw.config.composition import Composed
 from rlfw.config.discovery import default_registry
@@ -26,6 +33,20 @@ from rlfw.storage.run_folder import RunFolder
 from rlfw.training.resume import resume_job
 from rlfw.training.run import run_job
 from rlfw.training.signals import Interrupted
+
+_T = TypeVar("_T")
+
+
+def job_processes() -> ForkServerContext:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["rlfw.sweeps.preload"])
+    return context
+
+
+def call_apart(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Keeps TensorFlow out of the process that steers the sweep."""
+    with ProcessPoolExecutor(1, job_processes()) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,15 @@
 import contextlib
 import logging
 import os
+import re
 import shlex
 import shutil
+import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,16 +22,14 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import OmegaConf, open_dict
 
-from rlfw.config.outline import plugin_name
+from rlfw.config.composition import plugin_name
 from rlfw.config.overrides import quoted
 from rlfw.core.errors import UsageError, counted
 from rlfw.machine import memory
 from rlfw.machine.devices import count_cores
 from rlfw.storage.manifest import Entry, Manifest
-from rlfw.sweeps.board import Board
-from rlfw.sweeps.checks import local_gpus
-from rlfw.sweeps.resources import Machine, Share, share_out
-from rlfw.sweeps.slurm import Queue, check_script
+from rlfw.sweeps.planning import local_gpus
+from rlfw.sweeps.progress import Board
 from rlfw.sweeps.task import GO, CalledOff, Task
 from rlfw.training.signals import Aborted, Interrupted, Poll
 
@@ -36,6 +37,13 @@ _SERIAL, _JOBLIB = "BasicLauncher", "JoblibLauncher"
 _SLURM, _SUBMITIT_LOCAL = "SlurmLauncher", "LocalLauncher"
 _SECONDS_PER_LOOK = 0.25
 _QUIET = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
+
+_SECONDS_PER_QUESTION = 10.0
+_LINE_BREAK = re.compile(r"[\x00-\x1f]")
+_REWRITTEN = re.compile(r"[\x00-\x1f\\]|%\d*[%A-Za-z]")
+
+# What a job takes besides its buffer.
+_PROCESS_BYTES = 1.5e9
 
 _log = logging.getLogger(__name__)
 
@@ -217,3 +225,80 @@ def _reporting(launch: Callable[[], object]) -> None:
     except Exception as error:
         cause = "\n".join(str(error).strip().splitlines()[:6])
         _log.warning(f"The launcher stopped. {type(error).__name__}: {cause}")
+
+
+def check_script(launcher: Mapping[str, Any], sweep: Path) -> None:
+    """An #SBATCH line cannot quote a line break, and Slurm and submitit fill in patterns."""
+    if found := _REWRITTEN.search(path := str(sweep.resolve())):
+        raise UsageError(
+            f"Slurm cannot use the folder {path!r}, since it would read {found[0]!r} as more than "
+            "a part of its name. Give run.dir a path without that."
+        )
+    for name, value in launcher.items():
+        texts = [*value, *value.values()] if isinstance(value, Mapping) else [value]
+        if any(isinstance(text, str) and _LINE_BREAK.search(text) for text in texts):
+            raise UsageError(f"hydra.launcher.{name} must be one line of text.")
+
+
+class Queue:
+    """submitit can tell about jobs only on a cluster that keeps accounts."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._asked = -_SECONDS_PER_QUESTION
+        self._holds = False
+        self.has_held = False
+
+    def holds_jobs(self, *, now: bool = False) -> bool:
+        """Whether any is pending or running. If Slurm does not answer, its last answer stands."""
+        if now or time.monotonic() - self._asked >= _SECONDS_PER_QUESTION:
+            self._asked = time.monotonic()
+            command = ["squeue", "--noheader", "--format=%i", f"--name={self.name}"]
+            try:
+                listed = subprocess.run(command, capture_output=True, check=True, timeout=60)
+            except (OSError, subprocess.SubprocessError):
+                return self._holds
+            self._holds = bool(listed.stdout.strip())
+            self.has_held |= self._holds
+        return self._holds
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    gpus: Sequence[str]
+    """Those that the jobs would use."""
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class Share:
+    jobs: int
+    """How many run at once."""
+    threads: int | None
+    """For a job that sets no `run.threads`. None leaves it all the cores."""
+    limit: str = ""
+    """What holds `jobs` down, if it is not the cores."""
+
+    def __str__(self) -> str:
+        each = f", with {counted(self.threads, 'thread')} each" if self.threads else ""
+        return f"{self.jobs} at a time{each}{f' ({self.limit})' if self.limit else ''}"
+
+
+def share_out(
+    machine: Machine, jobs: int, asked: int, *, threads: int | None, buffer_bytes: int
+) -> Share:
+    """`asked` is joblib's `n_jobs`: a number, or -1 for as many as fit, -2 for one fewer, ...
+
+    `threads` and `buffer_bytes` are the most that any of the `jobs` wants.
+    """
+    count, limit = min(jobs, asked), ""
+    if asked < 0:
+        count = min(jobs, max(1, (machine.cores + 1 + asked) // (threads or 1)))
+        if 0 < len(machine.gpus) < count:
+            count, limit = len(machine.gpus), "one per GPU; hydra.launcher.n_jobs sets more"
+    fitting = max(1, int(machine.free_bytes // (buffer_bytes + _PROCESS_BYTES)))
+    if fitting < count and (asked < 0 or count * buffer_bytes > machine.free_bytes):
+        count, limit = fitting, "no more fit in memory"
+    each = threads or max(1, machine.cores // count)
+    return Share(count, each if count > 1 else None, limit)

@@ -19,8 +19,7 @@ from hydra.core.override_parser.types import IntervalSweep, RangeSweep, Transfor
 from hydra.utils import get_method, instantiate
 from omegaconf import OmegaConf
 
-from rlfw.config.composition import Composer, Draft
-from rlfw.config.outline import plugin_name
+from rlfw.config.composition import Composer, Draft, plugin_name
 from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, parse, quoted
 from rlfw.config.registry import CHOICES, GROUPS
 from rlfw.config.saved import Change, differences
@@ -29,10 +28,9 @@ from rlfw.core.errors import StorageError, TrainingError, UsageError, counted, l
 from rlfw.core.extras import needs_extra
 from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
 from rlfw.storage.manifest import ARM, Entry, Manifest, Search
-from rlfw.sweeps.checks import check_jobs
 from rlfw.sweeps.launching import Launcher, runs_here
-from rlfw.sweeps.planning import plan_job, varied
-from rlfw.sweeps.states import job_state
+from rlfw.sweeps.planning import check_jobs, plan_job, varied
+from rlfw.sweeps.progress import job_state
 
 _STUDY, _BEST = "study.db", "optimization_results.yaml"
 _OWNER = "rlfw:sweep"

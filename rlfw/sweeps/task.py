@@ -1,25 +1,31 @@
-"""What a launcher runs for each job: it starts the job's process, and passes a stop on to it."""
+"""What a launcher runs for each job: it starts the job's process, and passes signals on to it."""
 
 import contextlib
+import functools
 import itertools
+import multiprocessing
 import os
 import signal
+import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rlfw.storage.lock import InUseError, is_locked, locked
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.storage.run_folder import RunFolder
-from rlfw.sweeps.job_process import Order, carry_out
-from rlfw.sweeps.processes import job_processes
-from rlfw.sweeps.states import job_state
-from rlfw.sweeps.worker import Worker
+from rlfw.sweeps.job_process import Order, carry_out, job_processes
+from rlfw.sweeps.progress import job_state
 from rlfw.tracking.settings import LONGEST_NAME
 
 GO = "go"
 _POLL_SECONDS = 0.2
+
+# Slurm sends SIGTERM to a job that it preempts, and may then send submitit's signal.
+_SECONDS_FOR_SECOND_SIGNAL = 3.0
 
 
 class CalledOff(BaseException):
@@ -111,3 +117,53 @@ def _death(status: int) -> str:
     if status < 0:
         return f"Its process died: {signal.strsignal(-status)}."
     return f"Its process exited with status {status} before the run had ended."
+
+
+class Worker:
+    """Notes signals in place of acting on them, so that the job can save itself first."""
+
+    def __init__(self) -> None:
+        self.signals: set[int] = set()
+        self._requeue: tuple[int, Any] | None = None
+        # joblib runs a sweep of one job at a time in a thread of the sweep's own process.
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._note)
+        if "submitit.core.submission" in sys.modules and "SUBMITIT_EXECUTOR" in os.environ:
+            name = sys.modules["submitit"].JobEnvironment.USR_SIG
+            number = signal.Signals[f"SIG{name}"]
+            self._requeue = number, signal.signal(number, self._note)
+        elif multiprocessing.parent_process() or multiprocessing.get_start_method(True) == "loky":
+            # A job's process would not know joblib's own way of starting processes.
+            multiprocessing.set_start_method("forkserver", force=True)
+            threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
+
+    @staticmethod
+    @functools.cache
+    def of_this_process() -> "Worker":
+        return Worker()
+
+    def hand_back(self) -> None:
+        """Under submitit, requeues a job that was stopped, or exits so that Slurm can."""
+        if not self._requeue:
+            return
+        number, requeue = self._requeue
+        deadline = time.monotonic() + _SECONDS_FOR_SECOND_SIGNAL
+        while number not in self.signals and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if number in self.signals:
+            requeue(number, None)
+        if signal.SIGTERM in self.signals:
+            sys.exit(128 + signal.SIGTERM)  # To return would tell the sweep that the job is over.
+
+    def _note(self, number: int, frame: object) -> None:
+        self.signals.add(number)
+
+
+def _exit_with(parent: int) -> None:
+    """joblib's workers would go on with the jobs that they have been handed."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)

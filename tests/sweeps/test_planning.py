@@ -6,9 +6,8 @@ from rlfw import UsageError
 from rlfw.config.composition import Composer
 from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
-from rlfw.sweeps.amending import amend_sweep
-from rlfw.sweeps.checks import check_jobs
-from rlfw.sweeps.planning import each_once, plan_grid
+from rlfw.sweeps.planning import check_jobs, each_once, plan_grid
+from rlfw.sweeps.sweep import amend_sweep
 from tests.runs import COMPOSER
 
 

@@ -7,7 +7,7 @@ import pytest
 from rlfw.storage.lock import locked
 from rlfw.storage.manifest import Entry
 from rlfw.storage.run_folder import RunFolder
-from rlfw.sweeps.board import Board
+from rlfw.sweeps.progress import Board
 
 
 @pytest.fixture

@@ -9,11 +9,10 @@ from typing import Any
 
 from rlfw.core.errors import counted
 from rlfw.core.extras import install_line, pip
-from rlfw.debug.doctor.causes import why_no_gpu
 from rlfw.debug.doctor.child import Answer, Facts, Failure, ask
-from rlfw.debug.doctor.cuda import Build, look_at_build, look_at_driver, look_at_host
 from rlfw.debug.doctor.findings import Check, Problem
-from rlfw.debug.doctor.repairs import repair, requirement, version
+from rlfw.debug.doctor.gpu import Build, look_at_build, look_at_driver, look_at_host, why_no_gpu
+from rlfw.debug.doctor.packages import repair, requirement, version
 
 _SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 

@@ -2,8 +2,7 @@ import dataclasses
 
 import pytest
 
-from rlfw.debug.doctor.causes import why_no_gpu
-from rlfw.debug.doctor.cuda import Build, Driver, Host
+from rlfw.debug.doctor.gpu import Build, Driver, Host, why_no_gpu
 
 HOST = Host(cards=["nvidia"], device_files=True)
 DRIVER = Driver(cuda=12080, gpus=2)

@@ -5,8 +5,8 @@ import sys
 import pytest
 import tensorflow as tf
 
-from rlfw.debug.doctor import cuda
-from rlfw.debug.doctor.cuda import Driver, look_at_build, look_at_driver, look_at_host
+from rlfw.debug.doctor import gpu
+from rlfw.debug.doctor.gpu import Driver, look_at_build, look_at_driver, look_at_host
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux")
 
@@ -73,7 +73,7 @@ def test_a_damaged_driver_gives_the_loaders_words(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="needs a CUDA build")
 def test_a_library_that_pip_put_out_of_tensorflows_sight_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(cuda, "_LIBRARIES", {"made_up": "CUDNN"})
+    monkeypatch.setattr(gpu, "_LIBRARIES", {"made_up": "CUDNN"})
     write(tmp_path / "nvidia/made_up/lib/libmade_up.so.9")
     monkeypatch.syspath_prepend(tmp_path)
     build = look_at_build(tf)
@@ -84,4 +84,4 @@ def test_a_library_that_pip_put_out_of_tensorflows_sight_is_found(tmp_path, monk
 
 def test_tensorflows_loader_takes_a_library_that_has_no_ops(tmp_path):
     compiled(tmp_path / "libplain.so", "int plain;")
-    assert cuda._load_error(tf, str(tmp_path / "libplain.so")) is None
+    assert gpu._load_error(tf, str(tmp_path / "libplain.so")) is None

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from rlfw.debug.doctor.login import check_wandb
+from rlfw.debug.doctor.checks import check_wandb
 
 KEY = "f00d" * 10
 

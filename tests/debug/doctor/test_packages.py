@@ -4,21 +4,20 @@ from pathlib import Path
 
 import pytest
 
-from rlfw.debug.doctor import packages, repairs
-from rlfw.debug.doctor.machine import check_memory, judge_memory
-from rlfw.debug.doctor.packages import check_packages
+from rlfw.debug.doctor import packages
+from rlfw.debug.doctor.checks import check_memory, judge_memory
+from rlfw.debug.doctor.packages import MODULES, check_packages
 
 
 @pytest.fixture(autouse=True)
 def _few_packages(monkeypatch):
-    monkeypatch.setattr(
-        packages, "MODULES", dict.fromkeys(["xxhash", "matplotlib", "tqdm", "tzdata"])
-    )
+    few = {name: MODULES[name] for name in ("xxhash", "matplotlib", "tqdm", "tzdata")}
+    monkeypatch.setattr(packages, "MODULES", few)
 
 
 def test_doctor_knows_every_dependency():
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
-    assert {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]} == {*repairs.MODULES}
+    assert {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]} == {*MODULES}
 
 
 def test_the_packages_after_one_that_crashes_are_still_tried(shadow):
@@ -32,11 +31,8 @@ def test_the_packages_after_one_that_crashes_are_still_tried(shadow):
 def test_a_missing_package_is_named_once_with_the_versions_to_install(shadow, monkeypatch):
     shadow("xxhash")
     shadow("matplotlib", "import xxhash")
-    real = repairs.version
-    for module in (packages, repairs):
-        monkeypatch.setattr(
-            module, "version", lambda name: None if name == "xxhash" else real(name)
-        )
+    real = packages.version
+    monkeypatch.setattr(packages, "version", lambda name: None if name == "xxhash" else real(name))
     (problem,) = check_packages(60).problems
     assert problem.message == "xxhash is not installed."
     assert "'xxhash>=" in problem.command

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from ale_py import roms
 
-from rlfw.debug.doctor.roms import check_roms
+from rlfw.debug.doctor.checks import check_roms
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The one progress display of a sweep. It reads the jobs' folders, so any launcher has it."""
+"""Reads the state of a sweep's jobs from their folders, and displays it for any launcher."""
 
 import contextlib
 import json
@@ -6,17 +6,20 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
 from tqdm import tqdm
 
+from rlfw.core.objectives import OBJECTIVES
 from rlfw.storage.manifest import Entry
 from rlfw.storage.run_folder import RunFolder
-from rlfw.sweeps.states import JobState, job_state
 from rlfw.tracking.console import progress_bar
-from rlfw.tracking.table import one_line
+from rlfw.tracking.table import aligned, one_line
+
+_LONGEST_NOTE = 160
 
 _SECONDS_PER_LINE = 30.0
 _MOST_SHOWN = 16
@@ -24,6 +27,49 @@ _TAIL_BYTES = 4096
 _ALL_JOBS, _LONGEST_LABEL = "All jobs", 44
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class JobState:
+    job: Entry
+    status: str
+    """`skipped`, `waiting`, `running`, `interrupted`, `failed` or `finished`."""
+    summary: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def note(self) -> str:
+        """Its result, or why it has none."""
+        if self.status == "finished":
+            scores = ((one.title, self.summary.get(one.key)) for one in OBJECTIVES)
+            return next((f"{name} {value:,.1f}" for name, value in scores if value is not None), "")
+        error = self.summary.get("error") if self.status == "failed" else self.job.skipped
+        note = " ".join(str(error or "").split())
+        return note if len(note) <= _LONGEST_NOTE else f"{note[:_LONGEST_NOTE]}..."
+
+
+def job_state(sweep: Path, job: Entry) -> JobState:
+    if job.config is None:
+        return JobState(job, "skipped")
+    folder = RunFolder(sweep / str(job.id))
+    summary = folder.read_summary()
+    status = folder.status(summary)
+    if status == "finished" and summary.get("steps", 0) < job.config["run"]["steps"]:
+        status = "waiting"  # The sweep has been extended since.
+    return JobState(job, status, summary)
+
+
+def table(states: Sequence[JobState]) -> str:
+    rows = [
+        [
+            str(state.job.id),
+            state.job.name,
+            state.status,
+            f"{state.summary['steps']:,}" if "steps" in state.summary else "",
+            state.note,
+        ]
+        for state in states
+    ]
+    return aligned([["job", "setting", "status", "steps", "result"], *rows], right=(0, 3))
 
 
 class Board:
@@ -106,7 +152,7 @@ class _Watch:
         self._sweep, self.job = sweep, job
         self._folder = RunFolder(sweep / str(job.id))
         self._before = self._stamp()
-        self._read = _size(self._folder.output_file)
+        self._read_bytes = _size(self._folder.output_file)
 
     def state(self) -> JobState | None:
         """None while the summary is that of an earlier attempt, or there is none."""
@@ -116,8 +162,8 @@ class _Watch:
         return state if stamp != self._before or state.status == "running" else None
 
     def new_output(self) -> list[str]:
-        text = _read(self._folder.output_file, self._read).rpartition(b"\n")
-        self._read += len(text[0] + text[1])
+        text = _read_bytes(self._folder.output_file, self._read_bytes).rpartition(b"\n")
+        self._read_bytes += len(text[0] + text[1])
         return text[0].decode(errors="replace").splitlines()
 
     def progress(self) -> tuple[float, str]:
@@ -125,7 +171,7 @@ class _Watch:
         assert self.job.config
         file, total = self._folder.metrics_file, self.job.config["run"]["steps"]
         rows: list[dict[str, Any]] = []
-        for line in _read(file, max(0, _size(file) - _TAIL_BYTES)).splitlines():
+        for line in _read_bytes(file, max(0, _size(file) - _TAIL_BYTES)).splitlines():
             with contextlib.suppress(ValueError):  # The first and the last may be parts of lines.
                 rows += [row] if isinstance(row := json.loads(line), dict) else []
         step = rows[-1].get("step", 0) if rows else 0
@@ -150,7 +196,7 @@ def _size(file: Path) -> int:
         return 0
 
 
-def _read(file: Path, start: int) -> bytes:
+def _read_bytes(file: Path, start: int) -> bytes:
     try:
         with file.open("rb") as stream:
             stream.seek(start, os.SEEK_SET)

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from rlfw.sweeps.resources import Machine, share_out
+from rlfw.sweeps.launching import Machine, share_out
 from rlfw.sweeps.task import Task
 
 GB = 10**9
