@@ -5,8 +5,8 @@ import json
 import math
 
 from rlfw.core.errors import TrainingError, UsageError
-from rlfw.debug.doctor.checks import examine
-from rlfw.debug.doctor.findings import Check, Problem, document, failures, text
+from rlfw.debug.doctor.checks import run_checks
+from rlfw.debug.doctor.findings import Check, Problem, failures, text, to_document
 
 
 def main(arguments: list[str]) -> None:
@@ -29,9 +29,9 @@ def main(arguments: list[str]) -> None:
     if not 0 < flags.timeout < math.inf:
         raise UsageError(f"--timeout {flags.timeout:g} must be a number of seconds above 0.")
 
-    checks = examine(flags.timeout)
+    checks = run_checks(flags.timeout)
     checks = [*checks, *([] if failures(checks) else _plugins())]
-    print(json.dumps(document(checks), indent=2) if flags.json else text(checks), flush=True)
+    print(json.dumps(to_document(checks), indent=2) if flags.json else text(checks), flush=True)
     if broken := failures(checks):
         raise TrainingError(f"Training needs what failed above: {', '.join(broken)}.")
     if not flags.json:

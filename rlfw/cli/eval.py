@@ -65,15 +65,15 @@ def _lines(saved: SavedPolicy, result: Score) -> Iterator[str]:
     played = counted(len(result.episodes), "episode")
     yield f"Policy            {saved.kind}, step {saved.checkpoint.step:,} of {saved.folder.path}"
     yield f"Protocol          {_protocol(saved, result)}"
-    yield f"Mean return       {_shown(result.mean_return)} over {played}"
+    yield f"Mean return       {_format_estimate(result.mean_return)} over {played}"
     if (normalized := result.human_normalized) and (baselines := result.task.baselines):
         yield (
-            f"Human-normalised  {_shown(normalized, '%')}, where random play scores "
+            f"Human-normalised  {_format_estimate(normalized, '%')}, where random play scores "
             f"{baselines.random:,} and a human {baselines.human:,} without sticky actions"
         )
 
 
-def _shown(estimate: Estimate, unit: str = "") -> str:
+def _format_estimate(estimate: Estimate, unit: str = "") -> str:
     value, low, high = (None if x is None else f"{x:,.2f}{unit}" for x in estimate)
     return f"{value} (95% interval {low} to {high})" if low else f"{value} (no interval)"
 

@@ -25,7 +25,7 @@ _COMMANDS = {
     "doctor": "Check this machine: versions, ROMs, memory, W&B and devices.",
 }
 
-_LOOKING = ("--help", "--hydra-help", "--shell-completion")
+_HELP_FLAGS = ("--help", "--hydra-help", "--shell-completion")
 
 _HELP = """\
 usage: rlfw COMMAND [ARGUMENTS]
@@ -78,7 +78,7 @@ def _import_path(arguments: Sequence[str]) -> Iterator[None]:
     flags = [word for word in arguments if word.startswith("--") and len(word) > 2]
     # argparse takes the start of a flag for the whole.
     if {"-h", "-sc"}.isdisjoint(arguments) and not any(
-        whole.startswith(flag) for flag in flags for whole in _LOOKING
+        whole.startswith(flag) for flag in flags for whole in _HELP_FLAGS
     ):
         if "" not in sys.path:
             sys.path.append("")

@@ -13,8 +13,8 @@ import hydra
 from rlfw.cli.arguments import existing_folder
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
-from rlfw.config.files import CONF, search_path_overrides, stored
-from rlfw.config.overrides import with_condition_quoted
+from rlfw.config.files import CONF, config_store, search_path_overrides
+from rlfw.config.overrides import quote_condition
 from rlfw.config.registry import CHOICES, COMPONENTS, key_of
 from rlfw.config.schema import SECTIONS
 from rlfw.core.errors import UsageError
@@ -80,19 +80,19 @@ def main(arguments: list[str]) -> None:
         flags.info, flags.overrides = "all", [flags.info, *flags.overrides]
     if (flags.package or flags.resolve) and not flags.cfg:
         raise UsageError("--package and --resolve go with --cfg job.")
-    looking = flags.help or flags.hydra_help or flags.shell_completion
-    registry = default_registry(quiet=looking, names_only=looking)
+    help_only = flags.help or flags.hydra_help or flags.shell_completion
+    registry = default_registry(quiet=help_only, names_only=help_only)
     composer = Composer(registry, flags.config_path, flags.config_name, flags.config_dir)
 
     if flags.help:
-        parser.epilog = "\n".join([*_choices(composer), "", _EXAMPLES])
+        parser.epilog = "\n".join([*_group_lines(composer), "", _EXAMPLES])
         parser.print_help()
     elif flags.shell_completion and any(one.startswith("query=") for one in flags.overrides):
-        print("\n".join(completions(composer, typed_words())))
+        print("\n".join(_completions(composer, _typed_words())))
     elif flags.cfg == "job":
         _show(composer.compose(flags.overrides).config.to_dict(), flags.package)
     elif flags.cfg or flags.info or flags.shell_completion or flags.hydra_help:
-        _leave_to_hydra(composer, flags)
+        _run_hydra(composer, flags)
     elif flags.multirun or (draft := composer.draft(flags.overrides)).outline.is_sweep:
         from rlfw.sweeps.sweep import run_sweep  # Here, so that help and mistakes are quick.
 
@@ -104,7 +104,7 @@ def main(arguments: list[str]) -> None:
         run_job(composed)
 
 
-def _choices(composer: Composer) -> Iterator[str]:
+def _group_lines(composer: Composer) -> Iterator[str]:
     yield "groups:"
     for group in CHOICES:
         yield f"  {group + ':':12}{', '.join(composer.options(group))}"
@@ -121,11 +121,11 @@ def _show(values: Any, package: str | None) -> None:
     print(to_yaml(values).removesuffix("...\n"), end="")
 
 
-def _leave_to_hydra(composer: Composer, flags: argparse.Namespace) -> None:
+def _run_hydra(composer: Composer, flags: argparse.Namespace) -> None:
     """For the flags that show Hydra's own workings, and start no job."""
     if not (flags.shell_completion or flags.hydra_help):
         composer.compose(flags.overrides)
-    arguments = ["rlfw", *map(with_condition_quoted, flags.overrides)]
+    arguments = ["rlfw", *map(quote_condition, flags.overrides)]
     if not flags.shell_completion:
         arguments += search_path_overrides(composer.searched)
     for name in ("cfg", "info", "package", "resolve", "shell_completion", "hydra_help"):
@@ -133,13 +133,13 @@ def _leave_to_hydra(composer: Composer, flags: argparse.Namespace) -> None:
             arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     original, sys.argv = sys.argv, arguments
     try:
-        with stored(composer.registry, composer.folders):
+        with config_store(composer.registry, composer.folders):
             hydra.main(str(composer.path), composer.name, version_base="1.3")(lambda config: None)()
     finally:
         sys.argv = original
 
 
-def typed_words() -> list[str]:
+def _typed_words() -> list[str]:
     """The last is the one at the cursor, which may be empty."""
     line = os.environ.get("COMP_LINE", "")
     line = line[: int(os.environ.get("COMP_POINT") or len(line))]
@@ -150,7 +150,7 @@ def typed_words() -> list[str]:
     return [*words, ""] if not words or line.endswith(" ") else words
 
 
-def completions(composer: Composer, words: list[str]) -> list[str]:
+def _completions(composer: Composer, words: list[str]) -> list[str]:
     *before, word = words
     overrides = [one for one in before if "=" in one and "," not in one and one[0] != "-"]
     settings: list[Settings] = []
@@ -166,14 +166,14 @@ def completions(composer: Composer, words: list[str]) -> list[str]:
     if equals:
         # In a sweep, the value after the last comma.
         start = key + equals + values[: values.rfind(",") + 1]
-        found = [start + value for value in _values(composer, key, settings)]
+        found = [start + value for value in _value_completions(composer, key, settings)]
     else:
         keys = [*CHOICES, *(key for one in settings for key in one.dotted_keys())]
         found = [f"{k.partition('.')[0]}." if "." in k[len(word) :] else f"{k}=" for k in keys]
     return sorted({one for one in found if one.startswith(word)})
 
 
-def _values(composer: Composer, key: str, settings: list[Settings]) -> Iterator[str]:
+def _value_completions(composer: Composer, key: str, settings: list[Settings]) -> Iterator[str]:
     registry = composer.registry
     if key in CHOICES:
         yield from composer.options(key)

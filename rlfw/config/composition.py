@@ -22,13 +22,13 @@ from rlfw.config.files import (
     SHIPPED,
     Folder,
     Option,
-    options_of,
+    config_store,
+    group_options,
     search_path_overrides,
-    stored,
 )
-from rlfw.config.overrides import drop_superseded, forced, parse, quoted
+from rlfw.config.overrides import drop_superseded, force_add, parse, quoted
 from rlfw.config.registry import GROUPS, Registry
-from rlfw.config.saved import repeatable
+from rlfw.config.saved import read_saved_config
 from rlfw.config.schema import Config, resolve
 from rlfw.core.compatibility import check_length
 from rlfw.core.errors import UsageError, suggestion
@@ -41,7 +41,7 @@ _UNUSED_KEYS = {
     "sweep.dir": ("multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "Set run.dir."),
     "job.chdir": (None, "A run stays in the working folder."),
 }
-_MOST_TIMEOUTS = 1000
+_MAX_TIMEOUTS = 1000
 
 # The options that exist only once an extra is installed.
 _EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
@@ -50,7 +50,7 @@ _INTERPOLATION = re.compile(r"\$\{(?!if_clipped:)")
 
 
 @dataclass(frozen=True)
-class Outline:
+class SweepSpec:
     axes: list[str]
     """The files' values to sweep over, as overrides, apart from keys that the command line sets."""
     arm_overrides: list[str] | None
@@ -67,7 +67,9 @@ def plugin_name(plugin: dict[str, Any]) -> str:
     return str(plugin.get("_target_")).rpartition(".")[2]
 
 
-def take_outline(hydra: DictConfig, values: dict[str, Any], typed: Collection[str]) -> Outline:
+def _extract_sweep_spec(
+    hydra: DictConfig, values: dict[str, Any], typed: Collection[str]
+) -> SweepSpec:
     """Removes `sweep.arms` from `values`, since it is no setting of any one run."""
     raw = _plain(hydra, resolve=False)
     for key, (default, advice) in _UNUSED_KEYS.items():
@@ -79,7 +81,7 @@ def take_outline(hydra: DictConfig, values: dict[str, Any], typed: Collection[st
     if "submitit_folder" in launcher:  # It is relative to the sweep's folder, which may move.
         launcher["submitit_folder"] = raw["launcher"]["submitit_folder"]
     if launcher.get("max_num_timeout") == 0 and "hydra.launcher.max_num_timeout" not in typed:
-        launcher["max_num_timeout"] = _MOST_TIMEOUTS  # Hydra's 0 is for jobs that cannot resume.
+        launcher["max_num_timeout"] = _MAX_TIMEOUTS  # Hydra's 0 is for jobs that cannot resume.
     if "direction" in sweeper and "hydra.sweeper.direction" not in typed:
         sweeper["direction"] = None  # The env's objective has one.
     params = sweeper.pop("params", None) or {}
@@ -94,7 +96,7 @@ def take_outline(hydra: DictConfig, values: dict[str, Any], typed: Collection[st
     grid = plugin_name(sweeper) == "BasicSweeper"
     serial = plugin_name(launcher) == "BasicLauncher"
     asked = hydra.mode is not None and hydra.mode.name == "MULTIRUN"
-    return Outline(
+    return SweepSpec(
         axes=axes,
         arm_overrides=None if arm is None else arms.get(arm),
         launcher=launcher,
@@ -155,7 +157,7 @@ class Draft:
     choices: dict[str, str]
     typed: set[str]
     """The keys that overrides set."""
-    outline: Outline
+    outline: SweepSpec
     interpolates: bool
     """Whether any value may be made from the seed."""
 
@@ -194,7 +196,7 @@ class Composer:
     def _load(self, overrides: Sequence[str]) -> Draft:
         with self._hydra():
             parsed = parse(overrides, self.options)
-            lines = [*map(forced, parsed), *search_path_overrides(self.searched)]
+            lines = [*map(force_add, parsed), *search_path_overrides(self.searched)]
             composed = self._merged(lines)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...}.
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
@@ -202,7 +204,7 @@ class Composer:
                 dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
             )
             typed = {override.key_or_group for override in parsed}
-            outline = take_outline(composed.hydra, values, typed)
+            outline = _extract_sweep_spec(composed.hydra, values, typed)
         taken = composed.hydra.runtime.choices
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
         return Draft(
@@ -215,7 +217,7 @@ class Composer:
     def _primary_config(self) -> str:
         """Its name. A run's saved config is first brought to the newest format."""
         file = self.path / f"{self.name.removesuffix('.yaml')}.yaml"
-        if self.path == CONF or (saved := repeatable(file)) is None:
+        if self.path == CONF or (saved := read_saved_config(file)) is None:
             return self.name
         ConfigStore.instance().store(_SAVED_RUN, saved)  # Until `_hydra` ends.
         return _SAVED_RUN
@@ -231,7 +233,7 @@ class Composer:
         return [Folder(self.path), *self.searched, SHIPPED[1]]
 
     def options(self, group: str) -> dict[str, Option]:
-        return options_of(group, self.folders, self.registry)
+        return group_options(group, self.folders, self.registry)
 
     @contextlib.contextmanager
     def _hydra(self) -> Iterator[None]:
@@ -241,18 +243,18 @@ class Composer:
         singletons[0].clear()
         try:
             with (
-                stored(self.registry, self.folders),
+                config_store(self.registry, self.folders),
                 hydra.initialize_config_dir(str(self.path), job_name="rlfw", version_base="1.3"),
             ):
                 yield
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-            raise UsageError(_explained(error, self)) from error
+            raise UsageError(_explain_error(error, self)) from error
         finally:
             for one, state in zip((GlobalHydra, HydraConfig), before, strict=True):
                 vars(one.instance()).update(state)
 
 
-def _explained(error: Exception, composer: Composer) -> str:
+def _explain_error(error: Exception, composer: Composer) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and name in _EXTRAS:

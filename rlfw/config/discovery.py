@@ -46,7 +46,9 @@ def default_registry(
         points = importlib.metadata.entry_points(group=ENTRY_POINTS)
         for point in sorted(points, key=lambda point: point.name):
             origin = f"{point.dist.name} {point.dist.version}" if point.dist else point.value
-            _admit(registry, Plugin(point.name, origin), functools.partial(_installed, point))
+            _add_plugin(
+                registry, Plugin(point.name, origin), functools.partial(_import_installed, point)
+            )
         if folder:
             _add_local(registry, folder, names_only=names_only)
     for problem in () if quiet else registry.problems:
@@ -71,7 +73,7 @@ _Loaded = tuple[object, dict[str, bytes], list[Folder]]
 """A module or its `register`, its Python files, and its folders of YAML files."""
 
 
-def _admit(registry: Registry, plugin: Plugin, load: Callable[[], _Loaded]) -> None:
+def _add_plugin(registry: Registry, plugin: Plugin, load: Callable[[], _Loaded]) -> None:
     set_tensorflow_environment()  # In case it imports TensorFlow, which reads that only once.
     try:
         if other := next((one for one in registry.plugins if one.name == plugin.name), None):
@@ -110,7 +112,7 @@ def _check_names(registry: Registry, plugin: Plugin, folders: Sequence[Folder]) 
             raise ValueError(f"The name tracker={part.name} is in use by rlfw.")
 
 
-def _installed(point: importlib.metadata.EntryPoint) -> _Loaded:
+def _import_installed(point: importlib.metadata.EntryPoint) -> _Loaded:
     loaded, names = point.load(), point.module.split(".")
     parents = (sys.modules[".".join(names[: n + 1])] for n in range(len(names)))
     # A namespace package has no file, and holds others' code too.
@@ -130,7 +132,7 @@ def _add_local(registry: Registry, folder: Path, *, names_only: bool) -> None:
         sources = sorted(filter(_is_source, (folder / LOCAL).glob("[!.]*")))
         own = [one for one in yaml_folders(folder) if one not in SHIPPED]
         registry.problems += (line for one in own for line in _ignored_files(one))
-        whole = source_hash(python_files(sources))
+        sources_hash = source_hash(python_files(sources))
     except OSError as error:
         registry.problems.append(f"The plugins of {folder} are left out. {cause(error)}")
         return
@@ -138,8 +140,10 @@ def _add_local(registry: Registry, folder: Path, *, names_only: bool) -> None:
         sys.path.append(str(folder))  # For the modules that plugins import from there.
     for path in sources:
         if not path.name.startswith("_"):
-            load = functools.partial(_unimported if names_only else _local, path, sources, whole)
-            _admit(registry, Plugin(path.stem, str(path), local=True), load)
+            load = functools.partial(
+                _parse_local if names_only else _import_local, path, sources, sources_hash
+            )
+            _add_plugin(registry, Plugin(path.stem, str(path), local=True), load)
     registry.folders[:0] = own
     registry.local_folder = folder if sources or own else None
 
@@ -148,7 +152,7 @@ def _is_source(path: Path) -> bool:
     return path.suffix == ".py" or any(path.glob("*.py"))
 
 
-def _with_what_it_imports(path: Path, sources: Sequence[Path]) -> list[Path]:
+def _local_dependencies(path: Path, sources: Sequence[Path]) -> list[Path]:
     """The shared files, and any other plugin that a line of an import or a target names."""
     found = [path, *(one for one in sources if one.name.startswith("_"))]
     for one in found:  # It grows.
@@ -168,11 +172,11 @@ def _ignored_files(folder: Folder) -> Iterator[str]:
             yield f"{file} is left out, since rlfw has a file of that name. Rename it."
 
 
-def _unimported(path: Path, *_: object) -> _Loaded:
-    return functools.partial(register_names, path), {}, yaml_folders(path) if path.is_dir() else []
+def _parse_local(path: Path, *_: object) -> _Loaded:
+    return functools.partial(_register_names, path), {}, yaml_folders(path) if path.is_dir() else []
 
 
-def _local(path: Path, sources: Sequence[Path], whole: str) -> _Loaded:
+def _import_local(path: Path, sources: Sequence[Path], sources_hash: str) -> _Loaded:
     """It imports the plugins anew after any edit, so that a notebook runs what the files say."""
     import gin
 
@@ -180,7 +184,7 @@ def _local(path: Path, sources: Sequence[Path], whole: str) -> _Loaded:
         raise ValueError("Python cannot import a name with a dot in it. Rename it.")
     if path.is_dir() and not (path / "__init__.py").is_file():
         raise ValueError("It has no __init__.py. Add one, or start its name with _.")
-    version = path.parent, whole
+    version = path.parent, sources_hash
     if getattr(sys.modules.get(LOCAL), "_version", None) != version:
         for name in [name for name in sys.modules if name.partition(".")[0] == LOCAL]:
             del sys.modules[name]
@@ -197,14 +201,14 @@ def _local(path: Path, sources: Sequence[Path], whole: str) -> _Loaded:
         sys.dont_write_bytecode = before
     return (
         module,
-        python_files(_with_what_it_imports(path, sources)),
+        python_files(_local_dependencies(path, sources)),
         yaml_folders(path) if path.is_dir() else [],
     )
 
 
-def register_names(path: Path, registry: Registry) -> None:
+def _register_names(path: Path, registry: Registry) -> None:
     """It knows `add` with a literal kind and name, and settings that the plugin declares."""
-    nodes = list(_nodes(path))
+    nodes = list(_syntax_nodes(path))
     classes = {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
     for node in nodes:
         match node:
@@ -213,38 +217,42 @@ def register_names(path: Path, registry: Registry) -> None:
                 args=[ast.Constant(str(kind)), ast.Constant(str(name)), *rest],
             ) if kind in KINDS:
                 given = [*rest[1:], *(one.value for one in node.keywords if one.arg == "settings")]
-                schema = _schema(_name(given[0]) if given else "", classes, kind, registry)
+                schema = _parse_settings(
+                    _last_name(given[0]) if given else "", classes, kind, registry
+                )
                 with contextlib.suppress(ValueError, TypeError):
                     registry.add(kind, name, "unimported:part", schema)
 
 
-def _nodes(path: Path) -> Iterator[ast.AST]:
+def _syntax_nodes(path: Path) -> Iterator[ast.AST]:
     for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
         with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
             yield from ast.walk(ast.parse(file.read_bytes()))
 
 
-def _name(node: ast.expr) -> str:
+def _last_name(node: ast.expr) -> str:
     return ast.unparse(node).rpartition(".")[2]
 
 
-def _schema(
+def _parse_settings(
     name: str, classes: dict[str, ast.ClassDef], kind: str, registry: Registry
 ) -> type[Settings]:
     if not (declared := classes.get(name)):
         known = (base for part in registry.of(kind) for base in part.settings.__mro__)
         return next((one for one in known if one.__name__ == name), KINDS[kind])
     others = {other: node for other, node in classes.items() if other != name}
-    base = _schema(_name(declared.bases[0]) if declared.bases else "", others, kind, registry)
+    base = _parse_settings(
+        _last_name(declared.bases[0]) if declared.bases else "", others, kind, registry
+    )
     fields = [
-        (field, Any, dataclasses.field(default=_default(line.value)))
+        (field, Any, dataclasses.field(default=_literal_default(line.value)))
         for line in declared.body
-        if isinstance(line, ast.AnnAssign) and not hasattr(base, field := _name(line.target))
+        if isinstance(line, ast.AnnAssign) and not hasattr(base, field := _last_name(line.target))
     ]
     return dataclasses.make_dataclass(name, fields, bases=(base,), frozen=True, kw_only=True)
 
 
-def _default(value: ast.expr | None) -> object:
+def _literal_default(value: ast.expr | None) -> object:
     match value:
         case ast.Constant(default) | ast.Call(args=[ast.Constant(default), *_]):
             return default

@@ -66,7 +66,7 @@ def read_text(file: Path) -> str:
     return re.sub("\r\n?", "\n", text)
 
 
-class _Source(ConfigSource):
+class _FolderSource(ConfigSource):
     """Serves a user's `Folder` to Hydra, as `user://GROUP:PATH`.
 
     Hydra's own file source misses a `# @package` line that follows a BOM, a comment or `---`.
@@ -128,7 +128,7 @@ class _Source(ConfigSource):
 
 def search_path_overrides(folders: Iterable[Folder]) -> list[str]:
     """With these, Hydra also looks in `folders`."""
-    Plugins.instance().register(_Source)
+    Plugins.instance().register(_FolderSource)
     paths = [f"'user://{one.group}:{urllib.parse.quote(str(one.path))}'" for one in folders]
     return [f"hydra.searchpath=[{','.join(paths)}]"] if paths else []
 
@@ -151,7 +151,7 @@ class Option:
         return ""
 
 
-def options_of(group: str, folders: Sequence[Folder], registry: Registry) -> dict[str, Option]:
+def group_options(group: str, folders: Sequence[Folder], registry: Registry) -> dict[str, Option]:
     """The first folder that has a name wins."""
     found = {part.name: Option(part, str(part.plugin or "")) for part in registry.of(group)}
     for folder in reversed(folders):
@@ -162,7 +162,7 @@ def options_of(group: str, folders: Sequence[Folder], registry: Registry) -> dic
 
 
 @contextlib.contextmanager
-def stored(registry: Registry, folders: Sequence[Folder]) -> Iterator[None]:
+def config_store(registry: Registry, folders: Sequence[Folder]) -> Iterator[None]:
     """Meanwhile Hydra has each settings class's defaults, and every option."""
     Plugins.instance()  # Hydra's plugins store their options as they are first imported.
     store, own = ConfigStore.instance(), ("schema", "experiment", *GROUPS)
@@ -171,9 +171,9 @@ def stored(registry: Registry, folders: Sequence[Folder]) -> Iterator[None]:
     try:
         _store("schema", "run", _run_schema)
         for part in registry:
-            _store(f"schema/{part.group}", part.name, _schema, part, registry)
+            _store(f"schema/{part.group}", part.name, _part_schema, part, registry)
         for group in ("experiment", *GROUPS):
-            for name, option in options_of(group, folders, registry).items():
+            for name, option in group_options(group, folders, registry).items():
                 if isinstance(option.source, Part):
                     _store(group, name, dict, {"defaults": [f"/schema/{group}/{name}"]})
                 elif group == "experiment" and not option.origin:
@@ -211,7 +211,7 @@ def _run_schema() -> dict[str, Any]:
     return TopSettings.defaults() | {name: one.defaults() for name, one in SECTIONS.items()}
 
 
-def _schema(part: Part, registry: Registry) -> dict[str, Any]:
+def _part_schema(part: Part, registry: Registry) -> dict[str, Any]:
     """A part's defaults, with the tunings that follow from what it is."""
     values = part.settings.defaults()
     included: list[object] = ["_self_"]
@@ -219,7 +219,7 @@ def _schema(part: Part, registry: Registry) -> dict[str, Any]:
         included.append({"/kind": part.settings.kind})
     elif part.group == "buffer":
         included.append({"optional /tuned/buffer": "${kind}"})
-    elif base := _varied(part, registry):
+    elif base := _base_agent(part, registry):
         # Only the defaults that the variant declares itself win over the tunings.
         included.insert(0, f"/agent/{base.name}")
         usual = base.settings.defaults()
@@ -232,7 +232,7 @@ def _schema(part: Part, registry: Registry) -> dict[str, Any]:
     return {"defaults": included, part.group: {"name": part.name, **values}, **sections}
 
 
-def _varied(part: Part, registry: Registry) -> Part | None:
+def _base_agent(part: Part, registry: Registry) -> Part | None:
     """The built-in agent whose settings those of a plugin's agent extend."""
     built_in = {one.settings: one for one in registry.of("agent") if not one.plugin}
     bases = (built_in[schema] for schema in part.settings.mro() if schema in built_in)

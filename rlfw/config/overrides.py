@@ -19,7 +19,7 @@ from hydra.errors import HydraException
 from rlfw.config.registry import CHOICES, Registry
 from rlfw.core.errors import UsageError
 
-MOST_JOBS = 10_000
+MAX_JOBS = 10_000
 
 
 def parse(
@@ -31,7 +31,7 @@ def parse(
     parsed: list[Override] = []
     for line in overrides:
         try:
-            parsed += parser.parse_overrides([with_condition_quoted(line)])
+            parsed += parser.parse_overrides([quote_condition(line)])
         except HydraException as error:
             raise UsageError(
                 f"Cannot read the override {line}. Write key=value, and quote a value that has "
@@ -40,14 +40,14 @@ def parse(
     return parsed
 
 
-def with_condition_quoted(line: str) -> str:
+def quote_condition(line: str) -> str:
     """The shell takes the quotes of debug.when="reward > 0" away, and Hydra needs them."""
     key, _, value = line.partition("=")
     bare = key.lstrip("+") == "debug.when" and value != "null" and not value.startswith(("'", '"'))
     return f"{key}={quoted(value)}" if bare else line
 
 
-def forced(override: Override) -> str:
+def force_add(override: Override) -> str:
     """Has Hydra accept any key, so that `resolve` can refuse it and offer the nearest."""
     key, line = override.key_or_group, override.input_line or ""
     if override.is_sweep_override():
@@ -77,10 +77,10 @@ def alternatives(override: Override) -> list[str]:
             f"{override.input_line} is a continuous range. List its values as key=a,b,c, "
             "or add search=optuna."
         )
-    values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
+    values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
     lines = [f"{override.get_key_element()}={value}" for value in values]
-    if not 0 < len(lines) <= MOST_JOBS:
-        raise UsageError(f"{override.input_line} must give from 1 to {MOST_JOBS:,} values.")
+    if not 0 < len(lines) <= MAX_JOBS:
+        raise UsageError(f"{override.input_line} must give from 1 to {MAX_JOBS:,} values.")
     return lines
 
 

@@ -127,7 +127,7 @@ class Registry:
         if not (isinstance(target, str) or callable(target)):
             raise TypeError(f"{kind}={name} needs a class, a function or 'module:attribute'.")
         settings = settings or KINDS[kind]
-        check_declaration(settings, KINDS[kind], f"The settings of {kind}={name}")
+        _check_settings_class(settings, KINDS[kind], f"The settings of {kind}={name}")
         if (taken := self._parts.get((kind, name))) or name in self.built_in_components(kind):
             owner = f"the {taken.plugin}" if taken and taken.plugin else "rlfw"
             raise ValueError(f"The name {kind}={name} is in use by {owner}.")
@@ -188,7 +188,7 @@ def records(parts: Iterable[Part]) -> list[Record]:
     return [plugin.record(own) for plugin, own in names.items()]
 
 
-def check_declaration(settings: type[Settings], base: type[Settings], whose: str) -> None:
+def _check_settings_class(settings: type[Settings], base: type[Settings], whose: str) -> None:
     if not (isinstance(settings, type) and issubclass(settings, base)):
         raise TypeError(f"{whose} must be a class that extends {base.__name__}.")
     if "__dataclass_fields__" not in vars(settings) and inspect.get_annotations(settings):
@@ -199,11 +199,11 @@ def check_declaration(settings: type[Settings], base: type[Settings], whose: str
         for key in sorted(untyped & defaults.keys()):
             raise TypeError(f"{whose} need a type for {key}, or its value is not the default.")
     for key, default in defaults.items():
-        if problem := _problem(key, default, hints[key], base):
+        if problem := _field_problem(key, default, hints[key], base):
             raise TypeError(f"{whose} {problem}")
 
 
-def _problem(key: str, default: object, hint: object, base: type[Settings]) -> str | None:
+def _field_problem(key: str, default: object, hint: object, base: type[Settings]) -> str | None:
     if key == "name" or (hasattr(base, key) and key not in base.defaults()):
         otherwise = ", or leave out its type to set the class attribute" * (key != "name")
         return f"cannot have a field called {key}. Rename it{otherwise}."

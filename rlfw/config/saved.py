@@ -41,7 +41,9 @@ def amend_for_resume(
     """
     saved = _read(file, registry, checkpointed)
     trained = (
-        resolve(with_trackers_at_hand(checkpointed, registry), registry) if checkpointed else saved
+        resolve(without_missing_trackers(checkpointed, registry), registry)
+        if checkpointed
+        else saved
     )
     # The folder may have moved, which changes nothing.
     trained = replace(trained, run=replace(trained.run, dir=saved.run.dir))
@@ -65,7 +67,7 @@ def amend(
     saved: Config,
     overrides: Sequence[str],
     registry: Registry,
-    also_free: Callable[[str], bool] = lambda key: False,
+    also_adjustable: Callable[[str], bool] = lambda key: False,
 ) -> Amended:
     """Refuses a change to any key that is neither adjustable nor `also_free`."""
     values = saved.to_dict()
@@ -79,7 +81,7 @@ def amend(
     free = dict.fromkeys([*_adjustable_keys(saved), *_adjustable_keys(config)])
     # What was typed is named before what followed from it.
     for key, was, new in sorted(changes, key=lambda change: change.key not in typed):
-        if key not in free and not also_free(key):
+        if key not in free and not also_adjustable(key):
             section = key.partition(".")[0]
             others = ", ".join(other for other in free if other.startswith(f"{section}."))
             raise UsageError(
@@ -99,13 +101,13 @@ def differences(old: Config, new: Config) -> list[Change]:
     return [change for change in every if change.old != change.new]
 
 
-def repeatable(file: Path) -> dict[str, Any] | None:
+def read_saved_config(file: Path) -> dict[str, Any] | None:
     """The settings of a run's saved config, for `--config-path`. None for any other file.
 
     A saved config holds the parts' settings itself, where others name them in `defaults`.
     """
     try:
-        stored = _stored(file)
+        stored = _read_yaml(file)
     except (OSError, yaml.YAMLError, ValueError, AssertionError):
         return None  # Hydra says what is wrong with it.
     if "defaults" in stored or not stored.keys() >= GROUPS.keys():
@@ -113,7 +115,7 @@ def repeatable(file: Path) -> dict[str, Any] | None:
     return RUN_FORMAT.read("config", stored, file.parent)
 
 
-def _stored(file: Path) -> dict[Any, Any]:
+def _read_yaml(file: Path) -> dict[Any, Any]:
     """Read as Hydra reads it, which takes an edit such as `1e-3` for a number."""
     values = OmegaConf.to_container(OmegaConf.create(read_text(file)))
     return values if isinstance(values, dict) else {}
@@ -123,17 +125,17 @@ def _read(file: Path, registry: Registry, fallback: Mapping[str, Any]) -> Config
     try:
         stored: dict[str, Any] = {}
         with contextlib.suppress(StorageError):  # Too much is lost to migrate it.
-            stored = RUN_FORMAT.read("config", _stored(file), file.parent)
+            stored = RUN_FORMAT.read("config", _read_yaml(file), file.parent)
         values = OmegaConf.to_container(OmegaConf.merge(dict(fallback), stored))
         if not isinstance(values, dict) or not values.keys() >= GROUPS.keys():
             raise UsageError("It must have the sections env, buffer and agent.")
         named = {str(key): value for key, value in values.items()}
-        return resolve(with_trackers_at_hand(named, registry), registry)
+        return resolve(without_missing_trackers(named, registry), registry)
     except (OSError, yaml.YAMLError, ValueError, TypeError, AssertionError) as error:
         raise UsageError(f"Cannot use {file}: {error}") from error
 
 
-def with_trackers_at_hand(values: Mapping[str, Any], registry: Registry) -> Mapping[str, Any]:
+def without_missing_trackers(values: Mapping[str, Any], registry: Registry) -> Mapping[str, Any]:
     """A run does not need its trackers to go on."""
     run = values.get("run")
     if not (isinstance(run, Mapping) and isinstance(names := run.get("trackers"), list | tuple)):

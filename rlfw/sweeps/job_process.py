@@ -25,7 +25,7 @@ from rlfw.config.composition import Composed
 from rlfw.config.discovery import default_registry
 from rlfw.config.plugins import sound
 from rlfw.config.registry import GROUPS
-from rlfw.config.saved import with_trackers_at_hand
+from rlfw.config.saved import without_missing_trackers
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.storage.lock import InUseError, locked
@@ -37,20 +37,20 @@ from rlfw.training.signals import Interrupted
 _T = TypeVar("_T")
 
 
-def job_processes() -> ForkServerContext:
+def forkserver() -> ForkServerContext:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["rlfw.sweeps.preload"])
     return context
 
 
-def call_apart(function: Callable[..., _T], *arguments: Any) -> _T:
+def call_in_subprocess(function: Callable[..., _T], *arguments: Any) -> _T:
     """Keeps TensorFlow out of the process that steers the sweep."""
-    with ProcessPoolExecutor(1, job_processes()) as pool:
+    with ProcessPoolExecutor(1, forkserver()) as pool:
         return pool.submit(function, *arguments).result()
 
 
 @dataclass(frozen=True)
-class Order:
+class JobRequest:
     folder: Path
     config: dict[str, Any]
     """For a job that has not begun."""
@@ -73,20 +73,20 @@ class Order:
             folder.write_summary(summary | {"status": "failed", "error": error}, last=True)
 
 
-def carry_out(order: Order, environment: Mapping[str, str]) -> None:
+def job_main(request: JobRequest, environment: Mapping[str, str]) -> None:
     """`environment` stands in for the server's, which may be older."""
     for name in os.environ.keys() - environment.keys():
         if not name.startswith(("TF_", "KERAS_")):  # The server set those for its import.
             del os.environ[name]
     os.environ.update(environment)
-    order.folder.mkdir(exist_ok=True)
-    with RunFolder(order.folder).output_file.open("ab") as output:
+    request.folder.mkdir(exist_ok=True)
+    with RunFolder(request.folder).output_file.open("ab") as output:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     faulthandler.enable()
     threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     try:
-        _train(order)
+        _train(request)
     except Interrupted as interruption:
         sys.exit(interruption.exit_status)
     except InUseError as error:
@@ -94,17 +94,19 @@ def carry_out(order: Order, environment: Mapping[str, str]) -> None:
     except BaseException as error:
         traceback.print_exc()
         plain = isinstance(error, UsageError)
-        order.record_failure(str(error) if plain else f"{type(error).__name__}: {error}")
+        request.record_failure(str(error) if plain else f"{type(error).__name__}: {error}")
         sys.exit(1)
 
 
-def _train(order: Order) -> None:
-    registry = default_registry(sound(order.plugins), order.working_folder, quiet=True)
-    if RunFolder(order.folder).config_file.exists():
-        resume_job(order.folder, order.amendments, registry)
+def _train(request: JobRequest) -> None:
+    registry = default_registry(sound(request.plugins), request.working_folder, quiet=True)
+    if RunFolder(request.folder).config_file.exists():
+        resume_job(request.folder, request.amendments, registry)
     else:
-        choices = {group: order.config[group]["name"] for group in GROUPS}
-        run_job(Composed(resolve(with_trackers_at_hand(order.config, registry), registry), choices))
+        choices = {group: request.config[group]["name"] for group in GROUPS}
+        run_job(
+            Composed(resolve(without_missing_trackers(request.config, registry), registry), choices)
+        )
 
 
 def _stop_when_orphaned() -> None:

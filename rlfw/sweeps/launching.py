@@ -1,5 +1,7 @@
 """Hands a sweep's jobs to its launcher, and watches them until they end or a signal comes."""
 
+from __future__ import annotations
+
 import contextlib
 import logging
 import os
@@ -29,16 +31,16 @@ from rlfw.machine import memory
 from rlfw.machine.devices import count_cores
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.sweeps.planning import local_gpus
-from rlfw.sweeps.progress import Board
-from rlfw.sweeps.task import GO, CalledOff, Task
+from rlfw.sweeps.progress import ProgressDisplay
+from rlfw.sweeps.task import KEEP_RUNNING, LaunchCancelled, Task
 from rlfw.training.signals import Aborted, Interrupted, Poll
 
 _SERIAL, _JOBLIB = "BasicLauncher", "JoblibLauncher"
 _SLURM, _SUBMITIT_LOCAL = "SlurmLauncher", "LocalLauncher"
-_SECONDS_PER_LOOK = 0.25
+_POLL_SECONDS = 0.25
 _QUIET = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
 
-_SECONDS_PER_QUESTION = 10.0
+_SQUEUE_SECONDS = 10.0
 _LINE_BREAK = re.compile(r"[\x00-\x1f]")
 _REWRITTEN = re.compile(r"[\x00-\x1f\\]|%\d*[%A-Za-z]")
 
@@ -54,7 +56,7 @@ def runs_here(launcher: dict[str, Any]) -> bool:
 
 def check_launcher(launcher: dict[str, Any], sweep: Path) -> None:
     if plugin_name(launcher) in (_SLURM, _SUBMITIT_LOCAL):
-        check_script(launcher, sweep)
+        _check_slurm_script(launcher, sweep)
     if plugin_name(launcher) == _SLURM and not shutil.which("sbatch"):
         raise UsageError(
             "Slurm's sbatch is not on this machine. Start the sweep on the cluster's login node, "
@@ -70,64 +72,64 @@ class Launcher:
     def __init__(self, sweep: Path, manifest: Manifest, poll: Poll) -> None:
         self._sweep, self._manifest, self._poll = sweep.resolve(), manifest, poll
         self._settings, self._kind = manifest.launcher, plugin_name(manifest.launcher)
-        self._queue = Queue(self._slurm_name()) if self._kind == _SLURM else None
-        self._said: set[str] = set()
+        self._queue = SlurmQueue(self._slurm_name()) if self._kind == _SLURM else None
+        self._logged: set[str] = set()
 
     @property
-    def width(self) -> int:
+    def concurrency(self) -> int:
         """About how many jobs it can use at once."""
         if self._kind == _SERIAL:
             return 1
         if runs_here(self._settings):
-            return asked if (asked := self._settings.get("n_jobs", -1)) > 0 else count_cores()
+            return n_jobs if (n_jobs := self._settings.get("n_jobs", -1)) > 0 else count_cores()
         return min(8, int(self._settings.get("array_parallelism", 8)))
 
     def wait_for_earlier(self, jobs: Sequence[Entry]) -> None:
         """Slurm's jobs outlive the command that submitted them."""
-        if self._queue and self._queue.holds_jobs(now=True):
+        if self._queue and self._queue.has_jobs(now=True):
             _log.info("Waiting for the sweep's jobs that are still in Slurm's queue.")
-            with self._board(jobs) as board, self._stoppable(board, None):
-                self._watch(board, self._queue.holds_jobs)
+            with self._display(jobs) as display, self._stoppable(display, None):
+                self._watch(display, self._queue.has_jobs)
 
     def run(self, jobs: Sequence[Entry]) -> None:
         if not jobs:
             return
-        with _scratch() as scratch, self._board(jobs) as board:
+        with _scratch() as scratch, self._display(jobs) as display:
             launch = self._prepare(jobs, scratch)
-            thread = threading.Thread(target=_reporting, args=[launch], daemon=True)
+            thread = threading.Thread(target=_launch_or_warn, args=[launch], daemon=True)
             thread.start()
-            with self._stoppable(board, scratch, thread):
-                self._watch(board, self._while_busy(thread))
+            with self._stoppable(display, scratch, thread):
+                self._watch(display, self._while_busy(thread))
             thread.join(3)  # submitit may still be reading the files that go next.
-        if self._kind == _SUBMITIT_LOCAL or (self._queue and not self._queue.holds_jobs(now=True)):
+        if self._kind == _SUBMITIT_LOCAL or (self._queue and not self._queue.has_jobs(now=True)):
             for pickle in self._sweep.glob(".submitit/*/*.pkl"):
                 pickle.unlink(missing_ok=True)
 
-    def _board(self, jobs: Sequence[Entry]) -> contextlib.closing[Board]:
-        return contextlib.closing(Board(self._sweep, jobs, self._said))
+    def _display(self, jobs: Sequence[Entry]) -> contextlib.closing[ProgressDisplay]:
+        return contextlib.closing(ProgressDisplay(self._sweep, jobs, self._logged))
 
     def _prepare(self, jobs: Sequence[Entry], scratch: Path) -> Callable[[], object]:
         settings, what = dict(self._settings), counted(len(jobs), "job")
         if self._kind == _SERIAL:
             task = Task(self._sweep, scratch)
-            self._say(f"Running {what}, one after another.")
-            return lambda: task.run_in_turn(self._manifest, jobs)
+            self._log_once(f"Running {what}, one after another.")
+            return lambda: task.run_serially(self._manifest, jobs)
         if runs_here(settings):
-            share, gpus = self._share(jobs)
-            task = Task(self._sweep, scratch, share.threads, gpus)
-            self._say(f"Running {what}, {share}.")
+            allocation, gpus = self._allocate(jobs)
+            task = Task(self._sweep, scratch, allocation.threads, gpus)
+            self._log_once(f"Running {what}, {allocation}.")
             if self._kind == _JOBLIB:
-                settings |= {"n_jobs": share.jobs, "batch_size": 1}
+                settings |= {"n_jobs": allocation.jobs, "batch_size": 1}
         else:
             task = Task(self._sweep, threads=settings.get("cpus_per_task"))
             if self._queue:
                 settings["name"] = self._queue.name
                 what += f" to Slurm, named {self._queue.name}"
-            self._say(f"Submitting {what}.")
+            self._log_once(f"Submitting {what}.")
         plugin = _hydra_launcher(self._sweep, task, settings)
         return lambda: plugin.launch([[f"+job={job.id}"] for job in jobs], initial_job_idx=0)
 
-    def _share(self, jobs: Sequence[Entry]) -> tuple[Share, tuple[str, ...]]:
+    def _allocate(self, jobs: Sequence[Entry]) -> tuple[Allocation, tuple[str, ...]]:
         configs = [job.config for job in jobs if job.config]
         gpus: tuple[str, ...] = ()
         if any(config["device"] in ("auto", "gpu") for config in configs):
@@ -136,35 +138,37 @@ class Launcher:
         machine = Machine(count_cores(), gpus, memory.free_bytes())
         threads = max(config["run"]["threads"] or 0 for config in configs) or None
         if self._kind == _SUBMITIT_LOCAL:  # It starts them all, whatever fits.
-            return share_out(machine, len(jobs), len(jobs), threads=threads, buffer_bytes=0), gpus
-        asked, size = self._settings["n_jobs"], max(job.buffer_bytes for job in jobs)
-        return share_out(machine, len(jobs), asked, threads=threads, buffer_bytes=size), gpus
+            return allocate(machine, len(jobs), len(jobs), threads=threads, buffer_bytes=0), gpus
+        n_jobs, size = self._settings["n_jobs"], max(job.buffer_bytes for job in jobs)
+        return allocate(machine, len(jobs), n_jobs, threads=threads, buffer_bytes=size), gpus
 
     def _while_busy(self, thread: threading.Thread) -> Callable[[], bool]:
         if not (queue := self._queue):
             return thread.is_alive
-        queue.has_held = False
+        queue.has_had_jobs = False
         # submitit gives up when one job is cancelled, and may wait for ever for one that has died.
         return lambda: (
-            queue.holds_jobs()
-            or (thread.is_alive() and not queue.has_held)
-            or queue.holds_jobs(now=True)
+            queue.has_jobs()
+            or (thread.is_alive() and not queue.has_had_jobs)
+            or queue.has_jobs(now=True)
         )
 
-    def _watch(self, board: Board, busy: Callable[[], object], *, heed: bool = True) -> None:
+    def _watch(
+        self, display: ProgressDisplay, busy: Callable[[], object], *, poll_signals: bool = True
+    ) -> None:
         while True:
             started, going = time.monotonic(), busy()
-            board.refresh()
-            if heed:
+            display.refresh()
+            if poll_signals:
                 self._poll()
             if not going:
                 return
             # Looking at thousands of folders must not take the jobs' time.
-            time.sleep(max(_SECONDS_PER_LOOK, min(10, 20 * (time.monotonic() - started))))
+            time.sleep(max(_POLL_SECONDS, min(10, 20 * (time.monotonic() - started))))
 
     @contextlib.contextmanager
     def _stoppable(
-        self, board: Board, scratch: Path | None, thread: threading.Thread | None = None
+        self, display: ProgressDisplay, scratch: Path | None, thread: threading.Thread | None = None
     ) -> Iterator[None]:
         try:
             yield
@@ -173,8 +177,8 @@ class Launcher:
         except Interrupted as signal:
             if scratch and thread and runs_here(self._settings):
                 _log.info(f"{signal}: saving the running jobs. Ctrl-C quits at once, without that.")
-                (scratch / GO).unlink()
-                self._watch(board, lambda: board.running, heed=False)
+                (scratch / KEEP_RUNNING).unlink()
+                self._watch(display, lambda: display.running, poll_signals=False)
                 shutil.rmtree(scratch, ignore_errors=True)
                 thread.join(15 if self._kind != _SUBMITIT_LOCAL else 0)
             elif self._queue:
@@ -185,10 +189,10 @@ class Launcher:
     def _slurm_name(self) -> str:
         return f"{self._settings['name']}-{self._manifest.id}"
 
-    def _say(self, line: str) -> None:
+    def _log_once(self, line: str) -> None:
         """A search launches many times."""
-        if line not in self._said:
-            self._said.add(line)
+        if line not in self._logged:
+            self._logged.add(line)
             _log.info(line)
 
 
@@ -212,22 +216,22 @@ def _hydra_launcher(sweep: Path, task: Task, settings: dict[str, Any]) -> Any:
 @contextlib.contextmanager
 def _scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="rlfw-", ignore_cleanup_errors=True) as folder:
-        Path(folder, GO).touch()
+        Path(folder, KEEP_RUNNING).touch()
         yield Path(folder)
 
 
-def _reporting(launch: Callable[[], object]) -> None:
+def _launch_or_warn(launch: Callable[[], object]) -> None:
     """The jobs' folders say how each one ended, so a launcher's fault is only a warning."""
     try:
         launch()
-    except CalledOff:
+    except LaunchCancelled:
         pass
     except Exception as error:
         cause = "\n".join(str(error).strip().splitlines()[:6])
         _log.warning(f"The launcher stopped. {type(error).__name__}: {cause}")
 
 
-def check_script(launcher: Mapping[str, Any], sweep: Path) -> None:
+def _check_slurm_script(launcher: Mapping[str, Any], sweep: Path) -> None:
     """An #SBATCH line cannot quote a line break, and Slurm and submitit fill in patterns."""
     if found := _REWRITTEN.search(path := str(sweep.resolve())):
         raise UsageError(
@@ -240,27 +244,27 @@ def check_script(launcher: Mapping[str, Any], sweep: Path) -> None:
             raise UsageError(f"hydra.launcher.{name} must be one line of text.")
 
 
-class Queue:
+class SlurmQueue:
     """submitit can tell about jobs only on a cluster that keeps accounts."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._asked = -_SECONDS_PER_QUESTION
-        self._holds = False
-        self.has_held = False
+        self._queried_at = -_SQUEUE_SECONDS
+        self._has_jobs = False
+        self.has_had_jobs = False
 
-    def holds_jobs(self, *, now: bool = False) -> bool:
+    def has_jobs(self, *, now: bool = False) -> bool:
         """Whether any is pending or running. If Slurm does not answer, its last answer stands."""
-        if now or time.monotonic() - self._asked >= _SECONDS_PER_QUESTION:
-            self._asked = time.monotonic()
+        if now or time.monotonic() - self._queried_at >= _SQUEUE_SECONDS:
+            self._queried_at = time.monotonic()
             command = ["squeue", "--noheader", "--format=%i", f"--name={self.name}"]
             try:
                 listed = subprocess.run(command, capture_output=True, check=True, timeout=60)
             except (OSError, subprocess.SubprocessError):
-                return self._holds
-            self._holds = bool(listed.stdout.strip())
-            self.has_held |= self._holds
-        return self._holds
+                return self._has_jobs
+            self._has_jobs = bool(listed.stdout.strip())
+            self.has_had_jobs |= self._has_jobs
+        return self._has_jobs
 
 
 @dataclass(frozen=True)
@@ -272,7 +276,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Share:
+class Allocation:
     jobs: int
     """How many run at once."""
     threads: int | None
@@ -285,20 +289,20 @@ class Share:
         return f"{self.jobs} at a time{each}{f' ({self.limit})' if self.limit else ''}"
 
 
-def share_out(
-    machine: Machine, jobs: int, asked: int, *, threads: int | None, buffer_bytes: int
-) -> Share:
+def allocate(
+    machine: Machine, jobs: int, n_jobs: int, *, threads: int | None, buffer_bytes: int
+) -> Allocation:
     """`asked` is joblib's `n_jobs`: a number, or -1 for as many as fit, -2 for one fewer, ...
 
     `threads` and `buffer_bytes` are the most that any of the `jobs` wants.
     """
-    count, limit = min(jobs, asked), ""
-    if asked < 0:
-        count = min(jobs, max(1, (machine.cores + 1 + asked) // (threads or 1)))
+    count, limit = min(jobs, n_jobs), ""
+    if n_jobs < 0:
+        count = min(jobs, max(1, (machine.cores + 1 + n_jobs) // (threads or 1)))
         if 0 < len(machine.gpus) < count:
             count, limit = len(machine.gpus), "one per GPU; hydra.launcher.n_jobs sets more"
     fitting = max(1, int(machine.free_bytes // (buffer_bytes + _PROCESS_BYTES)))
-    if fitting < count and (asked < 0 or count * buffer_bytes > machine.free_bytes):
+    if fitting < count and (n_jobs < 0 or count * buffer_bytes > machine.free_bytes):
         count, limit = fitting, "no more fit in memory"
     each = threads or max(1, machine.cores // count)
-    return Share(count, each if count > 1 else None, limit)
+    return Allocation(count, each if count > 1 else None, limit)

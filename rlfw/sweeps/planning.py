@@ -23,17 +23,17 @@ from hydra.core.override_parser.types import Override
 from rlfw.config.composition import Composer, Draft
 from rlfw.config.discovery import default_registry
 from rlfw.config.idle import DOUBLE, Idle, refuse
-from rlfw.config.overrides import MOST_JOBS, alternatives
+from rlfw.config.overrides import MAX_JOBS, alternatives
 from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import GROUPS, Registry, records
-from rlfw.config.saved import with_trackers_at_hand
+from rlfw.config.saved import without_missing_trackers
 from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError
 from rlfw.core.protocols import Env
 from rlfw.logs.settings import SECTIONS as LOG_SECTIONS
 from rlfw.machine.devices import choose_gpu, count_gpus
 from rlfw.storage.manifest import ARM, Entry, Manifest
-from rlfw.sweeps.job_process import call_apart
+from rlfw.sweeps.job_process import call_in_subprocess
 from rlfw.sweeps.progress import job_state
 from rlfw.training.assembly import assemble, check_parts, idle_keys, make_env
 from rlfw.training.dashboards import with_wandb_home
@@ -46,7 +46,7 @@ _log = logging.getLogger(__name__)
 def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> list[Entry]:
     """A job for each combination of the values on the command line and in the files."""
     jobs: dict[str, Entry] = {}
-    typed, drafts = composer.parse(overrides), _Drafts(composer)
+    typed, drafts = composer.parse(overrides), _DraftCache(composer)
     for lines in _combinations(typed):
         draft = drafts.of(lines)
         # Each experiment brings its own values.
@@ -64,7 +64,7 @@ def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> lis
     return list(jobs.values())
 
 
-def each_once(jobs: Sequence[Entry]) -> list[Entry]:
+def deduplicate(jobs: Sequence[Entry]) -> list[Entry]:
     """Jobs that differed only in keys without effect have become one. Ids are given anew."""
     first: dict[tuple[object, str], Entry] = {}
     kept = (
@@ -75,7 +75,7 @@ def each_once(jobs: Sequence[Entry]) -> list[Entry]:
     return [dataclasses.replace(job, id=number) for number, job in enumerate(kept)]
 
 
-class _Drafts:
+class _DraftCache:
     """Hydra takes a third of a second for a job, so a setting's seeds share one composition."""
 
     def __init__(self, composer: Composer) -> None:
@@ -134,8 +134,8 @@ def _combinations(axes: Sequence[Override]) -> Iterator[list[str]]:
 
 
 def check_size(jobs: int) -> None:
-    if jobs > MOST_JOBS:
-        raise UsageError(f"A sweep can have up to {MOST_JOBS:,} jobs. Give it fewer values.")
+    if jobs > MAX_JOBS:
+        raise UsageError(f"A sweep can have up to {MAX_JOBS:,} jobs. Give it fewer values.")
 
 
 def _check_shared(draft: Draft, first: Draft) -> None:
@@ -164,10 +164,10 @@ def _for_a_sweep(config: Config) -> Config:
 @functools.cache
 def local_gpus() -> int:
     """Only TensorFlow knows which it can use, and asking it takes seconds."""
-    return call_apart(count_gpus) if shutil.which("nvidia-smi") else 0
+    return call_in_subprocess(count_gpus) if shutil.which("nvidia-smi") else 0
 
 
-class _Fit(NamedTuple):
+class _CheckResult(NamedTuple):
     buffer_bytes: int
     idle: Idle = MappingProxyType({})
 
@@ -179,32 +179,32 @@ def check_jobs(
 
     Each key in `typed` must take effect in some job. The other jobs lose it as a label.
     """
-    fits: dict[str, _Fit | MisfitError] = {}
+    results: dict[str, _CheckResult | MisfitError] = {}
     idle: list[tuple[Entry, Idle]] = []
     for job in jobs:
         if job.config is None:
             continue
         sections = ("device", "env", "buffer", "agent", "gymnasium", "gin", "debug")
         key = repr([job.config.get(name) for name in sections])
-        if key not in fits:
+        if key not in results:
             try:
                 config = resolve(job.config, registry)
-                fits[key] = _check(config, registry, typed, runs_here=runs_here)
+                results[key] = _check_job(config, registry, typed, runs_here=runs_here)
             except MisfitError as misfit:
-                fits[key] = misfit
-        if isinstance(fit := fits[key], MisfitError):
-            job.config, job.skipped = None, str(fit)
-        elif DOUBLE in fit.idle:
+                results[key] = misfit
+        if isinstance(result := results[key], MisfitError):
+            job.config, job.skipped = None, str(result)
+        elif DOUBLE in result.idle:
             if DOUBLE not in job.varied:
-                refuse({DOUBLE: fit.idle[DOUBLE]})
-            job.config, job.skipped = None, fit.idle[DOUBLE]
+                refuse({DOUBLE: result.idle[DOUBLE]})
+            job.config, job.skipped = None, result.idle[DOUBLE]
         else:
-            job.buffer_bytes = fit.buffer_bytes
-            idle.append((job, {**fit.idle, **_foreign(job.config, typed)}))
-    _settle_idle_keys(idle, typed, registry)
+            job.buffer_bytes = result.buffer_bytes
+            idle.append((job, {**result.idle, **_foreign_keys(job.config, typed)}))
+    _drop_idle_keys(idle, typed, registry)
 
 
-def _foreign(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
+def _foreign_keys(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
     """The keys that planning has left out of a job."""
     found = {}
     for key in typed:
@@ -216,7 +216,7 @@ def _foreign(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
     return found
 
 
-def _settle_idle_keys(
+def _drop_idle_keys(
     jobs: Sequence[tuple[Entry, Idle]], typed: Collection[str], registry: Registry
 ) -> None:
     for key in sorted(typed):
@@ -253,7 +253,7 @@ def check_plugins(manifest: Manifest, jobs: Sequence[Entry], registry: Registry)
         manifest.sources["working_folder"] = str(registry.local_folder)
     if not manifest.plugins:
         return
-    configs = (with_trackers_at_hand(job.config, registry) for job in jobs if job.config)
+    configs = (without_missing_trackers(job.config, registry) for job in jobs if job.config)
     used = {part: None for config in configs for part in resolve(config, registry).parts}
     for change in changes(sound(manifest.plugins), records(used)).values():
         _log.warning(f"{change} Jobs from before and after that may not be comparable.")
@@ -264,7 +264,9 @@ def _check_device(device: str, *, runs_here: bool) -> None:
         choose_gpu(device, local_gpus())
 
 
-def _check(config: Config, registry: Registry, typed: Collection[str], *, runs_here: bool) -> _Fit:
+def _check_job(
+    config: Config, registry: Registry, typed: Collection[str], *, runs_here: bool
+) -> _CheckResult:
     _check_device(config.device, runs_here=runs_here)
     # Not the free memory: a skip is for good, and a job that fails can be resumed.
     memory = psutil.virtual_memory().total if runs_here else None
@@ -274,14 +276,14 @@ def _check(config: Config, registry: Registry, typed: Collection[str], *, runs_h
             idle = dict(idle_keys(config, env, typed))
         if config.gin.files or config.gin.bindings or _may_ignore(config, env, typed):
             values = config.to_dict() | {"device": "cpu"}
-            idle |= call_apart(_build, values, registry.local_folder, list(typed))
+            idle |= call_in_subprocess(_build_parts, values, registry.local_folder, list(typed))
     except UsageError:
         raise
     except Exception:
         # The job will meet the same fault, and leave its traceback in its own folder.
         _log.debug("A job could not be checked.", exc_info=True)
-        return _Fit(0)
-    return _Fit(size, idle)
+        return _CheckResult(0)
+    return _CheckResult(size, idle)
 
 
 def _may_ignore(config: Config, env: Env, typed: Collection[str]) -> bool:
@@ -295,7 +297,7 @@ def _may_ignore(config: Config, env: Env, typed: Collection[str]) -> bool:
     return any(f"agent.{name}" in typed for name in names)
 
 
-def _build(values: dict[str, Any], folder: Path | None, asked: Collection[str]) -> Idle:
+def _build_parts(values: dict[str, Any], folder: Path | None, asked: Collection[str]) -> Idle:
     """Only building the parts checks gin's bindings, and shows what a plugin reads."""
     config = resolve(values, default_registry((), folder, quiet=True))
     with assemble(config, asked=asked, runs_here=False) as assembly:

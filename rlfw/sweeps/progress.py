@@ -19,12 +19,12 @@ from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.console import progress_bar
 from rlfw.tracking.table import aligned, one_line
 
-_LONGEST_NOTE = 160
+_MAX_NOTE_LENGTH = 160
 
 _SECONDS_PER_LINE = 30.0
-_MOST_SHOWN = 16
+_MAX_BARS = 16
 _TAIL_BYTES = 4096
-_ALL_JOBS, _LONGEST_LABEL = "All jobs", 44
+_ALL_JOBS, _MAX_LABEL_LENGTH = "All jobs", 44
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class JobState:
             return next((f"{name} {value:,.1f}" for name, value in scores if value is not None), "")
         error = self.summary.get("error") if self.status == "failed" else self.job.skipped
         note = " ".join(str(error or "").split())
-        return note if len(note) <= _LONGEST_NOTE else f"{note[:_LONGEST_NOTE]}..."
+        return note if len(note) <= _MAX_NOTE_LENGTH else f"{note[:_MAX_NOTE_LENGTH]}..."
 
 
 def job_state(sweep: Path, job: Entry) -> JobState:
@@ -58,7 +58,7 @@ def job_state(sweep: Path, job: Entry) -> JobState:
     return JobState(job, status, summary)
 
 
-def table(states: Sequence[JobState]) -> str:
+def job_table(states: Sequence[JobState]) -> str:
     rows = [
         [
             str(state.job.id),
@@ -72,17 +72,17 @@ def table(states: Sequence[JobState]) -> str:
     return aligned([["job", "setting", "status", "steps", "result"], *rows], right=(0, 3))
 
 
-class Board:
+class ProgressDisplay:
     """Bars on a terminal, and plain lines anywhere else. It repeats the jobs' warnings."""
 
-    def __init__(self, sweep: Path, jobs: Sequence[Entry], said: set[str]) -> None:
+    def __init__(self, sweep: Path, jobs: Sequence[Entry], logged: set[str]) -> None:
         """`said` holds the warnings that have been shown, each of which is shown once."""
-        self._total, self._said = len(jobs), said
-        self._open = {job.id: _Watch(sweep, job) for job in jobs}
+        self._total, self._logged = len(jobs), logged
+        self._unfinished = {job.id: _JobMonitor(sweep, job) for job in jobs}
         self._last_line = time.monotonic()
         self._bars: dict[str, tqdm[NoReturn]] = {}
         """By label."""
-        width = min(_LONGEST_LABEL, max(map(len, [_ALL_JOBS, *map(_label, jobs)])))
+        width = min(_MAX_LABEL_LENGTH, max(map(len, [_ALL_JOBS, *map(_label, jobs)])))
         self._layout = f"{{desc:{width}.{width}}} |{{bar}}| {{remaining}} left{{postfix}}"
         self.running = 0
 
@@ -92,47 +92,47 @@ class Board:
                 bar.close()
 
     def refresh(self) -> None:
-        running: dict[int, _Watch] = {}
-        for watch in list(self._open.values()):
-            state = watch.state()
-            self._repeat_warnings(watch)
+        running: dict[int, _JobMonitor] = {}
+        for monitor in list(self._unfinished.values()):
+            state = monitor.state()
+            self._repeat_warnings(monitor)
             if state is None:
                 continue
             if state.status == "running":
-                running[watch.job.id] = watch
+                running[monitor.job.id] = monitor
             elif state.status in ("finished", "failed"):
-                del self._open[watch.job.id]
+                del self._unfinished[monitor.job.id]
                 self._announce(state)
         self.running = len(running)
-        shown = list(running.values())[:_MOST_SHOWN]
+        shown = list(running.values())[:_MAX_BARS]
         if sys.stdout.isatty():
             with contextlib.suppress(OSError):  # A closed terminal must not cost the checkpoints.
                 self._draw(shown)
         elif time.monotonic() - self._last_line >= _SECONDS_PER_LINE:
             self._last_line = time.monotonic()
-            details = (f"job {watch.job.id} at {watch.progress()[1]}" for watch in shown)
-            _log.info("; ".join([self._count(), *details]))
+            details = (f"job {monitor.job.id} at {monitor.progress()[1]}" for monitor in shown)
+            _log.info("; ".join([self._totals(), *details]))
 
-    def _count(self) -> str:
-        return f"{self._total - len(self._open):,} of {self._total:,} done, {self.running} running"
+    def _totals(self) -> str:
+        return f"{self._total - len(self._unfinished):,} of {self._total:,} done, {self.running} running"
 
     def _announce(self, state: JobState) -> None:
-        done = f"[{self._total - len(self._open)}/{self._total}]"
+        done = f"[{self._total - len(self._unfinished)}/{self._total}]"
         line = f"{done} Job {state.job.id} ({state.job.name}) {state.status}"
         _log.info(one_line(f"{line}: {state.note}" if state.note else f"{line}."))
 
-    def _repeat_warnings(self, watch: "_Watch") -> None:
-        for line in watch.new_output():
-            if line.startswith("warning: ") and line not in self._said:
-                self._said.add(line)
-                _log.warning(one_line(f"Job {watch.job.id}: {line.removeprefix('warning: ')}"))
+    def _repeat_warnings(self, monitor: "_JobMonitor") -> None:
+        for line in monitor.new_output():
+            if line.startswith("warning: ") and line not in self._logged:
+                self._logged.add(line)
+                _log.warning(one_line(f"Job {monitor.job.id}: {line.removeprefix('warning: ')}"))
             elif line.startswith("W&B: http"):
-                _log.info(one_line(f"Job {watch.job.id} is on {line}"))
+                _log.info(one_line(f"Job {monitor.job.id} is on {line}"))
 
-    def _draw(self, shown: Sequence["_Watch"]) -> None:
-        jobs = {_label(watch.job): watch.progress() for watch in shown}
-        done = self._total - len(self._open) + sum(share for share, _ in jobs.values())
-        rows = {_ALL_JOBS: (done / max(1, self._total), self._count())} | jobs
+    def _draw(self, shown: Sequence["_JobMonitor"]) -> None:
+        jobs = {_label(monitor.job): monitor.progress() for monitor in shown}
+        done = self._total - len(self._unfinished) + sum(share for share, _ in jobs.values())
+        rows = {_ALL_JOBS: (done / max(1, self._total), self._totals())} | jobs
         for label in self._bars.keys() - rows.keys():
             self._bars.pop(label).close()
         for label, (share, detail) in rows.items():
@@ -147,23 +147,23 @@ def _label(job: Entry) -> str:
     return one_line(f"{job.id} {job.name}")
 
 
-class _Watch:
+class _JobMonitor:
     def __init__(self, sweep: Path, job: Entry) -> None:
         self._sweep, self.job = sweep, job
         self._folder = RunFolder(sweep / str(job.id))
-        self._before = self._stamp()
-        self._read_bytes = _size(self._folder.output_file)
+        self._old_mtime = self._summary_mtime()
+        self._offset = _size(self._folder.output_file)
 
     def state(self) -> JobState | None:
         """None while the summary is that of an earlier attempt, or there is none."""
-        if (stamp := self._stamp()) is None:
+        if (mtime := self._summary_mtime()) is None:
             return None
         state = job_state(self._sweep, self.job)
-        return state if stamp != self._before or state.status == "running" else None
+        return state if mtime != self._old_mtime or state.status == "running" else None
 
     def new_output(self) -> list[str]:
-        text = _read_bytes(self._folder.output_file, self._read_bytes).rpartition(b"\n")
-        self._read_bytes += len(text[0] + text[1])
+        text = _read_bytes(self._folder.output_file, self._offset).rpartition(b"\n")
+        self._offset += len(text[0] + text[1])
         return text[0].decode(errors="replace").splitlines()
 
     def progress(self) -> tuple[float, str]:
@@ -182,7 +182,7 @@ class _Watch:
                 break
         return min(1, step / total), detail
 
-    def _stamp(self) -> int | None:
+    def _summary_mtime(self) -> int | None:
         try:
             return self._folder.summary_file.stat().st_mtime_ns
         except OSError:

@@ -20,7 +20,7 @@ from hydra.utils import get_method, instantiate
 from omegaconf import OmegaConf
 
 from rlfw.config.composition import Composer, Draft, plugin_name
-from rlfw.config.overrides import MOST_JOBS, alternatives, extremes, parse, quoted
+from rlfw.config.overrides import MAX_JOBS, alternatives, extremes, parse, quoted
 from rlfw.config.registry import CHOICES, GROUPS
 from rlfw.config.saved import Change, differences
 from rlfw.config.schema import resolve
@@ -35,7 +35,7 @@ from rlfw.sweeps.progress import job_state
 _STUDY, _BEST = "study.db", "optimization_results.yaml"
 _OWNER = "rlfw:sweep"
 _PART_NAMES = [f"{group}.name" for group in GROUPS]
-_DRAWN = re.compile(r"^-?\d+\.\d{9,}(e-?\d+)?$")  # Too long for a name.
+_LONG_FLOAT = re.compile(r"^-?\d+\.\d{9,}(e-?\d+)?$")  # Too long for a name.
 
 _log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
 
 
 def check_search(search: Search) -> None:
-    sweeper, most = search.sweeper, MOST_JOBS // max(1, len(search.seeds))
+    sweeper, most = search.sweeper, MAX_JOBS // max(1, len(search.seeds))
     if not 1 <= sweeper["n_trials"] <= most:
         raise UsageError(
             f"hydra.sweeper.n_trials={sweeper['n_trials']} must be from 1 to {most:,}."
@@ -192,7 +192,7 @@ class _Trials:
         self.study.sampler = instantiate(sampler)
         batch_size = sweeper["n_jobs"]
         if batch_size <= 0:
-            batch_size = max(1, self.launcher.width // max(1, len(self.search.seeds)))
+            batch_size = max(1, self.launcher.concurrency // max(1, len(self.search.seeds)))
         total, done = sweeper["n_trials"], len({job.trial for job in self.manifest.jobs})
         for first in range(done, total, batch_size):
             numbers = self._ask(min(batch_size, total - first))
@@ -228,7 +228,9 @@ class _Trials:
     def _add(self, trial: int, lines: Sequence[str]) -> None:
         jobs = self.manifest.jobs
         drawn = varied(lines, {line.lstrip("+").partition("=")[0] for line in lines})
-        labels = {key: _DRAWN.sub(lambda x: f"{float(x[0]):.4g}", v) for key, v in drawn.items()}
+        labels = {
+            key: _LONG_FLOAT.sub(lambda x: f"{float(x[0]):.4g}", v) for key, v in drawn.items()
+        }
         for seed in [[line] for line in self.search.seeds] or [[]]:
             job = self._plan([*seed, *lines], labels)
             self._keep_earlier_settings(job)

@@ -30,10 +30,10 @@ from rlfw.sweeps.planning import (
     check_plugins,
     check_resumable,
     check_size,
-    each_once,
+    deduplicate,
     plan_grid,
 )
-from rlfw.sweeps.progress import job_state, table
+from rlfw.sweeps.progress import job_state, job_table
 from rlfw.sweeps.search import check_search, plan_search, run_search
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import one_line
@@ -52,7 +52,7 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
     outline, registry = first.outline, composer.registry
     manifest = Manifest(
         overrides=list(overrides),
-        sources=sources_of(composer),
+        sources=_config_sources(composer),
         plugins=records(registry.of(*KINDS)),
         launcher=outline.launcher,
     )
@@ -66,7 +66,7 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
             axes = {axis.key_or_group for axis in composer.parse(outline.axes)}
             typed = first.typed.union(axes, *(job.varied for job in jobs))
             check_jobs(jobs, registry, runs_here=runs_here(manifest.launcher), typed=typed)
-            manifest.jobs = each_once(jobs)
+            manifest.jobs = deduplicate(jobs)
             if all(job.skipped for job in manifest.jobs):
                 raise UsageError(f"No job of this sweep can run. {manifest.jobs[0].skipped}")
         if requested:
@@ -79,7 +79,7 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
         for job in manifest.jobs:
             if job.skipped:
                 _log.info(f"Job {job.id} ({job.name}) is skipped: {job.skipped}")
-        _carry_out(claim.path, manifest, composer, poll)
+        _run_and_report(claim.path, manifest, composer, poll)
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> None:
@@ -96,9 +96,9 @@ def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> 
         new_steps = any(line.lstrip("+").startswith("run.steps=") for line in overrides)
         check_resumable(folder, left, runs_here=runs_here(manifest.launcher), new_steps=new_steps)
         check_plugins(manifest, left, registry)
-        composer = composer_of(manifest, registry) if manifest.search else Composer(registry)
+        composer = _restore_composer(manifest, registry) if manifest.search else Composer(registry)
         manifest.write(folder)
-        _carry_out(folder, manifest, composer, stack.enter_context(deferred_signals()))
+        _run_and_report(folder, manifest, composer, stack.enter_context(deferred_signals()))
 
 
 def _check_unused(folder: Path) -> None:
@@ -114,7 +114,7 @@ def _unfinished(folder: Path, manifest: Manifest) -> list[Entry]:
     return [state.job for state in states if state.status not in ("finished", "skipped")]
 
 
-def _carry_out(folder: Path, manifest: Manifest, composer: Composer, poll: Poll) -> None:
+def _run_and_report(folder: Path, manifest: Manifest, composer: Composer, poll: Poll) -> None:
     launcher, best = Launcher(folder, manifest, poll), None
     resume = f"rlfw resume {shlex.quote(str(folder))}"
     try:
@@ -147,7 +147,7 @@ def _carry_out(folder: Path, manifest: Manifest, composer: Composer, poll: Poll)
 
 def _show_jobs(folder: Path, manifest: Manifest) -> collections.Counter[str]:
     states = [job_state(folder, job) for job in manifest.jobs]
-    _log.info(f"\n{table(states)}")
+    _log.info(f"\n{job_table(states)}")
     return collections.Counter(state.status for state in states)
 
 
@@ -163,7 +163,7 @@ def _report(folder: Path) -> None:
     _log.info(f"Its curves are in {folder / PAGE}")
 
 
-def sources_of(composer: Composer) -> dict[str, str]:
+def _config_sources(composer: Composer) -> dict[str, str]:
     given = {
         "config_path": composer.path != CONF and composer.path,
         "config_name": composer.name != Composer.name and composer.name,
@@ -173,7 +173,7 @@ def sources_of(composer: Composer) -> dict[str, str]:
     return {name: str(value) for name, value in given.items() if value}
 
 
-def composer_of(manifest: Manifest, registry: Registry) -> Composer:
+def _restore_composer(manifest: Manifest, registry: Registry) -> Composer:
     sources = manifest.sources
     for name in sources.keys() - {"config_name", "working_folder"}:
         if not Path(sources[name]).is_dir():
@@ -193,7 +193,9 @@ def amend_sweep(manifest: Manifest, overrides: Sequence[str], registry: Registry
     for override in (one for one in typed if one not in launching):
         key, line = override.key_or_group, str(override.input_line)
         if manifest.search and key.startswith(_SWEEPER):
-            _set(manifest.search.sweeper, override, _SWEEPER, only=("n_trials", "n_jobs"))
+            _set_plugin_key(
+                manifest.search.sweeper, override, _SWEEPER, only=("n_trials", "n_jobs")
+            )
         elif manifest.search and not key.startswith(_WITHOUT_EFFECT_ON_RESULTS):
             raise UsageError(
                 f"With {line}, new trials could not be compared with the others. "
@@ -212,7 +214,7 @@ def _is_for_launcher(key: str) -> bool:
 def _change_launcher(manifest: Manifest, typed: Sequence[Override], registry: Registry) -> None:
     if all(one.key_or_group.startswith(_LAUNCHER) for one in typed):
         for override in typed:
-            _set(manifest.launcher, override, _LAUNCHER, only=list(manifest.launcher))
+            _set_plugin_key(manifest.launcher, override, _LAUNCHER, only=list(manifest.launcher))
         return
     # The launcher may be a file of the user's, and a run's saved config has no launchers.
     own = "config_dir" in manifest.sources and Path(manifest.sources["config_dir"])
@@ -220,7 +222,9 @@ def _change_launcher(manifest: Manifest, typed: Sequence[Override], registry: Re
     manifest.launcher = composer.draft([str(one.input_line) for one in typed]).outline.launcher
 
 
-def _set(plugin: dict[str, Any], override: Override, prefix: str, only: Sequence[str]) -> None:
+def _set_plugin_key(
+    plugin: dict[str, Any], override: Override, prefix: str, only: Sequence[str]
+) -> None:
     name, value = override.key_or_group.removeprefix(prefix), override.value()
     known = [key for key in only if not key.startswith("_")]
     if name not in known:

@@ -17,18 +17,18 @@ from typing import Any
 from rlfw.storage.lock import InUseError, is_locked, locked
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.storage.run_folder import RunFolder
-from rlfw.sweeps.job_process import Order, carry_out, job_processes
+from rlfw.sweeps.job_process import JobRequest, forkserver, job_main
 from rlfw.sweeps.progress import job_state
 from rlfw.tracking.settings import LONGEST_NAME
 
-GO = "go"
+KEEP_RUNNING = "go"
 _POLL_SECONDS = 0.2
 
 # Slurm sends SIGTERM to a job that it preempts, and may then send submitit's signal.
 _SECONDS_FOR_SECOND_SIGNAL = 3.0
 
 
-class CalledOff(BaseException):
+class LaunchCancelled(BaseException):
     """Ends a launcher's work at once. Hydra would swallow an `Exception`, and go on."""
 
 
@@ -39,52 +39,52 @@ class Task:
     sweep: Path
     """The folder, as an absolute path."""
     scratch: Path | None = None
-    """A local sweep's folder for talking to its tasks. Jobs run while it holds the file `GO`."""
+    """A local sweep's folder for talking to its tasks. Jobs run while it holds the file `KEEP_RUNNING`."""
     threads: int | None = None
     gpus: tuple[str, ...] = ()
     """The GPUs to share out, as CUDA_VISIBLE_DEVICES names them."""
 
     def __call__(self, launched: Mapping[str, int]) -> None:
         """For Hydra's launchers, in a process of theirs."""
-        worker = Worker.of_this_process()
+        worker = WorkerSignals.of_this_process()
         manifest = Manifest.read(self.sweep)
         job = manifest.jobs[launched["job"]]
         self._run(manifest, job, worker.signals)
         if job_state(self.sweep, job).status not in ("finished", "failed"):
-            worker.hand_back()
+            worker.requeue_or_exit()
 
-    def run_in_turn(self, manifest: Manifest, jobs: Sequence[Entry]) -> None:
+    def run_serially(self, manifest: Manifest, jobs: Sequence[Entry]) -> None:
         for job in jobs:
             self._run(manifest, job, set())
 
     def _run(self, manifest: Manifest, job: Entry, signals: set[int]) -> None:
         """`signals` are those that this process has had, to which a handler may add."""
         if self.scratch and not self.scratch.exists():
-            raise CalledOff
+            raise LaunchCancelled
 
         def stopping() -> bool:
-            return bool(signals or (self.scratch and not (self.scratch / GO).exists()))
+            return bool(signals or (self.scratch and not (self.scratch / KEEP_RUNNING).exists()))
 
-        order = self._order(manifest, job)
-        while not stopping() and is_locked(order.folder):
+        request = self._request(manifest, job)
+        while not stopping() and is_locked(request.folder):
             time.sleep(_POLL_SECONDS)
         if stopping() or job_state(self.sweep, job).status == "finished":
             return
-        with self._gpu(order.config["device"]) as environment:
-            process = job_processes().Process(
-                target=carry_out, args=(order, dict(os.environ) | environment)
+        with self._gpu(request.config["device"]) as environment:
+            process = forkserver().Process(
+                target=job_main, args=(request, dict(os.environ) | environment)
             )
             process.start()
             while process.exitcode is None:
                 if stopping():
                     process.terminate()
                 process.join(_POLL_SECONDS)
-        summary = RunFolder(order.folder).read_summary()
+        summary = RunFolder(request.folder).read_summary()
         if summary.get("status", "running") == "running" and not stopping():
-            order.record_failure(_death(process.exitcode))
+            request.record_failure(_describe_exit(process.exitcode))
         process.close()
 
-    def _order(self, manifest: Manifest, job: Entry) -> Order:
+    def _request(self, manifest: Manifest, job: Entry) -> JobRequest:
         assert job.config
         folder, run, wandb = self.sweep / str(job.id), job.config["run"], job.config["wandb"]
         name = " ".join(filter(None, (wandb["name"], job.name)))
@@ -93,7 +93,9 @@ class Task:
             "run": run | {"dir": str(folder), "threads": run["threads"] or self.threads},
             "wandb": wandb | {"name": name, "group": group},
         }
-        return Order(folder, config, manifest.amendments, manifest.plugins, manifest.working_folder)
+        return JobRequest(
+            folder, config, manifest.amendments, manifest.plugins, manifest.working_folder
+        )
 
     @contextlib.contextmanager
     def _gpu(self, device: str) -> Iterator[dict[str, str]]:
@@ -111,7 +113,7 @@ class Task:
             yield {"CUDA_VISIBLE_DEVICES": self.gpus[slot % len(self.gpus)]}
 
 
-def _death(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
         return "Its process was killed by SIGKILL, as happens when memory runs out."
     if status < 0:
@@ -119,7 +121,7 @@ def _death(status: int) -> str:
     return f"Its process exited with status {status} before the run had ended."
 
 
-class Worker:
+class WorkerSignals:
     """Notes signals in place of acting on them, so that the job can save itself first."""
 
     def __init__(self) -> None:
@@ -130,11 +132,11 @@ class Worker:
             return
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, self._note)
+                signal.signal(number, self._record)
         if "submitit.core.submission" in sys.modules and "SUBMITIT_EXECUTOR" in os.environ:
             name = sys.modules["submitit"].JobEnvironment.USR_SIG
             number = signal.Signals[f"SIG{name}"]
-            self._requeue = number, signal.signal(number, self._note)
+            self._requeue = number, signal.signal(number, self._record)
         elif multiprocessing.parent_process() or multiprocessing.get_start_method(True) == "loky":
             # A job's process would not know joblib's own way of starting processes.
             multiprocessing.set_start_method("forkserver", force=True)
@@ -142,10 +144,10 @@ class Worker:
 
     @staticmethod
     @functools.cache
-    def of_this_process() -> "Worker":
-        return Worker()
+    def of_this_process() -> "WorkerSignals":
+        return WorkerSignals()
 
-    def hand_back(self) -> None:
+    def requeue_or_exit(self) -> None:
         """Under submitit, requeues a job that was stopped, or exits so that Slurm can."""
         if not self._requeue:
             return
@@ -158,7 +160,7 @@ class Worker:
         if signal.SIGTERM in self.signals:
             sys.exit(128 + signal.SIGTERM)  # To return would tell the sweep that the job is over.
 
-    def _note(self, number: int, frame: object) -> None:
+    def _record(self, number: int, frame: object) -> None:
         self.signals.add(number)
 
 

@@ -11,7 +11,7 @@ from rlfw.storage.files import writing
 from rlfw.tracking.console import say
 
 
-class _AboveTheBar(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         stream = sys.stderr if warning else sys.stdout
@@ -36,9 +36,9 @@ class Journal:
     def __init__(self, *, quiet: bool = False) -> None:
         """If `quiet`, stdout is left alone."""
         self._logger = logging.getLogger("rlfw")
-        self._console = _AboveTheBar(logging.WARNING if quiet else logging.INFO)
+        self._console = _ConsoleHandler(logging.WARNING if quiet else logging.INFO)
         # It holds everything until it has a target, and nothing from then on.
-        self._relay = logging.handlers.MemoryHandler(capacity=1)
+        self._buffer = logging.handlers.MemoryHandler(capacity=1)
         self._file: logging.Handler | None = None
 
     def __enter__(self) -> Self:
@@ -46,7 +46,7 @@ class Journal:
         self._logger.setLevel(logging.DEBUG)
         self._logger.propagate = False
         self._logger.addHandler(self._console)
-        self._logger.addHandler(self._relay)
+        self._logger.addHandler(self._buffer)
         return self
 
     def keep_in(self, file: Path) -> None:
@@ -54,11 +54,11 @@ class Journal:
         with writing(file):
             self._file = _LogFile(file, encoding="utf-8", errors="backslashreplace")
         self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        self._relay.setTarget(self._file)
-        self._relay.flush()
+        self._buffer.setTarget(self._file)
+        self._buffer.flush()
 
     def __exit__(self, *exception: object) -> None:
-        for handler in filter(None, (self._console, self._relay, self._file)):
+        for handler in filter(None, (self._console, self._buffer, self._file)):
             self._logger.removeHandler(handler)
             handler.close()
         level, self._logger.propagate = self._before

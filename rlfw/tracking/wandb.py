@@ -22,7 +22,7 @@ from rlfw.tracking.tracker import Row
 Client = subprocess.Popen[str]
 
 # For starting the client and writing its files, besides the time that the server gets.
-_OWN_SECONDS = 5.0
+_OVERHEAD_SECONDS = 5.0
 # Waking the client for each row would cost the run more than the rows do.
 _SECONDS_PER_BATCH = 2.0
 
@@ -75,7 +75,7 @@ class Wandb:
         outcome: Callable[[], Mapping[str, Any]],
     ) -> None:
         """`outcome` gives the run's `summary`, and the paths of any `video` and `policy`."""
-        self._patience, self._outcome = 2 * settings.timeout + _OWN_SECONDS, outcome
+        self._exit_timeout, self._outcome = 2 * settings.timeout + _OVERHEAD_SECONDS, outcome
         self._process = client
         self._closing = threading.Event()
         self._outbox: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
@@ -102,9 +102,9 @@ class Wandb:
             self._outbox.put({"outcome": outcome})
             self._closing.set()
         try:
-            status = self._process.wait(self._patience)
+            status = self._process.wait(self._exit_timeout)
         except subprocess.TimeoutExpired:
-            raise TimeoutError(f"Its client did not end in {self._patience:g} s.") from None
+            raise TimeoutError(f"Its client did not end in {self._exit_timeout:g} s.") from None
         self._reader.join(1)
         if status:
             raise RuntimeError("Its client has stopped. run.log has what it said.")

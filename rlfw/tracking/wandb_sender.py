@@ -35,7 +35,7 @@ def main() -> None:
     _finish(run, {"summary": {"status": "interrupted"}})
 
 
-def _tell(level: int, text: str) -> None:
+def _send_log(level: int, text: str) -> None:
     with contextlib.suppress(OSError):
         os.write(sys.stdout.fileno(), f"\n{json.dumps({'rlfw': [level, text]})}\n".encode())
 
@@ -51,13 +51,13 @@ def _start(settings: dict[str, Any]) -> Any:
     try:
         if wandb_is_logged_in(wandb.setup().settings.base_url):
             run = _init(settings, "online")
-            _tell(logging.INFO, f"W&B: {run.url}")
+            _send_log(logging.INFO, f"W&B: {run.url}")
             return run
         if settings["mode"] == "online":
-            _tell(logging.WARNING, "W&B is offline, since you are not logged in: wandb login")
+            _send_log(logging.WARNING, "W&B is offline, since you are not logged in: wandb login")
     except Exception as error:
         cause = str(error).strip().rpartition("\n")[2]
-        _tell(logging.WARNING, f"W&B is offline, since it could not start online. {cause}")
+        _send_log(logging.WARNING, f"W&B is offline, since it could not start online. {cause}")
         wandb.teardown()  # Or the run's id would stay in use.
     return _init(settings, "offline")
 
@@ -102,7 +102,7 @@ def _finish(run: Any, outcome: dict[str, Any]) -> None:
     try:
         run.finish(exit_code=0 if summary.get("status") == "finished" else 1)
     except TimeoutError:
-        _tell(
+        _send_log(
             logging.WARNING,
             "W&B's server did not take all of the run within wandb.timeout. To upload the rest: "
             f"wandb sync --include-online {folder}",

@@ -23,7 +23,7 @@ class Guarded:
         try:
             self._tracker = make()
         except Exception as error:
-            self._give_up(error)
+            self._warn(error)
 
     def log(self, row: Row) -> None:
         self._call("log", row)
@@ -39,13 +39,13 @@ class Guarded:
             if self._tracker:
                 getattr(self._tracker, method)(*arguments)
         except Exception as error:
-            self._give_up(error)
+            self._warn(error)
             with contextlib.suppress(Exception):
                 if self._tracker and method != "close":
                     self._tracker.close()
             self._tracker = None
 
-    def _give_up(self, error: Exception) -> None:
+    def _warn(self, error: Exception) -> None:
         _log.debug(f"{self._name} failed.", exc_info=True)
         cause = f"{type(error).__name__}: {error}"
         _log.warning(f"{self._name} failed, and the run goes on without it. {cause}")
@@ -58,29 +58,29 @@ class Thinned:
     """
 
     def __init__(self, tracker: Tracker, stretch: int) -> None:
-        self._tracker, self._stretch = tracker, stretch
-        self._held: list[Row] = []
-        self._held_until = 0
+        self._tracker, self._window = tracker, stretch
+        self._pending: list[Row] = []
+        self._window_end = 0
 
     def log(self, row: Row) -> None:
         step = int(row["step"] or 0)
-        if self._held and (step > self._held_until or row.keys() != self._held[0].keys()):
-            self._release()
-        self._held.append(row)
-        self._held_until = step + -step % self._stretch
+        if self._pending and (step > self._window_end or row.keys() != self._pending[0].keys()):
+            self._flush()
+        self._pending.append(row)
+        self._window_end = step + -step % self._window
 
     def advance(self, step: int) -> None:
-        if self._held and step >= self._held_until:
-            self._release()
+        if self._pending and step >= self._window_end:
+            self._flush()
         self._tracker.advance(step)
 
     def close(self) -> None:
         with contextlib.closing(self._tracker):
-            if self._held:
-                self._release()
+            if self._pending:
+                self._flush()
 
-    def _release(self) -> None:
-        rows, self._held = self._held, []
+    def _flush(self) -> None:
+        rows, self._pending = self._pending, []
         point = dict(rows[-1])
         for name in point.keys() - _CUMULATIVE if len(rows) > 1 else ():
             values = [value for row in rows if (value := row[name]) is not None]

@@ -44,7 +44,7 @@ def test_with_no_dependency_installed_it_still_reports(tmp_path):
 def test_the_text_is_aligned_and_a_failure_gives_status_1(cli, monkeypatch):
     problem = Problem("damaged_roms", "It is\ndamaged.", "mend it", "fail")
     checks = [Check("memory", "plenty"), Check("roms", "none", [problem])]
-    monkeypatch.setattr(doctor, "examine", lambda seconds: checks)
+    monkeypatch.setattr(doctor, "run_checks", lambda seconds: checks)
     done = cli("doctor")
     assert (done.status, done.err) == (1, "error: Training needs what failed above: roms.\n")
     assert done.out.splitlines() == [

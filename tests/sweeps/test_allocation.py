@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from rlfw.sweeps.launching import Machine, share_out
+from rlfw.sweeps.launching import Machine, allocate
 from rlfw.sweeps.task import Task
 
 GB = 10**9
@@ -26,10 +26,10 @@ GB = 10**9
         (0, 100, -1, None, 63, (1, None)),
     ],
 )
-def test_16_cores_and_64_gb_are_shared_out(gpus, jobs, asked, threads, buffer_gb, expected):
+def test_16_cores_and_64_gb_are_shared_out(gpus, jobs, n_jobs, threads, buffer_gb, expected):
     machine = Machine(16, [str(n) for n in range(gpus)], 64 * GB)
-    share = share_out(machine, jobs, asked, threads=threads, buffer_bytes=buffer_gb * GB)
-    assert (share.jobs, share.threads) == expected
+    allocation = allocate(machine, jobs, n_jobs, threads=threads, buffer_bytes=buffer_gb * GB)
+    assert (allocation.jobs, allocation.threads) == expected
 
 
 def test_a_job_takes_the_gpu_that_the_last_one_to_end_has_left(tmp_path):

@@ -6,7 +6,7 @@ from rlfw import UsageError
 from rlfw.config.composition import Composer
 from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
-from rlfw.sweeps.planning import check_jobs, each_once, plan_grid
+from rlfw.sweeps.planning import check_jobs, deduplicate, plan_grid
 from rlfw.sweeps.sweep import amend_sweep
 from tests.runs import COMPOSER
 
@@ -170,7 +170,7 @@ def test_text_that_slurm_would_not_keep_as_text_is_refused(cli, override):
 def test_values_without_effect_make_one_job_that_has_the_default():
     jobs = plan("env=cartpole", "agent=dqn,rainbow", "agent.epsilon_end=0,0.3")
     check_jobs(jobs, COMPOSER.registry, runs_here=False, typed=["agent.epsilon_end"])
-    assert [job.config["agent"]["epsilon_end"] for job in each_once(jobs)] == [0, 0.3, 0.04]
+    assert [job.config["agent"]["epsilon_end"] for job in deduplicate(jobs)] == [0, 0.3, 0.04]
 
 
 def test_a_wandb_group_has_the_servers_limit():

@@ -7,7 +7,7 @@ import pytest
 from rlfw.storage.lock import locked
 from rlfw.storage.manifest import Entry
 from rlfw.storage.run_folder import RunFolder
-from rlfw.sweeps.progress import Board
+from rlfw.sweeps.progress import ProgressDisplay
 
 
 @pytest.fixture
@@ -18,7 +18,10 @@ def display(tmp_path):
     folder.path.mkdir()
     folder.write_summary({"status": "running"})
     folder.metrics_file.write_text('{"step": 25, "train/return": 3}\n')
-    with locked(folder.path), contextlib.closing(Board(tmp_path, [job], set())) as display:
+    with (
+        locked(folder.path),
+        contextlib.closing(ProgressDisplay(tmp_path, [job], set())) as display,
+    ):
         yield display
 
 

@@ -7,23 +7,23 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 from rlfw.core.errors import counted, listed
-from rlfw.debug.doctor.child import Facts, ask
+from rlfw.debug.doctor.child import Facts, run_probe
 from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.debug.doctor.framework import check_tensorflow
-from rlfw.debug.doctor.packages import check_packages, reinstall, repair, version
+from rlfw.debug.doctor.packages import check_packages, reinstall_command, repair_command, version
 from rlfw.machine.installation import cpu_name
 from rlfw.private_apis import wandb_global_settings, wandb_is_logged_in
 
 # A million frames of 84x84 bytes, and the process around them.
 _ATARI_BYTES = 8e9
 
-_STEPS = 10
-_MOST_NAMES = 5
+_BREAKOUT_STEPS = 10
+_MAX_NAMES = 5
 
-_MODES = {"online": "logs online", "offline": "logs offline", "disabled": "logs nothing"}
+_WANDB_MODES = {"online": "logs online", "offline": "logs offline", "disabled": "logs nothing"}
 
 
-def examine(seconds: float) -> list[Check]:
+def run_checks(seconds: float) -> list[Check]:
     """`seconds` is the limit for each child process."""
     memory = check_memory(seconds)  # Before the other probes take their share.
     with ThreadPoolExecutor(1) as pool:
@@ -34,7 +34,7 @@ def examine(seconds: float) -> list[Check]:
 
 def check_machine(seconds: float) -> Check:
     facts = {"platform": platform.platform(), "cpu": cpu_name(), "executable": sys.executable}
-    cores = ask(_probe_cores, seconds=seconds).facts
+    cores = run_probe(_probe_cores, seconds=seconds).facts
     words = [f"{platform.system()} {platform.machine()}", facts["cpu"]]
     words += [counted(count, "core") for count in cores.values()]
     problems = []
@@ -45,15 +45,15 @@ def check_machine(seconds: float) -> Check:
 
 
 def check_memory(seconds: float) -> Check:
-    answer = ask(_probe_memory, seconds=seconds)
-    if failure := answer.failure:
+    result = run_probe(_probe_memory, seconds=seconds)
+    if failure := result.failure:
         message = f"It cannot be measured: {failure.detail}."
-        problem = Problem("broken_package", message, repair("psutil", failure), "fail")
+        problem = Problem("broken_package", message, repair_command("psutil", failure), "fail")
         return Check("memory", "unknown", [problem])
-    return judge_memory(**answer.facts)
+    return diagnose_memory(**result.facts)
 
 
-def judge_memory(free_bytes: int, total_bytes: int) -> Check:
+def diagnose_memory(free_bytes: int, total_bytes: int) -> Check:
     problems = []
     if free_bytes < _ATARI_BYTES:
         message = (
@@ -82,19 +82,21 @@ def _probe_memory() -> Facts:
 
 
 def check_roms(seconds: float) -> Check:
-    answer = ask(_probe_roms, seconds=seconds)
-    facts, failure = answer.facts, answer.failure
+    result = run_probe(_probe_roms, seconds=seconds)
+    facts, failure = result.facts, result.failure
     folder = os.environ.get("ALE_ROMS_DIR")
-    restore = "unset ALE_ROMS_DIR" if folder else reinstall("ale-py")
+    restore = "unset ALE_ROMS_DIR" if folder else reinstall_command("ale-py")
     damaged = facts.get("damaged", [])
     problems = []
     if damaged:
         where = f" in ALE_ROMS_DIR={folder}" if folder else ""
-        message = f"Missing or damaged{where}: {listed(damaged, _MOST_NAMES)}."
+        message = f"Missing or damaged{where}: {listed(damaged, _MAX_NAMES)}."
         problems.append(Problem("damaged_roms", message, restore, "fail" if failure else "warn"))
     if failure and "breakout" not in damaged:
         message = f"{'Breakout' if facts else 'ale-py'} does not load: {failure.detail}."
-        problems.append(Problem("broken_package", message, repair("ale-py", failure), "fail"))
+        problems.append(
+            Problem("broken_package", message, repair_command("ale-py", failure), "fail")
+        )
     games = counted(facts["games"], "game") if facts else "unknown"
     summary = f"{games}; Breakout {'does not run' if failure else 'loads and steps'}"
     return Check("roms", summary, problems, {**facts, "breakout_steps": not failure})
@@ -119,16 +121,18 @@ def _probe_roms() -> Facts:
     from rlfw.envs.settings import AtariSettings
 
     env = AtariEnv(AtariSettings(game="breakout", num_envs=1), seed=0)
-    for _ in range(_STEPS):
+    for _ in range(_BREAKOUT_STEPS):
         env.step(Decision(np.ones(1, np.int32)))
 
 
 def check_wandb(seconds: float) -> Check:
-    answer = ask(_probe_wandb, seconds=seconds, environment={"WANDB_ERROR_REPORTING": "false"})
-    facts = dict(answer.facts)
-    if failure := answer.failure:
+    result = run_probe(
+        _probe_wandb, seconds=seconds, environment={"WANDB_ERROR_REPORTING": "false"}
+    )
+    facts = dict(result.facts)
+    if failure := result.failure:
         message = f"wandb does not load: {failure.detail}."
-        problem = Problem("broken_package", message, repair("wandb", failure), "warn")
+        problem = Problem("broken_package", message, repair_command("wandb", failure), "warn")
         return Check("wandb", "runs go on without W&B", [problem])
     if "bad_settings" in facts:
         message = f"W&B refuses these settings: {facts['bad_settings']}. Look at its variables."
@@ -139,7 +143,7 @@ def check_wandb(seconds: float) -> Check:
     auto = "offline" if chosen == "online" and not logged_in else chosen
     summary = (
         f"{version('wandb')}, {'logged in' if logged_in else 'not logged in'} to {facts['host']}; "
-        f"wandb.mode=auto {_MODES.get(auto, f'means {auto}')}"
+        f"wandb.mode=auto {_WANDB_MODES.get(auto, f'means {auto}')}"
     )
     problems = []
     if refusal := facts.pop("bad_login", None):

@@ -23,7 +23,7 @@ _START = (
     f"from {__name__} import serve; serve(*call)"
 )
 _SECONDS_TO_DIE = 2.0
-_MOST_CHARACTERS = 300
+_MAX_DETAIL_LENGTH = 300
 
 
 @dataclass(frozen=True)
@@ -41,25 +41,25 @@ class Failure:
             if not isinstance(inner, ImportError | OSError) or root.name:
                 break
             root = inner
-        words = " ".join(str(root).split())[:_MOST_CHARACTERS].rstrip(".")
+        words = " ".join(str(root).split())[:_MAX_DETAIL_LENGTH].rstrip(".")
         missing = root.name if isinstance(root, ModuleNotFoundError) else None
         return cls("error", f"{type(root).__name__}: {words}", missing)
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProbeResult:
     facts: Mapping[str, Any]
     failure: Failure | None = None
     log: str = ""
     """All that the child printed."""
 
 
-def ask(
+def run_probe(
     probe: Callable[..., Facts],
     *arguments: object,
     seconds: float,
     environment: Mapping[str, str | None] | None = None,
-) -> Answer:
+) -> ProbeResult:
     """`environment` holds changes to this process's, in which None removes a variable."""
     call = json.dumps([list(map(str, sys.path)), probe.__module__, probe.__name__, arguments])
     merged = {**os.environ, **(environment or {})}
@@ -75,16 +75,16 @@ def ask(
                 env={name: value for name, value in merged.items() if value is not None},
             )
         except OSError as error:
-            return Answer({}, Failure.of(error))
+            return ProbeResult({}, Failure.of(error))
         status = _wait(process, seconds)
         lines, log = _read(out).split("\n")[:-1], _read(err)
     facts = {name: fact for line in lines for name, fact in json.loads(line).items()}
     if "ending" in facts:
         ending = facts.pop("ending")
-        return Answer(facts, ending and Failure(**ending), log)
+        return ProbeResult(facts, ending and Failure(**ending), log)
     if status is None:
-        return Answer(facts, Failure("timeout", f"no answer in {seconds:g} s"), log)
-    return Answer(facts, Failure("crash", _death(status)), log)
+        return ProbeResult(facts, Failure("timeout", f"no answer in {seconds:g} s"), log)
+    return ProbeResult(facts, Failure("crash", _describe_exit(status)), log)
 
 
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
@@ -103,7 +103,7 @@ def _read(file: IO[bytes]) -> str:
     return file.read().decode(errors="replace")
 
 
-def _death(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"its process ended with status {status}"
     return f"its process died of signal {-status} ({signal.strsignal(-status)})"

@@ -39,7 +39,7 @@ def failures(checks: Sequence[Check]) -> list[str]:
     return [check.name for check in checks if check.status == "fail"]
 
 
-def document(checks: Sequence[Check]) -> dict[str, Any]:
+def to_document(checks: Sequence[Check]) -> dict[str, Any]:
     return {
         "ok": not failures(checks),
         "checks": {

@@ -9,29 +9,29 @@ from typing import Any
 
 from rlfw.core.errors import counted
 from rlfw.core.extras import install_line, pip
-from rlfw.debug.doctor.child import Answer, Facts, Failure, ask
+from rlfw.debug.doctor.child import Facts, Failure, ProbeResult, run_probe
 from rlfw.debug.doctor.findings import Check, Problem
-from rlfw.debug.doctor.gpu import Build, look_at_build, look_at_driver, look_at_host, why_no_gpu
-from rlfw.debug.doctor.packages import repair, requirement, version
+from rlfw.debug.doctor.gpu import Build, detect_build, detect_driver, detect_host, why_no_gpu
+from rlfw.debug.doctor.packages import repair_command, requirement, version
 
 _SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 def check_tensorflow(seconds: float) -> list[Check]:
-    answer = ask(_probe, seconds=seconds, environment=_SETTINGS)
-    return [judge_tensorflow(answer), judge_devices(answer, seconds)]
+    result = run_probe(_probe, seconds=seconds, environment=_SETTINGS)
+    return [diagnose_tensorflow(result), diagnose_devices(result, seconds)]
 
 
-def judge_tensorflow(answer: Answer) -> Check:
-    facts, failure = answer.facts, answer.failure
+def diagnose_tensorflow(result: ProbeResult) -> Check:
+    facts, failure = result.facts, result.failure
     stage = facts.get("stage", "tensorflow")
     if failure and stage in ("tensorflow", "keras"):
-        return Check("tensorflow", "does not work", [_broken(stage, failure, answer.log)])
+        return Check("tensorflow", "does not work", [_broken(stage, failure, result.log)])
     build = Build(**facts["build"])
     kind = f"built for CUDA {build.cuda or ''}".strip() if build.has_cuda else "a CPU-only build"
     problems = []
     if failure and stage == "tf-agents":
-        problems.append(_broken(stage, failure, answer.log))
+        problems.append(_broken(stage, failure, result.log))
     elif not facts["tf_agents"]:
         problems.append(_without_tf_agents())
     summary = f"{build.version}, {kind}; computes on the CPU"
@@ -50,9 +50,9 @@ def _broken(package: str, failure: Failure, log: str) -> Problem:
         return Problem("instructions", message, "grep -o -m1 ' avx ' /proc/cpuinfo", "fail")
     if failure.missing and not version(package):
         message = f"{package} is not installed."
-        return Problem("missing_package", message, repair(package, failure), "fail")
+        return Problem("missing_package", message, repair_command(package, failure), "fail")
     message = f"{package} does not work: {failure.detail}."
-    return Problem("broken_package", message, repair(package, failure), "fail")
+    return Problem("broken_package", message, repair_command(package, failure), "fail")
 
 
 def _without_tf_agents() -> Problem:
@@ -64,8 +64,8 @@ def _without_tf_agents() -> Problem:
     return Problem("no_tf_agents", f"tf-agents is not installed. {loss}", command)
 
 
-def judge_devices(answer: Answer, seconds: float) -> Check:
-    facts, failure = answer.facts, answer.failure
+def diagnose_devices(result: ProbeResult, seconds: float) -> Check:
+    facts, failure = result.facts, result.failure
     if "build" not in facts or (failure and facts["stage"] != "gpu" and "gpus" not in facts):
         return Check("devices", "unknown", [Problem("unchecked", "TensorFlow must work first.")])
     gpus = facts.get("gpus", [])
@@ -81,11 +81,11 @@ def judge_devices(answer: Answer, seconds: float) -> Check:
     if gpus:
         summary = f"{counted(len(gpus), 'GPU')}: {names}; device=auto uses gpu:0"
         return Check("devices", summary, problems, {"gpus": gpus, "build": facts["build"]})
-    host, driver, build = look_at_host(), look_at_driver(seconds), Build(**facts["build"])
+    host, driver, build = detect_host(), detect_driver(seconds), Build(**facts["build"])
     return Check(
         "devices",
         "no GPU" if problems else "no GPU; device=auto uses the CPU",
-        problems + why_no_gpu(host, driver, build, answer.log),
+        problems + why_no_gpu(host, driver, build, result.log),
         {"gpus": [], "host": vars(host), "driver": vars(driver), "build": facts["build"]},
     )
 
@@ -97,7 +97,7 @@ def _probe() -> Facts:
     set_tensorflow_environment()
     import tensorflow as tf
 
-    yield {"build": dataclasses.asdict(look_at_build(tf)), "stage": "keras"}
+    yield {"build": dataclasses.asdict(detect_build(tf)), "stage": "keras"}
     importlib.import_module("keras")
     yield {"stage": "gpu", "tf_agents": bool(importlib.util.find_spec("tf_agents"))}
     found = tf.config.list_physical_devices("GPU")

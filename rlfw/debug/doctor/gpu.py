@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rlfw.core.extras import pip
-from rlfw.debug.doctor.child import Facts, ask
+from rlfw.debug.doctor.child import Facts, run_probe
 from rlfw.debug.doctor.findings import Problem
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
@@ -43,7 +43,7 @@ _STATUSES = {
 }
 # The oldest driver for each major version of CUDA, with any minor version of which it works.
 _OLDEST_DRIVER = {12: 525, 13: 580}
-_PASS_IN = "docker run --gpus all ..."
+_DOCKER_WITH_GPUS = "docker run --gpus all ..."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ class Build:
     """The folders in which pip has put any of those."""
 
 
-def look_at_host(root: Path = Path("/")) -> Host:
+def detect_host(root: Path = Path("/")) -> Host:
     kernel = _read(root / "proc/sys/kernel/osrelease")
     wsl = 0 if "microsoft" not in kernel.lower() else 1 if kernel.endswith("Microsoft") else 2
     bus = sorted(root.glob("sys/bus/pci/devices/*"))
@@ -120,13 +120,13 @@ def _read(path: Path) -> str:
         return ""
 
 
-def look_at_driver(seconds: float) -> Driver:
+def detect_driver(seconds: float) -> Driver:
     """The driver reads `CUDA_VISIBLE_DEVICES` once, so with and without it take a process each."""
-    answer = ask(_probe_driver, seconds=seconds, environment={"CUDA_VISIBLE_DEVICES": None})
-    facts = dict(answer.facts)
+    result = run_probe(_probe_driver, seconds=seconds, environment={"CUDA_VISIBLE_DEVICES": None})
+    facts = dict(result.facts)
     if facts.get("gpus") and "CUDA_VISIBLE_DEVICES" in os.environ:
-        facts["visible_gpus"] = ask(_probe_driver, seconds=seconds).facts.get("gpus")
-    return Driver(**facts, failure=answer.failure.detail if answer.failure else None)
+        facts["visible_gpus"] = run_probe(_probe_driver, seconds=seconds).facts.get("gpus")
+    return Driver(**facts, failure=result.failure.detail if result.failure else None)
 
 
 def _probe_driver() -> Facts:
@@ -146,7 +146,7 @@ def _probe_driver() -> Facts:
     yield {"status": status, "gpus": count.value}
 
 
-def look_at_build(tf: Any) -> Build:
+def detect_build(tf: Any) -> Build:
     """Call this in a probe, with TensorFlow imported."""
     if not tf.test.is_built_with_cuda():
         return Build(version=tf.__version__, has_cuda=False)
@@ -191,10 +191,10 @@ def why_no_gpu(host: Host, driver: Driver, build: Build, log: str = "") -> list[
         message = "TensorFlow has had no GPU support on native Windows since 2.11. Use WSL 2."
         return [Problem("windows", message, "wsl --install")]
     causes = [
-        *_hardware(host, driver),
-        *_driver(host, driver, build),
-        *_build(host, build),
-        *_hidden(host, driver),
+        *_hardware_problems(host, driver),
+        *_driver_problems(host, driver, build),
+        *_build_problems(host, build),
+        *_visibility_problems(host, driver),
     ]
     return causes or [_unexplained(log)]
 
@@ -203,7 +203,7 @@ def _lacks_card(host: Host, driver: Driver) -> bool:
     return host.cards is not None and not host.cards and not driver.gpus
 
 
-def _hardware(host: Host, driver: Driver) -> Iterator[Problem]:
+def _hardware_problems(host: Host, driver: Driver) -> Iterator[Problem]:
     if driver.gpus:
         return
     if host.wsl == 1:
@@ -217,17 +217,17 @@ def _hardware(host: Host, driver: Driver) -> Iterator[Problem]:
             "This container was given no GPU. Its host needs NVIDIA's driver and Container "
             "Toolkit. Apptainer's flag is --nv."
         )
-        yield Problem("container", message, _PASS_IN)
+        yield Problem("container", message, _DOCKER_WITH_GPUS)
     for owner in sorted(set(host.cards or ()) & {"nouveau", "vfio-pci"}):
         message = f"The kernel's {owner} module holds the card, so NVIDIA's driver cannot."
         yield Problem("card_taken", message, "lspci -k -d 10de:")
 
 
-def _driver(host: Host, driver: Driver, build: Build) -> Iterator[Problem]:
+def _driver_problems(host: Host, driver: Driver, build: Build) -> Iterator[Problem]:
     if driver.load_error:
         absent = driver.load_error.startswith("libcuda.so.1: cannot open")
         reason = "libcuda.so.1 is not found" if absent else driver.load_error
-        yield _get_driver("no_driver", f"No NVIDIA driver loads: {reason}.", host)
+        yield _install_driver("no_driver", f"No NVIDIA driver loads: {reason}.", host)
         return
     major = int((build.cuda or "0").partition(".")[0])
     if 0 < driver.cuda < 1000 * major:
@@ -236,11 +236,11 @@ def _driver(host: Host, driver: Driver, build: Build) -> Iterator[Problem]:
             f"The driver supports CUDA {driver.cuda // 1000}.{driver.cuda % 1000 // 10}, "
             f"and TensorFlow needs CUDA {major}{oldest}."
         )
-        yield _get_driver("old_driver", message, host, update=True)
+        yield _install_driver("old_driver", message, host, update=True)
     if driver.failure:
         yield Problem("driver_error", f"The driver fails: {driver.failure}.", "nvidia-smi")
     elif not driver.gpus:
-        yield from _idle_driver(host, driver)
+        yield from _driver_without_gpus(host, driver)
     elif driver.management_error:
         message = (
             "TensorFlow lists no GPU without libnvidia-ml.so.1, which comes with the driver: "
@@ -250,21 +250,21 @@ def _driver(host: Host, driver: Driver, build: Build) -> Iterator[Problem]:
             command = "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility ..."
             yield Problem("no_nvml", f"{message} A container gets it from its host.", command)
         else:
-            yield _get_driver("no_nvml", message, host)
+            yield _install_driver("no_nvml", message, host)
 
 
-def _get_driver(code: str, message: str, host: Host, *, update: bool = False) -> Problem:
+def _install_driver(code: str, message: str, host: Host, *, update: bool = False) -> Problem:
     if host.wsl:
         advice = "Install NVIDIA's newest driver in Windows, never inside WSL. Then, from Windows:"
         return Problem(code, f"{message} {advice}", "wsl --update; wsl --shutdown")
     if host.container and not update:
-        return Problem(code, f"{message} A container gets it from its host.", _PASS_IN)
+        return Problem(code, f"{message} A container gets it from its host.", _DOCKER_WITH_GPUS)
     where = " on the container's host" if host.container else ""
     advice = f"Install a current one{where}, and reboot. On Ubuntu:"
     return Problem(code, f"{message} {advice}", "sudo ubuntu-drivers install")
 
 
-def _idle_driver(host: Host, driver: Driver) -> Iterator[Problem]:
+def _driver_without_gpus(host: Host, driver: Driver) -> Iterator[Problem]:
     """libcuda has loaded, and has no GPU to offer."""
     if driver.status == _STUB:
         message = "libcuda.so.1 is the CUDA toolkit's stub. Take its folder off the library path."
@@ -284,7 +284,7 @@ def _idle_driver(host: Host, driver: Driver) -> Iterator[Problem]:
         yield Problem("no_device", "The driver loads, and finds no GPU.", "nvidia-smi")
 
 
-def _build(host: Host, build: Build) -> Iterator[Problem]:
+def _build_problems(host: Host, build: Build) -> Iterator[Problem]:
     with_cuda = pip("install", f"tensorflow[and-cuda]=={build.version}")
     if not build.has_cuda and host.machine != "x86_64":
         message = (
@@ -326,7 +326,7 @@ def _build(host: Host, build: Build) -> Iterator[Problem]:
             yield Problem("cuda_library", message, f"unset LD_LIBRARY_PATH; {with_cuda}")
 
 
-def _hidden(host: Host, driver: Driver) -> Iterator[Problem]:
+def _visibility_problems(host: Host, driver: Driver) -> Iterator[Problem]:
     value = host.visible_devices
     if value is None or driver.visible_gpus:
         return

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from rlfw.core.extras import pip
-from rlfw.debug.doctor.child import Facts, Failure, ask
+from rlfw.debug.doctor.child import Facts, Failure, run_probe
 from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.machine.installation import installed_versions
 
@@ -59,22 +59,22 @@ def requirement(package: str) -> str:
     return next((line for line in plain if re.split("[<>=!~ ]", line)[0] == package), package)
 
 
-def reinstall(package: str) -> str:
+def reinstall_command(package: str) -> str:
     if installed := version(package):
         return pip("install", "--force-reinstall", "--no-deps", f"{package}=={installed}")
     return pip("install", requirement(package))
 
 
-def repair(package: str, failure: Failure) -> str:
+def repair_command(package: str, failure: Failure) -> str:
     """What to type when using `package` has failed, perhaps for the lack of another."""
     if failure.kind == "timeout":
         return "rlfw doctor --timeout 600"
     if not failure.missing:
-        return reinstall(package)
+        return reinstall_command(package)
     top = failure.missing.partition(".")[0]
     for owner, module in MODULES.items():
         if module.partition(".")[0] == top:
-            return reinstall(owner)
+            return reinstall_command(owner)
     return pip("install", requirement(package))  # This brings what it depends on.
 
 
@@ -87,7 +87,7 @@ def check_packages(seconds: float) -> Check:
         if failure.kind != "error" or failure.detail not in seen:
             problems.append(_broken(name, failure))
         seen.add(failure.detail)
-    for name in ask(_probe_versions, seconds=seconds).facts:
+    for name in run_probe(_probe_versions, seconds=seconds).facts:
         message = f"{name} is {version(name)}, and rlfw needs {requirement(name)}."
         problems.append(
             Problem("wrong_version", message, pip("install", requirement(name)), "warn")
@@ -100,12 +100,12 @@ def check_packages(seconds: float) -> Check:
 def _import_failures(names: list[str], seconds: float) -> Iterator[tuple[str, Failure]]:
     """After a crash, a new child goes on with the packages that are left."""
     while names:
-        answer = ask(_probe_imports, names, seconds=seconds)
-        yield from ((name, Failure(**found)) for name, found in answer.facts.items() if found)
-        names = names[len(answer.facts) :]
-        if names and answer.failure:
-            yield names.pop(0), answer.failure
-            if answer.failure.kind == "timeout":
+        result = run_probe(_probe_imports, names, seconds=seconds)
+        yield from ((name, Failure(**found)) for name, found in result.facts.items() if found)
+        names = names[len(result.facts) :]
+        if names and result.failure:
+            yield names.pop(0), result.failure
+            if result.failure.kind == "timeout":
                 return
 
 
@@ -115,7 +115,7 @@ def _broken(name: str, failure: Failure) -> Problem:
     return Problem(
         "missing_package" if absent else "broken_package",
         f"{message} {_ONLY_FOR.get(name, '')}".strip(),
-        repair(name, failure),
+        repair_command(name, failure),
         "warn" if name in _ONLY_FOR else "fail",
     )
 

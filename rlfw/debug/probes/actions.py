@@ -27,8 +27,8 @@ Say = Callable[[str], None]
 
 _FIRST_LINES = 20
 _SECONDS_PER_LINE = 5.0
-_MOST_SHOWN = 8  # Elements of a field that are printed whole.
-_MOST_FILES, _MOST_BYTES = 100, 10**9
+_MAX_ELEMENTS = 8  # Elements of a field that are printed whole.
+_MAX_FILES, _MAX_BYTES = 100, 10**9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,19 +54,19 @@ def raise_error(match: Match) -> None:
 class Printer:
     def __init__(self, say: Say, clock: Callable[[], float] = time.monotonic) -> None:
         self._say, self._clock = say, clock
-        self._lines = self._unshown = 0
+        self._lines = self._suppressed = 0
         self._last = clock()
 
     def __call__(self, match: Match) -> None:
         if self._lines >= _FIRST_LINES and self._clock() - self._last < _SECONDS_PER_LINE:
-            self._unshown += match.count
+            self._suppressed += match.count
             return
-        more = self._unshown + match.count - 1
+        more = self._suppressed + match.count - 1
         self._say(
             f"probe at {match.place}, step {match.step}: {_first_row(match)}"
             + (f" (and {more:,} more)" if more else "")
         )
-        self._lines, self._unshown, self._last = self._lines + 1, 0, self._clock()
+        self._lines, self._suppressed, self._last = self._lines + 1, 0, self._clock()
 
 
 def _first_row(match: Match) -> str:
@@ -76,7 +76,7 @@ def _first_row(match: Match) -> str:
 
 
 def _brief(value: Array) -> str:
-    if value.size > _MOST_SHOWN:
+    if value.size > _MAX_ELEMENTS:
         span = f"({value.min():.4g}..{value.max():.4g})" if value.dtype.kind in "fiu" else ""
         return f"{value.dtype}[{','.join(map(str, value.shape))}]{span}"
     numbers = value.dtype.kind == "f"
@@ -108,11 +108,11 @@ class Dumper:
             self._files, self._bytes = self._files + 1, self._bytes + file.stat().st_size
         self._say(f"{match}. Wrote {counted(match.count, 'row')} to {file}")
         if self._is_full():
-            limit = f"{_MOST_FILES} files or {_MOST_BYTES / 1e9:g} GB"
+            limit = f"{_MAX_FILES} files or {_MAX_BYTES / 1e9:g} GB"
             self._say(f"The probe has reached its limit of {limit}, and dumps no more.")
 
     def _is_full(self) -> bool:
-        return self._files >= _MOST_FILES or self._bytes >= _MOST_BYTES
+        return self._files >= _MAX_FILES or self._bytes >= _MAX_BYTES
 
 
 class Debugger:
@@ -143,7 +143,7 @@ class Debugger:
         scope |= {"step": match.step, "size": match.size, **match.rows}
         scope |= {"__name__": __name__, "__builtins__": builtins}
         try:
-            with _lending_ctrl_c(), tqdm.external_write_mode(nolock=True):
+            with _default_sigint_handler(), tqdm.external_write_mode(nolock=True):
                 types.FunctionType(_probe_matched.__code__, scope)()
         except bdb.BdbQuit:
             # As Ctrl-C would, which lets a run save itself, and reaches the main thread from any.
@@ -171,7 +171,7 @@ def _can_prompt() -> bool:
 
 
 @contextlib.contextmanager
-def _lending_ctrl_c() -> Iterator[None]:
+def _default_sigint_handler() -> Iterator[None]:
     """At the prompt it cancels a line. pdb's `continue` would leave its own handler behind."""
     handler = signal.getsignal(signal.SIGINT)
     if handler is None or threading.current_thread() is not threading.main_thread():

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from rlfw.debug.doctor import gpu
-from rlfw.debug.doctor.gpu import Driver, look_at_build, look_at_driver, look_at_host
+from rlfw.debug.doctor.gpu import Driver, detect_build, detect_driver, detect_host
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux")
 
@@ -41,7 +41,7 @@ def test_only_nvidias_display_devices_count_as_cards(tmp_path):
         write(bus / f"{slot}/class", f"{kind}\n")
     (bus / "0/driver").symlink_to("../../drivers/nouveau")
     write(tmp_path / ".dockerenv")
-    host = look_at_host(tmp_path)
+    host = detect_host(tmp_path)
     assert (host.cards, host.container, host.device_files) == (["nouveau", ""], True, False)
 
 
@@ -51,7 +51,7 @@ def test_only_nvidias_display_devices_count_as_cards(tmp_path):
 )
 def test_wsl_is_known_by_its_kernel_and_no_bus_is_not_no_card(tmp_path, kernel, wsl):
     write(tmp_path / "proc/sys/kernel/osrelease", f"{kernel}\n")
-    host = look_at_host(tmp_path)
+    host = detect_host(tmp_path)
     assert (host.wsl, host.cards) == (wsl, None)
 
 
@@ -62,13 +62,13 @@ def test_the_driver_is_asked_with_and_without_the_variable(tmp_path, monkeypatch
     compiled(tmp_path / "libnvidia-ml.so.1", "int nvmlInit_v2(void) { return 0; }")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", value)
-    assert look_at_driver(60) == Driver(cuda=12040, gpus=2, visible_gpus=visible)
+    assert detect_driver(60) == Driver(cuda=12040, gpus=2, visible_gpus=visible)
 
 
 def test_a_damaged_driver_gives_the_loaders_words(tmp_path, monkeypatch):
     write(tmp_path / "libcuda.so.1", "cut")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    assert "file too short" in look_at_driver(60).load_error
+    assert "file too short" in detect_driver(60).load_error
 
 
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="needs a CUDA build")
@@ -76,7 +76,7 @@ def test_a_library_that_pip_put_out_of_tensorflows_sight_is_found(tmp_path, monk
     monkeypatch.setattr(gpu, "_LIBRARIES", {"made_up": "CUDNN"})
     write(tmp_path / "nvidia/made_up/lib/libmade_up.so.9")
     monkeypatch.syspath_prepend(tmp_path)
-    build = look_at_build(tf)
+    build = detect_build(tf)
     assert (build.cuda[:3], build.cudnn) == ("12.", "9")
     assert list(build.unloadable) == ["libmade_up.so.9"]
     assert build.misplaced == [str(tmp_path / "nvidia/made_up/lib")]

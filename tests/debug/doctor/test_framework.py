@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from rlfw.debug.doctor import framework
-from rlfw.debug.doctor.child import Answer, Failure
-from rlfw.debug.doctor.framework import check_tensorflow, judge_devices, judge_tensorflow
+from rlfw.debug.doctor.child import Failure, ProbeResult
+from rlfw.debug.doctor.framework import check_tensorflow, diagnose_devices, diagnose_tensorflow
 
 BUILD = {"version": "2.22.0", "has_cuda": True, "cuda": "12.5.1"}
 SOUND = {"build": BUILD, "stage": "tf-agents", "tf_agents": True, "gpus": ["A", "B"]}
@@ -45,14 +45,14 @@ def test_a_tensorflow_that_hangs_is_stopped(shadow):
 
 
 def test_gpus_that_work_are_named_and_nothing_is_diagnosed():
-    devices = judge_devices(Answer(SOUND), 60)
+    devices = diagnose_devices(ProbeResult(SOUND), 60)
     assert (devices.status, devices.summary[:24]) == ("ok", "2 GPUs: gpu:0 A, gpu:1 B")
 
 
 def test_a_gpu_that_is_seen_and_cannot_compute_is_a_failure_of_the_devices():
-    answer = Answer(SOUND | {"stage": "gpu"}, Failure("error", "libdevice not found"))
-    devices = judge_devices(answer, 60)
-    assert (judge_tensorflow(answer).status, devices.status) == ("ok", "fail")
+    result = ProbeResult(SOUND | {"stage": "gpu"}, Failure("error", "libdevice not found"))
+    devices = diagnose_devices(result, 60)
+    assert (diagnose_tensorflow(result).status, devices.status) == ("ok", "fail")
     assert "libdevice" in devices.problems[0].message
 
 
@@ -60,10 +60,12 @@ def test_a_gpu_that_is_seen_and_cannot_compute_is_a_failure_of_the_devices():
 def test_tf_agents_may_be_missing(monkeypatch, minor, command):
     fake = type("Python", (), {"version_info": (3, minor), "executable": sys.executable})
     monkeypatch.setattr(framework, "sys", fake)
-    check = judge_tensorflow(Answer(SOUND | {"tf_agents": False}))
+    check = diagnose_tensorflow(ProbeResult(SOUND | {"tf_agents": False}))
     assert (check.status, command in check.problems[0].command) == ("note", True)
 
 
 def test_tf_agents_may_not_be_broken_since_the_default_buffer_imports_it():
-    check = judge_tensorflow(Answer(SOUND, Failure("error", "No module", missing="tf_keras")))
+    check = diagnose_tensorflow(
+        ProbeResult(SOUND, Failure("error", "No module", missing="tf_keras"))
+    )
     assert (check.status, "tf-keras" in check.problems[0].command) == ("fail", True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rlfw.debug.doctor import packages
-from rlfw.debug.doctor.checks import check_memory, judge_memory
+from rlfw.debug.doctor.checks import check_memory, diagnose_memory
 from rlfw.debug.doctor.packages import MODULES, check_packages
 
 
@@ -48,7 +48,7 @@ def test_a_version_that_rlfw_does_not_ask_for_is_a_warning(shadow, tmp_path):
 
 
 def test_little_memory_is_a_note_and_a_missing_psutil_a_failure(shadow):
-    assert judge_memory(16 * 10**9, 32 * 10**9).summary == "16.0 GB free of 32.0 GB"
-    assert "buffer.compress=true" in judge_memory(4 * 10**9, 32 * 10**9).problems[0].command
+    assert diagnose_memory(16 * 10**9, 32 * 10**9).summary == "16.0 GB free of 32.0 GB"
+    assert "buffer.compress=true" in diagnose_memory(4 * 10**9, 32 * 10**9).problems[0].command
     shadow("psutil")
     assert check_memory(60).status == "fail"
