@@ -35,5 +35,5 @@ def wandb_run_settings(training_pid: int) -> dict[str, Any]:
     return {
         "x_stats_pid": training_pid,
         "x_save_requirements": False,  # summary.json has the versions that matter.
-        "x_transaction_log_flush_interval": 1,  # In seconds: what an offline run loses to a kill.
+        "x_transaction_log_flush_interval": 1,  # Seconds between writes of the run's file.
     }

@@ -14,7 +14,7 @@ def main(arguments: list[str]) -> None:
         "rlfw doctor",
         description="Check versions, ROMs, memory, the W&B login and devices. If TensorFlow sees "
         "no GPU, say why, and what to type.",
-        epilog="The exit status is 1 if something that training needs is broken. It needs no GPU.",
+        epilog="The exit status is 1 if something that training needs is broken. No GPU is needed.",
     )
     flag = parser.add_argument
     flag("--json", action="store_true", help="print one JSON document")

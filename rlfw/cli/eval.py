@@ -27,8 +27,10 @@ def main(arguments: list[str]) -> None:
         overrides="such as seed=1 for other episodes, or env.protocol=nature",
     )
     flag = parser.add_argument
-    flag("--episodes", type=int, metavar="N", help="how many to play (default: as in the run)")
-    flag("--video", type=path, metavar="FILE", help="record the first, as a new .mp4 or .gif")
+    flag("--episodes", type=int, metavar="N", help="episodes to play (default: as in the run)")
+    flag(
+        "--video", type=path, metavar="FILE", help="record the first episode to a new .mp4 or .gif"
+    )
     flag("--best", action="store_true", help="take the best-evaluated policy")
     flag("--json", action="store_true", help="print the result as one JSON document")
     flags = parser.parse_intermixed_args(arguments)

@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("-o", "--out", type=path, required=True, help="a new folder to write")
     parser.add_argument("--best", action="store_true", help="take a run's best-evaluated policy")
-    parser.add_argument("--version", type=int, metavar="N", help="take this one of a daily model")
+    parser.add_argument("--version", type=int, metavar="N", help="take version N of a daily model")
     flags = parser.parse_intermixed_args(arguments)
     with Journal(quiet=True):
         what = _daily_model(flags) if Store(flags.folder).numbers() else _run(flags)
@@ -45,7 +45,7 @@ def _run(flags: argparse.Namespace) -> str:
 
 def _daily_model(flags: argparse.Namespace) -> str:
     if flags.best:
-        raise UsageError("--best is for a run. To choose among a daily model's, use --version N.")
+        raise UsageError("--best is for a run. For a daily model, use --version N.")
     typed = assignments(flags.overrides)
     chooser = Chooser.open(flags.folder, flags.version, typed, registry_for_model(flags.folder))
     daily.export(chooser, flags.out)

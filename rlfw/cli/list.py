@@ -14,6 +14,7 @@ from rlfw.core.settings import Settings, spell
 from rlfw.daily.config import DailyConfig
 
 _OTHER_KINDS = (*COMPONENTS, "tracker")
+_PLURAL_ENDING = re.compile("(?<=ch)es$|(?<=ss)es$|(?<!s)s$")
 
 
 def main(arguments: list[str]) -> None:
@@ -32,9 +33,7 @@ def main(arguments: list[str]) -> None:
     flags = parser.parse_intermixed_args(arguments)
     overrides = flags.overrides
     composer = Composer(default_registry(), extra_folder=flags.config_dir)
-    group = (
-        re.sub("(?<=ch)es$|(?<=ss)es$|(?<!s)s$", "", overrides[0]) if len(overrides) == 1 else ""
-    )
+    group = _PLURAL_ENDING.sub("", overrides[0]) if len(overrides) == 1 else ""
     if group in CHOICES:
         lines = _options(composer, group)
     elif group in _OTHER_KINDS:

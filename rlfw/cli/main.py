@@ -14,7 +14,7 @@ from rlfw.training.signals import Interrupted
 
 _COMMANDS = {
     "run": "Train an agent; with -m, sweep.",
-    "resume": "Go on with a run or a sweep that was stopped, or extend one that finished.",
+    "resume": "Continue a run or a sweep that was stopped, or extend one that finished.",
     "report": "Compare runs and sweeps, and say which setting won.",
     "eval": "Score a run's policy; with --video, record it.",
     "export": "Write a run's policy, or a daily model, as a SavedModel.",
@@ -47,7 +47,7 @@ examples:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0 when done, 2 for the user's mistake, 128 + the signal if interrupted, else 1."""
+    """Runs a command. Returns 0 if done, 2 for a mistake, 128 + an interrupting signal, else 1."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the locale.
@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 @contextlib.contextmanager
 def _import_path(arguments: Sequence[str]) -> Iterator[None]:
-    """env.id=module:Id-v0 finds a module in the working folder. Help imports nothing from there."""
+    """Puts the working folder on `sys.path`, for env.id=module:Id-v0, or for help takes it off."""
     flags = [word for word in arguments if word.startswith("--") and len(word) > 2]
     # argparse takes the start of a flag for the whole.
     if {"-h", "-sc"}.isdisjoint(arguments) and not any(

@@ -1,4 +1,4 @@
-"""`rlfw resume`: goes on with a run or a sweep."""
+"""`rlfw resume`: continues a run or a sweep."""
 
 import os
 
@@ -12,7 +12,7 @@ from rlfw.training.resume import resume_job
 def main(arguments: list[str]) -> None:
     parser = saved_run_parser(
         "resume",
-        "Go on with a run from its newest whole checkpoint, or with a sweep's unfinished jobs.",
+        "Continue a run from its newest intact checkpoint, or a sweep's unfinished jobs.",
         overrides="such as run.steps=2e7 to extend it; for a sweep also seed=3,4 or launcher=NAME",
     )
     parser.add_argument(

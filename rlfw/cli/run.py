@@ -34,7 +34,7 @@ examples:
 
 
 def _parser() -> argparse.ArgumentParser:
-    """Hydra's own flags, under Hydra's own names."""
+    """Returns a parser for Hydra's own flags, under Hydra's own names."""
     parser = argparse.ArgumentParser(
         "rlfw run",
         usage="rlfw run [FLAGS] [GROUP=OPTION ...] [KEY=VALUE ...]",
@@ -122,7 +122,7 @@ def _show(values: Any, package: str | None) -> None:
 
 
 def _run_hydra(composer: Composer, flags: argparse.Namespace) -> None:
-    """For the flags that show Hydra's own workings, and start no job."""
+    """Hands Hydra the flags that show its own workings, and start no job."""
     if not (flags.shell_completion or flags.hydra_help):
         composer.compose(flags.overrides)
     arguments = ["rlfw", *map(quote_condition, flags.overrides)]
@@ -130,7 +130,8 @@ def _run_hydra(composer: Composer, flags: argparse.Namespace) -> None:
         arguments += search_path_overrides(composer.searched)
     for name in ("cfg", "info", "package", "resolve", "shell_completion", "hydra_help"):
         if value := getattr(flags, name):
-            arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+            flag = f"--{name.replace('_', '-')}"
+            arguments += [flag] if value is True else [flag, value]
     original, sys.argv = sys.argv, arguments
     try:
         with config_store(composer.registry, composer.folders):
@@ -140,7 +141,7 @@ def _run_hydra(composer: Composer, flags: argparse.Namespace) -> None:
 
 
 def _typed_words() -> list[str]:
-    """The last is the one at the cursor, which may be empty."""
+    """Splits the line that is being completed. The last word is at the cursor, and may be empty."""
     line = os.environ.get("COMP_LINE", "")
     line = line[: int(os.environ.get("COMP_POINT") or len(line))]
     try:

@@ -51,26 +51,28 @@ _INTERPOLATION = re.compile(r"\$\{(?!if_clipped:)")
 
 @dataclass(frozen=True)
 class SweepSpec:
+    """What a composed config says about its sweep: the values to try, the arms and the launcher."""
+
     axes: list[str]
     """The files' values to sweep over, as overrides, apart from keys that the command line sets."""
     arm_overrides: list[str] | None
-    """Those of the arm that `sweep.arm` names."""
+    """The overrides of the arm that `sweep.arm` names."""
     launcher: dict[str, Any]
     sweeper: dict[str, Any] | None
-    """None for Hydra's plain grid."""
+    """The settings of a search, or None for Hydra's plain grid."""
     is_sweep: bool
-    """Whether it is one even without -m."""
+    """Whether the config is a sweep even without -m."""
 
 
 def plugin_name(plugin: dict[str, Any]) -> str:
-    """The class of a launcher or a sweeper, such as `JoblibLauncher`."""
+    """Returns the class name of a launcher or a sweeper, such as `JoblibLauncher`."""
     return str(plugin.get("_target_")).rpartition(".")[2]
 
 
 def _extract_sweep_spec(
     hydra: DictConfig, values: dict[str, Any], typed: Collection[str]
 ) -> SweepSpec:
-    """Removes `sweep.arms` from `values`, since it is no setting of any one run."""
+    """Reads the sweep's settings, and removes `sweep.arms`, which is no run's, from `values`."""
     raw = _plain(hydra, resolve=False)
     for key, (default, advice) in _UNUSED_KEYS.items():
         section, name = key.split(".")
@@ -142,6 +144,8 @@ OmegaConf.register_new_resolver("if_clipped", _if_clipped, replace=True)
 
 @dataclass(frozen=True)
 class Composed:
+    """A checked config, with how it was chosen."""
+
     config: Config
     choices: dict[str, str]
     """The option taken in each group, such as `env: breakout`."""
@@ -151,7 +155,7 @@ class Composed:
 
 @dataclass(frozen=True)
 class Draft:
-    """Composed, but not yet checked: a sweep's values and arms may still change it."""
+    """A composed config that is not yet checked, since a sweep's values and arms may change it."""
 
     values: dict[str, Any]
     choices: dict[str, str]
@@ -164,7 +168,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Composer:
-    """The last three fields are Hydra's --config-path, --config-name and --config-dir."""
+    """Composes configs, from a registry and Hydra's --config-path, --config-name and --config-dir."""
 
     registry: Registry
     path: Path = CONF
@@ -172,17 +176,18 @@ class Composer:
     extra_folder: Path | None = None
 
     def compose(self, overrides: Sequence[str]) -> Composed:
-        """Raises `UsageError` for any unknown name or key, and any bad value."""
+        """Composes and checks a config. An unknown name or key or a bad value is a `UsageError`."""
         return self.finish(self.draft(overrides))
 
     def draft(self, overrides: Sequence[str]) -> Draft:
-        """The overrides of the arm that `sweep.arm` names win over all else."""
+        """Composes without checking. The overrides of the arm in `sweep.arm` win over all else."""
         draft = self._load(overrides)
         if (arm := draft.outline.arm_overrides) is not None:
             draft = self._load([*overrides, *arm])
         return draft
 
     def finish(self, draft: Draft) -> Composed:
+        """Checks a draft, and resolves it into settings."""
         drop_superseded(draft.values, draft.typed, self.registry)
         config = resolve(draft.values, self.registry)
         check_length(config.run.steps, config.env.settings.steps_in_data())
@@ -190,7 +195,7 @@ class Composer:
         return Composed(config, names | draft.choices, draft.typed)
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
-        """With the config groups at hand, which `env=glob(*)` needs."""
+        """Parses overrides, with the config groups' options that `env=glob(*)` needs."""
         return parse(overrides, self.options)
 
     def _load(self, overrides: Sequence[str]) -> Draft:
@@ -215,7 +220,7 @@ class Composer:
         return hydra.compose(self._primary_config(), overrides, return_hydra_config=True)
 
     def _primary_config(self) -> str:
-        """Its name. A run's saved config is first brought to the newest format."""
+        """Returns the primary config's name. A run's saved config is first migrated."""
         file = self.path / f"{self.name.removesuffix('.yaml')}.yaml"
         if self.path == CONF or (saved := read_saved_config(file)) is None:
             return self.name
@@ -224,7 +229,7 @@ class Composer:
 
     @property
     def searched(self) -> list[Folder]:
-        """After `path`, and before rlfw's own experiments."""
+        """The folders that are searched after `path`, and before rlfw's own experiments."""
         extra = self.extra_folder
         return [*([Folder(extra, origin=str(extra))] if extra else []), *self.registry.folders]
 
@@ -237,7 +242,7 @@ class Composer:
 
     @contextlib.contextmanager
     def _hydra(self) -> Iterator[None]:
-        """The caller may be a Hydra application itself, and gets its own state back."""
+        """Initialises Hydra, and restores its state afterwards for a caller that uses Hydra too."""
         singletons = GlobalHydra.instance(), HydraConfig.instance()
         before = [dict(vars(one)) for one in singletons]
         singletons[0].clear()

@@ -34,9 +34,11 @@ def default_registry(
     quiet: bool = False,
     names_only: bool = False,
 ) -> Registry:
-    """`recorded` are a stored run's plugins. Unless `quiet`, it prints what it left out.
+    """Returns a registry of the built-in parts and of every plugin that can be loaded.
 
-    With `names_only`, no code of the working folder runs, and its parts cannot be made.
+    `recorded` are a stored run's plugins. Unless `quiet`, it warns of each plugin that it leaves
+    out. With `names_only`, no code of the working folder runs, and that folder's parts cannot be
+    made.
     """
     folder = working_folder or local_home(recorded)
     registry = Registry(recorded)
@@ -51,13 +53,14 @@ def default_registry(
             )
         if folder:
             _add_local(registry, folder, names_only=names_only)
-    for problem in () if quiet else registry.problems:
-        print(f"warning: {problem}", file=sys.stderr)
+    if not quiet:
+        for problem in registry.problems:
+            print(f"warning: {problem}", file=sys.stderr)
     return registry
 
 
 def local_home(recorded: Sequence[Record], otherwise: Path | None = None) -> Path | None:
-    """The working folder, unless it lacks a local plugin of `recorded` that is still elsewhere."""
+    """Returns the working folder, or the one that still has the local plugins of `recorded`."""
     files = [Path(record["origin"]) for record in recorded if record["local"]]
     with contextlib.suppress(OSError):  # The working folder may be gone.
         here = Path.cwd()
@@ -70,21 +73,23 @@ def local_home(recorded: Sequence[Record], otherwise: Path | None = None) -> Pat
 
 
 _Loaded = tuple[object, dict[str, bytes], list[Folder]]
-"""A module or its `register`, its Python files, and its folders of YAML files."""
+"""A loaded plugin: its module or its `register`, its Python files and its YAML folders."""
 
 
 def _add_plugin(registry: Registry, plugin: Plugin, load: Callable[[], _Loaded]) -> None:
+    """Loads and registers a plugin, or adds why it cannot to `registry.problems`."""
     set_tensorflow_environment()  # In case it imports TensorFlow, which reads that only once.
     try:
         if other := next((one for one in registry.plugins if one.name == plugin.name), None):
             raise ValueError(f"Its name is in use by the {other}.")
         loaded, files, folders = load()
-        placed = {f"{LOCAL}/" * plugin.local + name: content for name, content in files.items()}
-        plugin = Plugin(plugin.name, plugin.origin, plugin.local, source_hash(files), placed)
+        package = f"{LOCAL}/" if plugin.local else ""
+        placed = {package + name: content for name, content in files.items()}
+        plugin = dataclasses.replace(plugin, sha256=source_hash(files), files=placed)
         folders = [Folder(one.path, one.group, str(plugin)) for one in folders]
         register = getattr(loaded, "register", None) if isinstance(loaded, ModuleType) else loaded
         if not (callable(register) or folders):
-            advice = " If plugins share it, start its name with _." * plugin.local
+            advice = " If plugins share it, start its name with _." if plugin.local else ""
             raise TypeError(f"It has no function register(registry).{advice}")
         with registry.adding(plugin):
             if callable(register):
@@ -123,7 +128,7 @@ def _import_installed(point: importlib.metadata.EntryPoint) -> _Loaded:
 
 @functools.cache
 def _read_once(*roots: Path) -> dict[str, bytes]:
-    """Python imports a package once, so a later edit is not what this process runs."""
+    """Reads a package's files once, as Python does: a later edit is not what this process runs."""
     return python_files(roots)
 
 
@@ -140,9 +145,10 @@ def _add_local(registry: Registry, folder: Path, *, names_only: bool) -> None:
         sys.path.append(str(folder))  # For the modules that plugins import from there.
     for path in sources:
         if not path.name.startswith("_"):
-            load = functools.partial(
-                _parse_local if names_only else _import_local, path, sources, sources_hash
-            )
+            if names_only:
+                load = functools.partial(_parse_local, path)
+            else:
+                load = functools.partial(_import_local, path, sources, sources_hash)
             _add_plugin(registry, Plugin(path.stem, str(path), local=True), load)
     registry.folders[:0] = own
     registry.local_folder = folder if sources or own else None
@@ -153,9 +159,9 @@ def _is_source(path: Path) -> bool:
 
 
 def _local_dependencies(path: Path, sources: Sequence[Path]) -> list[Path]:
-    """The shared files, and any other plugin that a line of an import or a target names."""
+    """Returns a local plugin, the shared `_` files, and the plugins that their imports name."""
     found = [path, *(one for one in sources if one.name.startswith("_"))]
-    for one in found:  # It grows.
+    for one in found:  # The loop extends this list.
         files = one.rglob("*.py") if one.is_dir() else [one]
         lines = (line for file in files for line in read_text(file).splitlines())
         importing = " ".join(line for line in lines if re.search(rf"\bimport\b|{LOCAL}\.", line))
@@ -165,19 +171,20 @@ def _local_dependencies(path: Path, sources: Sequence[Path]) -> list[Path]:
 
 
 def _ignored_files(folder: Folder) -> Iterator[str]:
-    """Hydra looks in rlfw's own `conf/` first."""
+    """Yields a warning for each file that one of rlfw's own `conf/` hides."""
     shipped = SHIPPED[0].configs()
     for name, file in folder.configs().items():
         if name in shipped and file.read_bytes() != shipped[name].read_bytes():
             yield f"{file} is left out, since rlfw has a file of that name. Rename it."
 
 
-def _parse_local(path: Path, *_: object) -> _Loaded:
-    return functools.partial(_register_names, path), {}, yaml_folders(path) if path.is_dir() else []
+def _parse_local(path: Path) -> _Loaded:
+    """Loads a local plugin's names from its text, for commands that must not run it."""
+    return functools.partial(_register_names, path), {}, yaml_folders(path)
 
 
 def _import_local(path: Path, sources: Sequence[Path], sources_hash: str) -> _Loaded:
-    """It imports the plugins anew after any edit, so that a notebook runs what the files say."""
+    """Imports a local plugin, anew after any edit, so that a notebook runs what the files say."""
     import gin
 
     if "." in path.stem:
@@ -199,15 +206,11 @@ def _import_local(path: Path, sources: Sequence[Path], sources_hash: str) -> _Lo
             module = importlib.import_module(f"{LOCAL}.{path.stem}")
     finally:
         sys.dont_write_bytecode = before
-    return (
-        module,
-        python_files(_local_dependencies(path, sources)),
-        yaml_folders(path) if path.is_dir() else [],
-    )
+    return module, python_files(_local_dependencies(path, sources)), yaml_folders(path)
 
 
 def _register_names(path: Path, registry: Registry) -> None:
-    """It knows `add` with a literal kind and name, and settings that the plugin declares."""
+    """Registers each part that the source adds by a literal kind and name, with its settings."""
     nodes = list(_syntax_nodes(path))
     classes = {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
     for node in nodes:

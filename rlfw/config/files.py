@@ -33,10 +33,10 @@ class Folder:
     path: Path
     group: str = ""
     origin: str = field(default="", compare=False)
-    """Whose it is, if not rlfw's."""
+    """The plugin or path that the folder belongs to, or "" for rlfw's own."""
 
     def configs(self) -> dict[str, Path]:
-        """Its files, by `group/option`."""
+        """Returns the folder's YAML files, by `group/option`."""
         files = sorted(self.path.glob("[!.]*.yaml" if self.group else "*/**/[!.]*.yaml"))
         names = (Path(self.group, file.relative_to(self.path)).with_suffix("") for file in files)
         return {name.as_posix(): file for name, file in zip(names, files, strict=True)}
@@ -49,7 +49,7 @@ def yaml_folders(*homes: Path) -> list[Folder]:
 
 
 def _shipped_folder(name: str) -> Path:
-    """`conf` or `experiments`: inside the package in a wheel, and beside it in a checkout."""
+    """Finds `conf` or `experiments`: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -59,7 +59,7 @@ SHIPPED = Folder(CONF), Folder(EXPERIMENTS, _EXPERIMENT)
 
 
 def read_text(file: Path) -> str:
-    """UTF-8 or UTF-16. In a Windows code page, the signs beyond ASCII come back as U+FFFD."""
+    """Reads UTF-8 or UTF-16. In a Windows code page, characters beyond ASCII become U+FFFD."""
     data = file.read_bytes()
     utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
@@ -127,7 +127,7 @@ class _FolderSource(ConfigSource):
 
 
 def search_path_overrides(folders: Iterable[Folder]) -> list[str]:
-    """With these, Hydra also looks in `folders`."""
+    """Returns the overrides that add `folders` to Hydra's search path."""
     Plugins.instance().register(_FolderSource)
     paths = [f"'user://{one.group}:{urllib.parse.quote(str(one.path))}'" for one in folders]
     return [f"hydra.searchpath=[{','.join(paths)}]"] if paths else []
@@ -135,13 +135,15 @@ def search_path_overrides(folders: Iterable[Folder]) -> list[str]:
 
 @dataclass(frozen=True)
 class Option:
+    """One option of a config group: a YAML file, or a part that has none."""
+
     source: Path | Part
     origin: str
-    """Empty for rlfw's own."""
+    """The plugin or path that the option is from, or "" for rlfw's own."""
 
     @property
     def description(self) -> str:
-        """A file's first comment."""
+        """The option's line in `rlfw list`: a file's first comment, or a part's description."""
         if isinstance(self.source, Part):
             return self.source.description
         with contextlib.suppress(OSError):
@@ -152,7 +154,7 @@ class Option:
 
 
 def group_options(group: str, folders: Sequence[Folder], registry: Registry) -> dict[str, Option]:
-    """The first folder that has a name wins."""
+    """Returns a group's options by name. The first folder that has a name wins."""
     found = {part.name: Option(part, str(part.plugin or "")) for part in registry.of(group)}
     for folder in reversed(folders):
         for name, file in folder.configs().items():
@@ -163,7 +165,7 @@ def group_options(group: str, folders: Sequence[Folder], registry: Registry) -> 
 
 @contextlib.contextmanager
 def config_store(registry: Registry, folders: Sequence[Folder]) -> Iterator[None]:
-    """Meanwhile Hydra has each settings class's defaults, and every option."""
+    """Temporarily fills Hydra's store with each settings class's defaults and every option."""
     Plugins.instance()  # Hydra's plugins store their options as they are first imported.
     store, own = ConfigStore.instance(), ("schema", "experiment", *GROUPS)
     before = store.repo
@@ -212,7 +214,7 @@ def _run_schema() -> dict[str, Any]:
 
 
 def _part_schema(part: Part, registry: Registry) -> dict[str, Any]:
-    """A part's defaults, with the tunings that follow from what it is."""
+    """Returns a part's config: its defaults, and the tunings for its kind or its base agent."""
     values = part.settings.defaults()
     included: list[object] = ["_self_"]
     if issubclass(part.settings, EnvSettings):
@@ -233,7 +235,7 @@ def _part_schema(part: Part, registry: Registry) -> dict[str, Any]:
 
 
 def _base_agent(part: Part, registry: Registry) -> Part | None:
-    """The built-in agent whose settings those of a plugin's agent extend."""
+    """Returns the built-in agent whose settings class a plugin's agent extends, if any."""
     built_in = {one.settings: one for one in registry.of("agent") if not one.plugin}
     bases = (built_in[schema] for schema in part.settings.mro() if schema in built_in)
     return next(bases, None) if part.plugin else None

@@ -1,4 +1,4 @@
-"""Applies `gin.files` and `gin.bindings` while parts are built, and refuses idle ones."""
+"""Applies `gin.files` and `gin.bindings` while parts are built, and refuses unused bindings."""
 
 import contextlib
 import re
@@ -16,7 +16,7 @@ from rlfw.core.errors import MisfitError, UsageError
 
 @contextlib.contextmanager
 def bound(settings: GinSettings) -> Iterator[None]:
-    """Import what is configurable before this, and build it inside. No binding outlives it."""
+    """Applies gin's bindings inside this context only. Import what is configurable before it."""
     gin.clear_config()
     try:
         for file in settings.files:
@@ -39,7 +39,7 @@ def bound(settings: GinSettings) -> Iterator[None]:
 
 
 def operative_config() -> str:
-    """Every gin setting that was used. Call it inside `bound`, once the parts are built."""
+    """Returns every gin setting that was used. Call it inside `bound`, once the parts are built."""
     operative: str = gin.operative_config_str()
     if unused := _bound_names(gin.config_str()) - _bound_names(operative):
         raise MisfitError(

@@ -15,7 +15,7 @@ _LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 
 
 def own_sources(modules: Iterable[str]) -> dict[str, bytes]:
-    """The source of `modules` and of what they import, by relative path.
+    """Returns the source of `modules` and of what they import, by relative path.
 
     An installed package counts only if one of `modules` is in it.
     """
@@ -53,7 +53,7 @@ def _spec(name: str) -> ModuleSpec | None:
 
 
 def _source(spec: ModuleSpec) -> bytes:
-    """Python imports a module once, so a later edit is not what this process runs."""
+    """Reads a module's source once, as Python does: a later edit is not what this process runs."""
     kept = vars(spec)
     if "_rlfw_source" not in kept:
         file = Path(str(spec.origin))
@@ -63,7 +63,7 @@ def _source(spec: ModuleSpec) -> bytes:
 
 
 def _imported(source: bytes, package: str) -> Iterator[str]:
-    """Also those in functions. A name that comes `from` a module may be a module itself."""
+    """Yields all that `source` imports, also in functions. A `from` name may be a module itself."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):

@@ -25,7 +25,7 @@ MAX_JOBS = 10_000
 def parse(
     overrides: Sequence[str], options: Callable[[str], Iterable[str]] = lambda group: ()
 ) -> list[Override]:
-    """`options` gives a group's, for `env=glob(*)`."""
+    """Parses overrides. `options` lists a config group's options, for `env=glob(*)`."""
     loader = SimpleNamespace(get_group_options=lambda group, **_: list(options(group)))
     parser = OverridesParser.create(cast(ConfigLoader, loader))
     parsed: list[Override] = []
@@ -35,20 +35,21 @@ def parse(
         except HydraException as error:
             raise UsageError(
                 f"Cannot read the override {line}. Write key=value, and quote a value that has "
-                "other signs than letters, digits and /:-+.$%*@?| in both ways: 'key=\"a (b)\"'."
+                "characters other than letters, digits and /:-+.$%*@?| in both ways: "
+                "'key=\"a (b)\"'."
             ) from error
     return parsed
 
 
 def quote_condition(line: str) -> str:
-    """The shell takes the quotes of debug.when="reward > 0" away, and Hydra needs them."""
+    """Restores the quotes of debug.when="reward > 0", which the shell removes and Hydra needs."""
     key, _, value = line.partition("=")
     bare = key.lstrip("+") == "debug.when" and value != "null" and not value.startswith(("'", '"'))
     return f"{key}={quoted(value)}" if bare else line
 
 
 def force_add(override: Override) -> str:
-    """Has Hydra accept any key, so that `resolve` can refuse it and offer the nearest."""
+    """Rewrites an override so that Hydra accepts any key, for `resolve` to refuse with advice."""
     key, line = override.key_or_group, override.input_line or ""
     if override.is_sweep_override():
         raise UsageError(f"{line} gives several values. Add -m to sweep, or write a list as [a,b].")
@@ -70,6 +71,7 @@ def force_add(override: Override) -> str:
 
 
 def alternatives(override: Override) -> list[str]:
+    """Expands a sweep override into one override for each value."""
     if not override.is_sweep_override():
         return [override.input_line or ""]
     if not override.is_discrete_sweep():
@@ -85,7 +87,7 @@ def alternatives(override: Override) -> list[str]:
 
 
 def extremes(override: Override) -> list[str]:
-    """Every value of a list, and the two ends of a range."""
+    """Returns an override for every value of a list, or for the two ends of a range."""
     sweep = override.value()
     if isinstance(sweep, IntervalSweep):
         return [f"{override.get_key_element()}={end}" for end in (sweep.start, sweep.end)]

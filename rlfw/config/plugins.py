@@ -1,4 +1,4 @@
-"""Where a plugin is from, what a run records of it, and the words for its faults."""
+"""A plugin's origin and source, as a run records them, and the messages about its errors."""
 
 import hashlib
 import sysconfig
@@ -19,11 +19,11 @@ _KEYS = {"name", "origin", "local", "sha256", "parts"}
 class Plugin:
     name: str
     origin: str
-    """Its package and version, or the path of a local one."""
+    """The plugin's package and version, or the path of a local one."""
     local: bool = False
     sha256: str = ""
     files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
-    """Its Python files as they were imported, by their paths from where Python finds them."""
+    """The plugin's Python files as they were imported, by their paths from `sys.path`."""
 
     @property
     def modules(self) -> Iterator[str]:
@@ -39,12 +39,12 @@ class Plugin:
 
 
 def choosing_key(kind: str) -> str:
-    """The key of a saved config that holds the name of a part of this kind."""
+    """Returns the key of a saved config that holds the name of a part of this kind."""
     return f"{kind}.name" if kind in ("env", "buffer", "agent") else f"agent.{kind}"
 
 
 def python_files(roots: Iterable[Path]) -> dict[str, bytes]:
-    """Those that `roots` are or hold, by their paths from the roots' folders."""
+    """Reads the Python files that `roots` are or hold, by their paths from the roots' parents."""
     return {
         name.as_posix(): file.read_bytes()
         for root in roots
@@ -54,7 +54,7 @@ def python_files(roots: Iterable[Path]) -> dict[str, bytes]:
 
 
 def _is_own(name: Path, folder: Path) -> bool:
-    """Neither hidden, nor a run's copy of its source."""
+    """Whether a file is neither hidden nor part of a run's copy of its source."""
     copied = any(
         above.name == SOURCE and (folder / above).with_name(CONFIG).is_file()
         for above in name.parents[:-2]
@@ -63,7 +63,7 @@ def _is_own(name: Path, folder: Path) -> bool:
 
 
 def source_hash(files: Mapping[str, bytes]) -> str:
-    """Line ends do not count."""
+    """Returns the SHA-256 of the files' names and contents, ignoring CRLF line ends."""
     digest = hashlib.sha256()
     for name, content in files.items():
         text = content.replace(b"\r\n", b"\n")
@@ -72,13 +72,13 @@ def source_hash(files: Mapping[str, bytes]) -> str:
 
 
 def sound(stored: object) -> list[Record]:
-    """Passes over what an edit has damaged."""
+    """Returns the plugin records in `stored`, without any that an edit has damaged."""
     records = stored if isinstance(stored, list) else []
     return [one for one in records if isinstance(one, dict) and one.keys() >= _KEYS]
 
 
 def changes(before: Sequence[Record], now: Sequence[Record]) -> dict[str, str]:
-    """By name, a sentence for each plugin whose source differs."""
+    """Maps the name of each plugin whose source has changed to a sentence that says so."""
     hashes = {record["name"]: str(record["sha256"]) for record in before}
     return {
         record["name"]: f"The plugin {record['name']} ({record['origin']}) has changed: "
@@ -89,7 +89,7 @@ def changes(before: Sequence[Record], now: Sequence[Record]) -> dict[str, str]:
 
 
 def cause(error: BaseException) -> str:
-    """One line, with the last place in the traceback that is not rlfw's or Python's own."""
+    """Describes an error in one line, with the last frame that is not rlfw's or Python's own."""
     text = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".:")
     own = str(Path(__file__).parents[1]) + "/", "<"
     standard, installed = sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")

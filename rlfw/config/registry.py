@@ -33,7 +33,7 @@ GROUPS: dict[str, type[Settings]] = {
 }
 CHOICES = (*GROUPS, "experiment", "launcher", "search")
 COMPONENTS = ("network", "head", "loss", "exploration")
-"""Each is chosen by the agent's setting of that name."""
+"""The kinds of component of an agent. The agent's setting of the same name chooses one."""
 KINDS = GROUPS | dict.fromkeys((*COMPONENTS, "tracker"), Settings)
 
 _PROTOCOLS: dict[str, type] = {"env": Env, "buffer": Buffer, "agent": Agent}
@@ -46,26 +46,28 @@ _CONSTRUCTORS = {
 
 @dataclass(frozen=True)
 class Part:
+    """A registered env, buffer, agent, component or tracker."""
+
     group: str
     name: str
     target: str | Callable[..., Any]
-    """The class or function that makes it, or its `module:attribute`."""
+    """The class or function that makes the part, or its `module:attribute`."""
     settings: type[Settings]
     plugin: Plugin | None = None
 
     def __str__(self) -> str:
-        return f"{key_of(self.group)}={self.name}" + (
-            f" of the {self.plugin}" if self.plugin else ""
-        )
+        origin = f" of the {self.plugin}" if self.plugin else ""
+        return f"{key_of(self.group)}={self.name}{origin}"
 
     @property
     def description(self) -> str:
-        """The first line of its settings' docstring, or else of its target's."""
+        """The part's line in `rlfw list`: the first of its settings' docstring, or its target's."""
         own = self.settings is not KINDS[self.group] and self.settings.__doc__
         if own and not own.startswith(f"{self.settings.__name__}("):  # As `dataclass` makes up.
             return own.strip().partition("\n")[0]
-        documented = inspect.isfunction(self.target) or inspect.isclass(self.target)
-        return ((documented and self.target.__doc__) or "").strip().partition("\n")[0]
+        if inspect.isfunction(self.target) or inspect.isclass(self.target):
+            return (self.target.__doc__ or "").strip().partition("\n")[0]
+        return ""
 
     def load(self) -> Callable[..., Any]:
         if not isinstance(self.target, str):
@@ -79,7 +81,7 @@ class Part:
         return factory
 
     def make(self, *arguments: Any) -> Any:
-        """An env, a buffer or an agent, which has all that its protocol names."""
+        """Makes an env, a buffer or an agent, and checks it against its protocol."""
         factory = self.load()
         try:
             inspect.signature(factory).bind(*arguments)
@@ -93,13 +95,15 @@ class Part:
 
 
 class Registry:
+    """The built-in parts and those of plugins. Iterating gives the envs, buffers and agents."""
+
     def __init__(self, recorded: Sequence[Record] = ()) -> None:
-        """`recorded` are the plugins of a stored run, by which a missing part is explained."""
+        """`recorded` are a stored run's plugins, which let an error say where a part was from."""
         self._recorded = recorded
         self.local_folder: Path | None = None
         """The working folder, if it has plugins or YAML files."""
         self.folders: list[Folder] = []
-        """Those with YAML files, in the order in which they are searched."""
+        """The folders of YAML files, in the order in which they are searched."""
         self.plugins: list[Plugin] = []
         self.problems: list[str] = []
         """A sentence for each plugin or file that was left out."""
@@ -119,7 +123,7 @@ class Registry:
         target: str | Callable[..., Any],
         settings: type[Settings] | None = None,
     ) -> None:
-        """Names a part. A YAML file for it takes its defaults from `/schema/KIND/NAME`."""
+        """Registers a part. A YAML file for it takes its defaults from `/schema/KIND/NAME`."""
         if kind not in KINDS:
             raise ValueError(f"{kind} is not a kind of part. {suggestion(str(kind), KINDS)}")
         if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
@@ -135,7 +139,7 @@ class Registry:
 
     @contextlib.contextmanager
     def adding(self, plugin: Plugin) -> Iterator[None]:
-        """What is added inside is the plugin's, and is all taken back after an exception."""
+        """Attributes the parts that are added inside to `plugin`. An exception removes them all."""
         before, self._adding = dict(self._parts), plugin
         try:
             yield
@@ -160,6 +164,7 @@ class Registry:
         raise self.missing(kind, name, (part.name for part in self.of(kind)))
 
     def missing(self, kind: str, name: str, known: Iterable[str]) -> UsageError:
+        """Returns the error for an unknown part, with the nearest name or its missing plugin."""
         key = key_of(kind)
         text = f"{key}={name} is not a choice. {suggestion(name, known)}"
         for record in self._recorded:
@@ -175,12 +180,14 @@ class Registry:
 
 
 def key_of(kind: str) -> str:
-    """What stands before a part's name on the command line."""
-    return f"agent.{kind}" if kind in COMPONENTS else "run.trackers" if kind == "tracker" else kind
+    """Returns the command-line key that chooses a part of this kind, such as `agent.loss`."""
+    if kind == "tracker":
+        return "run.trackers"
+    return f"agent.{kind}" if kind in COMPONENTS else kind
 
 
 def records(parts: Iterable[Part]) -> list[Record]:
-    """Of the plugins that `parts` are from."""
+    """Returns a record of each plugin that any of `parts` is from."""
     names: dict[Plugin, list[str]] = {}
     for part in parts:
         if part.plugin:
@@ -189,6 +196,7 @@ def records(parts: Iterable[Part]) -> list[Record]:
 
 
 def _check_settings_class(settings: type[Settings], base: type[Settings], whose: str) -> None:
+    """Refuses a settings class that would not do what it seems to say."""
     if not (isinstance(settings, type) and issubclass(settings, base)):
         raise TypeError(f"{whose} must be a class that extends {base.__name__}.")
     if "__dataclass_fields__" not in vars(settings) and inspect.get_annotations(settings):
@@ -205,7 +213,7 @@ def _check_settings_class(settings: type[Settings], base: type[Settings], whose:
 
 def _field_problem(key: str, default: object, hint: object, base: type[Settings]) -> str | None:
     if key == "name" or (hasattr(base, key) and key not in base.defaults()):
-        otherwise = ", or leave out its type to set the class attribute" * (key != "name")
+        otherwise = "" if key == "name" else ", or leave out its type to set the class attribute"
         return f"cannot have a field called {key}. Rename it{otherwise}."
     if default is dataclasses.MISSING:
         return f"need a default for {key}."

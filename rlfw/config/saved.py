@@ -28,6 +28,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Amended:
+    """A saved config with overrides applied, and the settings that they changed."""
+
     config: Config
     changes: list[Change]
 
@@ -35,9 +37,10 @@ class Amended:
 def amend_for_resume(
     file: Path, overrides: Sequence[str], registry: Registry, checkpointed: Mapping[str, Any]
 ) -> Amended:
-    """`checkpointed` is a checkpoint's copy of the config, which a checksum guards.
+    """Reads a run's config, and applies the overrides of `rlfw resume`.
 
-    It supplies what the file has lost, and an edit to the file counts as an override.
+    `checkpointed` is a checkpoint's copy of the config, which a checksum guards. It supplies what
+    the file has lost, and an edit to the file counts as an override.
     """
     saved = _read(file, registry, checkpointed)
     trained = (
@@ -58,7 +61,7 @@ def amend_for_resume(
 
 
 def amend_for_playing(file: Path, overrides: Sequence[str], registry: Registry) -> Amended:
-    """A policy may also meet other episodes, and another env of the same shape."""
+    """Reads a run's config, and applies overrides, which may also change the seed and the env."""
     saved = _read(file, registry, {})
     return amend(saved, overrides, registry, lambda key: key == "seed" or key.startswith("env."))
 
@@ -69,7 +72,7 @@ def amend(
     registry: Registry,
     also_adjustable: Callable[[str], bool] = lambda key: False,
 ) -> Amended:
-    """Refuses a change to any key that is neither adjustable nor `also_free`."""
+    """Applies overrides to a saved config. A key that changes must be adjustable."""
     values = saved.to_dict()
     typed = dict(_assignments(overrides, values))
     for key, value in typed.items():
@@ -95,14 +98,14 @@ def amend(
 
 
 def differences(old: Config, new: Config) -> list[Change]:
-    """Each setting of `new` that has another value in `old`."""
+    """Lists each setting of `new` that has another value in `old`."""
     before = dict(_flat(old.to_dict()))
     every = (Change(key, before.get(key), value) for key, value in _flat(new.to_dict()))
     return [change for change in every if change.old != change.new]
 
 
 def read_saved_config(file: Path) -> dict[str, Any] | None:
-    """The settings of a run's saved config, for `--config-path`. None for any other file.
+    """Returns the settings of a run's saved config, for `--config-path`, or None for another file.
 
     A saved config holds the parts' settings itself, where others name them in `defaults`.
     """
@@ -116,7 +119,7 @@ def read_saved_config(file: Path) -> dict[str, Any] | None:
 
 
 def _read_yaml(file: Path) -> dict[Any, Any]:
-    """Read as Hydra reads it, which takes an edit such as `1e-3` for a number."""
+    """Reads a YAML file as Hydra does, which takes an edit such as `1e-3` for a number."""
     values = OmegaConf.to_container(OmegaConf.create(read_text(file)))
     return values if isinstance(values, dict) else {}
 
@@ -128,7 +131,7 @@ def _read(file: Path, registry: Registry, fallback: Mapping[str, Any]) -> Config
             stored = RUN_FORMAT.read("config", _read_yaml(file), file.parent)
         values = OmegaConf.to_container(OmegaConf.merge(dict(fallback), stored))
         if not isinstance(values, dict) or not values.keys() >= GROUPS.keys():
-            raise UsageError("It must have the sections env, buffer and agent.")
+            raise UsageError("A config must have the sections env, buffer and agent.")
         named = {str(key): value for key, value in values.items()}
         return resolve(without_missing_trackers(named, registry), registry)
     except (OSError, yaml.YAMLError, ValueError, TypeError, AssertionError) as error:
@@ -136,7 +139,7 @@ def _read(file: Path, registry: Registry, fallback: Mapping[str, Any]) -> Config
 
 
 def without_missing_trackers(values: Mapping[str, Any], registry: Registry) -> Mapping[str, Any]:
-    """A run does not need its trackers to go on."""
+    """Drops uninstalled trackers from a config, since a run can go on without them."""
     run = values.get("run")
     if not (isinstance(run, Mapping) and isinstance(names := run.get("trackers"), list | tuple)):
         return values

@@ -1,1 +1,1 @@
-"""From a line of values to a folder of finished jobs: planning, launching and watching."""
+"""Sweeps: planning many jobs from overrides, launching them, and showing their progress."""

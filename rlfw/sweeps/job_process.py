@@ -44,29 +44,31 @@ def forkserver() -> ForkServerContext:
 
 
 def call_in_subprocess(function: Callable[..., _T], *arguments: Any) -> _T:
-    """Keeps TensorFlow out of the process that steers the sweep."""
+    """Calls `function` in a forked process, which keeps TensorFlow out of the sweep's own."""
     with ProcessPoolExecutor(1, forkserver()) as pool:
         return pool.submit(function, *arguments).result()
 
 
 @dataclass(frozen=True)
 class JobRequest:
+    """All that a job's process needs to start or resume its run."""
+
     folder: Path
     config: dict[str, Any]
-    """For a job that has not begun."""
+    """The config to start with, if the job has not begun."""
     amendments: Sequence[str]
-    """For one that has."""
+    """The overrides to resume with, if it has."""
     plugins: Sequence[Any] = ()
     working_folder: Path | None = None
 
     def record_failure(self, error: str) -> None:
-        """For a failure that the run itself did not record."""
+        """Writes a failure that the run itself could not record to the job's summary."""
         folder = RunFolder(self.folder)
         with contextlib.suppress(OSError, StorageError, InUseError), locked(self.folder):
             summary = folder.read_summary() or {"steps": 0}
-            if summary.get("status") == "finished":  # What it has finished stays so.
+            if summary.get("status") == "finished":  # Only its extension has failed.
                 with folder.output_file.open("a") as output:
-                    print(f"warning: It could not be extended. {error}", file=output)
+                    print(f"warning: The run could not be extended. {error}", file=output)
                 return
             if not folder.config_file.exists():
                 folder.write_config(self.config)
@@ -74,7 +76,7 @@ class JobRequest:
 
 
 def job_main(request: JobRequest, environment: Mapping[str, str]) -> None:
-    """`environment` stands in for the server's, which may be older."""
+    """Runs a job in this process, with `environment` in place of the fork server's older one."""
     for name in os.environ.keys() - environment.keys():
         if not name.startswith(("TF_", "KERAS_")):  # The server set those for its import.
             del os.environ[name]
@@ -110,7 +112,7 @@ def _train(request: JobRequest) -> None:
 
 
 def _stop_when_orphaned() -> None:
-    """After `kill -9` of the sweep, the job saves itself and lets go of its folder."""
+    """Has the job save a checkpoint and release its folder after `kill -9` of the sweep."""
     if parent := multiprocessing.parent_process():
         parent.join()
         while True:  # A job that is still starting ignores the signal.

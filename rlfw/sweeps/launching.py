@@ -51,6 +51,7 @@ _log = logging.getLogger(__name__)
 
 
 def runs_here(launcher: dict[str, Any]) -> bool:
+    """Whether the launcher runs its jobs on this machine."""
     return plugin_name(launcher) in (_SERIAL, _JOBLIB, _SUBMITIT_LOCAL)
 
 
@@ -69,15 +70,19 @@ def check_launcher(launcher: dict[str, Any], sweep: Path) -> None:
 
 
 class Launcher:
+    """Runs a sweep's jobs with the launcher that its manifest names, and shows their progress."""
+
     def __init__(self, sweep: Path, manifest: Manifest, poll: Poll) -> None:
         self._sweep, self._manifest, self._poll = sweep.resolve(), manifest, poll
         self._settings, self._kind = manifest.launcher, plugin_name(manifest.launcher)
-        self._queue = SlurmQueue(self._slurm_name()) if self._kind == _SLURM else None
+        self._queue = None
+        if self._kind == _SLURM:
+            self._queue = SlurmQueue(f"{self._settings['name']}-{manifest.id}")
         self._logged: set[str] = set()
 
     @property
     def concurrency(self) -> int:
-        """About how many jobs it can use at once."""
+        """About how many jobs can run at once."""
         if self._kind == _SERIAL:
             return 1
         if runs_here(self._settings):
@@ -85,7 +90,7 @@ class Launcher:
         return min(8, int(self._settings.get("array_parallelism", 8)))
 
     def wait_for_earlier(self, jobs: Sequence[Entry]) -> None:
-        """Slurm's jobs outlive the command that submitted them."""
+        """Waits for jobs that an earlier command left in Slurm's queue."""
         if self._queue and self._queue.has_jobs(now=True):
             _log.info("Waiting for the sweep's jobs that are still in Slurm's queue.")
             with self._display(jobs) as display, self._stoppable(display, None):
@@ -94,7 +99,10 @@ class Launcher:
     def run(self, jobs: Sequence[Entry]) -> None:
         if not jobs:
             return
-        with _scratch() as scratch, self._display(jobs) as display:
+        temporary = tempfile.TemporaryDirectory(prefix="rlfw-", ignore_cleanup_errors=True)
+        with temporary as folder, self._display(jobs) as display:
+            scratch = Path(folder)
+            (scratch / KEEP_RUNNING).touch()
             launch = self._prepare(jobs, scratch)
             thread = threading.Thread(target=_launch_or_warn, args=[launch], daemon=True)
             thread.start()
@@ -109,6 +117,7 @@ class Launcher:
         return contextlib.closing(ProgressDisplay(self._sweep, jobs, self._logged))
 
     def _prepare(self, jobs: Sequence[Entry], scratch: Path) -> Callable[[], object]:
+        """Returns a function that runs `jobs`, and blocks until they end."""
         settings, what = dict(self._settings), counted(len(jobs), "job")
         if self._kind == _SERIAL:
             task = Task(self._sweep, scratch)
@@ -170,6 +179,7 @@ class Launcher:
     def _stoppable(
         self, display: ProgressDisplay, scratch: Path | None, thread: threading.Thread | None = None
     ) -> Iterator[None]:
+        """On an interruption, lets local jobs save checkpoints. Slurm's jobs go on."""
         try:
             yield
         except Aborted:
@@ -186,11 +196,8 @@ class Launcher:
                 _log.info(f"{signal}: Slurm's jobs go on. To stop them too: scancel --name={name}")
             raise
 
-    def _slurm_name(self) -> str:
-        return f"{self._settings['name']}-{self._manifest.id}"
-
     def _log_once(self, line: str) -> None:
-        """A search launches many times."""
+        """Logs a line unless it has been logged before, since a search launches many times."""
         if line not in self._logged:
             self._logged.add(line)
             _log.info(line)
@@ -213,15 +220,8 @@ def _hydra_launcher(sweep: Path, task: Task, settings: dict[str, Any]) -> Any:
     return Plugins.instance().instantiate_launcher(HydraContext(loader, no_callbacks), task, config)
 
 
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="rlfw-", ignore_cleanup_errors=True) as folder:
-        Path(folder, KEEP_RUNNING).touch()
-        yield Path(folder)
-
-
 def _launch_or_warn(launch: Callable[[], object]) -> None:
-    """The jobs' folders say how each one ended, so a launcher's fault is only a warning."""
+    """Launches, and only warns of a launcher's error: the jobs' folders say how each one ended."""
     try:
         launch()
     except LaunchCancelled:
@@ -232,7 +232,7 @@ def _launch_or_warn(launch: Callable[[], object]) -> None:
 
 
 def _check_slurm_script(launcher: Mapping[str, Any], sweep: Path) -> None:
-    """An #SBATCH line cannot quote a line break, and Slurm and submitit fill in patterns."""
+    """Refuses line breaks, which #SBATCH cannot quote, and patterns that Slurm would expand."""
     if found := _REWRITTEN.search(path := str(sweep.resolve())):
         raise UsageError(
             f"Slurm cannot use the folder {path!r}, since it would read {found[0]!r} as more than "
@@ -245,7 +245,7 @@ def _check_slurm_script(launcher: Mapping[str, Any], sweep: Path) -> None:
 
 
 class SlurmQueue:
-    """submitit can tell about jobs only on a cluster that keeps accounts."""
+    """Asks `squeue` about a sweep's jobs. submitit can tell only if Slurm has accounting."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -254,7 +254,7 @@ class SlurmQueue:
         self.has_had_jobs = False
 
     def has_jobs(self, *, now: bool = False) -> bool:
-        """Whether any is pending or running. If Slurm does not answer, its last answer stands."""
+        """Whether any job is pending or running. If Slurm is silent, its last answer stands."""
         if now or time.monotonic() - self._queried_at >= _SQUEUE_SECONDS:
             self._queried_at = time.monotonic()
             command = ["squeue", "--noheader", "--format=%i", f"--name={self.name}"]
@@ -271,30 +271,32 @@ class SlurmQueue:
 class Machine:
     cores: int
     gpus: Sequence[str]
-    """Those that the jobs would use."""
+    """The GPUs that the jobs would use."""
     free_bytes: int
 
 
 @dataclass(frozen=True)
 class Allocation:
     jobs: int
-    """How many run at once."""
+    """How many jobs run at once."""
     threads: int | None
-    """For a job that sets no `run.threads`. None leaves it all the cores."""
+    """The threads of a job that sets no `run.threads`, or None for all the cores."""
     limit: str = ""
-    """What holds `jobs` down, if it is not the cores."""
+    """What limits `jobs`, if it is not the cores."""
 
     def __str__(self) -> str:
         each = f", with {counted(self.threads, 'thread')} each" if self.threads else ""
-        return f"{self.jobs} at a time{each}{f' ({self.limit})' if self.limit else ''}"
+        why = f" ({self.limit})" if self.limit else ""
+        return f"{self.jobs} at a time{each}{why}"
 
 
 def allocate(
     machine: Machine, jobs: int, n_jobs: int, *, threads: int | None, buffer_bytes: int
 ) -> Allocation:
-    """`asked` is joblib's `n_jobs`: a number, or -1 for as many as fit, -2 for one fewer, ...
+    """Divides a machine's cores, GPUs and memory among the jobs that run at once.
 
-    `threads` and `buffer_bytes` are the most that any of the `jobs` wants.
+    `n_jobs` is joblib's: a number, or -1 for as many as fit, -2 for one fewer, and so on. `threads`
+    and `buffer_bytes` are the most that any job needs.
     """
     count, limit = min(jobs, n_jobs), ""
     if n_jobs < 0:

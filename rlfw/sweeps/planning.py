@@ -44,7 +44,7 @@ _log = logging.getLogger(__name__)
 
 
 def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> list[Entry]:
-    """A job for each combination of the values on the command line and in the files."""
+    """Plans a job for each combination of the values on the command line and in the files."""
     jobs: dict[str, Entry] = {}
     typed, drafts = composer.parse(overrides), _DraftCache(composer)
     for lines in _combinations(typed):
@@ -65,7 +65,7 @@ def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> lis
 
 
 def deduplicate(jobs: Sequence[Entry]) -> list[Entry]:
-    """Jobs that differed only in keys without effect have become one. Ids are given anew."""
+    """Drops jobs that differ from another only in keys without effect, and renumbers the rest."""
     first: dict[tuple[object, str], Entry] = {}
     kept = (
         job
@@ -76,7 +76,7 @@ def deduplicate(jobs: Sequence[Entry]) -> list[Entry]:
 
 
 class _DraftCache:
-    """Hydra takes a third of a second for a job, so a setting's seeds share one composition."""
+    """Composes once for all the seeds of a setting, since Hydra takes a third of a second a job."""
 
     def __init__(self, composer: Composer) -> None:
         self._composer = composer
@@ -98,6 +98,7 @@ class _DraftCache:
 
 
 def plan_job(composer: Composer, draft: Draft, number: int, differing: dict[str, str]) -> Entry:
+    """Plans one job. Keys that are typed for another part are left out, and a misfit is skipped."""
     arm = draft.values.get("sweep", {}).get("arm")
     labels = ({ARM: str(arm)} if arm else {}) | differing | {"seed": str(draft.values.get("seed"))}
     try:
@@ -123,6 +124,7 @@ def _without(draft: Draft, keys: set[str]) -> Draft:
 
 
 def varied(lines: Sequence[str], keys: set[str]) -> dict[str, str]:
+    """Returns the values that the overrides `lines` give to `keys`, apart from the seed and arm."""
     pairs = (line.lstrip("+").partition("=")[::2] for line in lines)
     return {key: value for key, value in pairs if key in keys - {ARM, "seed"}}
 
@@ -151,7 +153,7 @@ def _check_shared(draft: Draft, first: Draft) -> None:
 
 
 def _for_a_sweep(config: Config) -> Config:
-    """A job may start much later, from another working folder and another shell."""
+    """Pins what depends on the working folder and the shell, since a job may start elsewhere."""
     replace = dataclasses.replace
     files = tuple(str(Path(file).expanduser().absolute()) for file in config.gin.files)
     return replace(
@@ -163,7 +165,7 @@ def _for_a_sweep(config: Config) -> Config:
 
 @functools.cache
 def local_gpus() -> int:
-    """Only TensorFlow knows which it can use, and asking it takes seconds."""
+    """Counts the GPUs that TensorFlow can use on this machine, which takes seconds."""
     return call_in_subprocess(count_gpus) if shutil.which("nvidia-smi") else 0
 
 
@@ -175,7 +177,7 @@ class _CheckResult(NamedTuple):
 def check_jobs(
     jobs: Sequence[Entry], registry: Registry, *, runs_here: bool, typed: Collection[str] = ()
 ) -> None:
-    """Marks the misfits as skipped, and notes the size of each other job's buffer.
+    """Marks the jobs whose parts do not fit as skipped, and records the others' buffer sizes.
 
     Each key in `typed` must take effect in some job. The other jobs lose it as a label.
     """
@@ -205,7 +207,7 @@ def check_jobs(
 
 
 def _foreign_keys(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
-    """The keys that planning has left out of a job."""
+    """Maps each typed key that the job's parts do not have to a sentence that says so."""
     found = {}
     for key in typed:
         section, _, name = key.partition(".")
@@ -219,6 +221,7 @@ def _foreign_keys(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
 def _drop_idle_keys(
     jobs: Sequence[tuple[Entry, Idle]], typed: Collection[str], registry: Registry
 ) -> None:
+    """Refuses a key without effect in every job, and resets it in the jobs where it has none."""
     for key in sorted(typed):
         reasons = [idle[key] for _, idle in jobs if key in idle]
         if reasons and len(reasons) == len(jobs):
@@ -236,7 +239,7 @@ def _drop_idle_keys(
 def check_resumable(
     sweep: Path, jobs: Sequence[Entry], *, runs_here: bool, new_steps: bool
 ) -> None:
-    """Refuses what would fail each job as it resumed."""
+    """Refuses a device or a `run.steps` with which a job would fail as it resumed."""
     for job in jobs:
         assert job.config
         _check_device(job.config["device"], runs_here=runs_here)
@@ -248,7 +251,10 @@ def check_resumable(
 
 
 def check_plugins(manifest: Manifest, jobs: Sequence[Entry], registry: Registry) -> None:
-    """Refuses to resume `jobs` without their plugins, and has them look where `registry` did."""
+    """Refuses to resume `jobs` without their plugins, and warns of plugins that have changed.
+
+    It also records the working folder, so that the jobs find the plugins that `registry` did.
+    """
     if registry.local_folder:
         manifest.sources["working_folder"] = str(registry.local_folder)
     if not manifest.plugins:
@@ -298,7 +304,7 @@ def _may_ignore(config: Config, env: Env, typed: Collection[str]) -> bool:
 
 
 def _build_parts(values: dict[str, Any], folder: Path | None, asked: Collection[str]) -> Idle:
-    """Only building the parts checks gin's bindings, and shows what a plugin reads."""
+    """Builds the parts, which checks gin's bindings, and returns the keys that no plugin read."""
     config = resolve(values, default_registry((), folder, quiet=True))
     with assemble(config, asked=asked, runs_here=False) as assembly:
         return assembly.unread

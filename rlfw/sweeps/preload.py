@@ -1,4 +1,4 @@
-"""Readies the server that jobs are forked from. Only that server imports this."""
+"""Prepares the fork server that jobs are started from. Only that server imports this module."""
 
 import contextlib
 import importlib

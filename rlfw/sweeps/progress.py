@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -20,7 +19,6 @@ from rlfw.tracking.console import progress_bar
 from rlfw.tracking.table import aligned, one_line
 
 _MAX_NOTE_LENGTH = 160
-
 _SECONDS_PER_LINE = 30.0
 _MAX_BARS = 16
 _TAIL_BYTES = 4096
@@ -38,7 +36,7 @@ class JobState:
 
     @property
     def note(self) -> str:
-        """Its result, or why it has none."""
+        """The job's result, or why it has none."""
         if self.status == "finished":
             scores = ((one.title, self.summary.get(one.key)) for one in OBJECTIVES)
             return next((f"{name} {value:,.1f}" for name, value in scores if value is not None), "")
@@ -73,18 +71,17 @@ def job_table(states: Sequence[JobState]) -> str:
 
 
 class ProgressDisplay:
-    """Bars on a terminal, and plain lines anywhere else. It repeats the jobs' warnings."""
+    """Shows a sweep's progress and its jobs' warnings: bars on a terminal, else plain lines."""
 
     def __init__(self, sweep: Path, jobs: Sequence[Entry], logged: set[str]) -> None:
-        """`said` holds the warnings that have been shown, each of which is shown once."""
+        """`logged` holds the warnings shown so far, so that each is shown once."""
         self._total, self._logged = len(jobs), logged
         self._unfinished = {job.id: _JobMonitor(sweep, job) for job in jobs}
         self._last_line = time.monotonic()
-        self._bars: dict[str, tqdm[NoReturn]] = {}
-        """By label."""
+        self._bars: dict[str, tqdm[NoReturn]] = {}  # By label.
         width = min(_MAX_LABEL_LENGTH, max(map(len, [_ALL_JOBS, *map(_label, jobs)])))
         self._layout = f"{{desc:{width}.{width}}} |{{bar}}| {{remaining}} left{{postfix}}"
-        self.running = 0
+        self._done = self.running = 0
 
     def close(self) -> None:
         for bar in reversed(self._bars.values()):
@@ -102,6 +99,7 @@ class ProgressDisplay:
                 running[monitor.job.id] = monitor
             elif state.status in ("finished", "failed"):
                 del self._unfinished[monitor.job.id]
+                self._done += 1
                 self._announce(state)
         self.running = len(running)
         shown = list(running.values())[:_MAX_BARS]
@@ -114,24 +112,24 @@ class ProgressDisplay:
             _log.info("; ".join([self._totals(), *details]))
 
     def _totals(self) -> str:
-        return f"{self._total - len(self._unfinished):,} of {self._total:,} done, {self.running} running"
+        return f"{self._done:,} of {self._total:,} done, {self.running} running"
 
     def _announce(self, state: JobState) -> None:
-        done = f"[{self._total - len(self._unfinished)}/{self._total}]"
-        line = f"{done} Job {state.job.id} ({state.job.name}) {state.status}"
+        line = f"[{self._done}/{self._total}] Job {state.job.id} ({state.job.name}) {state.status}"
         _log.info(one_line(f"{line}: {state.note}" if state.note else f"{line}."))
 
     def _repeat_warnings(self, monitor: "_JobMonitor") -> None:
+        job = f"Job {monitor.job.id}"
         for line in monitor.new_output():
             if line.startswith("warning: ") and line not in self._logged:
                 self._logged.add(line)
-                _log.warning(one_line(f"Job {monitor.job.id}: {line.removeprefix('warning: ')}"))
+                _log.warning(one_line(f"{job}: {line.removeprefix('warning: ')}"))
             elif line.startswith("W&B: http"):
-                _log.info(one_line(f"Job {monitor.job.id} is on {line}"))
+                _log.info(one_line(f"{job} is on {line}"))
 
     def _draw(self, shown: Sequence["_JobMonitor"]) -> None:
         jobs = {_label(monitor.job): monitor.progress() for monitor in shown}
-        done = self._total - len(self._unfinished) + sum(share for share, _ in jobs.values())
+        done = self._done + sum(share for share, _ in jobs.values())
         rows = {_ALL_JOBS: (done / max(1, self._total), self._totals())} | jobs
         for label in self._bars.keys() - rows.keys():
             self._bars.pop(label).close()
@@ -148,6 +146,8 @@ def _label(job: Entry) -> str:
 
 
 class _JobMonitor:
+    """Follows one job through the files in its folder."""
+
     def __init__(self, sweep: Path, job: Entry) -> None:
         self._sweep, self.job = sweep, job
         self._folder = RunFolder(sweep / str(job.id))
@@ -155,25 +155,26 @@ class _JobMonitor:
         self._offset = _size(self._folder.output_file)
 
     def state(self) -> JobState | None:
-        """None while the summary is that of an earlier attempt, or there is none."""
+        """Returns the job's state, or None until this attempt has written a summary."""
         if (mtime := self._summary_mtime()) is None:
             return None
         state = job_state(self._sweep, self.job)
         return state if mtime != self._old_mtime or state.status == "running" else None
 
     def new_output(self) -> list[str]:
-        text = _read_bytes(self._folder.output_file, self._offset).rpartition(b"\n")
-        self._offset += len(text[0] + text[1])
-        return text[0].decode(errors="replace").splitlines()
+        lines, newline, _ = _read_bytes(self._folder.output_file, self._offset).rpartition(b"\n")
+        self._offset += len(lines + newline)
+        return lines.decode(errors="replace").splitlines()
 
     def progress(self) -> tuple[float, str]:
-        """The share that is done, and its latest figures in words."""
+        """Returns the fraction of the job that is done, and a line with its latest metrics."""
         assert self.job.config
         file, total = self._folder.metrics_file, self.job.config["run"]["steps"]
         rows: list[dict[str, Any]] = []
         for line in _read_bytes(file, max(0, _size(file) - _TAIL_BYTES)).splitlines():
             with contextlib.suppress(ValueError):  # The first and the last may be parts of lines.
-                rows += [row] if isinstance(row := json.loads(line), dict) else []
+                if isinstance(row := json.loads(line), dict):
+                    rows.append(row)
         step = rows[-1].get("step", 0) if rows else 0
         detail = f"step {step:,}/{total:,}"
         for name, key, count in (("regret", "normalized_regret", 1), ("return", "return", 20)):
@@ -199,7 +200,7 @@ def _size(file: Path) -> int:
 def _read_bytes(file: Path, start: int) -> bytes:
     try:
         with file.open("rb") as stream:
-            stream.seek(start, os.SEEK_SET)
+            stream.seek(start)
             return stream.read()
     except OSError:
         return b""

@@ -41,7 +41,7 @@ _log = logging.getLogger(__name__)
 
 
 def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
-    """Checks each value of each list, and both ends of each range."""
+    """Plans a search, after checking each value of each list, and both ends of each range."""
     sweeper = first.outline.sweeper or {}
     if plugin_name(sweeper) != "OptunaSweeper":
         raise UsageError(f"rlfw cannot use the sweeper {plugin_name(sweeper)}. Use search=optuna.")
@@ -243,7 +243,7 @@ class _Trials:
         return plan_job(self.composer, draft, len(self.manifest.jobs), labels)
 
     def _keep_earlier_settings(self, job: Entry) -> None:
-        """Undoes what an upgrade or an edited YAML file has changed since the earlier trials.
+        """Undoes in `job` what an upgrade or an edited YAML file has changed since earlier trials.
 
         Only an earlier job from the same files shows what this one's settings would have been.
         """
@@ -266,7 +266,7 @@ class _Trials:
                 values[name] = old
 
     def _changes_since(self, earlier: Entry) -> list[Change]:
-        """How a job's settings would differ if it were planned again now."""
+        """Returns how an earlier job's settings would differ if it were planned again now."""
         drawn = self.study.trials[earlier.trial].params | {"seed": earlier.varied["seed"]}
         again = self._plan([f"{key}={value}" for key, value in drawn.items()], {})
         if not (earlier.config and again.config):
@@ -275,7 +275,7 @@ class _Trials:
         return differences(resolve(earlier.config, registry), resolve(again.config, registry))
 
     def _values(self, trials: Sequence[int]) -> list[float | None]:
-        """Runs the trials' jobs. One with a job that fails or is skipped has no value."""
+        """Runs the trials' jobs, and returns each trial's mean, or None if a job has no result."""
         jobs = [job for job in self.manifest.jobs if job.trial in trials]
         ended = ("finished", "failed", "skipped")
         self.launcher.run([job for job in jobs if job_state(self.folder, job).status not in ended])
@@ -294,7 +294,7 @@ class _Trials:
 
 
 def _options(job: Entry) -> dict[str, str]:
-    """The drawn values that choose a job's files, or its arm."""
+    """Returns the drawn values that choose a job's files, or its arm."""
     return {key: value for key, value in job.varied.items() if key in (*CHOICES, ARM)}
 
 

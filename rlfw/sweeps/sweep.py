@@ -47,7 +47,7 @@ _log = logging.getLogger(__name__)
 
 
 def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
-    """Checks every job before it makes the sweep's folder. Job N's folder is `run.dir/N`."""
+    """Plans and checks every job, and then makes the sweep's folder and runs them in it."""
     first = composer.draft([extremes(override)[0] for override in composer.parse(overrides)])
     outline, registry = first.outline, composer.registry
     manifest = Manifest(
@@ -102,7 +102,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> 
 
 
 def _check_unused(folder: Path) -> None:
-    """Any number may become a job's folder, as seeds or trials are added."""
+    """Refuses a folder that holds a run, also under any number that a later job may get."""
     check_unused(folder)
     for inside in folder.glob("[0-9]*"):
         if inside.name.isdigit():
@@ -137,9 +137,10 @@ def _run_and_report(folder: Path, manifest: Manifest, composer: Composer, poll: 
     _log.info(f"Results are in {folder}")
     if left := statuses.total() - statuses["finished"] - statuses["skipped"]:
         what = "failed" if left == statuses["failed"] else "did not finish"
+        retry = "" if manifest.search else f" To try again: {resume}"
         raise TrainingError(
             f"{left:,} of {counted(statuses.total(), 'job')} {what}. Each one's output.log has "
-            f"any traceback.{'' if manifest.search else f' To try again: {resume}'}"
+            f"any traceback.{retry}"
         )
     if not statuses["finished"]:
         raise TrainingError("No job could run.")
@@ -160,13 +161,13 @@ def _report(folder: Path) -> None:
     report = compare([folder])
     _log.info(f"\n{text(report)}\n")
     save(report, folder / PAGE)
-    _log.info(f"Its curves are in {folder / PAGE}")
+    _log.info(f"The learning curves are in {folder / PAGE}")
 
 
 def _config_sources(composer: Composer) -> dict[str, str]:
     given = {
-        "config_path": composer.path != CONF and composer.path,
-        "config_name": composer.name != Composer.name and composer.name,
+        "config_path": None if composer.path == CONF else composer.path,
+        "config_name": None if composer.name == Composer.name else composer.name,
         "config_dir": composer.extra_folder,
         "working_folder": composer.registry.local_folder,
     }
@@ -187,6 +188,7 @@ def _restore_composer(manifest: Manifest, registry: Registry) -> Composer:
 
 
 def amend_sweep(manifest: Manifest, overrides: Sequence[str], registry: Registry) -> None:
+    """Applies the overrides of `rlfw resume SWEEP_DIR` to the sweep's manifest."""
     typed = parse(overrides)
     launching = [one for one in typed if _is_for_launcher(one.key_or_group)]
     _change_launcher(manifest, launching, registry)
@@ -217,8 +219,8 @@ def _change_launcher(manifest: Manifest, typed: Sequence[Override], registry: Re
             _set_plugin_key(manifest.launcher, override, _LAUNCHER, only=list(manifest.launcher))
         return
     # The launcher may be a file of the user's, and a run's saved config has no launchers.
-    own = "config_dir" in manifest.sources and Path(manifest.sources["config_dir"])
-    composer = Composer(registry, extra_folder=own if own and own.is_dir() else None)
+    own = manifest.sources.get("config_dir")
+    composer = Composer(registry, extra_folder=Path(own) if own and Path(own).is_dir() else None)
     manifest.launcher = composer.draft([str(one.input_line) for one in typed]).outline.launcher
 
 
@@ -236,7 +238,7 @@ def _set_plugin_key(
 
 
 def _add_seeds(manifest: Manifest, override: Override) -> None:
-    """Gives each setting of the sweep those of the seeds that it lacks."""
+    """Adds a job for each seed that a setting of the sweep lacks."""
     values = (seed.value() for seed in parse(alternatives(override)))
     seeds = [TopSettings.from_mapping({"seed": value}).seed for value in values]
     jobs = manifest.jobs

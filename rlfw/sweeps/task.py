@@ -23,7 +23,6 @@ from rlfw.tracking.settings import LONGEST_NAME
 
 KEEP_RUNNING = "go"
 _POLL_SECONDS = 0.2
-
 # Slurm sends SIGTERM to a job that it preempts, and may then send submitit's signal.
 _SECONDS_FOR_SECOND_SIGNAL = 3.0
 
@@ -34,18 +33,18 @@ class LaunchCancelled(BaseException):
 
 @dataclass(frozen=True)
 class Task:
-    """It is sent to other processes and machines, so it holds little."""
+    """Hydra's task function, which runs one job. It is small, since launchers pickle it."""
 
     sweep: Path
-    """The folder, as an absolute path."""
+    """The sweep's folder, as an absolute path."""
     scratch: Path | None = None
-    """A local sweep's folder for talking to its tasks. Jobs run while it holds the file `KEEP_RUNNING`."""
+    """A local sweep's temporary folder. Its jobs stop when the file `KEEP_RUNNING` goes."""
     threads: int | None = None
     gpus: tuple[str, ...] = ()
     """The GPUs to share out, as CUDA_VISIBLE_DEVICES names them."""
 
     def __call__(self, launched: Mapping[str, int]) -> None:
-        """For Hydra's launchers, in a process of theirs."""
+        """Runs the job that `launched` names, in a worker process of Hydra's launcher."""
         worker = WorkerSignals.of_this_process()
         manifest = Manifest.read(self.sweep)
         job = manifest.jobs[launched["job"]]
@@ -58,7 +57,7 @@ class Task:
             self._run(manifest, job, set())
 
     def _run(self, manifest: Manifest, job: Entry, signals: set[int]) -> None:
-        """`signals` are those that this process has had, to which a handler may add."""
+        """Runs a job to its end, or until `signals`, which a handler may add to, is not empty."""
         if self.scratch and not self.scratch.exists():
             raise LaunchCancelled
 
@@ -99,7 +98,7 @@ class Task:
 
     @contextlib.contextmanager
     def _gpu(self, device: str) -> Iterator[dict[str, str]]:
-        """Holds the first free slot. The slots go round the GPUs."""
+        """Locks the first free GPU slot, and yields its variables. Slots go round the GPUs."""
         if not (self.gpus and self.scratch and device in ("auto", "gpu")):
             yield {}
             return
@@ -115,14 +114,14 @@ class Task:
 
 def _describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
-        return "Its process was killed by SIGKILL, as happens when memory runs out."
+        return "The process was killed by SIGKILL, as happens when memory runs out."
     if status < 0:
-        return f"Its process died: {signal.strsignal(-status)}."
-    return f"Its process exited with status {status} before the run had ended."
+        return f"The process died: {signal.strsignal(-status)}."
+    return f"The process exited with status {status} before the run had ended."
 
 
 class WorkerSignals:
-    """Notes signals in place of acting on them, so that the job can save itself first."""
+    """Records the signals of a joblib or submitit worker, so that its job can save itself first."""
 
     def __init__(self) -> None:
         self.signals: set[int] = set()
@@ -140,7 +139,7 @@ class WorkerSignals:
         elif multiprocessing.parent_process() or multiprocessing.get_start_method(True) == "loky":
             # A job's process would not know joblib's own way of starting processes.
             multiprocessing.set_start_method("forkserver", force=True)
-            threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
+            threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
 
     @staticmethod
     @functools.cache
@@ -164,8 +163,8 @@ class WorkerSignals:
         self.signals.add(number)
 
 
-def _exit_with(parent: int) -> None:
-    """joblib's workers would go on with the jobs that they have been handed."""
+def _exit_with_parent(parent: int) -> None:
+    """Exits when `parent` does. joblib's workers would go on with the jobs that they were given."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

@@ -20,7 +20,7 @@ _SPEED_SECONDS = 20.0
 
 
 def say(line: str, stream: TextIO) -> None:
-    """Prints above any bar. A closed terminal or pipe must not cost a run its checkpoint."""
+    """Prints a line above any bar. A closed terminal or pipe is ignored, so the run can go on."""
     try:
         tqdm.write(line, file=stream)
         stream.flush()
@@ -42,6 +42,8 @@ def progress_bar(layout: str, total: float, done: float) -> "tqdm[NoReturn]":
 
 
 class Console:
+    """A tracker that shows the step, the recent return, the speed and the time left."""
+
     def __init__(
         self, total_steps: int, first_step: int = 0, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -88,7 +90,7 @@ class Console:
             self._bar.set_description_str("  ".join(parts))
 
     def _recent_speed(self) -> float:
-        """The whole run's would mislead: steps are far quicker before learning starts."""
+        """Returns recent steps per second. Steps before learning starts are far quicker."""
         now = self._clock()
         while len(self._shown) > 1 and now - self._shown[0][0] > _SPEED_SECONDS:
             self._shown.popleft()

@@ -19,7 +19,7 @@ class _ConsoleHandler(logging.Handler):
 
 
 class _LogFile(logging.FileHandler):
-    """Quiet on a full disk, which the run's other files report."""
+    """A log file that ignores a full disk, which the run's other files report."""
 
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         if not isinstance(sys.exception(), OSError):
@@ -31,13 +31,16 @@ class _LogFile(logging.FileHandler):
 
 
 class Journal:
-    """A context that leaves logging as it found it. Debug messages reach only the file."""
+    """A context in which rlfw's log goes to the console, and with its debug messages to a file.
+
+    On exit it leaves logging as it found it.
+    """
 
     def __init__(self, *, quiet: bool = False) -> None:
-        """If `quiet`, stdout is left alone."""
+        """If `quiet`, only warnings are printed, and stdout is left alone."""
         self._logger = logging.getLogger("rlfw")
         self._console = _ConsoleHandler(logging.WARNING if quiet else logging.INFO)
-        # It holds everything until it has a target, and nothing from then on.
+        # Buffers every record until it has a target, and passes each on at once from then on.
         self._buffer = logging.handlers.MemoryHandler(capacity=1)
         self._file: logging.Handler | None = None
 

@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 
 
 class JsonLines:
-    """Each row reaches the file at once, so that a running job can be read."""
+    """A tracker that appends each row to a file at once, so that a running job can be read."""
 
     def __init__(self, file: Path, keep: int = 0) -> None:
         """Drops the rows after the first `keep`, which a resumed run is about to make again."""

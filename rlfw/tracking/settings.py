@@ -1,4 +1,4 @@
-"""The settings of the dashboards."""
+"""The settings of W&B and TensorBoard."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -7,7 +7,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.settings import Settings, setting
 
 LONGEST_NAME = 128
-"""Of a W&B project or group, in characters. The server refuses a run with a longer one."""
+"""The most characters in a W&B project or group. The server refuses a run with more."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 
 def one_line(text: str) -> str:
-    """Users' text, without the line breaks and escape codes that would act on a terminal."""
-    return "".join(sign if sign.isprintable() else " " for sign in text)
+    """Replaces the line breaks and escape codes in users' text, which would act on a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], *, right: Collection[int] = ()) -> str:
-    """The columns in `right`, counted from 0, are set flush right."""
+    """Formats rows as a table. The columns in `right`, counted from 0, are right-aligned."""
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(

@@ -18,6 +18,8 @@ _BUCKETS = 30
 
 
 class TensorBoard:
+    """A tracker that writes scalars, and weights' histograms every `histogram_every` steps."""
+
     def __init__(
         self,
         folder: Path,
@@ -25,7 +27,7 @@ class TensorBoard:
         weights: Callable[[], Mapping[str, Array]],
         histogram_every: int,
     ) -> None:
-        """`histogram_every` is in steps, and 0 for none."""
+        """A `histogram_every` of 0 writes no histograms."""
         self._weights, self._every, self._step = weights, histogram_every, first_step
         folder.mkdir(exist_ok=True)
         # TensorBoard reads the files in the order of their names, and clocks can differ.
@@ -33,7 +35,7 @@ class TensorBoard:
         file = next(folder / name for name in names if not (folder / name).exists())
         self._records = RecordWriter(file.open("xb", buffering=0))
         self._write(first_step, file_version="brain.Event:2")
-        # This has it hide what an earlier process wrote after the checkpoint.
+        # This has TensorBoard hide what an earlier process wrote after the checkpoint.
         self._write(first_step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def log(self, row: Row) -> None:

@@ -1,4 +1,4 @@
-"""Writes pictures to an MP4 or a GIF as they come, so that a long game takes no memory."""
+"""Writes frames to an MP4 or a GIF as they come, so that a long game takes no memory."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def check_video_file(file: Path) -> None:
 
 @contextlib.contextmanager
 def recording(file: Path) -> Iterator[Camera]:
-    """`file` appears only once it is whole."""
+    """Yields a function that adds a frame to a video. `file` appears only once it is complete."""
     kind = file.suffix.lower().removeprefix(".")
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +77,7 @@ class _Encoder:
 
 
 def _gif_frame(picture: Array) -> av.VideoFrame:
-    """With a palette of its own, which keeps up to 256 colours exact."""
+    """Converts a picture to a frame with its own palette, which keeps up to 256 colours exact."""
     image = Image.fromarray(picture).quantize(256)
     colours = np.array(image.getpalette(), np.uint8).reshape(-1, 3)
     palette = np.full((256, 4), 255, np.uint8)  # Alpha comes first.
@@ -86,7 +86,7 @@ def _gif_frame(picture: Array) -> av.VideoFrame:
 
 
 def _mp4_frame(picture: Array) -> av.VideoFrame:
-    """H.264 has one colour for 2x2 pixels: it needs even sides, and would blur a small picture."""
+    """Pads a picture to even sides and enlarges a small one: H.264 colours 2x2 pixels alike."""
     if max(picture.shape) <= _SMALL_PICTURE:
         picture = picture.repeat(2, axis=0).repeat(2, axis=1)
     height, width, _ = picture.shape

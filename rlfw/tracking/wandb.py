@@ -25,13 +25,17 @@ Client = subprocess.Popen[str]
 _OVERHEAD_SECONDS = 5.0
 # Waking the client for each row would cost the run more than the rows do.
 _SECONDS_PER_BATCH = 2.0
+_CLIENT_STOPPED = "The client has stopped. Its output is in run.log."
 
 _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def client_process(settings: WandbSettings) -> Iterator[Client | None]:
-    """None if W&B is off. Enter this early: its import then runs beside TensorFlow's."""
+    """Starts W&B's client process, or yields None if W&B is off.
+
+    Enter this early, so that the client's imports overlap with TensorFlow's.
+    """
     client = None
     mode = os.environ.get("WANDB_MODE") if settings.mode == "auto" else settings.mode
     if mode != "disabled":
@@ -57,7 +61,7 @@ def client_process(settings: WandbSettings) -> Iterator[Client | None]:
 
 
 def sync_command(folder: Path, runs: str = "") -> str | None:
-    """What uploads the offline runs of `folder`, or of its subfolders that match `runs`."""
+    """Returns the command that uploads the offline runs of `folder`, or its subfolders `runs`."""
     pattern = str(Path(runs, "wandb", "offline-run-*"))
     if any(folder.glob(pattern)):
         return f"wandb sync {shlex.quote(str(folder))}/{pattern}"
@@ -65,6 +69,8 @@ def sync_command(folder: Path, runs: str = "") -> str | None:
 
 
 class Wandb:
+    """A tracker that sends rows to the client process from a thread, and logs its replies."""
+
     def __init__(
         self,
         client: Client,
@@ -74,7 +80,7 @@ class Wandb:
         config: Mapping[str, Any],
         outcome: Callable[[], Mapping[str, Any]],
     ) -> None:
-        """`outcome` gives the run's `summary`, and the paths of any `video` and `policy`."""
+        """`outcome` returns the run's `summary`, and the paths of any `video` and `policy`."""
         self._exit_timeout, self._outcome = 2 * settings.timeout + _OVERHEAD_SECONDS, outcome
         self._process = client
         self._closing = threading.Event()
@@ -88,7 +94,7 @@ class Wandb:
 
     def log(self, row: Row) -> None:
         if self._process.poll() is not None:
-            raise RuntimeError("Its client has stopped. run.log has what it said.")
+            raise RuntimeError(_CLIENT_STOPPED)
         self._outbox.put({"row": row})
 
     def advance(self, step: int) -> None:
@@ -104,10 +110,10 @@ class Wandb:
         try:
             status = self._process.wait(self._exit_timeout)
         except subprocess.TimeoutExpired:
-            raise TimeoutError(f"Its client did not end in {self._exit_timeout:g} s.") from None
+            raise TimeoutError(f"The client did not end in {self._exit_timeout:g} s.") from None
         self._reader.join(1)
         if status:
-            raise RuntimeError("Its client has stopped. run.log has what it said.")
+            raise RuntimeError(_CLIENT_STOPPED)
 
     def _write(self) -> None:
         assert self._process.stdin

@@ -1,4 +1,4 @@
-"""Trackers that stand before another one, to keep its cost and its faults from the run."""
+"""Wrappers that shield a run from a tracker's errors and its cost."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 
 class Guarded:
-    """The first exception of the tracker costs a warning, and it gets nothing more."""
+    """Wraps a tracker so that its first exception logs a warning and switches it off."""
 
     def __init__(self, name: str, make: Callable[[], Tracker]) -> None:
         self._name = name
@@ -52,7 +52,7 @@ class Guarded:
 
 
 class Thinned:
-    """Passes on the mean of like rows that follow one another within a stretch of steps.
+    """Wraps a tracker, and averages consecutive rows with the same keys within `stretch` steps.
 
     Some envs end thousands of episodes a second, and a dashboard takes 0.5 ms for each.
     """
@@ -82,7 +82,8 @@ class Thinned:
     def _flush(self) -> None:
         rows, self._pending = self._pending, []
         point = dict(rows[-1])
-        for name in point.keys() - _CUMULATIVE if len(rows) > 1 else ():
-            values = [value for row in rows if (value := row[name]) is not None]
-            point[name] = sum(values) / len(values) if values else None
+        if len(rows) > 1:
+            for name in point.keys() - _CUMULATIVE:
+                values = [value for row in rows if (value := row[name]) is not None]
+                point[name] = sum(values) / len(values) if values else None
         self._tracker.log(point)

@@ -46,7 +46,7 @@ def _checked(name: str) -> str:
     if not re.fullmatch("[A-Za-z]([A-Za-z0-9_-]*[A-Za-z0-9])?", name):
         raise UsageError(
             f"'{name}' cannot name a plugin. Use letters, digits, _ and -, with a letter first and "
-            "no sign last, as in my_maze."
+            "no _ or - last, as in my_maze."
         )
     if len(name) > _LONGEST_NAME:
         raise UsageError(f"A plugin's name has at most {_LONGEST_NAME} characters.")
@@ -56,7 +56,7 @@ def _checked(name: str) -> str:
 
 
 def _package(name: str) -> str:
-    """The prefix keeps a name such as `random` from hiding another module."""
+    """Returns the package's name. Its prefix keeps a name such as `random` from hiding a module."""
     return f"rlfw_{name.lower().replace('-', '_')}"
 
 

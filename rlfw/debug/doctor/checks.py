@@ -24,7 +24,7 @@ _WANDB_MODES = {"online": "logs online", "offline": "logs offline", "disabled": 
 
 
 def run_checks(seconds: float) -> list[Check]:
-    """`seconds` is the limit for each child process."""
+    """Runs every check, with a limit of `seconds` for each child process."""
     memory = check_memory(seconds)  # Before the other probes take their share.
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(check_tensorflow, seconds)
@@ -47,7 +47,7 @@ def check_machine(seconds: float) -> Check:
 def check_memory(seconds: float) -> Check:
     result = run_probe(_probe_memory, seconds=seconds)
     if failure := result.failure:
-        message = f"It cannot be measured: {failure.detail}."
+        message = f"The memory cannot be measured: {failure.detail}."
         problem = Problem("broken_package", message, repair_command("psutil", failure), "fail")
         return Check("memory", "unknown", [problem])
     return diagnose_memory(**result.facts)
@@ -82,6 +82,7 @@ def _probe_memory() -> Facts:
 
 
 def check_roms(seconds: float) -> Check:
+    """Checks the Atari ROMs, and plays a few steps of Breakout."""
     result = run_probe(_probe_roms, seconds=seconds)
     facts, failure = result.facts, result.failure
     folder = os.environ.get("ALE_ROMS_DIR")
@@ -126,6 +127,7 @@ def _probe_roms() -> Facts:
 
 
 def check_wandb(seconds: float) -> Check:
+    """Finds out what `wandb.mode=auto` would do, without the network and without writing a file."""
     result = run_probe(
         _probe_wandb, seconds=seconds, environment={"WANDB_ERROR_REPORTING": "false"}
     )
@@ -160,14 +162,15 @@ def check_wandb(seconds: float) -> Check:
 
 
 def _probe_wandb() -> Facts:
-    """An error's own words are passed on only where they cannot quote the key."""
+    """Reads W&B's settings and login. An error's text is kept only if it cannot hold the key."""
     from wandb.errors import AuthenticationError
 
     try:
         settings = wandb_global_settings()
     except Exception as error:
         fields = [str(each["loc"][0]) for each in getattr(error, "errors", list)() if each["loc"]]
-        fields += ["api_key"] * ("API key" in str(error))
+        if "API key" in str(error):
+            fields.append("api_key")
         yield {"bad_settings": ", ".join(fields) or type(error).__name__}
         return
     yield {

@@ -1,6 +1,6 @@
 """Runs a probe in a child process, which may raise, crash or hang at no cost to its parent.
 
-A probe is a generator of facts. Those that it gave before it failed are kept.
+A probe is a generator of dicts of facts. The facts that it yielded before it failed are kept.
 """
 
 import contextlib
@@ -60,7 +60,7 @@ def run_probe(
     seconds: float,
     environment: Mapping[str, str | None] | None = None,
 ) -> ProbeResult:
-    """`environment` holds changes to this process's, in which None removes a variable."""
+    """Runs a probe for at most `seconds`. `environment` sets variables; None removes one."""
     call = json.dumps([list(map(str, sys.path)), probe.__module__, probe.__name__, arguments])
     merged = {**os.environ, **(environment or {})}
     # Files, since a pipe stays open for as long as any process that the child started.
@@ -110,7 +110,7 @@ def _describe_exit(status: int) -> str:
 
 
 def serve(module: str, name: str, arguments: list[object]) -> None:
-    """The child's side. Facts get the real stdout, and whatever libraries print goes to stderr."""
+    """Runs a probe in the child. Facts get the real stdout, and libraries' output gets stderr."""
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     with contextlib.suppress(ImportError):

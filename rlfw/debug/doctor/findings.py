@@ -1,4 +1,4 @@
-"""What a check finds, and how that is shown."""
+"""The result of a check, and its output as text or JSON."""
 
 import dataclasses
 import textwrap
@@ -17,7 +17,7 @@ class Problem:
     code: str
     message: str
     command: str | None = None
-    """What to type."""
+    """The command that fixes or investigates the problem."""
     severity: Literal["note", "warn", "fail"] = "note"
     """A note needs no action, a warning costs a feature, and a failure stops training."""
 

@@ -91,7 +91,7 @@ def diagnose_devices(result: ProbeResult, seconds: float) -> Check:
 
 
 def _probe() -> Facts:
-    """Each `stage` names what is to blame if the probe gets no further."""
+    """Imports and tries TensorFlow. Each `stage` names what is to blame if it gets no further."""
     from rlfw.machine.environment import set_tensorflow_environment
 
     set_tensorflow_environment()
@@ -114,7 +114,7 @@ def _probe() -> Facts:
 
 
 def _compute(tf: Any, device: str) -> None:
-    """On a GPU this needs cuDNN, cuBLAS and XLA's compiler, none of which listing it tries."""
+    """Runs a few ops, which on a GPU need cuDNN, cuBLAS and XLA. Listing the GPU tries none."""
     with tf.device(device):
         image = tf.nn.conv2d(tf.ones([1, 4, 4, 1]), tf.ones([2, 2, 1, 4]), 1, "VALID")
         rows = tf.reshape(image, [-1, 4])

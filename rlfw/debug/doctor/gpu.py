@@ -62,20 +62,20 @@ class Host:
 
 @dataclass(frozen=True, kw_only=True)
 class Driver:
-    """What libcuda says when `CUDA_VISIBLE_DEVICES` hides nothing."""
+    """What libcuda reports when `CUDA_VISIBLE_DEVICES` hides nothing."""
 
     load_error: str | None = None
     failure: str | None = None
-    """How it crashed or hung."""
+    """How the driver crashed or hung."""
     management_error: str | None = None
     """Why libnvidia-ml does not load, without which TensorFlow lists no GPU."""
     cuda: int = 0
-    """The newest CUDA that it supports, as 1000 x major + 10 x minor."""
+    """The newest CUDA that the driver supports, as 1000 x major + 10 x minor."""
     status: int = 0
     """What `cuInit` returned."""
     gpus: int = 0
     visible_gpus: int | None = None
-    """With `CUDA_VISIBLE_DEVICES` as it is, if it is set."""
+    """The number of GPUs under `CUDA_VISIBLE_DEVICES`, if that is set."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class Build:
     unloadable: Mapping[str, str] = field(default_factory=dict)
     """The loader's error for each CUDA library that TensorFlow cannot load."""
     misplaced: Sequence[str] = ()
-    """The folders in which pip has put any of those."""
+    """The folders in which pip has put any of those libraries."""
 
 
 def detect_host(root: Path = Path("/")) -> Host:
@@ -121,7 +121,7 @@ def _read(path: Path) -> str:
 
 
 def detect_driver(seconds: float) -> Driver:
-    """The driver reads `CUDA_VISIBLE_DEVICES` once, so with and without it take a process each."""
+    """Queries the driver with and without `CUDA_VISIBLE_DEVICES`, which it reads once a process."""
     result = run_probe(_probe_driver, seconds=seconds, environment={"CUDA_VISIBLE_DEVICES": None})
     facts = dict(result.facts)
     if facts.get("gpus") and "CUDA_VISIBLE_DEVICES" in os.environ:
@@ -147,7 +147,7 @@ def _probe_driver() -> Facts:
 
 
 def detect_build(tf: Any) -> Build:
-    """Call this in a probe, with TensorFlow imported."""
+    """Describes TensorFlow's build. Call it in a probe, with TensorFlow imported."""
     if not tf.test.is_built_with_cuda():
         return Build(version=tf.__version__, has_cuda=False)
     # `tf.sysconfig.get_build_info()` names no versions in 2.22.
@@ -173,7 +173,7 @@ def detect_build(tf: Any) -> Build:
 
 
 def _load_error(tf: Any, name: str) -> str | None:
-    """TensorFlow's own loader also searches the nvidia-* packages beside it. ctypes would not."""
+    """Returns why TensorFlow's loader cannot load a library. ctypes would miss pip's nvidia-*."""
     try:
         # It goes on to wrap the library's ops, of which there are none.
         with contextlib.suppress(ValueError):
@@ -184,7 +184,7 @@ def _load_error(tf: Any, name: str) -> str | None:
 
 
 def why_no_gpu(host: Host, driver: Driver, build: Build, log: str = "") -> list[Problem]:
-    """Every cause that applies, the most basic first. `log` is what TensorFlow printed."""
+    """Lists every cause that applies, the most basic first. `log` is what TensorFlow printed."""
     if host.system == "Darwin":
         return [Problem("macos", "TensorFlow has no GPU support on macOS. Runs use the CPU.")]
     if host.system == "Windows":
@@ -210,7 +210,7 @@ def _hardware_problems(host: Host, driver: Driver) -> Iterator[Problem]:
         message = "WSL 1 cannot reach a GPU. Convert this distribution, from Windows."
         yield Problem("wsl1", message, "wsl --set-version DISTRIBUTION 2")
     elif _lacks_card(host, driver):
-        message = "No NVIDIA card is on the PCI bus. Without one, nothing below needs mending."
+        message = "No NVIDIA card is on the PCI bus. Without one, nothing below needs fixing."
         yield Problem("no_card", message)
     elif host.container and not host.device_files:
         message = (
@@ -265,7 +265,7 @@ def _install_driver(code: str, message: str, host: Host, *, update: bool = False
 
 
 def _driver_without_gpus(host: Host, driver: Driver) -> Iterator[Problem]:
-    """libcuda has loaded, and has no GPU to offer."""
+    """Explains why libcuda has loaded and offers no GPU."""
     if driver.status == _STUB:
         message = "libcuda.so.1 is the CUDA toolkit's stub. Take its folder off the library path."
         yield Problem("stub_driver", message, "ldconfig -p | grep stubs; echo $LD_LIBRARY_PATH")

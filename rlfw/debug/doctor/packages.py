@@ -53,7 +53,7 @@ def version(package: str) -> str | None:
 
 
 def requirement(package: str) -> str:
-    """The package with the versions that rlfw asks for, such as `keras<4,>=3.16`."""
+    """Returns the package with the versions that rlfw asks for, such as `keras<4,>=3.16`."""
     declared = importlib.metadata.requires("rlfw") if version("rlfw") else None
     plain = (line.partition(";")[0].strip() for line in declared or ())
     return next((line for line in plain if re.split("[<>=!~ ]", line)[0] == package), package)
@@ -66,7 +66,7 @@ def reinstall_command(package: str) -> str:
 
 
 def repair_command(package: str, failure: Failure) -> str:
-    """What to type when using `package` has failed, perhaps for the lack of another."""
+    """Returns the command that fixes a failure of `package`, which may be for lack of another."""
     if failure.kind == "timeout":
         return "rlfw doctor --timeout 600"
     if not failure.missing:
@@ -98,7 +98,7 @@ def check_packages(seconds: float) -> Check:
 
 
 def _import_failures(names: list[str], seconds: float) -> Iterator[tuple[str, Failure]]:
-    """After a crash, a new child goes on with the packages that are left."""
+    """Yields the packages that fail to import. After a crash, a new child tries the rest."""
     while names:
         result = run_probe(_probe_imports, names, seconds=seconds)
         yield from ((name, Failure(**found)) for name, found in result.facts.items() if found)
@@ -131,7 +131,7 @@ def _probe_imports(names: list[str]) -> Facts:
 
 
 def _probe_versions() -> Facts:
-    """Gives the packages whose versions are not those that rlfw asks for."""
+    """Yields the packages whose versions are not those that rlfw asks for."""
     from packaging.requirements import Requirement
 
     for name in MODULES:

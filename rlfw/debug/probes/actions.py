@@ -33,13 +33,15 @@ _MAX_FILES, _MAX_BYTES = 100, 10**9
 
 @dataclass(frozen=True, kw_only=True)
 class Match:
+    """The rows for which a probe's condition held."""
+
     place: str
     condition: str
     rows: Rows
-    """Copies of those that matched."""
+    """Copies of the matching rows."""
     count: int
     step: int
-    """That of the first."""
+    """The step of the first matching row."""
     size: int | None
     buffer: object
 
@@ -52,6 +54,8 @@ def raise_error(match: Match) -> None:
 
 
 class Printer:
+    """Prints a line for each match, and after the first 20 at most one every 5 seconds."""
+
     def __init__(self, say: Say, clock: Callable[[], float] = time.monotonic) -> None:
         self._say, self._clock = say, clock
         self._lines = self._suppressed = 0
@@ -70,7 +74,7 @@ class Printer:
 
 
 def _first_row(match: Match) -> str:
-    """The small fields come first, so that a narrow terminal shows them."""
+    """Formats the first matching row, small fields first, so that a narrow terminal shows them."""
     fields = sorted(match.rows.items(), key=lambda field: field[1].ndim)
     return " ".join(f"{name}={_brief(column[0, ...])}" for name, column in fields)
 
@@ -85,6 +89,8 @@ def _brief(value: Array) -> str:
 
 
 class Dumper:
+    """Writes each match to an `.npz` file, up to a limit on files and bytes."""
+
     def __init__(self, say: Say, folder: Path) -> None:
         self._say, self._folder = say, folder
         self._files = self._bytes = 0
@@ -116,6 +122,8 @@ class Dumper:
 
 
 class Debugger:
+    """Stops in the debugger at each match, or dumps the match if there is no terminal."""
+
     def __init__(self, say: Say, folder: Path) -> None:
         self._say, self._dumper = say, Dumper(say, folder)
         self._stops, self._has_dumped = True, False
@@ -172,7 +180,7 @@ def _can_prompt() -> bool:
 
 @contextlib.contextmanager
 def _default_sigint_handler() -> Iterator[None]:
-    """At the prompt it cancels a line. pdb's `continue` would leave its own handler behind."""
+    """Lets Ctrl-C cancel a line at the prompt, and undoes the handler of pdb's `continue`."""
     handler = signal.getsignal(signal.SIGINT)
     if handler is None or threading.current_thread() is not threading.main_thread():
         yield
