@@ -168,7 +168,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Composer:
-    """Composes configs, from a registry and Hydra's --config-path, --config-name and --config-dir."""
+    """Composes configs. The last fields are Hydra's --config-path, -name and -dir."""
 
     registry: Registry
     path: Path = CONF

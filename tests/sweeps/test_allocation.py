@@ -9,7 +9,7 @@ GB = 10**9
 
 
 @pytest.mark.parametrize(
-    ("gpus", "jobs", "asked", "threads", "buffer_gb", "expected"),
+    ("gpus", "jobs", "n_jobs", "threads", "buffer_gb", "expected"),
     [
         (0, 100, -1, None, 0, (16, 1)),
         (0, 3, -1, None, 0, (3, 5)),
