@@ -37,3 +37,23 @@ def wandb_run_settings(training_pid: int) -> dict[str, Any]:
         "x_save_requirements": False,  # summary.json has the versions that matter.
         "x_transaction_log_flush_interval": 1,  # Seconds between writes of the run's file.
     }
+
+
+def dataset_inputs(dataset: Any) -> list[Any]:
+    """Returns the `tf.data` datasets that `dataset` is directly made from."""
+    return list(dataset._inputs())
+
+
+def replay_buffer_batch_size(buffer: Any) -> Any:
+    """Returns the `batch_size` that a `TFUniformReplayBuffer` was made with."""
+    return buffer._batch_size
+
+
+def replay_buffer_next_evicted(buffer: Any) -> Any:
+    """Returns the items that a `TFUniformReplayBuffer` will overwrite in its next `add_batch`."""
+    import tensorflow as tf
+
+    next_id = buffer._get_last_id() + 1
+    rows = buffer._get_rows_for_id(next_id)
+    count = tf.where(next_id >= buffer._max_length, tf.size(rows), 0)
+    return buffer._data_table.read(rows[:count])

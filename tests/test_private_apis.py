@@ -3,9 +3,11 @@
 import os
 
 import pytest
+import tensorflow as tf
 import wandb
 
 from rlfw import private_apis
+from rlfw.core.tf_agents_import import importing_tf_agents
 
 HOST = "http://127.0.0.1:9"  # Only a name to look up credentials by. Nothing connects to it.
 
@@ -40,3 +42,22 @@ def test_wandb_takes_the_private_settings_of_a_run():
     wanted = private_apis.wandb_run_settings(training_pid=123)
     settings = wandb.Settings(**wanted)
     assert {name: getattr(settings, name) for name in wanted} == wanted
+
+
+def test_a_dataset_names_its_inputs():
+    numbers = tf.data.Dataset.range(4)
+    assert private_apis.dataset_inputs(numbers.batch(2)) == [numbers]
+    assert private_apis.dataset_inputs(numbers) == []
+
+
+def test_a_full_replay_buffer_names_the_items_that_it_will_overwrite():
+    with importing_tf_agents():
+        from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
+
+    buffer = TFUniformReplayBuffer(tf.TensorSpec([], tf.int32), batch_size=2, max_length=2)
+    evicted = []
+    for items in ([1, 2], [3, 4], [5, 6], [7, 8]):
+        evicted.append(private_apis.replay_buffer_next_evicted(buffer).numpy().tolist())
+        buffer.add_batch(tf.constant(items))
+    assert evicted == [[], [], [1, 2], [3, 4]]
+    assert private_apis.replay_buffer_batch_size(buffer) == 2
