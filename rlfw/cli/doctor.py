@@ -5,8 +5,8 @@ import json
 import math
 
 from rlfw.core.errors import TrainingError, UsageError
-from rlfw.debug.doctor.examination import examine
-from rlfw.debug.doctor.findings import Check, Problem, document, failures, text
+from rlfw.debug.doctor.checks import run_checks
+from rlfw.debug.doctor.findings import Check, Problem, failures, text, to_document
 
 
 def main(arguments: list[str]) -> None:
@@ -14,7 +14,7 @@ def main(arguments: list[str]) -> None:
         "rlfw doctor",
         description="Check versions, ROMs, memory, the W&B login and devices. If TensorFlow sees "
         "no GPU, say why, and what to type.",
-        epilog="The exit status is 1 if something that training needs is broken. It needs no GPU.",
+        epilog="The exit status is 1 if something that training needs is broken. No GPU is needed.",
     )
     flag = parser.add_argument
     flag("--json", action="store_true", help="print one JSON document")
@@ -29,9 +29,9 @@ def main(arguments: list[str]) -> None:
     if not 0 < flags.timeout < math.inf:
         raise UsageError(f"--timeout {flags.timeout:g} must be a number of seconds above 0.")
 
-    checks = examine(flags.timeout)
+    checks = run_checks(flags.timeout)
     checks = [*checks, *([] if failures(checks) else _plugins())]
-    print(json.dumps(document(checks), indent=2) if flags.json else text(checks), flush=True)
+    print(json.dumps(to_document(checks), indent=2) if flags.json else text(checks), flush=True)
     if broken := failures(checks):
         raise TrainingError(f"Training needs what failed above: {', '.join(broken)}.")
     if not flags.json:

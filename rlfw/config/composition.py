@@ -17,21 +17,121 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlfw.config.files import CONF, SHIPPED, Folder, search_path_overrides
-from rlfw.config.options import Option, options_of, stored
-from rlfw.config.outline import Outline, take_outline
-from rlfw.config.overrides import drop_superseded, forced, parse
+from rlfw.config.files import (
+    CONF,
+    SHIPPED,
+    Folder,
+    Option,
+    config_store,
+    group_options,
+    search_path_overrides,
+)
+from rlfw.config.overrides import drop_superseded, force_add, parse, quoted
 from rlfw.config.registry import GROUPS, Registry
-from rlfw.config.saved import repeatable
+from rlfw.config.saved import read_saved_config
 from rlfw.config.schema import Config, resolve
 from rlfw.core.compatibility import check_length
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.extras import needs_extra
+from rlfw.storage.manifest import ARM
+
+# Hydra's settings for what rlfw does itself: each with its default and what to use.
+_UNUSED_KEYS = {
+    "run.dir": ("outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}", "Set run.dir."),
+    "sweep.dir": ("multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "Set run.dir."),
+    "job.chdir": (None, "A run stays in the working folder."),
+}
+_MAX_TIMEOUTS = 1000
 
 # The options that exist only once an extra is installed.
 _EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
 _SAVED_RUN = "saved_run"
 _INTERPOLATION = re.compile(r"\$\{(?!if_clipped:)")
+
+
+@dataclass(frozen=True)
+class SweepSpec:
+    """What a composed config says about its sweep: the values to try, the arms and the launcher."""
+
+    axes: list[str]
+    """The files' values to sweep over, as overrides, apart from keys that the command line sets."""
+    arm_overrides: list[str] | None
+    """The overrides of the arm that `sweep.arm` names."""
+    launcher: dict[str, Any]
+    sweeper: dict[str, Any] | None
+    """The settings of a search, or None for Hydra's plain grid."""
+    is_sweep: bool
+    """Whether the config is a sweep even without -m."""
+
+
+def plugin_name(plugin: dict[str, Any]) -> str:
+    """Returns the class name of a launcher or a sweeper, such as `JoblibLauncher`."""
+    return str(plugin.get("_target_")).rpartition(".")[2]
+
+
+def _extract_sweep_spec(
+    hydra: DictConfig, values: dict[str, Any], typed: Collection[str]
+) -> SweepSpec:
+    """Reads the sweep's settings, and removes `sweep.arms`, which is no run's, from `values`."""
+    raw = _plain(hydra, resolve=False)
+    for key, (default, advice) in _UNUSED_KEYS.items():
+        section, name = key.split(".")
+        if (raw[section].get(name) or None) != default:
+            raise UsageError(f"rlfw does not use hydra.{key}. {advice}")
+
+    launcher, sweeper = _plain(hydra.launcher), _plain(hydra.sweeper)
+    if "submitit_folder" in launcher:  # It is relative to the sweep's folder, which may move.
+        launcher["submitit_folder"] = raw["launcher"]["submitit_folder"]
+    if launcher.get("max_num_timeout") == 0 and "hydra.launcher.max_num_timeout" not in typed:
+        launcher["max_num_timeout"] = _MAX_TIMEOUTS  # Hydra's 0 is for jobs that cannot resume.
+    if "direction" in sweeper and "hydra.sweeper.direction" not in typed:
+        sweeper["direction"] = None  # The env's objective has one.
+    params = sweeper.pop("params", None) or {}
+    axes = [f"{key}={value}" for key, value in params.items() if key.lstrip("+") not in typed]
+
+    arms, arm = _take_arms(values)
+    if arms and arm is None:
+        axes.insert(0, f"{ARM}={','.join(map(quoted, arms))}")
+    elif arms and arm not in arms:
+        raise UsageError(f"{ARM}={arm} is not among sweep.arms. {suggestion(str(arm), arms)}")
+
+    grid = plugin_name(sweeper) == "BasicSweeper"
+    serial = plugin_name(launcher) == "BasicLauncher"
+    asked = hydra.mode is not None and hydra.mode.name == "MULTIRUN"
+    return SweepSpec(
+        axes=axes,
+        arm_overrides=None if arm is None else arms.get(arm),
+        launcher=launcher,
+        sweeper=None if grid else sweeper,
+        is_sweep=bool(axes) or asked or not (grid and serial),
+    )
+
+
+def _take_arms(values: dict[str, Any]) -> tuple[dict[str, list[str]], str | None]:
+    section = values.get("sweep")
+    if not isinstance(section, dict):
+        return {}, None
+    arms = section.pop("arms", None) or {}
+    if not isinstance(arms, dict) or not all(map(_is_overrides, arms.values())):
+        raise UsageError(
+            "sweep.arms must give each label a list of overrides, as in\n"
+            "  no double: [agent.double=false]"
+        )
+    if not all(isinstance(label, str) for label in arms):
+        raise UsageError("Each label of sweep.arms must be text. Put it in quotes.")
+    for label, lines in arms.items():
+        if any(override.is_sweep_override() for override in parse(lines or ())):
+            raise UsageError(f"In sweep.arms, {label} lists several values. Make an arm of each.")
+    arm = section.get("arm")
+    return {label: lines or [] for label, lines in arms.items()}, None if arm is None else str(arm)
+
+
+def _is_overrides(lines: object) -> bool:
+    return lines is None or (isinstance(lines, list) and all(isinstance(x, str) for x in lines))
+
+
+def _plain(node: DictConfig, *, resolve: bool = True) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(node, resolve=resolve, enum_to_str=True))
 
 
 def _if_clipped(then: object, otherwise: object, *, _root_: DictConfig) -> object:
@@ -44,6 +144,8 @@ OmegaConf.register_new_resolver("if_clipped", _if_clipped, replace=True)
 
 @dataclass(frozen=True)
 class Composed:
+    """A checked config, with how it was chosen."""
+
     config: Config
     choices: dict[str, str]
     """The option taken in each group, such as `env: breakout`."""
@@ -53,20 +155,20 @@ class Composed:
 
 @dataclass(frozen=True)
 class Draft:
-    """Composed, but not yet checked: a sweep's values and arms may still change it."""
+    """A composed config that is not yet checked, since a sweep's values and arms may change it."""
 
     values: dict[str, Any]
     choices: dict[str, str]
     typed: set[str]
     """The keys that overrides set."""
-    outline: Outline
+    outline: SweepSpec
     interpolates: bool
     """Whether any value may be made from the seed."""
 
 
 @dataclass(frozen=True)
 class Composer:
-    """The last three fields are Hydra's --config-path, --config-name and --config-dir."""
+    """Composes configs. The last fields are Hydra's --config-path, -name and -dir."""
 
     registry: Registry
     path: Path = CONF
@@ -74,17 +176,18 @@ class Composer:
     extra_folder: Path | None = None
 
     def compose(self, overrides: Sequence[str]) -> Composed:
-        """Raises `UsageError` for any unknown name or key, and any bad value."""
+        """Composes and checks a config. An unknown name or key or a bad value is a `UsageError`."""
         return self.finish(self.draft(overrides))
 
     def draft(self, overrides: Sequence[str]) -> Draft:
-        """The overrides of the arm that `sweep.arm` names win over all else."""
+        """Composes without checking. The overrides of the arm in `sweep.arm` win over all else."""
         draft = self._load(overrides)
         if (arm := draft.outline.arm_overrides) is not None:
             draft = self._load([*overrides, *arm])
         return draft
 
     def finish(self, draft: Draft) -> Composed:
+        """Checks a draft, and resolves it into settings."""
         drop_superseded(draft.values, draft.typed, self.registry)
         config = resolve(draft.values, self.registry)
         check_length(config.run.steps, config.env.settings.steps_in_data())
@@ -92,13 +195,13 @@ class Composer:
         return Composed(config, names | draft.choices, draft.typed)
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
-        """With the config groups at hand, which `env=glob(*)` needs."""
+        """Parses overrides, with the config groups' options that `env=glob(*)` needs."""
         return parse(overrides, self.options)
 
     def _load(self, overrides: Sequence[str]) -> Draft:
         with self._hydra():
             parsed = parse(overrides, self.options)
-            lines = [*map(forced, parsed), *search_path_overrides(self.searched)]
+            lines = [*map(force_add, parsed), *search_path_overrides(self.searched)]
             composed = self._merged(lines)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...}.
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
@@ -106,7 +209,7 @@ class Composer:
                 dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
             )
             typed = {override.key_or_group for override in parsed}
-            outline = take_outline(composed.hydra, values, typed)
+            outline = _extract_sweep_spec(composed.hydra, values, typed)
         taken = composed.hydra.runtime.choices
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
         return Draft(
@@ -117,16 +220,16 @@ class Composer:
         return hydra.compose(self._primary_config(), overrides, return_hydra_config=True)
 
     def _primary_config(self) -> str:
-        """Its name. A run's saved config is first brought to the newest format."""
+        """Returns the primary config's name. A run's saved config is first migrated."""
         file = self.path / f"{self.name.removesuffix('.yaml')}.yaml"
-        if self.path == CONF or (saved := repeatable(file)) is None:
+        if self.path == CONF or (saved := read_saved_config(file)) is None:
             return self.name
         ConfigStore.instance().store(_SAVED_RUN, saved)  # Until `_hydra` ends.
         return _SAVED_RUN
 
     @property
     def searched(self) -> list[Folder]:
-        """After `path`, and before rlfw's own experiments."""
+        """The folders that are searched after `path`, and before rlfw's own experiments."""
         extra = self.extra_folder
         return [*([Folder(extra, origin=str(extra))] if extra else []), *self.registry.folders]
 
@@ -135,28 +238,28 @@ class Composer:
         return [Folder(self.path), *self.searched, SHIPPED[1]]
 
     def options(self, group: str) -> dict[str, Option]:
-        return options_of(group, self.folders, self.registry)
+        return group_options(group, self.folders, self.registry)
 
     @contextlib.contextmanager
     def _hydra(self) -> Iterator[None]:
-        """The caller may be a Hydra application itself, and gets its own state back."""
+        """Initialises Hydra, and restores its state afterwards for a caller that uses Hydra too."""
         singletons = GlobalHydra.instance(), HydraConfig.instance()
         before = [dict(vars(one)) for one in singletons]
         singletons[0].clear()
         try:
             with (
-                stored(self.registry, self.folders),
+                config_store(self.registry, self.folders),
                 hydra.initialize_config_dir(str(self.path), job_name="rlfw", version_base="1.3"),
             ):
                 yield
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-            raise UsageError(_explained(error, self)) from error
+            raise UsageError(_explain_error(error, self)) from error
         finally:
             for one, state in zip((GlobalHydra, HydraConfig), before, strict=True):
                 vars(one.instance()).update(state)
 
 
-def _explained(error: Exception, composer: Composer) -> str:
+def _explain_error(error: Exception, composer: Composer) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and name in _EXTRAS:

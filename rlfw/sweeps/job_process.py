@@ -1,4 +1,9 @@
-"""What happens inside a job's own process: it starts or resumes the run, and records a failure."""
+"""A job's own process, which starts or resumes the run, and records a failure.
+
+Each job has a new process, so nothing of one reaches the next: no memory, no setting of
+TensorFlow's, and no crash. All are forked from a server that has imported TensorFlow and has not
+started it, which saves each job that import.
+"""
 
 import contextlib
 import faulthandler
@@ -9,16 +14,18 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.context import ForkServerContext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rlfw.config.composition import Composed
 from rlfw.config.discovery import default_registry
 from rlfw.config.plugins import sound
 from rlfw.config.registry import GROUPS
-from rlfw.config.saved import with_trackers_at_hand
+from rlfw.config.saved import without_missing_trackers
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.storage.lock import InUseError, locked
@@ -27,45 +34,61 @@ from rlfw.training.resume import resume_job
 from rlfw.training.run import run_job
 from rlfw.training.signals import Interrupted
 
+_T = TypeVar("_T")
+
+
+def forkserver() -> ForkServerContext:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["rlfw.sweeps.preload"])
+    return context
+
+
+def call_in_subprocess(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Calls `function` in a forked process, which keeps TensorFlow out of the sweep's own."""
+    with ProcessPoolExecutor(1, forkserver()) as pool:
+        return pool.submit(function, *arguments).result()
+
 
 @dataclass(frozen=True)
-class Order:
+class JobRequest:
+    """All that a job's process needs to start or resume its run."""
+
     folder: Path
     config: dict[str, Any]
-    """For a job that has not begun."""
+    """The config to start with, if the job has not begun."""
     amendments: Sequence[str]
-    """For one that has."""
+    """The overrides to resume with, if it has."""
     plugins: Sequence[Any] = ()
     working_folder: Path | None = None
 
     def record_failure(self, error: str) -> None:
-        """For a failure that the run itself did not record."""
+        """Writes a failure that the run itself could not record to the job's summary."""
         folder = RunFolder(self.folder)
         with contextlib.suppress(OSError, StorageError, InUseError), locked(self.folder):
             summary = folder.read_summary() or {"steps": 0}
-            if summary.get("status") == "finished":  # What it has finished stays so.
+            if summary.get("status") == "finished":  # Only its extension has failed.
                 with folder.output_file.open("a") as output:
-                    print(f"warning: It could not be extended. {error}", file=output)
+                    print(f"warning: The run could not be extended. {error}", file=output)
                 return
             if not folder.config_file.exists():
                 folder.write_config(self.config)
             folder.write_summary(summary | {"status": "failed", "error": error}, last=True)
 
 
-def carry_out(order: Order, environment: Mapping[str, str]) -> None:
-    """`environment` stands in for the server's, which may be older."""
+def job_main(request: JobRequest, environment: Mapping[str, str]) -> None:
+    """Runs a job in this process, with `environment` in place of the fork server's older one."""
     for name in os.environ.keys() - environment.keys():
         if not name.startswith(("TF_", "KERAS_")):  # The server set those for its import.
             del os.environ[name]
     os.environ.update(environment)
-    order.folder.mkdir(exist_ok=True)
-    with RunFolder(order.folder).output_file.open("ab") as output:
+    request.folder.mkdir(exist_ok=True)
+    with RunFolder(request.folder).output_file.open("ab") as output:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     faulthandler.enable()
     threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     try:
-        _train(order)
+        _train(request)
     except Interrupted as interruption:
         sys.exit(interruption.exit_status)
     except InUseError as error:
@@ -73,21 +96,23 @@ def carry_out(order: Order, environment: Mapping[str, str]) -> None:
     except BaseException as error:
         traceback.print_exc()
         plain = isinstance(error, UsageError)
-        order.record_failure(str(error) if plain else f"{type(error).__name__}: {error}")
+        request.record_failure(str(error) if plain else f"{type(error).__name__}: {error}")
         sys.exit(1)
 
 
-def _train(order: Order) -> None:
-    registry = default_registry(sound(order.plugins), order.working_folder, quiet=True)
-    if RunFolder(order.folder).config_file.exists():
-        resume_job(order.folder, order.amendments, registry)
+def _train(request: JobRequest) -> None:
+    registry = default_registry(sound(request.plugins), request.working_folder, quiet=True)
+    if RunFolder(request.folder).config_file.exists():
+        resume_job(request.folder, request.amendments, registry)
     else:
-        choices = {group: order.config[group]["name"] for group in GROUPS}
-        run_job(Composed(resolve(with_trackers_at_hand(order.config, registry), registry), choices))
+        choices = {group: request.config[group]["name"] for group in GROUPS}
+        run_job(
+            Composed(resolve(without_missing_trackers(request.config, registry), registry), choices)
+        )
 
 
 def _stop_when_orphaned() -> None:
-    """After `kill -9` of the sweep, the job saves itself and lets go of its folder."""
+    """Has the job save a checkpoint and release its folder after `kill -9` of the sweep."""
     if parent := multiprocessing.parent_process():
         parent.join()
         while True:  # A job that is still starting ignores the signal.

@@ -1,21 +1,41 @@
-"""Turns overrides into a sweep's jobs."""
+"""Turns overrides into a sweep's jobs, and checks each before the first one starts.
 
+A mistake in any job refuses the sweep. A job whose parts do not fit together is skipped.
+"""
+
+import contextlib
 import copy
 import dataclasses
+import functools
 import itertools
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+import psutil
 from hydra.core.override_parser.types import Override
 
 from rlfw.config.composition import Composer, Draft
-from rlfw.config.overrides import MOST_JOBS, alternatives
-from rlfw.config.schema import Config
+from rlfw.config.discovery import default_registry
+from rlfw.config.idle import DOUBLE, Idle, refuse
+from rlfw.config.overrides import MAX_JOBS, alternatives
+from rlfw.config.plugins import changes, sound
+from rlfw.config.registry import GROUPS, Registry, records
+from rlfw.config.saved import without_missing_trackers
+from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError
-from rlfw.storage.manifest import ARM, Entry
+from rlfw.core.protocols import Env
+from rlfw.logs.settings import SECTIONS as LOG_SECTIONS
+from rlfw.machine.devices import choose_gpu, count_gpus
+from rlfw.storage.manifest import ARM, Entry, Manifest
+from rlfw.sweeps.job_process import call_in_subprocess
+from rlfw.sweeps.progress import job_state
+from rlfw.training.assembly import assemble, check_parts, idle_keys, make_env
 from rlfw.training.dashboards import with_wandb_home
 
 _JOBS_PER_LINE = 200
@@ -24,9 +44,9 @@ _log = logging.getLogger(__name__)
 
 
 def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> list[Entry]:
-    """A job for each combination of the values on the command line and in the files."""
+    """Plans a job for each combination of the values on the command line and in the files."""
     jobs: dict[str, Entry] = {}
-    typed, drafts = composer.parse(overrides), _Drafts(composer)
+    typed, drafts = composer.parse(overrides), _DraftCache(composer)
     for lines in _combinations(typed):
         draft = drafts.of(lines)
         # Each experiment brings its own values.
@@ -44,8 +64,8 @@ def plan_grid(composer: Composer, overrides: Sequence[str], first: Draft) -> lis
     return list(jobs.values())
 
 
-def each_once(jobs: Sequence[Entry]) -> list[Entry]:
-    """Jobs that differed only in keys without effect have become one. Ids are given anew."""
+def deduplicate(jobs: Sequence[Entry]) -> list[Entry]:
+    """Drops jobs that differ from another only in keys without effect, and renumbers the rest."""
     first: dict[tuple[object, str], Entry] = {}
     kept = (
         job
@@ -55,8 +75,8 @@ def each_once(jobs: Sequence[Entry]) -> list[Entry]:
     return [dataclasses.replace(job, id=number) for number, job in enumerate(kept)]
 
 
-class _Drafts:
-    """Hydra takes a third of a second for a job, so a setting's seeds share one composition."""
+class _DraftCache:
+    """Composes once for all the seeds of a setting, since Hydra takes a third of a second a job."""
 
     def __init__(self, composer: Composer) -> None:
         self._composer = composer
@@ -78,6 +98,7 @@ class _Drafts:
 
 
 def plan_job(composer: Composer, draft: Draft, number: int, differing: dict[str, str]) -> Entry:
+    """Plans one job. Keys that are typed for another part are left out, and a misfit is skipped."""
     arm = draft.values.get("sweep", {}).get("arm")
     labels = ({ARM: str(arm)} if arm else {}) | differing | {"seed": str(draft.values.get("seed"))}
     try:
@@ -103,6 +124,7 @@ def _without(draft: Draft, keys: set[str]) -> Draft:
 
 
 def varied(lines: Sequence[str], keys: set[str]) -> dict[str, str]:
+    """Returns the values that the overrides `lines` give to `keys`, apart from the seed and arm."""
     pairs = (line.lstrip("+").partition("=")[::2] for line in lines)
     return {key: value for key, value in pairs if key in keys - {ARM, "seed"}}
 
@@ -114,8 +136,8 @@ def _combinations(axes: Sequence[Override]) -> Iterator[list[str]]:
 
 
 def check_size(jobs: int) -> None:
-    if jobs > MOST_JOBS:
-        raise UsageError(f"A sweep can have up to {MOST_JOBS:,} jobs. Give it fewer values.")
+    if jobs > MAX_JOBS:
+        raise UsageError(f"A sweep can have up to {MAX_JOBS:,} jobs. Give it fewer values.")
 
 
 def _check_shared(draft: Draft, first: Draft) -> None:
@@ -131,7 +153,7 @@ def _check_shared(draft: Draft, first: Draft) -> None:
 
 
 def _for_a_sweep(config: Config) -> Config:
-    """A job may start much later, from another working folder and another shell."""
+    """Pins what depends on the working folder and the shell, since a job may start elsewhere."""
     replace = dataclasses.replace
     files = tuple(str(Path(file).expanduser().absolute()) for file in config.gin.files)
     return replace(
@@ -139,3 +161,150 @@ def _for_a_sweep(config: Config) -> Config:
         run=replace(config.run, dir=None),
         gin=replace(config.gin, files=files),
     )
+
+
+@functools.cache
+def local_gpus() -> int:
+    """Counts the GPUs that TensorFlow can use on this machine, which takes seconds."""
+    return call_in_subprocess(count_gpus) if shutil.which("nvidia-smi") else 0
+
+
+class _CheckResult(NamedTuple):
+    buffer_bytes: int
+    idle: Idle = MappingProxyType({})
+
+
+def check_jobs(
+    jobs: Sequence[Entry], registry: Registry, *, runs_here: bool, typed: Collection[str] = ()
+) -> None:
+    """Marks the jobs whose parts do not fit as skipped, and records the others' buffer sizes.
+
+    Each key in `typed` must take effect in some job. The other jobs lose it as a label.
+    """
+    results: dict[str, _CheckResult | MisfitError] = {}
+    idle: list[tuple[Entry, Idle]] = []
+    for job in jobs:
+        if job.config is None:
+            continue
+        sections = ("device", "env", "buffer", "agent", "gymnasium", "gin", "debug")
+        key = repr([job.config.get(name) for name in sections])
+        if key not in results:
+            try:
+                config = resolve(job.config, registry)
+                results[key] = _check_job(config, registry, typed, runs_here=runs_here)
+            except MisfitError as misfit:
+                results[key] = misfit
+        if isinstance(result := results[key], MisfitError):
+            job.config, job.skipped = None, str(result)
+        elif DOUBLE in result.idle:
+            if DOUBLE not in job.varied:
+                refuse({DOUBLE: result.idle[DOUBLE]})
+            job.config, job.skipped = None, result.idle[DOUBLE]
+        else:
+            job.buffer_bytes = result.buffer_bytes
+            idle.append((job, {**result.idle, **_foreign_keys(job.config, typed)}))
+    _drop_idle_keys(idle, typed, registry)
+
+
+def _foreign_keys(config: Mapping[str, Any], typed: Collection[str]) -> Idle:
+    """Maps each typed key that the job's parts do not have to a sentence that says so."""
+    found = {}
+    for key in typed:
+        section, _, name = key.partition(".")
+        of_part = name and section in (*GROUPS, *LOG_SECTIONS)
+        if of_part and name.partition(".")[0] not in config.get(section, {}):
+            group = section if section in GROUPS else "env"
+            found[key] = f"{key} is not a setting of {group}={config[group]['name']}."
+    return found
+
+
+def _drop_idle_keys(
+    jobs: Sequence[tuple[Entry, Idle]], typed: Collection[str], registry: Registry
+) -> None:
+    """Refuses a key without effect in every job, and resets it in the jobs where it has none."""
+    for key in sorted(typed):
+        reasons = [idle[key] for _, idle in jobs if key in idle]
+        if reasons and len(reasons) == len(jobs):
+            refuse({key: reasons[0]})
+        if reasons:
+            _log.info(f"{reasons[0]} Such a job runs once, without it.")
+    for job, idle in jobs:
+        job.varied = {key: value for key, value in job.varied.items() if key not in idle}
+        assert job.config
+        agent = job.config["agent"]
+        usual = resolve(job.config, registry).agent.settings.defaults() if idle else {}
+        agent |= {name: value for name, value in usual.items() if f"agent.{name}" in idle}
+
+
+def check_resumable(
+    sweep: Path, jobs: Sequence[Entry], *, runs_here: bool, new_steps: bool
+) -> None:
+    """Refuses a device or a `run.steps` with which a job would fail as it resumed."""
+    for job in jobs:
+        assert job.config
+        _check_device(job.config["device"], runs_here=runs_here)
+        state, steps = job_state(sweep, job), job.config["run"]["steps"]
+        if new_steps and (reached := state.summary.get("checkpoint_step") or 0) > steps:
+            raise UsageError(
+                f"run.steps={steps} is below step {reached:,}, which job {job.id} has reached."
+            )
+
+
+def check_plugins(manifest: Manifest, jobs: Sequence[Entry], registry: Registry) -> None:
+    """Refuses to resume `jobs` without their plugins, and warns of plugins that have changed.
+
+    It also records the working folder, so that the jobs find the plugins that `registry` did.
+    """
+    if registry.local_folder:
+        manifest.sources["working_folder"] = str(registry.local_folder)
+    if not manifest.plugins:
+        return
+    configs = (without_missing_trackers(job.config, registry) for job in jobs if job.config)
+    used = {part: None for config in configs for part in resolve(config, registry).parts}
+    for change in changes(sound(manifest.plugins), records(used)).values():
+        _log.warning(f"{change} Jobs from before and after that may not be comparable.")
+
+
+def _check_device(device: str, *, runs_here: bool) -> None:
+    if runs_here and device.startswith("gpu"):
+        choose_gpu(device, local_gpus())
+
+
+def _check_job(
+    config: Config, registry: Registry, typed: Collection[str], *, runs_here: bool
+) -> _CheckResult:
+    _check_device(config.device, runs_here=runs_here)
+    # Not the free memory: a skip is for good, and a job that fails can be resumed.
+    memory = psutil.virtual_memory().total if runs_here else None
+    try:
+        with contextlib.closing(make_env(config)) as env:
+            size = check_parts(config, env, memory).buffer_bytes
+            idle = dict(idle_keys(config, env, typed))
+        if config.gin.files or config.gin.bindings or _may_ignore(config, env, typed):
+            values = config.to_dict() | {"device": "cpu"}
+            idle |= call_in_subprocess(_build_parts, values, registry.local_folder, list(typed))
+    except UsageError:
+        raise
+    except Exception:
+        # The job will meet the same fault, and leave its traceback in its own folder.
+        _log.debug("A job could not be checked.", exc_info=True)
+        return _CheckResult(0)
+    return _CheckResult(size, idle)
+
+
+def _may_ignore(config: Config, env: Env, typed: Collection[str]) -> bool:
+    """Whether a key is typed that only a plugin's code could give an effect."""
+    agent = config.agent
+    if not (agent.is_plugged and (replaceable := agent.settings.replaceable)):
+        return False
+    kinds = replaceable if agent.part.plugin else agent.settings.plugged
+    names = {name for kind in kinds for name in replaceable[kind]} - set(agent.settings.plugged)
+    names |= agent.settings.idle_fields(frames=env.spec.frames).keys()
+    return any(f"agent.{name}" in typed for name in names)
+
+
+def _build_parts(values: dict[str, Any], folder: Path | None, asked: Collection[str]) -> Idle:
+    """Builds the parts, which checks gin's bindings, and returns the keys that no plugin read."""
+    config = resolve(values, default_registry((), folder, quiet=True))
+    with assemble(config, asked=asked, runs_here=False) as assembly:
+        return assembly.unread

@@ -1,42 +1,58 @@
-"""Starts a sweep or goes on with one, and says how it ended."""
+"""Starts a sweep, or resumes one with new overrides, and reports how it ended."""
 
 import collections
 import contextlib
+import dataclasses
+import itertools
 import logging
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Override
 
 from rlfw.config.composition import Composer
-from rlfw.config.overrides import extremes
+from rlfw.config.files import CONF
+from rlfw.config.overrides import alternatives, extremes, parse
 from rlfw.config.registry import KINDS, Registry, records
-from rlfw.core.errors import TrainingError, UsageError, counted
-from rlfw.core.run_settings import RunSettings
+from rlfw.config.saved import amend
+from rlfw.config.schema import Config, SweepSettings, resolve
+from rlfw.core.errors import TrainingError, UsageError, counted, suggestion
+from rlfw.core.run_settings import RunSettings, TopSettings
 from rlfw.storage.claims import check_unused, claimed
 from rlfw.storage.files import writing
 from rlfw.storage.lock import locked
 from rlfw.storage.manifest import Entry, Manifest
-from rlfw.sweeps.amending import amend_sweep, composer_of, sources_of
-from rlfw.sweeps.checks import check_jobs, check_plugins, check_resumable
 from rlfw.sweeps.launching import Launcher, check_launcher, runs_here
-from rlfw.sweeps.planning import each_once, plan_grid
+from rlfw.sweeps.planning import (
+    check_jobs,
+    check_plugins,
+    check_resumable,
+    check_size,
+    deduplicate,
+    plan_grid,
+)
+from rlfw.sweeps.progress import job_state, job_table
 from rlfw.sweeps.search import check_search, plan_search, run_search
-from rlfw.sweeps.states import job_state, table
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.table import one_line
 from rlfw.tracking.wandb import sync_command
 from rlfw.training.signals import Interrupted, Poll, deferred_signals
 
+_LAUNCHER, _SWEEPER = "hydra.launcher.", "hydra.sweeper."
+_WITHOUT_EFFECT_ON_RESULTS = ("wandb.", "tensorboard.", "checkpoint.", "device", "run.threads")
+
 _log = logging.getLogger(__name__)
 
 
 def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
-    """Checks every job before it makes the sweep's folder. Job N's folder is `run.dir/N`."""
+    """Plans and checks every job, and then makes the sweep's folder and runs them in it."""
     first = composer.draft([extremes(override)[0] for override in composer.parse(overrides)])
     outline, registry = first.outline, composer.registry
     manifest = Manifest(
         overrides=list(overrides),
-        sources=sources_of(composer),
+        sources=_config_sources(composer),
         plugins=records(registry.of(*KINDS)),
         launcher=outline.launcher,
     )
@@ -50,7 +66,7 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
             axes = {axis.key_or_group for axis in composer.parse(outline.axes)}
             typed = first.typed.union(axes, *(job.varied for job in jobs))
             check_jobs(jobs, registry, runs_here=runs_here(manifest.launcher), typed=typed)
-            manifest.jobs = each_once(jobs)
+            manifest.jobs = deduplicate(jobs)
             if all(job.skipped for job in manifest.jobs):
                 raise UsageError(f"No job of this sweep can run. {manifest.jobs[0].skipped}")
         if requested:
@@ -63,7 +79,7 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
         for job in manifest.jobs:
             if job.skipped:
                 _log.info(f"Job {job.id} ({job.name}) is skipped: {job.skipped}")
-        _carry_out(claim.path, manifest, composer, poll)
+        _run_and_report(claim.path, manifest, composer, poll)
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> None:
@@ -80,13 +96,13 @@ def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> 
         new_steps = any(line.lstrip("+").startswith("run.steps=") for line in overrides)
         check_resumable(folder, left, runs_here=runs_here(manifest.launcher), new_steps=new_steps)
         check_plugins(manifest, left, registry)
-        composer = composer_of(manifest, registry) if manifest.search else Composer(registry)
+        composer = _restore_composer(manifest, registry) if manifest.search else Composer(registry)
         manifest.write(folder)
-        _carry_out(folder, manifest, composer, stack.enter_context(deferred_signals()))
+        _run_and_report(folder, manifest, composer, stack.enter_context(deferred_signals()))
 
 
 def _check_unused(folder: Path) -> None:
-    """Any number may become a job's folder, as seeds or trials are added."""
+    """Refuses a folder that holds a run, also under any number that a later job may get."""
     check_unused(folder)
     for inside in folder.glob("[0-9]*"):
         if inside.name.isdigit():
@@ -98,7 +114,7 @@ def _unfinished(folder: Path, manifest: Manifest) -> list[Entry]:
     return [state.job for state in states if state.status not in ("finished", "skipped")]
 
 
-def _carry_out(folder: Path, manifest: Manifest, composer: Composer, poll: Poll) -> None:
+def _run_and_report(folder: Path, manifest: Manifest, composer: Composer, poll: Poll) -> None:
     launcher, best = Launcher(folder, manifest, poll), None
     resume = f"rlfw resume {shlex.quote(str(folder))}"
     try:
@@ -121,9 +137,10 @@ def _carry_out(folder: Path, manifest: Manifest, composer: Composer, poll: Poll)
     _log.info(f"Results are in {folder}")
     if left := statuses.total() - statuses["finished"] - statuses["skipped"]:
         what = "failed" if left == statuses["failed"] else "did not finish"
+        retry = "" if manifest.search else f" To try again: {resume}"
         raise TrainingError(
             f"{left:,} of {counted(statuses.total(), 'job')} {what}. Each one's output.log has "
-            f"any traceback.{'' if manifest.search else f' To try again: {resume}'}"
+            f"any traceback.{retry}"
         )
     if not statuses["finished"]:
         raise TrainingError("No job could run.")
@@ -131,7 +148,7 @@ def _carry_out(folder: Path, manifest: Manifest, composer: Composer, poll: Poll)
 
 def _show_jobs(folder: Path, manifest: Manifest) -> collections.Counter[str]:
     states = [job_state(folder, job) for job in manifest.jobs]
-    _log.info(f"\n{table(states)}")
+    _log.info(f"\n{job_table(states)}")
     return collections.Counter(state.status for state in states)
 
 
@@ -144,4 +161,112 @@ def _report(folder: Path) -> None:
     report = compare([folder])
     _log.info(f"\n{text(report)}\n")
     save(report, folder / PAGE)
-    _log.info(f"Its curves are in {folder / PAGE}")
+    _log.info(f"The learning curves are in {folder / PAGE}")
+
+
+def _config_sources(composer: Composer) -> dict[str, str]:
+    given = {
+        "config_path": None if composer.path == CONF else composer.path,
+        "config_name": None if composer.name == Composer.name else composer.name,
+        "config_dir": composer.extra_folder,
+        "working_folder": composer.registry.local_folder,
+    }
+    return {name: str(value) for name, value in given.items() if value}
+
+
+def _restore_composer(manifest: Manifest, registry: Registry) -> Composer:
+    sources = manifest.sources
+    for name in sources.keys() - {"config_name", "working_folder"}:
+        if not Path(sources[name]).is_dir():
+            raise UsageError(f"The sweep's config folder {sources[name]} is gone. Put it back.")
+    return Composer(
+        registry,
+        Path(sources.get("config_path", CONF)),
+        sources.get("config_name", Composer.name),
+        Path(sources["config_dir"]) if "config_dir" in sources else None,
+    )
+
+
+def amend_sweep(manifest: Manifest, overrides: Sequence[str], registry: Registry) -> None:
+    """Applies the overrides of `rlfw resume SWEEP_DIR` to the sweep's manifest."""
+    typed = parse(overrides)
+    launching = [one for one in typed if _is_for_launcher(one.key_or_group)]
+    _change_launcher(manifest, launching, registry)
+    for override in (one for one in typed if one not in launching):
+        key, line = override.key_or_group, str(override.input_line)
+        if manifest.search and key.startswith(_SWEEPER):
+            _set_plugin_key(
+                manifest.search.sweeper, override, _SWEEPER, only=("n_trials", "n_jobs")
+            )
+        elif manifest.search and not key.startswith(_WITHOUT_EFFECT_ON_RESULTS):
+            raise UsageError(
+                f"With {line}, new trials could not be compared with the others. "
+                "hydra.sweeper.n_trials=N goes on to N trials."
+            )
+        elif key == "seed":
+            _add_seeds(manifest, override)
+        else:
+            _amend_jobs(manifest, override, registry)
+
+
+def _is_for_launcher(key: str) -> bool:
+    return key in ("launcher", "hydra/launcher") or key.startswith(_LAUNCHER)
+
+
+def _change_launcher(manifest: Manifest, typed: Sequence[Override], registry: Registry) -> None:
+    if all(one.key_or_group.startswith(_LAUNCHER) for one in typed):
+        for override in typed:
+            _set_plugin_key(manifest.launcher, override, _LAUNCHER, only=list(manifest.launcher))
+        return
+    # The launcher may be a file of the user's, and a run's saved config has no launchers.
+    own = manifest.sources.get("config_dir")
+    composer = Composer(registry, extra_folder=Path(own) if own and Path(own).is_dir() else None)
+    manifest.launcher = composer.draft([str(one.input_line) for one in typed]).outline.launcher
+
+
+def _set_plugin_key(
+    plugin: dict[str, Any], override: Override, prefix: str, only: Sequence[str]
+) -> None:
+    name, value = override.key_or_group.removeprefix(prefix), override.value()
+    known = [key for key in only if not key.startswith("_")]
+    if name not in known:
+        advice = suggestion(name, known, prefix=prefix) if known else "Add launcher=NAME."
+        raise UsageError(f"{prefix}{name} cannot be set for this sweep. {advice}")
+    if override.is_sweep_override() or (type(plugin[name]) is int and type(value) is not int):
+        raise UsageError(f"{override.input_line} must give one value, of the setting's type.")
+    plugin[name] = value
+
+
+def _add_seeds(manifest: Manifest, override: Override) -> None:
+    """Adds a job for each seed that a setting of the sweep lacks."""
+    values = (seed.value() for seed in parse(alternatives(override)))
+    seeds = [TopSettings.from_mapping({"seed": value}).seed for value in values]
+    jobs = manifest.jobs
+    present = {tuple(job.varied.items()) for job in jobs}
+    for seed, job in itertools.product(seeds, list(jobs)):
+        labels = job.varied | {"seed": str(seed)}
+        if (key := tuple(labels.items())) not in present:
+            present.add(key)
+            config = job.config and job.config | {"seed": seed}
+            jobs.append(Entry(len(jobs), labels, config, job.skipped, job.buffer_bytes))
+            check_size(len(jobs))
+
+
+def _amend_jobs(manifest: Manifest, override: Override, registry: Registry) -> None:
+    key, line = override.key_or_group, str(override.input_line)
+    configs = [job.config for job in manifest.jobs if job.config]
+    old = [resolve(config, registry) for config in configs]
+    new = [amend(config, [line], registry).config for config in old]
+    named = key == "wandb.name" or any(key in job.varied for job in manifest.jobs)
+    if named or _count_settings(new) < _count_settings(old):
+        raise UsageError(
+            f"{line} would make jobs alike that differ in that key. "
+            "Resume one job by its folder, or start a new sweep."
+        )
+    for config, amended in zip(configs, new, strict=True):
+        config.update(amended.to_dict())
+    manifest.amendments.append(line)
+
+
+def _count_settings(configs: Sequence[Config]) -> int:
+    return len({repr(dataclasses.replace(one, seed=0, sweep=SweepSettings())) for one in configs})

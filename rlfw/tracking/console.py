@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from tqdm import tqdm
 
@@ -20,7 +20,7 @@ _SPEED_SECONDS = 20.0
 
 
 def say(line: str, stream: TextIO) -> None:
-    """Prints above any bar. A closed terminal or pipe must not cost a run its checkpoint."""
+    """Prints a line above any bar. A closed terminal or pipe is ignored, so the run can go on."""
     try:
         tqdm.write(line, file=stream)
         stream.flush()
@@ -29,7 +29,21 @@ def say(line: str, stream: TextIO) -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
+def progress_bar(layout: str, total: float, done: float) -> "tqdm[NoReturn]":
+    """Opens a bar on stdout, below any others. Closing it erases it."""
+    return tqdm(
+        total=total,
+        initial=done,
+        file=sys.stdout,
+        bar_format=layout,
+        dynamic_ncols=True,
+        leave=False,
+    )
+
+
 class Console:
+    """A tracker that shows the step, the recent return, the speed and the time left."""
+
     def __init__(
         self, total_steps: int, first_step: int = 0, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -42,14 +56,7 @@ class Console:
         self._bar = None
         if sys.stdout.isatty():
             layout = "{percentage:3.0f}%|{bar}| {desc}"
-            self._bar = tqdm(
-                total=total_steps,
-                initial=min(first_step, total_steps),
-                file=sys.stdout,
-                bar_format=layout,
-                dynamic_ncols=True,
-                leave=False,
-            )
+            self._bar = progress_bar(layout, total_steps, min(first_step, total_steps))
 
     def log(self, row: Row) -> None:
         if (score := row.get("train/return")) is not None:
@@ -83,7 +90,7 @@ class Console:
             self._bar.set_description_str("  ".join(parts))
 
     def _recent_speed(self) -> float:
-        """The whole run's would mislead: steps are far quicker before learning starts."""
+        """Returns recent steps per second. Steps before learning starts are far quicker."""
         now = self._clock()
         while len(self._shown) > 1 and now - self._shown[0][0] > _SPEED_SECONDS:
             self._shown.popleft()
