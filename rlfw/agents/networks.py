@@ -10,8 +10,7 @@ import gin
 import keras
 import tensorflow as tf
 
-from rlfw.agents.layers import Features, Layers, Picture
-from rlfw.agents.pooling import with_sliced_pooling
+from rlfw.agents.layers import Features, Layers, Picture, with_sliced_pooling
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import ArraySpec, Device, EnvSpec

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from rlfw.agents import layers
 from rlfw.agents.graphs import Graph
+from rlfw.agents.layers import with_sliced_pooling
 from rlfw.agents.networks import Network
 from rlfw.config import gin_bridge
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
@@ -129,3 +130,19 @@ def test_a_lone_row_is_convolved_as_a_pair_and_comes_back_alone(xla):
     np.testing.assert_allclose(one, two[:1], rtol=1e-5)
     np.testing.assert_allclose(model(tf.constant(frames[:1])), one, rtol=1e-5)
     assert not np.allclose(one, three[:1], rtol=0.01)
+
+
+@pytest.mark.parametrize("arguments", [(3, 2, "same"), (3, None, "valid"), ((2, 3), 1, "same")])
+def test_sliced_pooling_has_the_values_and_the_gradient_of_keras(arguments):
+    given = keras.Input((7, 10, 2))
+    model = keras.Model(given, keras.layers.MaxPool2D(*arguments)(given))
+    sliced = with_sliced_pooling(model)
+    x = tf.constant(np.random.default_rng(0).normal(-5, size=(3, 7, 10, 2)), tf.float32)
+    results = []
+    for each in (model, sliced):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = each(x)
+        results.append(np.concatenate([np.ravel(y), np.ravel(tape.gradient(y, x))]))
+    np.testing.assert_array_equal(*results)
+    assert not any(isinstance(layer, keras.layers.MaxPool2D) for layer in sliced.layers)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from rlfw.agents.bandit.base import BanditAgent, Question, Rows
 from rlfw.agents.bandit.drift import MOST_ROWS, Drift
-from rlfw.agents.bandit.outliers import Outliers
+from rlfw.agents.bandit.rewards import Outliers
 from rlfw.agents.bandit.settings import TurnoverSettings
 from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import EnvSpec

@@ -1,11 +1,12 @@
-"""What the bandit agents share: from arms to probabilities to a draw, and the count of days."""
+"""The base class of the bandit agents: it scores arms, draws actions and counts days."""
 
 from __future__ import annotations
 
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from threadpoolctl import ThreadpoolController
 
 from rlfw.agents.bandit.exploration import Menu
 from rlfw.agents.bandit.settings import BanditAgentSettings
-from rlfw.agents.bandit.slots import ArmSlots, widened
 from rlfw.agents.drawing import draw
 from rlfw.core.errors import TrainingError
 from rlfw.core.protocols import Policy
@@ -23,6 +23,8 @@ from rlfw.core.specs import EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Arms, Array, Batch, Decision, Learned, Observation
 
+_FREE = np.iinfo(np.int64).min
+
 if TYPE_CHECKING:
     import tensorflow as tf
 
@@ -30,6 +32,60 @@ if TYPE_CHECKING:
 _BLAS = ThreadpoolController().select(user_api="blas")
 # Bounds the numbers in the largest array that scoring makes.
 _CHUNK_ENTRIES = 2**20
+
+
+class ArmSlots:
+    """An arm gets a slot with its first row, and keeps it until it is the one longest unused.
+
+    The slot numbered `capacity` stands for every arm that has none, and must stay at the prior.
+    """
+
+    def __init__(self, capacity: int, *, fixed: bool) -> None:
+        """With `fixed`, each arm has the slot of its own number."""
+        self.capacity = capacity
+        self._ids = np.arange(capacity) if fixed else np.full(capacity, _FREE)
+        self._last_row = np.full(capacity, -1)
+
+    def find(
+        self, ids: Array, xp: ModuleType = np, search: Callable[..., Array] = np.searchsorted
+    ) -> Array:
+        order = np.argsort(self._ids)
+        place = xp.minimum(search(self._ids[order], ids), self.capacity - 1)
+        found = xp.equal(xp.take(self._ids[order], place), ids)
+        slots: Array = xp.where(found, xp.take(order, place), np.int64(self.capacity))
+        return slots
+
+    def admit(self, action: Array, first_row: int) -> Array:
+        """Makes room for the arms of some rows, and returns the slots that have changed hands."""
+        ids, from_end = np.unique(action[::-1], return_index=True)
+        latest = np.argsort(from_end)[: self.capacity]
+        ids, last_row = ids[latest], first_row + len(action) - 1 - from_end[latest]
+        slots = self.find(ids)
+        new = slots == self.capacity
+        idle = np.setdiff1d(np.arange(self.capacity), slots)
+        slots[new] = idle[np.argsort(self._last_row[idle], kind="stable")[: new.sum()]]
+        self._ids[slots], self._last_row[slots] = ids, last_row
+        taken_over: Array = slots[new]
+        return taken_over
+
+    def get_state(self) -> State:
+        return {"ids": self._ids.copy(), "last_row": self._last_row.copy()}
+
+    def set_state(self, state: State) -> None:
+        self._ids[:], self._last_row[:] = state["ids"], state["last_row"]
+
+
+def widened(state: State, blank: State, slots: int, more_slots: int) -> State:
+    """`state`, with each array by slot as long as in `blank`, the state of a new agent."""
+    state = dict(state)
+    for name, array in blank.items():
+        by_slot = name in state and np.ndim(array) and not name.startswith("drift/")
+        if by_slot and len(array) - len(old := state[name]) == more_slots - slots:
+            array[:slots] = old[:slots]
+            if len(old) > slots:  # Its last entry stands for the arms that have no slot.
+                array[slots:] = old[slots]
+            state[name] = array
+    return state
 
 
 class Rows(NamedTuple):

@@ -10,8 +10,7 @@ import numpy as np
 from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
 from rlfw.agents.bandit.base import Question, Rows
 from rlfw.agents.bandit.exploration import Menu, Spread
-from rlfw.agents.bandit.many_arms import ArmPosteriors
-from rlfw.agents.bandit.regression import ByArm, Shared
+from rlfw.agents.bandit.posteriors import ArmPosteriors, ByArm, Shared
 from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import LinearSettings, LinearTSSettings
 from rlfw.core.extensions import FeatureMap

@@ -10,10 +10,9 @@ import numpy as np
 
 from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
 from rlfw.agents.bandit.base import Question, Rows
-from rlfw.agents.bandit.decay import AdaptiveDecay
-from rlfw.agents.bandit.fitting import Fitting
-from rlfw.agents.bandit.last_layer import LastLayer, Predictions
 from rlfw.agents.bandit.memory import Memory, systematic
+from rlfw.agents.bandit.network import AdaptiveDecay, Fitting
+from rlfw.agents.bandit.posteriors import LastLayer, Predictions
 from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import NeuralBanditSettings
 from rlfw.agents.graphs import read_variables, write_variables

@@ -1,10 +1,11 @@
-"""Makes one Gymnasium env, or says why rlfw cannot use it."""
+"""Makes one Gymnasium env that is reproducible, or says why rlfw cannot use it."""
 
 import contextlib
 import dataclasses
 import importlib
 import logging
 import os
+import random
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,10 +13,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.extensions import Camera
-from rlfw.envs.gym.randomness import GlobalStream, global_generators_kept
 from rlfw.envs.settings import GymSettings
 
 _log = logging.getLogger(__name__)
@@ -23,6 +24,41 @@ _log = logging.getLogger(__name__)
 AnyEnv = gymnasium.Env[Any, Any]
 Maker = Callable[..., AnyEnv] | None
 """Makes an env that has no id in Gymnasium's registry."""
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """Afterwards the caller's global generators are where they were."""
+    bits, state = get_bit_generator(), random.getstate()
+    try:
+        yield
+    finally:
+        set_bit_generator(bits)
+        random.setstate(state)
+
+
+class GlobalStream:
+    """While it is entered, both global generators draw from it.
+
+    It puts nothing back, which `global_generators_kept` does once for a whole batch of envs.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._bits = np.random.MT19937(seed)
+        self._state = random.Random(seed).getstate()
+
+    def __enter__(self) -> None:
+        set_bit_generator(self._bits)
+        random.setstate(self._state)
+
+    def __exit__(self, *_: object) -> None:
+        self._state = random.getstate()
+
+
+def seed_global_generators(seed: int) -> None:
+    np.random.seed(seed)
+    # Both are Mersenne Twisters, which are seeded in different ways from one number.
+    random.seed(seed)
 
 
 def make_env(settings: GymSettings, make: Maker) -> AnyEnv:

@@ -14,8 +14,7 @@ from rlfw.core.extensions import Standardization
 from rlfw.core.moments import Moments
 from rlfw.core.state import State
 from rlfw.core.types import Array
-from rlfw.envs.gym.making import AnyEnv, wrappers
-from rlfw.envs.gym.randomness import global_generators_kept
+from rlfw.envs.gym.making import AnyEnv, global_generators_kept, wrappers
 
 _FAR = 1e30
 

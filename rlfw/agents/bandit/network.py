@@ -1,6 +1,8 @@
-"""Trains a pair of towers on weighted rows, and keeps the average of their weights to act with."""
+"""The neural bandit's reward network, its gradient updates and its adaptive weight decay."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from types import ModuleType
 
 import numpy as np
@@ -8,18 +10,101 @@ import tensorflow as tf
 
 from rlfw.agents.bandit.base import Rows
 from rlfw.agents.bandit.rewards import RewardScale
-from rlfw.agents.bandit.settings import WIDEST_SHORTCUT, NeuralBanditSettings
-from rlfw.agents.bandit.towers import Towers
+from rlfw.agents.bandit.settings import WIDEST_SHORTCUT, NeuralBanditSettings, last_layer_width
 from rlfw.agents.graphs import Graph, repeat
+from rlfw.agents.networks import Network
 from rlfw.agents.optimizers import Adam
 from rlfw.core.extensions import FeatureMap
-from rlfw.core.specs import Device, EnvSpec
+from rlfw.core.seeding import derive_seed, generator
+from rlfw.core.specs import ArraySpec, Device, EnvSpec
 from rlfw.core.state import State, prefixed
 from rlfw.core.types import Array
+
+_ARM_UNITS = 32
+# Up to here, a product with one-hot rows is quicker than a look-up and its scattered gradient.
+_FEW_SLOTS = 64
+# Where arms have features, how much harder an arm's own weights decay, and its own intercept.
+_OWN_DECAY, _OWN_INTERCEPT_DECAY = 100.0, 3.0
 
 # The share of the way by which the average moves in an update. It smooths out minibatch noise.
 _AVERAGING = 0.02
 _BURST = 16
+
+_WEAKEST, _STRONGEST = 0.3, 30.0
+_STEP, _LARGEST_SCORE = 0.3, 2.0
+_ROWS_PER_STEP = 200
+_PER_NOISE, _HIGHEST_FLOOR, _NOISE_DISCOUNT = 4.0, 12.0, 0.5
+_FEATURES_PER_UNIT = 8
+
+
+class _Tower:
+    """Vectors to `[hidden units, the vector itself, 1]`.
+
+    The vector's shortcut gives a linear model where the data allow no more. It also lets the
+    posterior tell a new kind of row from those that the hidden units map it close to.
+    """
+
+    def __init__(self, size: int, units: Sequence[int], device: Device, seed: int) -> None:
+        spec = EnvSpec(observation=ArraySpec((size,)), num_actions=0, num_envs=1)
+        self._network = Network(
+            spec, device, kind="mlp", hidden_units=units, head=lambda _, x: x, seed=seed
+        )
+        self.variables = dict(self._network.variables)
+        self.width = last_layer_width(size, units)
+        self.projection = None
+        if size > WIDEST_SHORTCUT:
+            normals = generator(seed, "shortcut").standard_normal((size, WIDEST_SHORTCUT), "f4")
+            self.projection = tf.Variable(normals / math.sqrt(WIDEST_SHORTCUT), trainable=False)
+            self.variables["projection"] = self.projection
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        shortcut = x if self.projection is None else tf.matmul(x, self.projection)
+        return tf.concat([self._network(x), shortcut, tf.ones_like(x[:, :1])], axis=1)
+
+
+class Towers:
+    """An arm's weights are its own, plus a function of its features that all arms share."""
+
+    def __init__(
+        self, env: EnvSpec, units: Sequence[int], slots: int, device: Device, seed: int
+    ) -> None:
+        self._slots = slots
+        with tf.device(device.name):
+            self.features = _Tower(math.prod(env.observation.shape), units, device, seed)
+            self._arm_tower = None
+            if env.arm_features:
+                arm_seed = derive_seed(seed, "arms")
+                self._arm_tower = _Tower(env.arm_features, [_ARM_UNITS], device, arm_seed)
+            shape = (self._arm_tower.width, self.features.width) if self._arm_tower else (1, 1)
+            self._shared = tf.Variable(tf.zeros(shape))
+            self._own = tf.Variable(tf.zeros((slots, self.features.width)))
+        self.variables: dict[str, tf.Variable] = {
+            **prefixed("context", self.features.variables),
+            **prefixed("arm", self._arm_tower.variables if self._arm_tower else {}),
+            "shared": self._shared,
+            "own": self._own,
+        }
+
+    def arm_weights(self, slots: tf.Tensor, arm_features: tf.Tensor) -> tf.Tensor:
+        if self._slots <= _FEW_SLOTS:
+            own = tf.matmul(tf.one_hot(slots, self._slots), self._own)
+        else:
+            own = tf.gather(tf.pad(self._own, [(0, 1), (0, 0)]), slots)
+        if self._arm_tower is None:
+            # Only the level is shared: what one arm fails at says little of the others.
+            return own + tf.pad(self._shared, [(0, 0), (self.features.width - 1, 0)])
+        return own + tf.matmul(self._arm_tower(arm_features), self._shared)
+
+    def penalty(self) -> tf.Tensor:
+        """Half the weighted sum of squares. Only the level of all rewards is free."""
+        shared, own = np.ones(self._shared.shape, "f4"), np.ones(self.features.width, "f4")
+        shared[-1, -1] = 0
+        if self._arm_tower:
+            own[:-1], own[-1] = _OWN_DECAY, _OWN_INTERCEPT_DECAY
+        # A free bias would sink as its kernel decays, and the unit could never come back.
+        hidden = (weight for name, weight in self.variables.items() if "/dense_" in name)
+        squares = [shared * self._shared**2, own * self._own**2, *map(tf.square, hidden)]
+        return tf.add_n([tf.reduce_sum(square) for square in squares]) / 2
 
 
 class _QuickAdam(Adam):
@@ -159,3 +244,51 @@ class Fitting:
         for name, weight in self._weights.items():
             average = self.averaged.variables[name]
             average.assign_add(share * (weight - average))
+
+
+@dataclass
+class AdaptiveDecay:
+    """Rows that are not yet learned are a free validation set.
+
+    If shrinking what the hidden layer adds would have lowered their loss, the network is fitting
+    noise and the decay rises. Otherwise it falls. The step follows the z-score of that slope.
+    """
+
+    strength: float = 2.0
+    rows: int = 0
+    slope: float = 0.0
+    slope_squares: float = 0.0
+    noise_powers: list[float] | None = field(default_factory=lambda: [0.0, 0.0])
+    """Discounted sums of the errors' squares and fourth powers. None sets no floor."""
+
+    @property
+    def floor(self) -> float:
+        """For the squared loss, by the variance of the rows that hold the noise.
+
+        The slopes cannot show it where few rows do, and the network would learn those by heart.
+        """
+        squares, fourths = self.noise_powers or (0, 0)
+        return min(_HIGHEST_FLOOR, _PER_NOISE * fourths / squares) if squares else 0.0
+
+    def begin(self, contexts: Array) -> None:
+        """For the squared loss. The more features share the signal, the less each weight holds."""
+        varying = np.count_nonzero(np.ptp(contexts, axis=0))
+        self.strength = max(self.strength, min(_HIGHEST_FLOOR, varying / _FEATURES_PER_UNIT))
+
+    def observe_noise(self, error: Array, weight: Array) -> None:
+        """Takes the errors on rows that it has trained on."""
+        if self.noise_powers:
+            squares = np.square(error)
+            today = np.sum(weight * squares), np.sum(weight * squares**2)
+            self.noise_powers = (_NOISE_DISCOUNT * np.array(self.noise_powers) + today).tolist()
+
+    def observe(self, error: Array, hidden_output: Array) -> None:
+        slopes = error * hidden_output
+        self.rows += len(slopes)
+        self.slope += float(np.sum(slopes))
+        self.slope_squares += float(np.sum(slopes**2))
+        if self.rows >= _ROWS_PER_STEP and self.slope_squares:
+            score = self.slope / math.sqrt(self.slope_squares)
+            factor = math.exp(_STEP * np.clip(score, -_LARGEST_SCORE, _LARGEST_SCORE))
+            self.strength = float(np.clip(self.strength * factor, _WEAKEST, _STRONGEST))
+            self.rows, self.slope, self.slope_squares = 0, 0.0, 0.0

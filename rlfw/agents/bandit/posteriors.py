@@ -1,15 +1,80 @@
-"""Exact Bayesian ridge regression with noise of variance 1: by arm, or shared."""
+"""Gaussian posteriors from exact Bayesian ridge regression, for linear models and last layers."""
 
+import functools
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from rlfw.agents.bandit.exploration import Spread
-from rlfw.agents.bandit.many_arms import ArmPosteriors
+from rlfw.agents.bandit.exploration import Menu, Spread, normals
 from rlfw.core.state import State
 from rlfw.core.types import Array
+
+# Thompson's draws are compared in blocks of this many numbers, which stay in the cache.
+_BLOCK_ENTRIES = 2**16
+
+# With a shared model, the prior is over what it leaves unexplained of an arm, which is far less.
+_RIDGE, _SHARED_RIDGE = 1.0, 120.0
+# Under the squared loss the prior is in units of the noise, which falls as the policy settles.
+# It is this much wider there, so that a new kind of row is still tried.
+_SQUARED_PRIOR = 2.0
+# Laplace's approximation overstates the spread of log odds wherever predictions near 0 or 1.
+# More finds a rare kind of row sooner, but costs more than that gains on Statlog.
+_LOG_ODDS_SPREAD = 0.5
+
+
+@dataclass(frozen=True)
+class ArmPosteriors:
+    """Each arm's Gaussian over its weights on `[context, 1]`."""
+
+    means: Array
+    """`[arms, size]`."""
+    roots: Array
+    """`[arms, size, factors]`: of the covariances."""
+    intercepts: Array | None
+    """Where the arms share the factors, the deviation of each arm's own level."""
+
+    @functools.cached_property
+    def _covariances(self) -> Array:
+        """`[pairs of features, arms]`, with each pair once."""
+        first, second = np.triu_indices(self.means.shape[1])
+        pairs = (self.roots @ self.roots.mT)[:, first, second] * np.where(first == second, 1, 2)
+        return np.ascontiguousarray(pairs.T)
+
+    def deviation(self, contexts: Array) -> Array:
+        """`[rows, arms]`. Pairs that are 0 in every row, as two categories are, cost nothing."""
+        first, second = np.triu_indices(contexts.shape[1])
+        filled = (contexts != 0).astype(np.float32)
+        used = np.flatnonzero((filled.T @ filled)[first, second])
+        variance = (contexts[:, first[used]] * contexts[:, second[used]]) @ self._covariances[used]
+        own = 0 if self.intercepts is None else self.intercepts**2
+        deviation: Array = np.sqrt(np.maximum(variance, 0) + own)
+        return deviation
+
+    def thompson(
+        self, contexts: Array, mean: Array, menu: Menu, alpha: float, samples: int, seed: int
+    ) -> Array:
+        """As `Menu.thompson`, with the same draws."""
+        factors = 0 if self.intercepts is None else self.roots.shape[2]
+        own, shared = normals(menu.ids, factors, samples, seed)
+        mean, wins = np.where(menu.available, mean, -np.inf), np.zeros(mean.shape)
+        if self.intercepts is None:
+            spread, draws = alpha * self.deviation(contexts), np.ascontiguousarray(own.T)
+        else:
+            draws = np.ascontiguousarray((alpha * (self.roots @ shared)).T)
+            draws[:, -1] += alpha * own.T * self.intercepts
+        step = _BLOCK_ENTRIES // mean.shape[1] + 1
+        for start in range(0, len(mean), step):
+            rows = slice(start, start + step)
+            each = np.arange(len(mean))[rows]
+            for draw in draws:
+                values = spread[rows] * draw if self.intercepts is None else contexts[rows] @ draw
+                values += mean[rows]
+                wins[each, values.argmax(axis=1)] += 1
+        return wins / samples
 
 
 class Regression(ABC):
@@ -207,3 +272,72 @@ def _covariance_root(gram: Array, ridge: float) -> Array:
     else:
         root = lapack.dtrtri(factor, overwrite_c=True)[0]
     return root
+
+
+class Predictions(NamedTuple):
+    """What the network makes of logged rows."""
+
+    features: Array
+    arm_weights: Array
+    slot: Array
+    error: Array
+    chance: Array | None
+    """The predicted reward, under a log loss."""
+
+
+class LastLayer:
+    """As in the neural-linear method of Riquelme et al. 2018, but the mean stays the network's.
+
+    Without arm features each arm has a posterior and a noise level of its own. With them, there is
+    one over a factor on each term of a pair's score.
+    """
+
+    def __init__(self, width: int, slots: int, *, shared: bool) -> None:
+        self._shared = shared
+        kind, ridge = (Shared, _SHARED_RIDGE) if shared else (ByArm, _RIDGE)
+        self._regression = kind(width, slots, ridge, "float32")
+        self._errors = np.zeros((slots + 1, 2))
+        """The weight of each arm's rows, and that of their squared errors."""
+        self._noise = np.ones(slots + 1)
+
+    def update(self, rows: Predictions, weight: Array | float, fade: float, reused: Array) -> None:
+        """Fades all earlier rows, forgets those of the slots `reused`, and adds `rows`."""
+        weight = np.broadcast_to(weight, len(rows.slot))
+        self._update_noise(rows, weight, fade, reused)
+        curvature = _SQUARED_PRIOR**2 if rows.chance is None else rows.chance * (1 - rows.chance)
+        terms = rows.features * rows.arm_weights if self._shared else rows.features
+        self._regression.fade(fade)
+        self._regression.forget(reused)
+        self._regression.add(terms, rows.slot, np.zeros(len(weight)), weight * curvature)
+        self._regression.solve()
+
+    def refit(self, rows: Predictions, weight: Array) -> None:
+        """Replaces all earlier rows."""
+        self.update(rows, weight, fade=0.0, reused=np.empty(0, int))
+
+    def _update_noise(self, rows: Predictions, weight: Array, fade: float, reused: Array) -> None:
+        errors = np.column_stack([weight, weight * rows.error**2])
+        self._errors *= fade
+        if self._shared:
+            self._errors += errors.sum(axis=0)
+        else:
+            self._errors[reused] = 0
+            np.add.at(self._errors, rows.slot, errors)
+            self._errors[-1] = 0
+        # The prior is worth one row, with the variance of all rewards.
+        noise = np.sqrt((1 + self._errors[:, 1]) / (1 + self._errors[:, 0]))
+        self._noise[:] = _SQUARED_PRIOR * noise if rows.chance is None else _LOG_ODDS_SPREAD
+
+    def spread(self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType) -> Spread:
+        """For each row of `features` and each arm."""
+        terms = features[:, None] * arm_weights if self._shared else features
+        _, spread = self._regression.predict(terms, slots, xp)
+        return Spread(spread.own, spread.shared, xp.take(self._noise, slots))
+
+    def get_state(self) -> State:
+        own = {"errors": self._errors.copy(), "noise": self._noise.copy()}
+        return self._regression.get_state() | own
+
+    def set_state(self, state: State) -> None:
+        self._regression.set_state(state)
+        self._errors[:], self._noise[:] = state["errors"], state["noise"]
