@@ -23,7 +23,7 @@ _WIDE_KERNEL = 500_000
 
 
 @tf.custom_gradient
-def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+def _wide_matmul(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
     """`x @ kernel`. Its gradient transposes the small batch, not the large kernel."""
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -39,7 +39,7 @@ def _affine(
     if math.prod(kernel.shape) < _WIDE_KERNEL:
         return tf.matmul(x, kernel) + bias
     # A SavedModel that holds a custom gradient warns whenever it is loaded.
-    product = (_product if training else tf.matmul)(x, tf.convert_to_tensor(kernel))
+    product = (_wide_matmul if training else tf.matmul)(x, tf.convert_to_tensor(kernel))
     # A plain `+` is fused into a oneDNN op that transposes the kernel, and takes twice as long.
     return tf.add_n([product, tf.broadcast_to(bias, tf.shape(product))])
 
@@ -73,7 +73,7 @@ class _LayerNorm(keras.layers.Layer):
         return tf.cast((exact - mean) * tf.math.rsqrt(variance + 1e-5) * gamma + beta, x.dtype)
 
 
-class Picture(keras.layers.Layer):
+class FrameInput(keras.layers.Layer):
     """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1].
 
     With a `motion_gain`, each older frame is so many times its difference from the newest one,
@@ -116,9 +116,9 @@ class _NoisyDense(keras.layers.Dense):
     noise of its own.
     """
 
-    def __init__(self, units: int, scale: float, first: int, **options: Any) -> None:
+    def __init__(self, units: int, scale: float, noise_start: int, **options: Any) -> None:
         super().__init__(units, **options)
-        self._scale, self._first = scale, first
+        self._scale, self._noise_start = scale, noise_start
 
     def build(self, inputs_shape: tuple[Any, ...]) -> None:
         super().build(inputs_shape)
@@ -128,7 +128,7 @@ class _NoisyDense(keras.layers.Dense):
 
     def call(self, inputs: tf.Tensor, noise: tf.Tensor, training: bool = False) -> tf.Tensor:
         sizes = list(self.kernel.shape)
-        own = tf.cast(noise[:, self._first : self._first + sum(sizes)], inputs.dtype)
+        own = tf.cast(noise[:, self._noise_start : self._noise_start + sum(sizes)], inputs.dtype)
         before, after = tf.split(tf.sign(own) * tf.sqrt(tf.abs(own)), sizes, axis=1)
         spread = _affine(inputs * before, self.kernel_noise, self.bias_noise, training)
         return _affine(inputs, self.kernel, self.bias, training) + after * spread
@@ -170,12 +170,12 @@ class Layers:
         """Those that were asked for, by the name that Keras knows."""
 
     def dense(self, name: str, x: Features, units: int, may_be_noisy: bool = True) -> Features:
-        options = self._named(name, fan_in=x.shape[-1])
+        options = self._layer_options(name, fan_in=x.shape[-1])
         if not (self._noise_scale and may_be_noisy):
             wide = x.shape[-1] * units >= _WIDE_KERNEL
             return (_WideDense if wide else keras.layers.Dense)(units, **options)(x)
-        first, self.noise_size = self.noise_size, self.noise_size + x.shape[-1] + units
-        return _NoisyDense(units, self._noise_scale, first, **options)(x, self.noise)
+        noise_start, self.noise_size = self.noise_size, self.noise_size + x.shape[-1] + units
+        return _NoisyDense(units, self._noise_scale, noise_start, **options)(x, self.noise)
 
     def convolution(
         self,
@@ -192,24 +192,24 @@ class Layers:
                 "The frames are too small for this network's convolutions. "
                 "Raise env.frame_size, or choose a smaller agent.network."
             )
-        options = self._named(name, fan_in=kernel * kernel * x.shape[-1])
+        options = self._layer_options(name, fan_in=kernel * kernel * x.shape[-1])
         x = keras.layers.Conv2D(filters, kernel, stride, padding, **options)(x)
         return self.layer_norm(f"{name}_norm", x) if self._normalised else x
 
     def layer_norm(self, name: str, x: Features) -> Features:
-        return _LayerNorm(self._device, name=self._claimed(name), dtype=self.precision)(x)
+        return _LayerNorm(self._device, name=self._claim_name(name), dtype=self.precision)(x)
 
     def activation(self, x: Features, name: str = "relu") -> Features:
         self.hidden.append(keras.layers.Activation(name, dtype=self.precision)(x))
         return self.hidden[-1]
 
-    def _named(self, name: str, fan_in: int) -> dict[str, Any]:
+    def _layer_options(self, name: str, fan_in: int) -> dict[str, Any]:
         seeds = (derive_seed(self._seed, name, part) % (2**31 - 1) for part in ("kernel", "bias"))
         kernel, bias = first_weights(fan_in, *seeds)
         initializers = {"kernel_initializer": kernel, "bias_initializer": bias}
-        return {"name": self._claimed(name), "dtype": self.precision, **initializers}
+        return {"name": self._claim_name(name), "dtype": self.precision, **initializers}
 
-    def _claimed(self, name: str) -> str:
+    def _claim_name(self, name: str) -> str:
         """Keras may give a name such as `dense_1` to a plugin's own layer."""
         if (own := f"rlfw_{name}") in self.names:
             raise UsageError(f"The network has two layers named {name}. Rename the plugin's.")

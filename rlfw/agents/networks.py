@@ -10,7 +10,7 @@ import gin
 import keras
 import tensorflow as tf
 
-from rlfw.agents.layers import Features, Layers, Picture, with_sliced_pooling
+from rlfw.agents.layers import Features, FrameInput, Layers, with_sliced_pooling
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
@@ -60,7 +60,7 @@ def impala_cnn(
 _CONVOLUTIONS = {"nature": nature_cnn, "small": small_cnn, "tiny": tiny_cnn, "impala": impala_cnn}
 
 
-def _fitting_convolutions(frames: ArraySpec) -> str:
+def _auto_convolutions(frames: ArraySpec) -> str:
     """The deepest of the three that frames of this size leave an output for."""
     side = min(frames.shape[1:3])
     return "nature" if side >= 36 else "small" if side >= 20 else "tiny"
@@ -122,7 +122,7 @@ def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf
             yield f"{name}/{weight.name}" if name else f"layer_{number}/{index}", weight.value
 
 
-def _paired(rows: tf.Tensor) -> tf.Tensor:
+def _duplicate_single_row(rows: tf.Tensor) -> tf.Tensor:
     """A lone row twice, and more rows as they are, with no copy.
 
     For a batch of one, TensorFlow gives oneDNN the filters in a layout that has no fast
@@ -154,7 +154,7 @@ class Network:
     ) -> None:
         """The head is always in float32: action values differ by less than bfloat16 can hold."""
         if kind == "auto":
-            kind = _fitting_convolutions(env.observation) if env.frames else "mlp"
+            kind = _auto_convolutions(env.observation) if env.frames else "mlp"
         self.has_convolutions = kind != "mlp" and env.frames
         self._pairs_rows = self.has_convolutions and "CPU" in device.name
 
@@ -165,7 +165,7 @@ class Network:
         observation = keras.Input(env.observation.shape, dtype=dtype)
         x = observation
         if env.frames:
-            x = Picture(device, precision, motion_gain, env.brightest)(x)
+            x = FrameInput(device, precision, motion_gain, env.brightest)(x)
         if kind != "mlp":
             with _seeded(seed, "network"):
                 x = (_CONVOLUTIONS[kind] if isinstance(kind, str) else kind)(layers, x)
@@ -190,7 +190,9 @@ class Network:
         """`noise` is standard normal, `[batch or 1, noise_size]`. None is no noise."""
         if not self._pairs_rows or observation.shape[0] not in (None, 1):
             return self._model(self._inputs(observation, noise), training=training)
-        output = self._model(self._inputs(_paired(observation), noise), training=training)
+        output = self._model(
+            self._inputs(_duplicate_single_row(observation), noise), training=training
+        )
         return tf.nest.map_structure(lambda x: x[: tf.shape(observation)[0]], output)
 
     def _inputs(self, observation: tf.Tensor, noise: tf.Tensor | None) -> object:

@@ -31,7 +31,9 @@ class Optimizer(ABC):
         self._weights = weights
         self._epsilon = epsilon
         self._max_norm = max_norm
-        self._steps = {name: fused(functools.partial(self._move, name), device) for name in weights}
+        self._steps = {
+            name: fused(functools.partial(self._update_weight, name), device) for name in weights
+        }
         with tf.device(device.name):
             self.variables = {"updates": tf.Variable(0, dtype=tf.int64)} | {
                 f"{name}/{average}": tf.Variable(tf.zeros(weight.shape))
@@ -64,7 +66,9 @@ class Optimizer(ABC):
         variable.assign(tf.where(finite, tf.minimum(scale * _REGROWTH, LOSS_SCALE), scale / 2))
         return [tf.where(finite, gradient / scale, 0.0) for gradient in scaled]
 
-    def _move(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
+    def _update_weight(
+        self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor
+    ) -> None:
         mean, square = self.variables[f"{name}/mean"], self.variables[f"{name}/square"]
         mean.assign(self.mean_decay * mean + (1 - self.mean_decay) * gradient)
         square.assign(self.square_decay * square + (1 - self.square_decay) * tf.square(gradient))

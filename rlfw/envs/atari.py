@@ -31,19 +31,19 @@ class AtariEnv(Lockstep):
         self._settings = settings
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         rom = _find_rom(settings.game)
-        games = [
-            _Console(rom, settings, generator(seed, "console", row), camera)
+        emulators = [
+            _Emulator(rom, settings, generator(seed, "console", row), camera)
             for row in range(settings.num_envs)
         ]
-        self._game, self._actions = rom.stem, [action.name for action in games[0].actions]
+        self._game, self._actions = rom.stem, [action.name for action in emulators[0].actions]
         self.spec = EnvSpec(
-            observation=ArraySpec(games[0].observation.shape, "uint8"),
-            num_actions=len(games[0].actions),
+            observation=ArraySpec(emulators[0].observation.shape, "uint8"),
+            num_actions=len(emulators[0].actions),
             num_envs=settings.num_envs,
             frames=True,
             frames_per_step=settings.frame_skip,
         )
-        super().__init__(games, self.spec.num_actions)
+        super().__init__(emulators, self.spec.num_actions)
 
     def spawn(self, seed: int) -> "AtariEnv":
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed)
@@ -73,7 +73,7 @@ def _find_rom(game: str) -> Path:
     return rom
 
 
-class _Console:
+class _Emulator:
     """One emulator.
 
     Sticky actions are drawn here because the emulator's saved state lacks the action that it
@@ -102,7 +102,7 @@ class _Console:
             self._ale.act(_NOOP)
             if self._ale.game_over():
                 self._ale.reset_game()
-        self._held = _NOOP
+        self._held_action = _NOOP
         self._life_is_new = True
         self._score, self._length = 0.0, 0
         self.observation = np.array([self._resized(self._screen())] * self._settings.frame_stack)
@@ -111,7 +111,7 @@ class _Console:
         settings = self._settings
         forced = self.actions.index(_FIRE) if self._fires and self._life_is_new else None
         if forced is not None:
-            action, self._held = forced, _FIRE
+            action, self._held_action = forced, _FIRE
         lives = self._ale.lives()
         reward, screen = self._emulate(self.actions[action])
         self.observation = np.concatenate([self.observation[1:], self._resized(screen)[None]])
@@ -139,8 +139,8 @@ class _Console:
                 # With one frame a step, the frame before the last belongs to the step before.
                 before_last = self._screen() if frame else self._last_screen
             if draw >= (settings.sticky_actions or 0.0):
-                self._held = action
-            reward += self._ale.act(self._held)
+                self._held_action = action
+            reward += self._ale.act(self._held_action)
             if self._camera:
                 self._camera(self._ale.getScreenRGB(), _FRAMES_PER_SECOND)
             if self._ale.game_over():
@@ -165,7 +165,7 @@ class _Console:
             "emulator": np.frombuffer(emulator, np.uint8),
             "observation": self.observation,
             "screen": self._last_screen,
-            "held_action": self._held.value,
+            "held_action": self._held_action.value,
             "life_is_new": self._life_is_new,
             "score": self._score,
             "length": self._length,
@@ -180,7 +180,7 @@ class _Console:
             self._ale.act(_NOOP)
         self._ale.restoreState(emulator)
         self.observation, self._last_screen = state["observation"], state["screen"]
-        self._held = ale_py.Action(state["held_action"])
+        self._held_action = ale_py.Action(state["held_action"])
         self._life_is_new = state["life_is_new"]
         self._score, self._length = state["score"], state["length"]
         self._rng.bit_generator.state = state["rng"]

@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     """Set when the game took this action in place of the one it was given."""
 
 
-class Game(Stateful, Protocol):
+class SingleEnv(Stateful, Protocol):
     observation: Array
 
     def step(self, action: int) -> Outcome: ...
@@ -36,23 +36,23 @@ class Game(Stateful, Protocol):
 class Lockstep:
     """The part of `Env` that is the same for all sequential envs."""
 
-    def __init__(self, games: Sequence[Game], num_actions: int) -> None:
-        self._games = games
+    def __init__(self, envs: Sequence[SingleEnv], num_actions: int) -> None:
+        self._envs = envs
         self._num_actions = num_actions
 
     def observe(self) -> Observation:
-        return Observation(np.array([game.observation for game in self._games]))
+        return Observation(np.array([env.observation for env in self._envs]))
 
     def step(self, decision: Decision) -> Step:
         actions = decision.checked_action(self._num_actions)
         propensity = decision.propensity_or_nan()
-        outcomes = [game.step(a) for game, a in zip(self._games, actions.tolist(), strict=True)]
+        outcomes = [env.step(a) for env, a in zip(self._envs, actions.tolist(), strict=True)]
         next_observation = self.observe().values
         for row, outcome in enumerate(outcomes):
             if outcome.forced_action is not None:
                 actions[row], propensity[row] = outcome.forced_action, 1.0
             if outcome.episode:
-                self._games[row].restart()
+                self._envs[row].restart()
         return Step(
             action=actions,
             propensity=propensity,
@@ -65,23 +65,23 @@ class Lockstep:
 
     def get_state(self) -> State:
         state: State = {}
-        for row, game in enumerate(self._games):
-            state |= prefixed(str(row), game.get_state())
+        for row, env in enumerate(self._envs):
+            state |= prefixed(str(row), env.get_state())
         return state
 
     def set_state(self, state: State) -> None:
         faults = []
-        for row, game in enumerate(self._games):
+        for row, env in enumerate(self._envs):
             try:
-                game.set_state(section(str(row), state))
+                env.set_state(section(str(row), state))
             except NotRestoredError as fault:
                 faults.append(fault)
         if faults:
             # The others may only seem to be where they were.
-            for game in self._games:
-                game.restart()
+            for env in self._envs:
+                env.restart()
             raise faults[0]
 
     def close(self) -> None:
-        for game in self._games:
-            game.close()
+        for env in self._envs:
+            env.close()

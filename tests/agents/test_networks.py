@@ -43,7 +43,9 @@ def test_first_weights_follow_the_seed():
 def test_frames_become_channels_scaled_to_one(shape):
     frames = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     expected = np.moveaxis(frames, 1, 3).reshape(2, 5, 4, -1) / 255
-    np.testing.assert_allclose(layers.Picture(Device())(tf.constant(frames)), expected, rtol=1e-6)
+    np.testing.assert_allclose(
+        layers.FrameInput(Device())(tf.constant(frames)), expected, rtol=1e-6
+    )
 
 
 def test_a_wide_layer_has_the_gradients_of_a_plain_one(monkeypatch):
@@ -93,7 +95,7 @@ def test_a_noisy_layer_is_that_of_the_paper_with_its_kernel_built():
 
 def test_with_a_motion_gain_older_frames_are_differences_from_the_newest():
     frames = tf.constant([[[[51, 0]], [[0, 102]]]], tf.uint8)
-    shown = layers.Picture(Device(), motion_gain=5)(frames)
+    shown = layers.FrameInput(Device(), motion_gain=5)(frames)
     np.testing.assert_allclose(shown, [[[[1, -0.2], [-2, 0.2]]]], rtol=1e-6)
 
 

@@ -9,7 +9,7 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from rlfw.agents.bandit.base import BanditAgent, Question, Rows
+from rlfw.agents.bandit.base import BanditAgent, Rows, ScoringInput
 from rlfw.agents.bandit.settings import TFAgentsSettings
 from rlfw.agents.graphs import Graph, read_variables, write_variables
 from rlfw.agents.networks import Network
@@ -67,7 +67,7 @@ class _RewardNetwork:
         return self._network(contexts), ()
 
 
-def _unbound(configurable: Any, **defaults: Any) -> dict[str, Any]:
+def _defaults_not_in_gin(configurable: Any, **defaults: Any) -> dict[str, Any]:
     """Those of rlfw's `defaults` that gin leaves open: an argument would beat a binding."""
     return {k: v for k, v in defaults.items() if k not in gin.get_bindings(configurable)}
 
@@ -91,7 +91,7 @@ class _LinUCB:
             emit_policy_info=_ESTIMATES,
             accepts_per_arm_features=False,
             dtype=tf.float64,
-            **_unbound(LinearUCBAgent, add_bias=True),
+            **_defaults_not_in_gin(LinearUCBAgent, add_bias=True),
         )
         # Its step counter is the process's global one.
         own = [one for one in self.agent.variables if one is not self.agent.train_step_counter]
@@ -120,7 +120,7 @@ class _EpsilonGreedy:
             self._network,
             optimizer,
             accepts_per_arm_features=False,
-            **_unbound(NeuralEpsilonGreedyAgent, epsilon=_EPSILON),
+            **_defaults_not_in_gin(NeuralEpsilonGreedyAgent, epsilon=_EPSILON),
         )
         self.weights = list(self._network.variables)
         optimizer.build(self._network.trainable_variables)
@@ -157,11 +157,11 @@ class TFAgentsBandit(BanditAgent):
             "learn": Graph(self._train, *rows, device=plain),
         }
 
-    def _answer(self, question: Question) -> tuple[Array, Array]:
-        menu, xp = question.menu, question.menu.xp
+    def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
+        action_set, xp = inputs.action_set, inputs.action_set.xp
         estimate = self.graphs["act"] if xp is np else self._inner.estimate
-        both = xp.asarray(estimate(xp.asarray(question.contexts, np.float32)), np.float64)
-        return both[0], menu.mixed(menu.greedy(both[1]), self._inner.epsilon)
+        both = xp.asarray(estimate(xp.asarray(inputs.contexts, np.float32)), np.float64)
+        return both[0], action_set.mix_uniform(action_set.greedy(both[1]), self._inner.epsilon)
 
     def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
         columns = rows.context.astype("f4"), rows.action.astype("i4"), rows.reward.astype("f4")

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg  # noqa: F401  It has a BLAS of its own, which `_BLAS` must find.
 from threadpoolctl import ThreadpoolController
 
-from rlfw.agents.bandit.exploration import Menu
+from rlfw.agents.bandit.exploration import ActionSet
 from rlfw.agents.bandit.settings import BanditAgentSettings
 from rlfw.agents.drawing import draw
 from rlfw.core.errors import TrainingError
@@ -100,13 +100,13 @@ class Rows(NamedTuple):
         return Rows(*(column[index] for column in self))
 
 
-class Question(NamedTuple):
+class ScoringInput(NamedTuple):
     """Contexts `[rows, size]` to score against arms, given by slot and as `[arms, features]`."""
 
     contexts: Array
     slots: Array
     arm_features: Array
-    menu: Menu
+    action_set: ActionSet
 
 
 class BanditAgent(ABC):
@@ -126,7 +126,7 @@ class BanditAgent(ABC):
         self._posterior_seed = derive_seed(seed, "posterior")
 
     @abstractmethod
-    def _answer(self, question: Question) -> tuple[Array, Array]:
+    def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
         """The predicted rewards and the probabilities, computed with `question.menu.xp`."""
 
     @abstractmethod
@@ -168,26 +168,32 @@ class BanditAgent(ABC):
         _check_finite(context=contexts, arm_features=features)
         slots = self._slots.find(arms.ids)
         step = (
-            _CHUNK_ENTRIES // len(arms.ids) // self._numbers_per_pair(len(arms.ids), len(contexts))
+            _CHUNK_ENTRIES // len(arms.ids) // self._entries_per_pair(len(arms.ids), len(contexts))
             + 1
         )
-        answers = []
+        chunks = []
         with _BLAS.limit(limits=1):
             for start in range(0, max(1, len(contexts)), step):
                 rows = slice(start, start + step)
-                menu = Menu(arms.ids, arms.available[rows], np, self._rounding)
-                answers.append(self._floored(Question(contexts[rows], slots, features, menu)))
-        scores, probabilities = (np.concatenate(parts) for parts in zip(*answers, strict=True))
+                action_set = ActionSet(arms.ids, arms.available[rows], np, self._rounding)
+                chunks.append(
+                    self._predict_with_floor(
+                        ScoringInput(contexts[rows], slots, features, action_set)
+                    )
+                )
+        scores, probabilities = (np.concatenate(parts) for parts in zip(*chunks, strict=True))
         if not (np.isfinite(scores).all() and np.isfinite(probabilities).all()):
             raise TrainingError("The agent's scores are not finite. Lower its learning rate.")
         return scores, probabilities
 
-    def _numbers_per_pair(self, arms: int, rows: int) -> int:
+    def _entries_per_pair(self, arms: int, rows: int) -> int:
         return self._width
 
-    def _floored(self, question: Question) -> tuple[Array, Array]:
-        scores, probabilities = self._answer(question)
-        return scores, question.menu.mixed(probabilities, self._floor if self.rows_learned else 1.0)
+    def _predict_with_floor(self, inputs: ScoringInput) -> tuple[Array, Array]:
+        scores, probabilities = self._predict(inputs)
+        return scores, inputs.action_set.mix_uniform(
+            probabilities, self._floor if self.rows_learned else 1.0
+        )
 
     def serve(
         self,
@@ -206,8 +212,10 @@ class BanditAgent(ABC):
         if arm_features is None:
             arm_features = tf.zeros((tf.size(ids), 0))
         slots = self._slots.find(ids, xp, tf.searchsorted)
-        menu = Menu(ids, available, xp, self._rounding)
-        scores, probabilities = self._floored(Question(contexts, slots, arm_features, menu))
+        action_set = ActionSet(ids, available, xp, self._rounding)
+        scores, probabilities = self._predict_with_floor(
+            ScoringInput(contexts, slots, arm_features, action_set)
+        )
         best = tf.gather(ids, tf.argmax(tf.where(available, scores, -np.inf), axis=1))
         # Two servers must not draw alike, and a process with op determinism refuses unseeded ops.
         seed = tf.raw_ops.NonDeterministicInts(shape=[2])

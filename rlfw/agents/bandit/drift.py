@@ -13,19 +13,19 @@ MOST_ROWS = 8192
 """Of one batch. More would only show changes that are too small to matter."""
 
 _ARM_BUCKETS, _COUNTED_ARMS = 64, 4096
-_FURTHEST = 3.0
+_FEATURE_CLIP = 3.0
 _PRIOR_ROWS = 20
 # Errors are set against the rewards' variance too, as small ones do little harm.
 _VARIANCE_DISCOUNT = 0.99
 # Until an agent has learned this many rows, its errors show that it is learning, and not a change.
-_FIRST_ROWS = 3000
+_WARMUP_ROWS = 3000
 
 # The trend of the errors is taken over about five days, or this many rows if that is more.
 _TREND_DISCOUNT, _TREND_ROWS = 0.8, 1500
-_ROWS_PER_STEP, _MOST_ROWS_PER_STEP = 200, 4000
+_ROWS_PER_STEP, _MAX_ROWS_PER_STEP = 200, 4000
 # In standard deviations: the CUSUM's allowance and threshold, and the lag at which a rate stays.
 _ALLOWANCE, _THRESHOLD, _TARGET = 0.5, 4.5, 0.2
-_FIRST_RATE, _LEAST_RATE, _MOST_RATE, _STEP = 0.08, 0.005, 0.5, 0.07
+_INITIAL_RATE, _MIN_RATE, _MAX_RATE, _STEP = 0.08, 0.005, 0.5, 0.07
 
 # A network's choices favour its own errors, which looks like a lag. So no discount begins while
 # the squared errors are this far below their mean, and one ends if they grow by this factor.
@@ -34,11 +34,11 @@ _LEARNING, _HARM, _BIAS_DISCOUNT = 0.7, 1.5, 0.995
 _PATIENCE = 8
 """Steps for which a lag may last at the highest rate."""
 
-_SUDDEN, _BEYOND_USUAL, _LEAST_KEPT = 4.5, 4.0, 0.02
+_SUDDEN, _BEYOND_USUAL, _MIN_KEPT = 4.5, 4.0, 0.02
 
 
 @dataclass
-class _Progress:
+class _DriftState:
     rate: float = 0.0
     """Minus the logarithm of the daily discount."""
     cusum: float = 0.0
@@ -62,7 +62,7 @@ class _Progress:
     lag_variance: float = 0.0
 
 
-class Drift:
+class DriftDetector:
     """Sums the errors on rows that are not yet learned, by arm and feature.
 
     While nothing changes, one day's sums say nothing of the next day's. If they keep their
@@ -76,9 +76,9 @@ class Drift:
         names = ("trend", "trend_mass", "mass", "noise")
         self._sums: dict[str, Array] = {name: np.zeros(shape) for name in names}
         self._sums["arm_rows"] = np.zeros(_COUNTED_ARMS)
-        self._now = _Progress()
+        self._now = _DriftState()
 
-    def fade(self, new: Rows, error: Array, days: int) -> float:
+    def discount(self, new: Rows, error: Array, days: int) -> float:
         """Takes rows that come `days` after the last, and their rewards less the predictions.
 
         Returns the factor on all earlier rows.
@@ -88,27 +88,30 @@ class Drift:
         now.variance = max(variance, now.variance * _VARIANCE_DISCOUNT**days)
         arms, contexts = self._terms(new)
         if not self._buckets:
-            error = self._without_novelty(error, new.action % _COUNTED_ARMS, days)
+            error = self._without_new_arm_errors(error, new.action % _COUNTED_ARMS, days)
         unit = np.float64(np.abs(error).max() or 1)  # So that float32 holds the squares.
         weighted, squares = arms * (error / unit).astype("f4")[:, None], np.square(contexts)
         total, noise = unit * (weighted.T @ contexts), unit**2 * (np.square(weighted).T @ squares)
         mass = np.square(arms).T @ squares
 
-        kept = self._kept_after(total, noise, mass)
-        if now.rows >= _FIRST_ROWS:
-            self._follow(error, self._trend(arms, contexts))
+        kept = self._kept_after_sudden_change(total, noise, mass)
+        if now.rows >= _WARMUP_ROWS:
+            self._track_lag(error, self._trend(arms, contexts))
         else:
             kept = 1.0
-        fade = kept * math.exp(-now.rate * days)
-        sums["mass"], sums["noise"] = fade * sums["mass"] + mass, fade * sums["noise"] + noise
+        discount = kept * math.exp(-now.rate * days)
+        sums["mass"], sums["noise"] = (
+            discount * sums["mass"] + mass,
+            discount * sums["noise"] + noise,
+        )
         recent = max(_TREND_DISCOUNT**days, 1 - rows / _TREND_ROWS)
-        goes_on = kept > 0.5 and now.rows >= _FIRST_ROWS
+        goes_on = kept > 0.5 and now.rows >= _WARMUP_ROWS
         for name, more in (("trend", total), ("trend_mass", mass)):
             sums[name] = (recent * sums[name] + more) * goes_on
-        now.rows, now.weight = now.rows + rows, fade * now.weight + rows
-        return fade
+        now.rows, now.weight = now.rows + rows, discount * now.weight + rows
+        return discount
 
-    def _without_novelty(self, error: Array, arm: Array, days: int) -> Array:
+    def _without_new_arm_errors(self, error: Array, arm: Array, days: int) -> Array:
         """An arm with few rows so far has an error of its own, which its features do not share."""
         today, before = np.bincount(arm, minlength=_COUNTED_ARMS), self._sums["arm_rows"]
         self._sums["arm_rows"] = _VARIANCE_DISCOUNT**days * before + today
@@ -129,7 +132,7 @@ class Drift:
         trend: Array = unit * np.vecdot(arms @ (slopes / unit).astype("f4"), contexts)
         return trend
 
-    def _follow(self, error: Array, trend: Array) -> None:
+    def _track_lag(self, error: Array, trend: Array) -> None:
         now, lags = self._now, error * trend
         now.lag += float(lags.sum())
         share = min(1, len(error) / _TREND_ROWS) if now.error else 1
@@ -141,7 +144,7 @@ class Drift:
         if now.step_rows < _ROWS_PER_STEP:
             return
         # On a long day, a lag too small to matter would be significant.
-        variance = now.lag_variance * max(1, now.step_rows / _MOST_ROWS_PER_STEP)
+        variance = now.lag_variance * max(1, now.step_rows / _MAX_ROWS_PER_STEP)
         score = now.lag / math.sqrt(variance) if variance else 0.0
         now.step_rows, now.lag, now.lag_variance = 0, 0.0, 0.0
         self._set_rate(score)
@@ -150,22 +153,22 @@ class Drift:
         now = self._now
         now.score, now.bias = now.score + (score - now.score) / 5, now.bias * _BIAS_DISCOUNT
         lag = score - now.bias
-        now.steps_at_most = now.steps_at_most + 1 if now.rate == _MOST_RATE and lag > 1 else 0
+        now.steps_at_most = now.steps_at_most + 1 if now.rate == _MAX_RATE and lag > 1 else 0
         if not now.rate:
             learning = now.error < _LEARNING * self._mean_square()
             now.cusum = 0.0 if learning else max(0.0, now.cusum + lag - _ALLOWANCE)
             if now.cusum > _THRESHOLD:
-                now.rate, now.cusum, now.error_before = _FIRST_RATE, 0.0, now.error
+                now.rate, now.cusum, now.error_before = _INITIAL_RATE, 0.0, now.error
         elif now.error > _HARM * now.error_before or now.steps_at_most > _PATIENCE:
             now.rate, now.bias = 0.0, max(now.bias, now.score)
         else:
-            rate = min(_MOST_RATE, now.rate * math.exp(_STEP * min(lag - _TARGET, 20)))
-            now.rate = rate if rate >= _LEAST_RATE else 0.0
+            rate = min(_MAX_RATE, now.rate * math.exp(_STEP * min(lag - _TARGET, 20)))
+            now.rate = rate if rate >= _MIN_RATE else 0.0
 
     def _mean_square(self) -> float:
         return float(self._sums["noise"][:, -1].sum() / max(1, self._sums["mass"][:, -1].sum()))
 
-    def _kept_after(self, total: Array, noise: Array, mass: Array) -> float:
+    def _kept_after_sudden_change(self, total: Array, noise: Array, mass: Array) -> float:
         """The share of the past that a sudden change leaves, which is 1 without one."""
         before, noise_before = self._sums["mass"], self._sums["noise"]
         if not (seen := (before > 100) & (mass > 0)).any():
@@ -182,19 +185,19 @@ class Drift:
         now.surprise += (min(float(squares.max()), bound) - now.surprise) / 10
         changed = (squares > bound).any(axis=1)
         share = mass[changed, -1].sum() / mass[:, -1].sum()
-        return max(_LEAST_KEPT, float(1 - share) ** 10)
+        return max(_MIN_KEPT, float(1 - share) ** 10)
 
     def get_state(self) -> State:
         return {name: sums.copy() for name, sums in self._sums.items()} | {"now": asdict(self._now)}
 
     def set_state(self, state: State) -> None:
         """Sums for other features or arms are dropped."""
-        self._now = _Progress(**state["now"])
+        self._now = _DriftState(**state["now"])
         if state["mass"].shape == self._sums["mass"].shape:
             self._sums = {name: state[name].copy() for name in self._sums}
 
 
 def _with_ones(features: Array) -> Array:
     padded = np.ones((len(features), features.shape[1] + 1), np.float32)
-    np.clip(features, -_FURTHEST, _FURTHEST, out=padded[:, :-1])
+    np.clip(features, -_FEATURE_CLIP, _FEATURE_CLIP, out=padded[:, :-1])
     return padded

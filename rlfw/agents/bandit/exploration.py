@@ -19,7 +19,7 @@ _ONE = np.float64(1)
 
 
 @dataclass(frozen=True)
-class Spread:
+class Uncertainty:
     """A Gaussian error in an estimate: `own * an arm's normal + shared @ normals of all arms`."""
 
     own: Array
@@ -36,7 +36,7 @@ class Spread:
     def draws(self, ids: Array, samples: int, seed: int, xp: ModuleType = np) -> Array:
         """`[rows, arms, samples]`, which `seed` fixes."""
         factors = 0 if self.shared is None else self.shared.shape[2]
-        own, shared = normals(ids, factors, samples, seed, self.own.dtype, xp)
+        own, shared = standard_normals(ids, factors, samples, seed, self.own.dtype, xp)
         errors = self.own[:, :, None] * own
         if self.shared is not None:
             errors = errors + xp.tensordot(self.shared, shared, 1)
@@ -45,7 +45,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Menu:
+class ActionSet:
     """The arms among which probability is shared out."""
 
     ids: Array
@@ -55,13 +55,13 @@ class Menu:
     """Values that trail the best by at most this share of 1 plus its size are tied with it."""
 
     def uniform(self) -> Array:
-        return self._shares(self.available)
+        return self._split_evenly(self.available)
 
     def greedy(self, values: Array) -> Array:
         """Ties share equally."""
-        return self._best(values, self.available)
+        return self._argmax_shares(values, self.available)
 
-    def mixed(self, probabilities: Array, share: float) -> Array:
+    def mix_uniform(self, probabilities: Array, share: float) -> Array:
         """With `share` of the probability spread evenly: epsilon-greedy, and the floor."""
         return (1 - share) * probabilities + share * self.uniform()
 
@@ -71,48 +71,52 @@ class Menu:
         An arm that trails the best by `gap` gets `1 / (arms + gamma * gap)`, and the best the rest.
         """
         xp, offered = self.xp, self.xp.where(self.available, np.float64(1), np.float64(0))
-        gaps = xp.abs(self._top(values, self.available) - values)
+        gaps = xp.abs(self._max_available(values, self.available) - values)
         base = offered / (xp.sum(offered, axis=1, keepdims=True) + gamma * gaps)
         rest: Array = 1 - xp.sum(base, axis=1, keepdims=True)
         probabilities: Array = base + rest * self.greedy(values)
         return probabilities
 
-    def upper_bound(self, mean: Array, spread: Spread, alpha: float) -> Array:
-        return self.greedy(mean + alpha * spread.deviation(self.xp))
+    def upper_bound(self, mean: Array, uncertainty: Uncertainty, alpha: float) -> Array:
+        return self.greedy(mean + alpha * uncertainty.deviation(self.xp))
 
-    def thompson(self, mean: Array, spread: Spread, alpha: float, samples: int, seed: int) -> Array:
+    def thompson(
+        self, mean: Array, uncertainty: Uncertainty, alpha: float, samples: int, seed: int
+    ) -> Array:
         """Each arm's share of wins among `samples` posterior draws, which `seed` fixes."""
-        errors = spread.draws(self.ids, samples, seed, self.xp)
-        wins = self._best(mean[:, :, None] + alpha * errors, self.available[:, :, None])
+        errors = uncertainty.draws(self.ids, samples, seed, self.xp)
+        wins = self._argmax_shares(mean[:, :, None] + alpha * errors, self.available[:, :, None])
         shares: Array = self.xp.mean(wins, axis=2)
         return shares
 
-    def _top(self, values: Array, available: Array) -> Array:
+    def _max_available(self, values: Array, available: Array) -> Array:
         offered = self.xp.where(available, values, np.float64(-np.inf))
         top: Array = self.xp.max(offered, axis=1, keepdims=True)
         return top
 
-    def _best(self, values: Array, available: Array) -> Array:
-        top = self._top(values, available)
-        return self._shares((values >= top - self.rounding * (1 + self.xp.abs(top))) & available)
+    def _argmax_shares(self, values: Array, available: Array) -> Array:
+        top = self._max_available(values, available)
+        return self._split_evenly(
+            (values >= top - self.rounding * (1 + self.xp.abs(top))) & available
+        )
 
-    def _shares(self, chosen: Array) -> Array:
+    def _split_evenly(self, chosen: Array) -> Array:
         ones = self.xp.asarray(chosen, np.float64)
         shares: Array = ones / self.xp.sum(ones, axis=1, keepdims=True)
         return shares
 
 
-def normals(
+def standard_normals(
     ids: Array, factors: int, samples: int, seed: int, dtype: Any = float, xp: ModuleType = np
 ) -> tuple[Array, Array]:
     """Standard normal draws: `[arms, samples]` and `[factors, samples]`."""
-    own, shared = (xp.asarray(one, dtype) for one in _normals(seed, factors, samples))
+    own, shared = (xp.asarray(one, dtype) for one in _normal_tables(seed, factors, samples))
     first, second = ids % _PRIMES[0], _PRIMES[0] + ids % _PRIMES[1]
     return xp.take(own, first, axis=0) + xp.take(own, second, axis=0), shared
 
 
 @functools.lru_cache(1)
-def _normals(seed: int, factors: int, samples: int) -> tuple[Array, Array]:
+def _normal_tables(seed: int, factors: int, samples: int) -> tuple[Array, Array]:
     """Those for the arms, of which two add up to a standard normal, and those for the factors."""
     rng = generator(seed, "thompson")
     return rng.normal(0, 0.5**0.5, (sum(_PRIMES), samples)), rng.normal(0, 1, (factors, samples))

@@ -8,9 +8,9 @@ from types import ModuleType
 import numpy as np
 
 from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
-from rlfw.agents.bandit.base import Question, Rows
-from rlfw.agents.bandit.exploration import Menu, Spread
-from rlfw.agents.bandit.posteriors import ArmPosteriors, ByArm, Shared
+from rlfw.agents.bandit.base import Rows, ScoringInput
+from rlfw.agents.bandit.exploration import ActionSet, Uncertainty
+from rlfw.agents.bandit.posteriors import ArmPosteriors, DisjointRegression, SharedRegression
 from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import LinearSettings, LinearTSSettings
 from rlfw.core.extensions import FeatureMap
@@ -20,13 +20,13 @@ from rlfw.core.types import Array, Learned
 
 _CHUNK_ROWS = 4096
 _MANY_ARMS, _MANY_ROWS = 200, 8
-_MOST_POSTERIOR_ENTRIES = 50_000_000
+_MAX_POSTERIOR_ENTRIES = 50_000_000
 
 
 class _LinearBandit(AdaptiveBandit):
     """Regresses on `[context, 1]` by arm, or else on its products with `[arm features, 1]`."""
 
-    _spread_per_deviation: float
+    _default_alpha: float
     """Without `alpha`, that is this many standard deviations of the rewards."""
 
     def __init__(
@@ -35,52 +35,58 @@ class _LinearBandit(AdaptiveBandit):
         self._size = settings.features(env)
         super().__init__(settings, env, seed, max(width, self._size))
         self._settings, self._scale = settings, RewardScale(log=False, mean=0.0)
-        kind = Shared if env.arm_features else ByArm
+        kind = SharedRegression if env.arm_features else DisjointRegression
         self._regression = kind(self._size, self._slots.capacity, settings.ridge)
         self._posteriors: tuple[bytes, ArmPosteriors] | None = None
 
     @abstractmethod
-    def _explore(self, menu: Menu, mean: Array, spread: Spread) -> Array: ...
+    def _explore(self, action_set: ActionSet, mean: Array, uncertainty: Uncertainty) -> Array: ...
 
     @abstractmethod
-    def _explore_many(self, menu: Menu, mean: Array, arms: ArmPosteriors, contexts: Array) -> Array:
+    def _explore_many(
+        self, action_set: ActionSet, mean: Array, arms: ArmPosteriors, contexts: Array
+    ) -> Array:
         """As `_explore`."""
 
     @property
     def _alpha(self) -> float:
         given = self._settings.alpha
-        return self._spread_per_deviation * self._scale.unit if given is None else given
+        return self._default_alpha * self._scale.unit if given is None else given
 
-    def _are_many(self, arms: int, rows: int) -> bool:
-        fits = arms * self._size * (self._context_size + 1) <= _MOST_POSTERIOR_ENTRIES
+    def _has_many_arms(self, arms: int, rows: int) -> bool:
+        fits = arms * self._size * (self._context_size + 1) <= _MAX_POSTERIOR_ENTRIES
         return arms >= _MANY_ARMS and rows >= _MANY_ROWS and fits
 
-    def _numbers_per_pair(self, arms: int, rows: int) -> int:
-        return 1 + self._context_size**2 // arms // 8 if self._are_many(arms, rows) else self._width
+    def _entries_per_pair(self, arms: int, rows: int) -> int:
+        return (
+            1 + self._context_size**2 // arms // 8
+            if self._has_many_arms(arms, rows)
+            else self._width
+        )
 
-    def _answer(self, question: Question) -> tuple[Array, Array]:
-        menu, xp = question.menu, question.menu.xp
-        if xp is np and self._are_many(len(menu.ids), len(question.contexts)):
-            posteriors, contexts = self._by_arm(question), _with_ones(question.contexts)
+    def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
+        action_set, xp = inputs.action_set, inputs.action_set.xp
+        if xp is np and self._has_many_arms(len(action_set.ids), len(inputs.contexts)):
+            posteriors, contexts = self._arm_posteriors(inputs), _with_ones(inputs.contexts)
             mean = contexts @ posteriors.means.T
-            mean += self._excess(mean, question)
-            return mean, self._explore_many(menu, mean, posteriors, contexts)
-        features, arms = _factors(question.contexts, question.arm_features, xp)
+            mean += self._excess(mean, inputs)
+            return mean, self._explore_many(action_set, mean, posteriors, contexts)
+        features, arms = _factors(inputs.contexts, inputs.arm_features, xp)
         if self._env.arm_features:
             features = features[:, None] * arms
-        mean, spread = self._regression.predict(features, question.slots, xp)
-        mean = mean + self._excess(mean, question)
-        return mean, self._explore(menu, mean, spread)
+        mean, uncertainty = self._regression.predict(features, inputs.slots, xp)
+        mean = mean + self._excess(mean, inputs)
+        return mean, self._explore(action_set, mean, uncertainty)
 
-    def _by_arm(self, question: Question) -> ArmPosteriors:
+    def _arm_posteriors(self, inputs: ScoringInput) -> ArmPosteriors:
         """Those of the last arms are kept, since the next rows mostly have the same."""
-        key, kept = question.slots.tobytes() + question.arm_features.tobytes(), self._posteriors
+        key, kept = inputs.slots.tobytes() + inputs.arm_features.tobytes(), self._posteriors
         if kept is None or kept[0] != key:
-            arms = _with_ones(question.arm_features)
-            kept = self._posteriors = key, self._regression.by_arm(question.slots, arms)
+            arms = _with_ones(inputs.arm_features)
+            kept = self._posteriors = key, self._regression.arm_posteriors(inputs.slots, arms)
         return kept[1]
 
-    def _fit(self, rows: Rows, reused: Array, fade: Fade) -> Learned:
+    def _fit(self, rows: Rows, reused: Array, discount: Fade) -> Learned:
         starts = range(0, len(rows.action), _CHUNK_ROWS)
         chunks = [rows.take(slice(start, start + _CHUNK_ROWS)) for start in starts]
 
@@ -97,11 +103,11 @@ class _LinearBandit(AdaptiveBandit):
             error: Array = rows.reward - np.concatenate(means)
             return error
 
-        self._regression.fade(factor := fade(errors))
+        self._regression.discount(factor := discount(errors))
         self._regression.forget(reused)
         for chunk in chunks:
             self._regression.add(*terms(chunk), chunk.reward, np.ones(len(chunk.reward)))
-        self._set_scale(self._scale.following(rows.reward, factor))
+        self._set_scale(self._scale.updated(rows.reward, factor))
         self._regression.solve()
         return Learned(updates=1)
 
@@ -142,29 +148,37 @@ class _LinearBandit(AdaptiveBandit):
 
 
 class LinUCB(_LinearBandit):
-    _spread_per_deviation = 0.3
+    _default_alpha = 0.3
 
-    def _explore(self, menu: Menu, mean: Array, spread: Spread) -> Array:
-        return menu.upper_bound(mean, spread, self._alpha)
+    def _explore(self, action_set: ActionSet, mean: Array, uncertainty: Uncertainty) -> Array:
+        return action_set.upper_bound(mean, uncertainty, self._alpha)
 
-    def _explore_many(self, menu: Menu, mean: Array, arms: ArmPosteriors, contexts: Array) -> Array:
-        return menu.greedy(mean + self._alpha * arms.deviation(contexts))
+    def _explore_many(
+        self, action_set: ActionSet, mean: Array, arms: ArmPosteriors, contexts: Array
+    ) -> Array:
+        return action_set.greedy(mean + self._alpha * arms.deviation(contexts))
 
 
 class LinearTS(_LinearBandit):
-    _spread_per_deviation = 0.25
+    _default_alpha = 0.25
 
     def __init__(self, settings: LinearTSSettings, env: EnvSpec, seed: int, device: Device) -> None:
         super().__init__(settings, env, seed, device, width=settings.samples)
         self._samples = settings.samples
 
-    def _explore(self, menu: Menu, mean: Array, spread: Spread) -> Array:
-        return menu.thompson(mean, spread, self._alpha, self._samples, self._posterior_seed)
+    def _explore(self, action_set: ActionSet, mean: Array, uncertainty: Uncertainty) -> Array:
+        return action_set.thompson(
+            mean, uncertainty, self._alpha, self._samples, self._posterior_seed
+        )
 
-    def _explore_many(self, menu: Menu, mean: Array, arms: ArmPosteriors, contexts: Array) -> Array:
+    def _explore_many(
+        self, action_set: ActionSet, mean: Array, arms: ArmPosteriors, contexts: Array
+    ) -> Array:
         if not self._alpha:
-            return menu.greedy(mean)
-        return arms.thompson(contexts, mean, menu, self._alpha, self._samples, self._posterior_seed)
+            return action_set.greedy(mean)
+        return arms.thompson(
+            contexts, mean, action_set, self._alpha, self._samples, self._posterior_seed
+        )
 
 
 def _with_ones(rows: Array, xp: ModuleType = np) -> Array:

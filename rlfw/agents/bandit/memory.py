@@ -9,10 +9,10 @@ from rlfw.core.state import State
 from rlfw.core.types import Array
 
 # A row that is predicted perfectly still counts as if it had this share of the mean error.
-_LEAST_ERROR = 0.5
+_MIN_ERROR = 0.5
 
 
-class Memory:
+class ReplayMemory:
     """A weighted sample that stands for all rows so far, and favours those with large errors.
 
     Whatever favours a row is undone by its weight, so a weighted sum over the memory is an
@@ -48,7 +48,7 @@ class Memory:
         """The size of each row's error when it was last predicted."""
         return self._columns["error"][: self._size]
 
-    def fade(self, factor: float) -> None:
+    def discount(self, factor: float) -> None:
         self.weight[:] *= factor
 
     def append(self, rows: Rows, day: int = 0) -> None:
@@ -64,18 +64,18 @@ class Memory:
     def importance(self) -> Array:
         """Sums to 1."""
         typical = self.weight @ self.error / self.weight.sum()
-        importance: Array = self.weight * (self.error + _LEAST_ERROR * typical + 1e-12)
+        importance: Array = self.weight * (self.error + _MIN_ERROR * typical + 1e-12)
         importance /= importance.sum()
         return importance
 
-    def thin(self, limit: int, rng: np.random.Generator) -> None:
+    def subsample(self, limit: int, rng: np.random.Generator) -> None:
         """Keeps `limit` rows, each with a chance in proportion to its importance, or 1."""
         if self._size > limit > 0:
-            chance = _capped(self.importance(), limit)
+            probability = _inclusion_probabilities(self.importance(), limit)
             surplus = self._size - limit
             dropped = np.zeros(self._size, bool)
-            dropped[systematic(1 - chance, surplus, rng)] = True
-            np.divide(self.weight, chance, out=self.weight, where=chance > 0)
+            dropped[systematic_sample(1 - probability, surplus, rng)] = True
+            np.divide(self.weight, probability, out=self.weight, where=probability > 0)
             holes = np.flatnonzero(dropped[:limit])
             movers = limit + np.flatnonzero(~dropped[limit:])[: len(holes)]
             for column in self._columns.values():
@@ -95,7 +95,7 @@ class Memory:
         return {} if kept.all() else {name: load(name)[kept] for name in self._columns}
 
 
-def systematic(mass: Array, count: int, rng: np.random.Generator) -> Array:
+def systematic_sample(mass: Array, count: int, rng: np.random.Generator) -> Array:
     """`count` ascending indices, at even steps through `mass`: each within 1 of its due share."""
     cumulative = np.cumsum(mass)
     points = (np.arange(count) + rng.random()) / count * cumulative[-1]
@@ -103,11 +103,11 @@ def systematic(mass: Array, count: int, rng: np.random.Generator) -> Array:
     return indices
 
 
-def _capped(importance: Array, total: int) -> Array:
+def _inclusion_probabilities(importance: Array, total: int) -> Array:
     """Chances that sum to `total`: in proportion to `importance`, but none above 1."""
     ascending = np.sort(np.maximum(importance, np.finfo(float).tiny))
     surplus = len(importance) - total
     # If the smallest `surplus + k` rows share `k` places, an importance of this is worth one.
     thresholds = np.cumsum(ascending)[surplus:] / np.arange(1, total + 1)
-    chance: Array = np.minimum(1, np.maximum(importance, ascending[0]) / thresholds.min())
-    return chance
+    probability: Array = np.minimum(1, np.maximum(importance, ascending[0]) / thresholds.min())
+    return probability

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rlfw.agents.bandit.base import Rows
 from rlfw.agents.bandit.rewards import RewardScale
-from rlfw.agents.bandit.settings import WIDEST_SHORTCUT, NeuralBanditSettings, last_layer_width
+from rlfw.agents.bandit.settings import MAX_SHORTCUT, NeuralBanditSettings, last_layer_width
 from rlfw.agents.graphs import Graph, repeat
 from rlfw.agents.networks import Network
 from rlfw.agents.optimizers import Adam
@@ -30,14 +30,14 @@ _OWN_DECAY, _OWN_INTERCEPT_DECAY = 100.0, 3.0
 _AVERAGING = 0.02
 _BURST = 16
 
-_WEAKEST, _STRONGEST = 0.3, 30.0
-_STEP, _LARGEST_SCORE = 0.3, 2.0
+_MIN_DECAY, _MAX_DECAY = 0.3, 30.0
+_STEP, _MAX_Z_SCORE = 0.3, 2.0
 _ROWS_PER_STEP = 200
-_PER_NOISE, _HIGHEST_FLOOR, _NOISE_DISCOUNT = 4.0, 12.0, 0.5
+_PER_NOISE, _MAX_FLOOR, _NOISE_DISCOUNT = 4.0, 12.0, 0.5
 _FEATURES_PER_UNIT = 8
 
 
-class _Tower:
+class _Embedding:
     """Vectors to `[hidden units, the vector itself, 1]`.
 
     The vector's shortcut gives a linear model where the data allow no more. It also lets the
@@ -52,9 +52,13 @@ class _Tower:
         self.variables = dict(self._network.variables)
         self.width = last_layer_width(size, units)
         self.projection = None
-        if size > WIDEST_SHORTCUT:
-            normals = generator(seed, "shortcut").standard_normal((size, WIDEST_SHORTCUT), "f4")
-            self.projection = tf.Variable(normals / math.sqrt(WIDEST_SHORTCUT), trainable=False)
+        if size > MAX_SHORTCUT:
+            standard_normals = generator(seed, "shortcut").standard_normal(
+                (size, MAX_SHORTCUT), "f4"
+            )
+            self.projection = tf.Variable(
+                standard_normals / math.sqrt(MAX_SHORTCUT), trainable=False
+            )
             self.variables["projection"] = self.projection
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
@@ -62,7 +66,7 @@ class _Tower:
         return tf.concat([self._network(x), shortcut, tf.ones_like(x[:, :1])], axis=1)
 
 
-class Towers:
+class RewardNetwork:
     """An arm's weights are its own, plus a function of its features that all arms share."""
 
     def __init__(
@@ -70,17 +74,19 @@ class Towers:
     ) -> None:
         self._slots = slots
         with tf.device(device.name):
-            self.features = _Tower(math.prod(env.observation.shape), units, device, seed)
-            self._arm_tower = None
+            self.features = _Embedding(math.prod(env.observation.shape), units, device, seed)
+            self._arm_embedding = None
             if env.arm_features:
                 arm_seed = derive_seed(seed, "arms")
-                self._arm_tower = _Tower(env.arm_features, [_ARM_UNITS], device, arm_seed)
-            shape = (self._arm_tower.width, self.features.width) if self._arm_tower else (1, 1)
+                self._arm_embedding = _Embedding(env.arm_features, [_ARM_UNITS], device, arm_seed)
+            shape = (
+                (self._arm_embedding.width, self.features.width) if self._arm_embedding else (1, 1)
+            )
             self._shared = tf.Variable(tf.zeros(shape))
             self._own = tf.Variable(tf.zeros((slots, self.features.width)))
         self.variables: dict[str, tf.Variable] = {
             **prefixed("context", self.features.variables),
-            **prefixed("arm", self._arm_tower.variables if self._arm_tower else {}),
+            **prefixed("arm", self._arm_embedding.variables if self._arm_embedding else {}),
             "shared": self._shared,
             "own": self._own,
         }
@@ -90,16 +96,16 @@ class Towers:
             own = tf.matmul(tf.one_hot(slots, self._slots), self._own)
         else:
             own = tf.gather(tf.pad(self._own, [(0, 1), (0, 0)]), slots)
-        if self._arm_tower is None:
+        if self._arm_embedding is None:
             # Only the level is shared: what one arm fails at says little of the others.
             return own + tf.pad(self._shared, [(0, 0), (self.features.width - 1, 0)])
-        return own + tf.matmul(self._arm_tower(arm_features), self._shared)
+        return own + tf.matmul(self._arm_embedding(arm_features), self._shared)
 
     def penalty(self) -> tf.Tensor:
         """Half the weighted sum of squares. Only the level of all rewards is free."""
         shared, own = np.ones(self._shared.shape, "f4"), np.ones(self.features.width, "f4")
         shared[-1, -1] = 0
-        if self._arm_tower:
+        if self._arm_embedding:
             own[:-1], own[-1] = _OWN_DECAY, _OWN_INTERCEPT_DECAY
         # A free bias would sink as its kernel decays, and the unit could never come back.
         hidden = (weight for name, weight in self.variables.items() if "/dense_" in name)
@@ -107,24 +113,25 @@ class Towers:
         return tf.add_n([tf.reduce_sum(square) for square in squares]) / 2
 
 
-class _QuickAdam(Adam):
+class _FastAdam(Adam):
     """Gradients shrink by orders of magnitude within days, which the usual 0.999 would lag."""
 
     square_decay = 0.99
 
 
-class Fitting:
+class NetworkTrainer:
     def __init__(
         self, settings: NeuralBanditSettings, env: EnvSpec, seed: int, device: Device
     ) -> None:
         self._settings = settings
         self._trained, self.averaged = (
-            Towers(env, settings.hidden_units, settings.slots(env), device, seed) for _ in range(2)
+            RewardNetwork(env, settings.hidden_units, settings.slots(env), device, seed)
+            for _ in range(2)
         )
         self._weights = {
             name: weight for name, weight in self._trained.variables.items() if weight.trainable
         }
-        self._optimizer = _QuickAdam(self._weights, device, epsilon=1e-8)
+        self._optimizer = _FastAdam(self._weights, device, epsilon=1e-8)
         self.variables = {
             **prefixed("network", self.averaged.variables),
             **prefixed("trained", self._trained.variables),
@@ -159,8 +166,8 @@ class Fitting:
 
     def _embed(self, contexts: tf.Tensor, slots: tf.Tensor, arms: tf.Tensor) -> tf.Tensor:
         """As one array, which is quicker to fetch than two."""
-        towers = self.averaged
-        return tf.concat([towers.features(contexts), towers.arm_weights(slots, arms)], axis=0)
+        network = self.averaged
+        return tf.concat([network.features(contexts), network.arm_weights(slots, arms)], axis=0)
 
     def embed(
         self, contexts: Array, slots: Array, arms: Array, xp: ModuleType = np
@@ -195,25 +202,25 @@ class Fitting:
         """The variables of a network for contexts of `old_size`, rearranged for this one's."""
         units, size = self._settings.hidden_units[-1], len(features.source)
         projection = self.averaged.features.projection
-        shortcut = features.source if projection is None else np.full(WIDEST_SHORTCUT, -1)
+        shortcut = features.source if projection is None else np.full(MAX_SHORTCUT, -1)
         changed: State = {}
         if projection is not None:
             # Each old input goes on to the same weights as before, directly or projected.
             old = state.get(
-                "network/context/projection", np.eye(old_size, WIDEST_SHORTCUT, dtype="f4")
+                "network/context/projection", np.eye(old_size, MAX_SHORTCUT, dtype="f4")
             )
             matrix = np.where(
                 features.source[:, None] < 0, projection.numpy(), features.take(old, 0)
             )
             changed = {f"{copy}/context/projection": matrix for copy in ("network", "trained")}
-            shortcut[: min(old_size, WIDEST_SHORTCUT)] = np.arange(min(old_size, WIDEST_SHORTCUT))
+            shortcut[: min(old_size, MAX_SHORTCUT)] = np.arange(min(old_size, MAX_SHORTCUT))
         for name, variable in self.variables.items():
             values, parts = state.get(name, np.empty(0)), name.split("/")
             if "context/dense_0/kernel" in name:
                 changed[name] = features.take(values, 0)
             elif parts[1] == "own" or (parts[1] == "shared" and variable.shape[1] > 1):
                 direct = values[:, units:-1]
-                if old_size > WIDEST_SHORTCUT >= size:
+                if old_size > MAX_SHORTCUT >= size:
                     direct = direct @ state["network/context/projection"].T
                 direct = features._replace(source=shortcut).take(direct)
                 changed[name] = np.hstack([values[:, :units], direct, values[:, -1:]])
@@ -221,16 +228,18 @@ class Fitting:
 
     def _burst(self, rows: Rows, weight: tf.Tensor, constants: tf.Tensor) -> tf.Tensor:
         log, offset, decay = tf.unstack(constants)
-        towers, rate = self._trained, tf.constant(self._settings.learning_rate)
+        network, rate = self._trained, tf.constant(self._settings.learning_rate)
 
         def update(index: tf.Tensor) -> tf.Tensor:
             context, slot, arm, target = (column[index] for column in rows)
             with tf.GradientTape() as tape:
-                output = tf.reduce_sum(towers.features(context) * towers.arm_weights(slot, arm), 1)
+                output = tf.reduce_sum(
+                    network.features(context) * network.arm_weights(slot, arm), 1
+                )
                 # Under either loss, the gradient at the output is the prediction's error.
                 error = tf.where(log > 0, tf.sigmoid(output + offset), output) - target
                 loss = tf.reduce_mean(tf.stop_gradient(weight[index] * error) * output)
-                loss += decay * towers.penalty()
+                loss += decay * network.penalty()
             norm = self._optimizer.minimize(tape, loss, rate)
             self._move_average()
             return tf.concat([output, [norm]], axis=0)
@@ -268,12 +277,12 @@ class AdaptiveDecay:
         The slopes cannot show it where few rows do, and the network would learn those by heart.
         """
         squares, fourths = self.noise_powers or (0, 0)
-        return min(_HIGHEST_FLOOR, _PER_NOISE * fourths / squares) if squares else 0.0
+        return min(_MAX_FLOOR, _PER_NOISE * fourths / squares) if squares else 0.0
 
     def begin(self, contexts: Array) -> None:
         """For the squared loss. The more features share the signal, the less each weight holds."""
         varying = np.count_nonzero(np.ptp(contexts, axis=0))
-        self.strength = max(self.strength, min(_HIGHEST_FLOOR, varying / _FEATURES_PER_UNIT))
+        self.strength = max(self.strength, min(_MAX_FLOOR, varying / _FEATURES_PER_UNIT))
 
     def observe_noise(self, error: Array, weight: Array) -> None:
         """Takes the errors on rows that it has trained on."""
@@ -289,6 +298,6 @@ class AdaptiveDecay:
         self.slope_squares += float(np.sum(slopes**2))
         if self.rows >= _ROWS_PER_STEP and self.slope_squares:
             score = self.slope / math.sqrt(self.slope_squares)
-            factor = math.exp(_STEP * np.clip(score, -_LARGEST_SCORE, _LARGEST_SCORE))
-            self.strength = float(np.clip(self.strength * factor, _WEAKEST, _STRONGEST))
+            factor = math.exp(_STEP * np.clip(score, -_MAX_Z_SCORE, _MAX_Z_SCORE))
+            self.strength = float(np.clip(self.strength * factor, _MIN_DECAY, _MAX_DECAY))
             self.rows, self.slope, self.slope_squares = 0, 0.0, 0.0

@@ -9,10 +9,10 @@ from types import ModuleType
 import numpy as np
 
 from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
-from rlfw.agents.bandit.base import Question, Rows
-from rlfw.agents.bandit.memory import Memory, systematic
-from rlfw.agents.bandit.network import AdaptiveDecay, Fitting
-from rlfw.agents.bandit.posteriors import LastLayer, Predictions
+from rlfw.agents.bandit.base import Rows, ScoringInput
+from rlfw.agents.bandit.memory import ReplayMemory, systematic_sample
+from rlfw.agents.bandit.network import AdaptiveDecay, NetworkTrainer
+from rlfw.agents.bandit.posteriors import LastLayerPosterior, Predictions
 from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import NeuralBanditSettings
 from rlfw.agents.graphs import read_variables, write_variables
@@ -25,9 +25,9 @@ from rlfw.core.types import Array, Learned
 
 # However long a day is, its updates take this many rows for each of its own. Once the network has
 # learned a hundred thousand rows, each new one changes less, and the number falls.
-_REPLAY, _LEAST_REPLAY, _SETTLED_ROWS = 4, 1.25, 100_000
+_REPLAY, _MIN_REPLAY, _SETTLED_ROWS = 4, 1.25, 100_000
 # The error on unlearned rows, in deviations of the reward, from which a day gets all its updates.
-_FULL_SURPRISE = 0.3
+_ERROR_FOR_ALL_UPDATES = 0.3
 # The features under the posterior move, so it is fitted anew, on a sample of the memory, whenever
 # the rows that were merely added to it reach this share of the memory.
 _REFIT_SHARE = 0.1
@@ -48,35 +48,41 @@ class NeuralBandit(AdaptiveBandit):
         super().__init__(settings, env, seed, per_pair)
         self._settings = settings
         self._rng = generator(seed, "learning")
-        self._fitting = Fitting(settings, env, seed, device)
-        self.variables, self.graphs = self._fitting.variables, self._fitting.graphs
-        self.memory = Memory(self._context_size, env.arm_features)
+        self._trainer = NetworkTrainer(settings, env, seed, device)
+        self.variables, self.graphs = self._trainer.variables, self._trainer.graphs
+        self.memory = ReplayMemory(self._context_size, env.arm_features)
         self._scale = RewardScale(log=settings.loss != "squared")
         self._decay = AdaptiveDecay()
         self._rows_since_refit = self._day = 0
         self._last_layer = None
         if settings.has_posterior:
-            self._last_layer = LastLayer(width, self._slots.capacity, shared=env.arm_features > 0)
+            self._last_layer = LastLayerPosterior(
+                width, self._slots.capacity, shared=env.arm_features > 0
+            )
 
-    def _answer(self, question: Question) -> tuple[Array, Array]:
-        settings, menu, xp = self._settings, question.menu, question.menu.xp
-        contexts, arms = _tamed(question.contexts, xp), _tamed(question.arm_features, xp)
-        features, arm_weights = self._fitting.embed(contexts, question.slots, arms, xp)
+    def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
+        settings, action_set, xp = self._settings, inputs.action_set, inputs.action_set.xp
+        contexts, arms = _soft_clip(inputs.contexts, xp), _soft_clip(inputs.arm_features, xp)
+        features, arm_weights = self._trainer.embed(contexts, inputs.slots, arms, xp)
         output = xp.asarray(xp.matmul(features, xp.transpose(arm_weights)), np.float64)
         rewards = self._scale.reward(output, xp)
-        excess = self._excess(rewards, question)
+        excess = self._excess(rewards, inputs)
         rewards, output = rewards + excess, output + excess / self._scale.unit
         if self._last_layer:
-            spread = self._last_layer.spread(features, arm_weights, question.slots, xp)
+            uncertainty = self._last_layer.uncertainty(features, arm_weights, inputs.slots, xp)
             if settings.exploration == "ucb":
-                return rewards, menu.upper_bound(output, spread, self._alpha)
+                return rewards, action_set.upper_bound(output, uncertainty, self._alpha)
             seed = self._posterior_seed
-            return rewards, menu.thompson(output, spread, self._alpha, settings.samples, seed)
+            return rewards, action_set.thompson(
+                output, uncertainty, self._alpha, settings.samples, seed
+            )
         if settings.exploration == "squarecb":
             # The rate of SquareCB's regret bound.
             gamma = settings.greed * math.sqrt(self._env.num_actions * self._scale.rows)
-            return rewards, menu.inverse_gap((rewards - self._scale.mean) / self._scale.unit, gamma)
-        return rewards, menu.mixed(menu.greedy(output), settings.epsilon)
+            return rewards, action_set.inverse_gap(
+                (rewards - self._scale.mean) / self._scale.unit, gamma
+            )
+        return rewards, action_set.mix_uniform(action_set.greedy(output), settings.epsilon)
 
     @property
     def _alpha(self) -> float:
@@ -92,11 +98,13 @@ class NeuralBandit(AdaptiveBandit):
 
     def _fit(self, rows: Rows, reused: Array, fading: Fade) -> Learned:
         memory, today = self.memory, len(rows.action)
-        self._fitting.forget(reused)
-        rows = rows._replace(context=_tamed(rows.context), arm_features=_tamed(rows.arm_features))
-        output, hidden, last_chunk = self._meet(rows)
-        fade = fading(lambda: rows.reward - self._scale.reward(output))
-        self._remember(rows, fade)
+        self._trainer.forget(reused)
+        rows = rows._replace(
+            context=_soft_clip(rows.context), arm_features=_soft_clip(rows.arm_features)
+        )
+        output, hidden, last_chunk = self._forward(rows)
+        discount = fading(lambda: rows.reward - self._scale.reward(output))
+        self._remember(rows, discount)
         error = self._scale.error(output, rows.reward)
         memory.error[-today:] = np.abs(error)
         if not (self.rows_learned or self._scale.log):
@@ -117,25 +125,25 @@ class NeuralBandit(AdaptiveBandit):
             # Here the posterior and the training share nothing, so a second core can take the one.
             latest = self._predictions(*last_chunk, rows.reward)
             with ThreadPoolExecutor(1) as second:
-                adding = second.submit(self._last_layer.update, latest, 1.0, fade, reused)
+                adding = second.submit(self._last_layer.update, latest, 1.0, discount, reused)
                 learned = self._train(today, unseen_error)
                 adding.result()
         else:
             learned = self._train(today, unseen_error)
 
-        memory.thin(self._settings.memory, self._rng)
+        memory.subsample(self._settings.memory, self._rng)
         more = {"unseen_error": unseen_error, "memory_rows": float(len(memory))}
         return Learned(learned.updates, {**learned.metrics, **more})
 
-    def _remember(self, rows: Rows, fade: float) -> None:
+    def _remember(self, rows: Rows, discount: float) -> None:
         memory = self.memory
-        memory.fade(fade)
+        memory.discount(discount)
         memory.append(rows, self._day)
         if self._settings.loss == "auto" and self._scale.log and not _is_binary(rows.reward):
             self._scale = dataclasses.replace(self._scale, log=False, deviation=0.0)
-        self._scale = self._scale.following(rows.reward, fade)
+        self._scale = self._scale.updated(rows.reward, discount)
 
-    def _meet(self, rows: Rows) -> tuple[Array, Array, tuple[Array, Array, Array]]:
+    def _forward(self, rows: Rows) -> tuple[Array, Array, tuple[Array, Array, Array]]:
         """Returns the outputs, the hidden layer's part of them, and the last chunk's terms."""
         units, outputs, hidden = self._settings.hidden_units[-1], [], []
         for start in range(0, len(rows.action), _CHUNK_ROWS):
@@ -150,25 +158,25 @@ class NeuralBandit(AdaptiveBandit):
         """A day that the network foresaw has less to teach, and gets fewer."""
         settings = self._settings
         relative = error / (self._scale.unit if self._scale.log else 1)
-        earned = settings.updates_per_day * min(1, relative / _FULL_SURPRISE)
-        replay = max(_LEAST_REPLAY, _REPLAY * min(1, _SETTLED_ROWS / self._scale.rows))
+        earned = settings.updates_per_day * min(1, relative / _ERROR_FOR_ALL_UPDATES)
+        replay = max(_MIN_REPLAY, _REPLAY * min(1, _SETTLED_ROWS / self._scale.rows))
         return math.ceil(max(earned, replay * today / settings.batch_size))
 
     def _train(self, today: int, unseen_error: float) -> Learned:
         """Trains on each of today's rows, and on rows drawn by importance from all."""
         decay = self._settings.weight_decay
         decay = max(self._decay.strength, self._decay.floor) if decay is None else decay
-        memory, shape, scale = self.memory, self._fitting.burst_shape, self._scale
+        memory, shape, scale = self.memory, self._trainer.burst_shape, self._scale
         size = math.ceil(self._updates_due(today, unseen_error) / shape[0]) * math.prod(shape)
         expected = (size - today) * memory.importance()
-        drawn = systematic(expected, size - today, self._rng)
+        drawn = systematic_sample(expected, size - today, self._rng)
         expected[-today:] += 1
         order = self._rng.permutation(np.append(drawn, np.arange(-today, 0)))
         total, loss, norms = memory.weight.sum(), 0.0, []
         for burst in order.reshape(-1, *shape):
             rows, share = memory.rows.take(burst), memory.weight[burst] / total / expected[burst]
             by_slot = rows._replace(action=self._slots.find(rows.action))
-            output, norm = self._fitting.train(by_slot, size * share, scale, decay / total)
+            output, norm = self._trainer.train(by_slot, size * share, scale, decay / total)
             norms.append(norm)
             memory.error[burst] = np.abs(scale.error(output, rows.reward))
             loss += float(np.sum(share * scale.loss(output, rows.reward)))
@@ -190,7 +198,7 @@ class NeuralBandit(AdaptiveBandit):
                 slot = self._slots.find(memory.rows.action)
                 rarity = 1 / np.bincount(slot)[slot]
                 mass = 2 * mass + rarity / rarity.sum()
-            sample, times = np.unique(systematic(mass, count, self._rng), return_counts=True)
+            sample, times = np.unique(systematic_sample(mass, count, self._rng), return_counts=True)
             weight = weight[sample] * times / (count * mass[sample] / mass.sum())
         rows = memory.rows.take(sample)
         seen = self._predictions(*self._terms(rows), rows.reward)
@@ -200,29 +208,29 @@ class NeuralBandit(AdaptiveBandit):
     def _terms(self, rows: Rows) -> tuple[Array, Array, Array]:
         """Each row's features, its arm's weights, and its arm's slot."""
         slot = self._slots.find(rows.action)
-        return *self._fitting.embed(rows.context, slot, rows.arm_features), slot
+        return *self._trainer.embed(rows.context, slot, rows.arm_features), slot
 
     def _predictions(
         self, features: Array, weights: Array, slot: Array, reward: Array
     ) -> Predictions:
         scale, output = self._scale, np.vecdot(features, weights).astype(np.float64)
-        chance = scale.predicted(output) if scale.log else None
-        return Predictions(features, weights, slot, scale.error(output, reward), chance)
+        probability = scale.predicted(output) if scale.log else None
+        return Predictions(features, weights, slot, scale.error(output, reward), probability)
 
     def _remapped(self, state: State, features: FeatureMap) -> State:
         """A rescaled feature keeps its weights, which the next day's updates fit to the memory."""
-        tamed = state["memory/context"]
+        clipped = state["memory/context"]
         # The inverse of `_tamed`.
-        raw = tamed.clip(-_SOFT_LIMIT, _SOFT_LIMIT) * np.exp(
-            np.maximum(np.abs(tamed, dtype=float) / _SOFT_LIMIT - 1, 0)
+        raw = clipped.clip(-_SOFT_LIMIT, _SOFT_LIMIT) * np.exp(
+            np.maximum(np.abs(clipped, dtype=float) / _SOFT_LIMIT - 1, 0)
         )
         changed = (features.scale != 1) | (features.shift != 0)
-        rescaled = _tamed(features.take(raw) * features.scale + features.shift)
+        rescaled = _soft_clip(features.take(raw) * features.scale + features.shift)
         blank = self._model_state()
         return {
-            **self._fitting.remapped(state, features, tamed.shape[1]),
+            **self._trainer.remapped(state, features, clipped.shape[1]),
             **prefixed("last_layer", section("last_layer", blank)),
-            "memory/context": np.where(changed, rescaled, features.take(tamed)),
+            "memory/context": np.where(changed, rescaled, features.take(clipped)),
         }
 
     def inherit(self, state: State, features: FeatureMap) -> None:
@@ -233,7 +241,7 @@ class NeuralBandit(AdaptiveBandit):
     def examine(self, observation: Array) -> Mapping[str, float]:
         """Of the last hidden layer, which holds the features that the arms are scored on."""
         no_arms = np.empty(0, np.int64), np.empty((0, self._env.arm_features), np.float32)
-        features, _ = self._fitting.embed(_tamed(self._flat(observation)), *no_arms)
+        features, _ = self._trainer.embed(_soft_clip(self._flat(observation)), *no_arms)
         hidden = features[:, : self._settings.hidden_units[-1]]
         return {"dead_units": float(np.mean(~hidden.any(axis=0)))}
 
@@ -247,7 +255,7 @@ class NeuralBandit(AdaptiveBandit):
     def weights(self) -> Mapping[str, Array]:
         posterior = self._last_layer.get_state() if self._last_layer else {}
         scale = np.array(dataclasses.astuple(self._scale))
-        network = read_variables(self._fitting.averaged.variables)
+        network = read_variables(self._trainer.averaged.variables)
         return network | prefixed("last_layer", posterior) | {"reward_scale": scale}
 
     def _model_state(self) -> State:
@@ -276,12 +284,12 @@ def _is_binary(reward: Array) -> bool:
     return bool(np.all((reward == 0) | (reward == 1)))
 
 
-def _tamed(inputs: Array, xp: ModuleType = np) -> Array:
+def _soft_clip(inputs: Array, xp: ModuleType = np) -> Array:
     """Unchanged up to a limit and logarithmic beyond it, so that no outlier swamps the rest."""
     x, limit = xp.asarray(inputs, np.float32), np.float32(_SOFT_LIMIT)
     if xp is np:  # Few entries are beyond it.
         far, x = np.abs(x) > limit, np.array(x)
         x[far] = np.copysign(limit, x[far]) * (1 + np.log(np.abs(x[far]) / limit))
         return np.asarray(x)
-    tamed: Array = xp.clip(x, -limit, limit) * (1 + xp.log(xp.maximum(xp.abs(x), limit) / limit))
-    return tamed
+    clipped: Array = xp.clip(x, -limit, limit) * (1 + xp.log(xp.maximum(xp.abs(x), limit) / limit))
+    return clipped

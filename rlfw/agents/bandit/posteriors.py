@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from rlfw.agents.bandit.exploration import Menu, Spread, normals
+from rlfw.agents.bandit.exploration import ActionSet, Uncertainty, standard_normals
 from rlfw.core.state import State
 from rlfw.core.types import Array
 
@@ -55,14 +55,20 @@ class ArmPosteriors:
         return deviation
 
     def thompson(
-        self, contexts: Array, mean: Array, menu: Menu, alpha: float, samples: int, seed: int
+        self,
+        contexts: Array,
+        mean: Array,
+        action_set: ActionSet,
+        alpha: float,
+        samples: int,
+        seed: int,
     ) -> Array:
         """As `Menu.thompson`, with the same draws."""
         factors = 0 if self.intercepts is None else self.roots.shape[2]
-        own, shared = normals(menu.ids, factors, samples, seed)
-        mean, wins = np.where(menu.available, mean, -np.inf), np.zeros(mean.shape)
+        own, shared = standard_normals(action_set.ids, factors, samples, seed)
+        mean, wins = np.where(action_set.available, mean, -np.inf), np.zeros(mean.shape)
         if self.intercepts is None:
-            spread, draws = alpha * self.deviation(contexts), np.ascontiguousarray(own.T)
+            uncertainty, draws = alpha * self.deviation(contexts), np.ascontiguousarray(own.T)
         else:
             draws = np.ascontiguousarray((alpha * (self.roots @ shared)).T)
             draws[:, -1] += alpha * own.T * self.intercepts
@@ -71,7 +77,9 @@ class ArmPosteriors:
             rows = slice(start, start + step)
             each = np.arange(len(mean))[rows]
             for draw in draws:
-                values = spread[rows] * draw if self.intercepts is None else contexts[rows] @ draw
+                values = (
+                    uncertainty[rows] * draw if self.intercepts is None else contexts[rows] @ draw
+                )
                 values += mean[rows]
                 wins[each, values.argmax(axis=1)] += 1
         return wins / samples
@@ -107,7 +115,9 @@ class Regression(ABC):
         """Brings `predict` up to date."""
 
     @abstractmethod
-    def predict(self, features: Array, slots: Array, xp: ModuleType = np) -> tuple[Array, Spread]:
+    def predict(
+        self, features: Array, slots: Array, xp: ModuleType = np
+    ) -> tuple[Array, Uncertainty]:
         """The posterior mean and spread, `[rows, arms]`."""
 
     @abstractmethod
@@ -115,10 +125,10 @@ class Regression(ABC):
         """The posterior mean for rows as `add` takes them."""
 
     @abstractmethod
-    def by_arm(self, slots: Array, arms: Array) -> ArmPosteriors:
+    def arm_posteriors(self, slots: Array, arms: Array) -> ArmPosteriors:
         """For features that are `[context, 1]` times each row of `arms`."""
 
-    def fade(self, factor: float) -> None:
+    def discount(self, factor: float) -> None:
         for sums in self._sums.values() if factor != 1 else ():
             sums *= factor
 
@@ -131,7 +141,7 @@ class Regression(ABC):
         self.solve()
 
 
-class ByArm(Regression):
+class DisjointRegression(Regression):
     """One regression per arm. `predict` takes `[rows, size]`."""
 
     def _shapes(self, size: int, slots: int) -> dict[str, tuple[int, ...]]:
@@ -143,7 +153,7 @@ class ByArm(Regression):
         for own, rows in zip(
             owners[owners < self._slots], np.split(order, starts[1:]), strict=False
         ):
-            gram, moment = _products(features[rows], reward[rows], weight[rows])
+            gram, moment = _gram_and_moment(features[rows], reward[rows], weight[rows])
             self._sums["gram"][own] += gram
             self._sums["moment"][own] += moment
 
@@ -155,8 +165,8 @@ class ByArm(Regression):
         grams, moments = self._sums["gram"], self._sums["moment"]
         used = np.flatnonzero(grams.trace(axis1=1, axis2=2))
         # All arms without rows share the last solution, which is the prior.
-        self._solution_of = np.full(self._slots + 1, len(used))
-        self._solution_of[used] = np.arange(len(used))
+        self._solution_index = np.full(self._slots + 1, len(used))
+        self._solution_index[used] = np.arange(len(used))
         self._roots = np.zeros((len(used) + 1, *grams.shape[1:]), self._precision)
         self._means = np.zeros(self._roots.shape[:2], self._precision)
         np.fill_diagonal(self._roots[-1], self._ridge**-0.5)
@@ -164,36 +174,38 @@ class ByArm(Regression):
             root = self._roots[place] = _covariance_root(grams[slot], self._ridge)
             self._means[place] = root @ ((moments[slot] - self.centre * grams[slot, -1]) @ root)
 
-    def predict(self, features: Array, slots: Array, xp: ModuleType = np) -> tuple[Array, Spread]:
-        places = xp.take(self._solution_of, slots)
-        mean = xp.matmul(features, xp.transpose(xp.take(self._means, places, axis=0)))
+    def predict(
+        self, features: Array, slots: Array, xp: ModuleType = np
+    ) -> tuple[Array, Uncertainty]:
+        indices = xp.take(self._solution_index, slots)
+        mean = xp.matmul(features, xp.transpose(xp.take(self._means, indices, axis=0)))
         if xp is np and len(features) == 1:
-            whitened = self._whitened_row(features, places)
+            whitened = self._whitened_row(features, indices)
         else:
-            whitened = xp.matmul(features, xp.take(self._roots, places, axis=0))
+            whitened = xp.matmul(features, xp.take(self._roots, indices, axis=0))
         variance = xp.einsum("arf,arf->ra", whitened, whitened)
-        return mean + self.centre, Spread(xp.sqrt(variance))
+        return mean + self.centre, Uncertainty(xp.sqrt(variance))
 
     def mean(self, features: Array, slot: Array) -> Array:
-        mean: Array = np.vecdot(features, self._means[self._solution_of[slot]]) + self.centre
+        mean: Array = np.vecdot(features, self._means[self._solution_index[slot]]) + self.centre
         return mean
 
-    def by_arm(self, slots: Array, arms: Array) -> ArmPosteriors:
-        places = self._solution_of[slots]
-        means = self._means[places]
+    def arm_posteriors(self, slots: Array, arms: Array) -> ArmPosteriors:
+        indices = self._solution_index[slots]
+        means = self._means[indices]
         means[:, -1] += self.centre
-        return ArmPosteriors(means, self._roots[places], None)
+        return ArmPosteriors(means, self._roots[indices], None)
 
-    def _whitened_row(self, row: Array, places: Array) -> Array:
+    def _whitened_row(self, row: Array, indices: Array) -> Array:
         """For one row, reading the roots is all the cost: so no copy, nor a look at unused rows."""
         used = np.flatnonzero(row)
-        if 2 * len(used) * len(places) > row.size * len(self._roots):
-            whitened: Array = np.matmul(row, self._roots)[places]
+        if 2 * len(used) * len(indices) > row.size * len(self._roots):
+            whitened: Array = np.matmul(row, self._roots)[indices]
             return whitened
-        return np.stack([row[:, used] @ self._roots[place, used] for place in places])
+        return np.stack([row[:, used] @ self._roots[place, used] for place in indices])
 
 
-class Shared(Regression):
+class SharedRegression(Regression):
     """One regression on the features of (context, arm) pairs, and an intercept for each arm.
 
     The intercepts are integrated out, so a retired arm leaves all that it taught of the rest.
@@ -201,12 +213,12 @@ class Shared(Regression):
     """
 
     def _shapes(self, size: int, slots: int) -> dict[str, tuple[int, ...]]:
-        by_arm = {"arm_rows": (), "arm_rewards": (), "arm_features": (size,)}
-        own = {name: (slots + 1, *shape) for name, shape in by_arm.items()}
+        arm_posteriors = {"arm_rows": (), "arm_rewards": (), "arm_features": (size,)}
+        own = {name: (slots + 1, *shape) for name, shape in arm_posteriors.items()}
         return {"gram": (size, size), "moment": (size,), **own}
 
     def add(self, features: Array, slot: Array, reward: Array, weight: Array) -> None:
-        gram, moment = _products(features, reward, weight)
+        gram, moment = _gram_and_moment(features, reward, weight)
         self._sums["gram"] += gram
         self._sums["moment"] += moment
         own = np.where(slot < self._slots, weight, 0)
@@ -223,7 +235,9 @@ class Shared(Regression):
         """The Schur complement that integrates out the intercepts of `slots`."""
         sums = self._sums
         variance = 1 / (sums["arm_rows"][slots] + self._ridge)
-        gram, moment = _products(sums["arm_features"][slots], sums["arm_rewards"][slots], variance)
+        gram, moment = _gram_and_moment(
+            sums["arm_features"][slots], sums["arm_rewards"][slots], variance
+        )
         return sums["gram"] - gram, sums["moment"] - moment
 
     def solve(self) -> None:
@@ -237,17 +251,19 @@ class Shared(Regression):
         self._arm_levels = (rewards * variance + self.centre).astype(precision)
         self._arm_centres = (self._sums["arm_features"] * variance[:, None]).astype(precision)
 
-    def predict(self, features: Array, slots: Array, xp: ModuleType = np) -> tuple[Array, Spread]:
+    def predict(
+        self, features: Array, slots: Array, xp: ModuleType = np
+    ) -> tuple[Array, Uncertainty]:
         centred = features - xp.take(self._arm_centres, slots, axis=0)
         mean = xp.tensordot(centred, self._mean, 1) + xp.take(self._arm_levels, slots)
         own = xp.zeros_like(mean) + xp.take(self._arm_deviations, slots)
-        return mean, Spread(own, xp.tensordot(centred, self._root, 1))
+        return mean, Uncertainty(own, xp.tensordot(centred, self._root, 1))
 
     def mean(self, features: Array, slot: Array) -> Array:
         mean: Array = (features - self._arm_centres[slot]) @ self._mean + self._arm_levels[slot]
         return mean
 
-    def by_arm(self, slots: Array, arms: Array) -> ArmPosteriors:
+    def arm_posteriors(self, slots: Array, arms: Array) -> ArmPosteriors:
         both = np.column_stack([self._mean, self._root])
         weights = np.tensordot(arms, both.reshape(-1, arms.shape[1], both.shape[1]), (1, 1))
         weights[:, -1] -= self._arm_centres[slots] @ both
@@ -255,7 +271,7 @@ class Shared(Regression):
         return ArmPosteriors(weights[:, :, 0], weights[:, :, 1:], self._arm_deviations[slots])
 
 
-def _products(features: Array, reward: Array, weight: Array) -> tuple[Array, Array]:
+def _gram_and_moment(features: Array, reward: Array, weight: Array) -> tuple[Array, Array]:
     # A matrix times its own transpose takes half the time.
     rooted = features * np.sqrt(weight)[:, None]
     return rooted.T @ rooted, (weight * reward) @ features
@@ -281,11 +297,11 @@ class Predictions(NamedTuple):
     arm_weights: Array
     slot: Array
     error: Array
-    chance: Array | None
+    probability: Array | None
     """The predicted reward, under a log loss."""
 
 
-class LastLayer:
+class LastLayerPosterior:
     """As in the neural-linear method of Riquelme et al. 2018, but the mean stays the network's.
 
     Without arm features each arm has a posterior and a noise level of its own. With them, there is
@@ -294,30 +310,38 @@ class LastLayer:
 
     def __init__(self, width: int, slots: int, *, shared: bool) -> None:
         self._shared = shared
-        kind, ridge = (Shared, _SHARED_RIDGE) if shared else (ByArm, _RIDGE)
+        kind, ridge = (SharedRegression, _SHARED_RIDGE) if shared else (DisjointRegression, _RIDGE)
         self._regression = kind(width, slots, ridge, "float32")
         self._errors = np.zeros((slots + 1, 2))
         """The weight of each arm's rows, and that of their squared errors."""
         self._noise = np.ones(slots + 1)
 
-    def update(self, rows: Predictions, weight: Array | float, fade: float, reused: Array) -> None:
+    def update(
+        self, rows: Predictions, weight: Array | float, discount: float, reused: Array
+    ) -> None:
         """Fades all earlier rows, forgets those of the slots `reused`, and adds `rows`."""
         weight = np.broadcast_to(weight, len(rows.slot))
-        self._update_noise(rows, weight, fade, reused)
-        curvature = _SQUARED_PRIOR**2 if rows.chance is None else rows.chance * (1 - rows.chance)
+        self._update_noise(rows, weight, discount, reused)
+        curvature = (
+            _SQUARED_PRIOR**2
+            if rows.probability is None
+            else rows.probability * (1 - rows.probability)
+        )
         terms = rows.features * rows.arm_weights if self._shared else rows.features
-        self._regression.fade(fade)
+        self._regression.discount(discount)
         self._regression.forget(reused)
         self._regression.add(terms, rows.slot, np.zeros(len(weight)), weight * curvature)
         self._regression.solve()
 
     def refit(self, rows: Predictions, weight: Array) -> None:
         """Replaces all earlier rows."""
-        self.update(rows, weight, fade=0.0, reused=np.empty(0, int))
+        self.update(rows, weight, discount=0.0, reused=np.empty(0, int))
 
-    def _update_noise(self, rows: Predictions, weight: Array, fade: float, reused: Array) -> None:
+    def _update_noise(
+        self, rows: Predictions, weight: Array, discount: float, reused: Array
+    ) -> None:
         errors = np.column_stack([weight, weight * rows.error**2])
-        self._errors *= fade
+        self._errors *= discount
         if self._shared:
             self._errors += errors.sum(axis=0)
         else:
@@ -326,13 +350,15 @@ class LastLayer:
             self._errors[-1] = 0
         # The prior is worth one row, with the variance of all rewards.
         noise = np.sqrt((1 + self._errors[:, 1]) / (1 + self._errors[:, 0]))
-        self._noise[:] = _SQUARED_PRIOR * noise if rows.chance is None else _LOG_ODDS_SPREAD
+        self._noise[:] = _SQUARED_PRIOR * noise if rows.probability is None else _LOG_ODDS_SPREAD
 
-    def spread(self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType) -> Spread:
+    def uncertainty(
+        self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType
+    ) -> Uncertainty:
         """For each row of `features` and each arm."""
         terms = features[:, None] * arm_weights if self._shared else features
-        _, spread = self._regression.predict(terms, slots, xp)
-        return Spread(spread.own, spread.shared, xp.take(self._noise, slots))
+        _, uncertainty = self._regression.predict(terms, slots, xp)
+        return Uncertainty(uncertainty.own, uncertainty.shared, xp.take(self._noise, slots))
 
     def get_state(self) -> State:
         own = {"errors": self._errors.copy(), "noise": self._noise.copy()}

@@ -14,7 +14,7 @@ from rlfw.core.types import Array
 # Sizes are counted in bins of a quarter of an octave, over all that a float32 holds.
 _BINS, _BINS_PER_OCTAVE = 1024, 4
 # The cap is at least 2.5 times this quantile of the sizes, and more while that rests on few.
-_QUANTILE, _LEAST_CAP, _ENOUGH = 0.95, 2.5, 60
+_QUANTILE, _MIN_CAP, _ENOUGH = 0.95, 2.5, 60
 # How alike the arms' rates of outliers are, as a gamma prior's shape, and how likely that is.
 _SHAPES = np.array([0.05, 0.5, 5, 50, 1000])
 _PRIOR = np.log([0.01, 0.02, 0.12, 0.25, 0.6])
@@ -32,17 +32,17 @@ class RewardScale:
     level: float = 0.0
     scatter: float = 0.0
 
-    def following(self, reward: Array, fade: float) -> Self:
+    def updated(self, reward: Array, discount: float) -> Self:
         """It shrinks only as rows fade: a good policy's even rewards must not blow up the rest."""
-        reward, earlier = reward.astype(np.float64), fade * self.rows
+        reward, earlier = reward.astype(np.float64), discount * self.rows
         rows = earlier + len(reward)
         level = self.level + float(np.sum(reward - self.level)) / rows
-        scatter = fade * self.scatter + earlier * (level - self.level) ** 2
+        scatter = discount * self.scatter + earlier * (level - self.level) ** 2
         scatter += float(np.sum((reward - level) ** 2))
 
         mean, deviation = level, math.sqrt(scatter / rows)
-        if deviation < self.deviation * fade:
-            mean, deviation = self.mean, self.deviation * fade
+        if deviation < self.deviation * discount:
+            mean, deviation = self.mean, self.deviation * discount
         elif self.log:
             # A moving centre would shift every prediction, which the network would have to undo.
             mean = self.mean if self.deviation else (level * rows + 1) / (rows + 2)
@@ -68,8 +68,8 @@ class RewardScale:
 
     def predicted(self, output: Array, xp: ModuleType = np) -> Array:
         """In the units of `target`."""
-        chance: Array = (1 + xp.tanh((output + self.offset) / 2)) / 2
-        return chance if self.log else output
+        probability: Array = (1 + xp.tanh((output + self.offset) / 2)) / 2
+        return probability if self.log else output
 
     def error(self, output: Array, reward: Array) -> Array:
         error: Array = self.predicted(output) - self.target(reward)
@@ -88,7 +88,7 @@ class RewardScale:
         return self.predicted(output, xp) if self.log else self.mean + self.unit * output
 
 
-class Outliers:
+class OutlierCap:
     """A model learns capped rewards, and what the caps took is added back to its predictions.
 
     That excess is shared among the arms, as far as their own outliers do not show them to differ
@@ -118,9 +118,11 @@ class Outliers:
         bins = np.log2(np.abs(distance[distance != 0])) * _BINS_PER_OCTAVE + _BINS // 2
         today = np.bincount(bins.clip(0, _BINS - 1).astype(int), minlength=_BINS)
         sums["sizes"] += today
-        usual = max(_usual_size(sums["sizes"][0]), _usual_size(today) if len(bins) >= 100 else 0)
+        usual = max(
+            _size_quantile(sums["sizes"][0]), _size_quantile(today) if len(bins) >= 100 else 0
+        )
         count = max(1, sums["sizes"].sum())
-        cap = usual * max(_LEAST_CAP * max(1, _ENOUGH / count), math.sqrt(count) / 10)
+        cap = usual * max(_MIN_CAP * max(1, _ENOUGH / count), math.sqrt(count) / 10)
         kept = distance.clip(-cap, cap)
         for column, values in enumerate((None, kept, np.abs(kept))):
             sums["exposure"][:, column] += np.bincount(slot, values, len(self._rates))
@@ -131,7 +133,7 @@ class Outliers:
         self._solve()
         return np.where(kept == distance, reward, self._origin + kept).astype(reward.dtype)
 
-    def fade(self, factor: float) -> None:
+    def discount(self, factor: float) -> None:
         if factor != 1:
             for sums in self._sums.values():
                 sums *= factor
@@ -147,7 +149,7 @@ class Outliers:
             (1, -1), self._sums["excess"].T, *self._sums["squares"], strict=True
         ):
             if squares and excess.any():
-                self._rates += sign * _shrunk(excess, squares, sizes if one_sided else rows)
+                self._rates += sign * _shrunk_rates(excess, squares, sizes if one_sided else rows)
 
     def excess(self, predicted: Array, slots: Array, xp: ModuleType) -> Array | float:
         """What to add to predictions `[rows, arms]` of capped rewards."""
@@ -169,14 +171,14 @@ class Outliers:
         self._solve()
 
 
-def _usual_size(counts: Array) -> float:
+def _size_quantile(counts: Array) -> float:
     """The quantile, but never one of the two largest."""
     total = counts.sum()
     place = np.searchsorted(np.cumsum(counts), max(min(_QUANTILE * total, total - 2), total / 2))
     return float(2 ** ((place + 1 - _BINS // 2) / _BINS_PER_OCTAVE))
 
 
-def _shrunk(excess: Array, squares: float, exposure: Array) -> Array:
+def _shrunk_rates(excess: Array, squares: float, exposure: Array) -> Array:
     """The posterior mean of each slot's excess per exposure. The last slot gets that of all."""
     size, pooled = squares / excess.sum(), excess.sum() / exposure.sum()
     events, expected, shape = excess[:-1] / size, exposure[:-1] * pooled / size, _SHAPES[:, None]

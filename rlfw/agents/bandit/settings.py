@@ -13,12 +13,12 @@ from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import setting
 from rlfw.core.specs import Demand, Draining, EnvSpec
 
-WIDEST_SHORTCUT = 128
+MAX_SHORTCUT = 128
 """The most inputs that reach a network's last layer directly. More are projected to so many."""
 
-_MOST_MATRIX_ENTRIES = 100_000_000
+_MAX_MATRIX_ENTRIES = 100_000_000
 _SAMPLES = "Posterior draws, whose shares of wins are Thompson's probabilities."
-_READ_BY = {
+_USED_BY_RULES = {
     "alpha": ("ucb", "thompson"),
     "samples": ("thompson",),
     "greed": ("squarecb",),
@@ -28,7 +28,7 @@ _READ_BY = {
 
 def last_layer_width(inputs: int, hidden_units: Sequence[int]) -> int:
     """The last hidden units, the inputs themselves, and a constant."""
-    return hidden_units[-1] + min(inputs, WIDEST_SHORTCUT) + 1
+    return hidden_units[-1] + min(inputs, MAX_SHORTCUT) + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class BanditAgentSettings(AgentSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TurnoverSettings(BanditAgentSettings):
+class AdaptiveSettings(BanditAgentSettings):
     """What the agents take that keep up with new arms and changing rewards."""
 
     discount: float | None = setting(
@@ -92,15 +92,15 @@ class TurnoverSettings(BanditAgentSettings):
     def _check_posterior(self, env: EnvSpec, size: int, advice: str) -> None:
         """Refuses a regression on `size` features that would outgrow about 2 GB."""
         entries = size * (size + self.slots(env) if env.arm_features else size * self.slots(env))
-        if entries > _MOST_MATRIX_ENTRIES:
+        if entries > _MAX_MATRIX_ENTRIES:
             raise UsageError(
                 f"A posterior over {size:,} features and {self.slots(env):,} arms has "
-                f"{entries:,} entries, and the limit is {_MOST_MATRIX_ENTRIES:,}. {advice}"
+                f"{entries:,} entries, and the limit is {_MAX_MATRIX_ENTRIES:,}. {advice}"
             )
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearSettings(TurnoverSettings):
+class LinearSettings(AdaptiveSettings):
     """What the two linear agents share."""
 
     adjustable: ClassVar[tuple[str, ...]] = ("alpha", "ridge", "discount", "outliers", "floor")
@@ -137,7 +137,7 @@ class LinearTSSettings(LinearSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeuralBanditSettings(TurnoverSettings):
+class NeuralBanditSettings(AdaptiveSettings):
     """Predicts rewards with a network that is retrained at the end of each day."""
 
     adjustable = (
@@ -192,7 +192,7 @@ class NeuralBanditSettings(TurnoverSettings):
         return last_layer_width(math.prod(env.observation.shape), self.hidden_units)
 
     def idle_fields(self, *, frames: bool) -> dict[str, str]:
-        unused = (name for name, rules in _READ_BY.items() if self.exploration not in rules)
+        unused = (name for name, rules in _USED_BY_RULES.items() if self.exploration not in rules)
         return dict.fromkeys(unused, f"with agent.exploration={self.exploration}")
 
 

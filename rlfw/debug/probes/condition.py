@@ -82,19 +82,19 @@ class Condition:
                 return _OPERATORS[type(node.op)](_signed(value(node.operand)))
             case ast.BinOp():
                 left, right = _signed(value(node.left)), _signed(value(node.right))
-                return _OPERATORS[type(node.op)](*_aligned(left, right))
+                return _OPERATORS[type(node.op)](*_broadcastable(left, right))
             case ast.BoolOp():
-                return _joined(_OPERATORS[type(node.op)], [value(one) for one in node.values])
+                return _join_truths(_OPERATORS[type(node.op)], [value(one) for one in node.values])
             case ast.Compare():
                 pairs = itertools.pairwise(map(value, [node.left, *node.comparators]))
                 tests = zip(node.ops, pairs, strict=True)
-                truths = [_OPERATORS[type(op)](*_aligned(*pair)) for op, pair in tests]
-                return _joined(np.logical_and, truths)
+                truths = [_OPERATORS[type(op)](*_broadcastable(*pair)) for op, pair in tests]
+                return _join_truths(np.logical_and, truths)
             case ast.Subscript():
                 return _indexed(value(node.value), indices_of(self._parsed, node))
         assert isinstance(node, ast.Call)
         assert isinstance(node.func, ast.Name)
-        return _called(node.func.id, [value(one) for one in node.args])
+        return _call(node.func.id, [value(one) for one in node.args])
 
 
 def _as_float(number: float) -> float:
@@ -118,7 +118,7 @@ def _signed(value: Value) -> Value:
     return value.astype(np.float32 if value.itemsize <= 2 else np.int64, copy=False)
 
 
-def _aligned(*values: Value) -> list[Value]:
+def _broadcastable(*values: Value) -> list[Value]:
     """Adds axes behind that of the rows, so that the rest broadcast."""
     shapes = [np.shape(value)[1:] for value in values]
     try:
@@ -132,7 +132,7 @@ def _aligned(*values: Value) -> list[Value]:
     ]
 
 
-def _joined(join: Callable[..., Any], truths: list[Value]) -> Value:
+def _join_truths(join: Callable[..., Any], truths: list[Value]) -> Value:
     """Element by element within a shape, and between shapes by whether any element holds."""
     by_shape: dict[tuple[int, ...], Value] = {}
     for truth in truths:
@@ -141,7 +141,7 @@ def _joined(join: Callable[..., Any], truths: list[Value]) -> Value:
     truths = list(by_shape.values())
     if len(by_shape.keys() - {()}) > 1:
         truths = [_reduced(np.any, truth) for truth in truths]
-    return functools.reduce(join, _aligned(*truths))
+    return functools.reduce(join, _broadcastable(*truths))
 
 
 def _reduced(function: Callable[..., Any], value: Value) -> Any:
@@ -155,11 +155,11 @@ def _indexed(value: Value, indices: tuple[int | slice, ...]) -> Array:
     raise ValueError(f"the index is beyond the shape {list(np.shape(value)[1:])}")
 
 
-def _called(name: str, values: list[Value]) -> Any:
+def _call(name: str, values: list[Value]) -> Any:
     if name in ELEMENTWISE:
         return getattr(np, name)(_signed(values[0]) if name == "abs" else values[0])
     if len(values) > 1:
-        return functools.reduce(getattr(np, f"{name}imum"), _aligned(*map(_signed, values)))
+        return functools.reduce(getattr(np, f"{name}imum"), _broadcastable(*map(_signed, values)))
     if name in ("min", "max", "mean", "std") and 0 in np.shape(values[0])[1:]:
         return np.full(np.shape(values[0])[0], np.nan)
     if name == "mean" and np.result_type(values[0]) == np.uint8:  # Faster than in floats.

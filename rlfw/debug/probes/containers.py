@@ -19,7 +19,7 @@ Path = tuple[str | int, ...]
 _T = TypeVar("_T")
 
 
-class Layout:
+class _Layout:
     """The fields of a nest of `tf.TensorSpec`s. Ragged and sparse tensors are left out."""
 
     def __init__(self, spec: Any) -> None:
@@ -43,31 +43,31 @@ class Layout:
             for name, shape in shapes.items()
         }
 
-    def pick(self, nest: Any) -> dict[str, Any]:
+    def extract(self, nest: Any) -> dict[str, Any]:
         picked = {}
         for name, path in self._paths.items():
             picked[name] = nest
             try:
                 for key in path:
                     part = picked[name]
-                    picked[name] = getattr(part, str(key)) if _is_named(part) else part[key]
+                    picked[name] = getattr(part, str(key)) if _is_namedtuple(part) else part[key]
             except (LookupError, AttributeError, TypeError):
                 raise ItemError(f"The buffer stores {name}, but the item lacks it.") from None
         return picked
 
-    def accepted(self, nest: Any, leading: tuple[int | None, ...]) -> dict[str, tf.Tensor]:
+    def validate(self, nest: Any, leading: tuple[int | None, ...]) -> dict[str, tf.Tensor]:
         """The fields as tensors, once each is known to fit its spec behind `leading`."""
         tensors = {}
         if isinstance(nest, Mapping) and (strays := sorted(nest.keys() - self._keys)):
             raise ItemError(f"The item has {strays[0]}, which the buffer does not store.")
-        for name, value in self.pick(nest).items():
+        for name, value in self.extract(nest).items():
             spec = self.specs[name]
             shape = tf.TensorShape(leading).concatenate(spec.shape)
             tensor = tf.convert_to_tensor(value, dtype_hint=spec.dtype)
             if tensor.dtype != spec.dtype or not shape.is_compatible_with(tensor.shape):
                 raise ItemError(
-                    f"The buffer refuses this item: {name} must be {_spelled(spec.dtype, shape)}, "
-                    f"but {_spelled(tensor.dtype, tensor.shape)} came."
+                    f"The buffer refuses this item: {name} must be {_format_spec(spec.dtype, shape)}, "
+                    f"but {_format_spec(tensor.dtype, tensor.shape)} came."
                 )
             if not tensor.shape.is_fully_defined():  # A graph learns the rest as it runs.
                 with tf.name_scope(name.lstrip("_")):
@@ -80,15 +80,17 @@ def probed_dataset(
     dataset: tf.data.Dataset, request: Request, batched: bool | None
 ) -> tf.data.Dataset:
     _check_places(request, "A dataset", ("sample",))
-    layout = Layout(dataset.element_spec)
+    layout = _Layout(dataset.element_spec)
     if not layout.specs:
         raise UsageError("This dataset's elements hold no plain tensor to probe.")
     leading = int(_looks_batched(dataset, layout) if batched is None else batched)
     probe = Probe(request, layout.fields(leading), dataset, sized=False)
-    return _mapped(dataset, lambda element: show(probe, "sample", layout.pick(element), leading))
+    return _mapped(
+        dataset, lambda element: _run_probe(probe, "sample", layout.extract(element), leading)
+    )
 
 
-def _looks_batched(dataset: tf.data.Dataset, layout: Layout) -> bool:
+def _looks_batched(dataset: tf.data.Dataset, layout: _Layout) -> bool:
     """In doubt, an element is one item, which matches if any part of it does."""
     shapes = [spec.shape for spec in layout.specs.values()]
     if not all(shape.rank for shape in shapes) or len({shape[0] for shape in shapes} - {None}) > 1:
@@ -110,7 +112,7 @@ def _mapped(dataset: tf.data.Dataset, check: Callable[[Any], list[Any]]) -> tf.d
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def passed(*parts: Any) -> Any:
         element = parts if unpacked else parts[0]
-        return after(check(element), element)
+        return _after(check(element), element)
 
     return dataset.map(passed)
 
@@ -121,11 +123,11 @@ class QueueTap:
         specs = list(map(tf.TensorSpec, queue.shapes, queue.dtypes))
         spec = dict(zip(queue.names, specs, strict=True)) if queue.names else specs
         self._single = not queue.names and len(specs) == 1
-        self._queue, self._layout = queue, Layout(specs[0] if self._single else spec)
+        self._queue, self._layout = queue, _Layout(specs[0] if self._single else spec)
         self._probe = Probe(request, self._layout.fields(), queue, sized=True)
         for name in ("enqueue", "enqueue_many", "dequeue", "dequeue_many", "dequeue_up_to"):
-            stand_in = self._enqueue if name.startswith("en") else self._dequeue
-            setattr(queue, name, functools.partial(stand_in, getattr(queue, name), "_" in name))
+            wrapper = self._enqueue if name.startswith("en") else self._dequeue
+            setattr(queue, name, functools.partial(wrapper, getattr(queue, name), "_" in name))
 
     def _enqueue(self, inner: Any, many: bool, vals: Any, name: str | None = None) -> Any:
         item, wanted = vals, len(self._layout.specs)
@@ -136,47 +138,51 @@ class QueueTap:
                     f"The queue stores {counted(wanted, 'tensor')} an item, but {len(parts)} came."
                 )
             item = parts[0] if self._single else parts
-        tensors = self._layout.accepted(item, (None,) * many)
-        with tf.control_dependencies(show(self._probe, "add", tensors, many, self._queue.size())):
+        tensors = self._layout.validate(item, (None,) * many)
+        with tf.control_dependencies(
+            _run_probe(self._probe, "add", tensors, many, self._queue.size())
+        ):
             return inner(vals, name)
 
     def _dequeue(self, inner: Any, many: bool, *arguments: Any, **options: Any) -> Any:
         size = self._queue.size()
         items = inner(*arguments, **options)
-        return after(show(self._probe, "sample", self._layout.pick(items), many, size), items)
+        return _after(
+            _run_probe(self._probe, "sample", self._layout.extract(items), many, size), items
+        )
 
 
 class ReplayTap:
     """It stands in for the methods behind the public ones, which a driver may already hold."""
 
     def __init__(self, buffer: Any, request: Request) -> None:
-        self._buffer, self._layout = buffer, Layout(buffer.data_spec)
+        self._buffer, self._layout = buffer, _Layout(buffer.data_spec)
         self._probe = Probe(request, self._layout.fields(), buffer, sized=True)
-        for stand_in in (
+        for wrapper in (
             *(self._add_batch, self._get_next, self._gather_all, self._clear),
             self._single_deterministic_pass_dataset,
         ):
-            name = stand_in.__name__
-            plain = tf.autograph.experimental.do_not_convert(stand_in)
+            name = wrapper.__name__
+            plain = tf.autograph.experimental.do_not_convert(wrapper)
             setattr(buffer, name, functools.partial(plain, getattr(buffer, name)))
 
-    def _show(self, place: str, items: Any) -> list[Any]:
+    def _check_items(self, place: str, items: Any) -> list[Any]:
         if place not in self._probe.places:
             return []
-        tensors = self._layout.pick(items)
+        tensors = self._layout.extract(items)
         name, spec = next(iter(self._layout.specs.items()))
         leading = tensors[name].shape.rank - spec.shape.rank
-        return show(self._probe, place, tensors, leading, self._buffer.num_frames())
+        return _run_probe(self._probe, place, tensors, leading, self._buffer.num_frames())
 
     def _add_batch(self, inner: Any, items: Any) -> Any:
         buffer = self._buffer
-        tensors = self._layout.accepted(items, (tf.get_static_value(buffer._batch_size),))
-        checks = show(self._probe, "add", tensors, 1, buffer.num_frames())
+        tensors = self._layout.validate(items, (tf.get_static_value(buffer._batch_size),))
+        checks = _run_probe(self._probe, "add", tensors, 1, buffer.num_frames())
         if "evict" in self._probe.places:
             coming = buffer._get_last_id() + 1
             rows = buffer._get_rows_for_id(coming)
             rows = rows[: tf.where(coming >= buffer._max_length, tf.size(rows), 0)]
-            checks += self._show("evict", buffer._data_table.read(rows))
+            checks += self._check_items("evict", buffer._data_table.read(rows))
         with tf.control_dependencies(checks):
             return inner(items)
 
@@ -185,19 +191,21 @@ class ReplayTap:
     ) -> Any:
         result = inner(sample_batch_size, num_steps, time_stacked)
         parts = [result[0]] if time_stacked or num_steps is None else result[0]
-        return after([check for part in parts for check in self._show("sample", part)], result)
+        return _after(
+            [check for part in parts for check in self._check_items("sample", part)], result
+        )
 
     def _single_deterministic_pass_dataset(self, inner: Any, **options: Any) -> tf.data.Dataset:
-        return _mapped(inner(**options), lambda element: self._show("sample", element[0]))
+        return _mapped(inner(**options), lambda element: self._check_items("sample", element[0]))
 
     def _gather_all(self, inner: Any) -> Any:
         items = inner()
-        return after(self._show("sample", items), items)
+        return _after(self._check_items("sample", items), items)
 
     def _clear(self, inner: Any, *arguments: Any, **options: Any) -> Any:
         checks = []
         if "clear" in self._probe.places:
-            checks = self._show("clear", type(self._buffer)._gather_all(self._buffer))
+            checks = self._check_items("clear", type(self._buffer)._gather_all(self._buffer))
         with tf.control_dependencies(checks):
             return inner(*arguments, **options)
 
@@ -208,7 +216,7 @@ def _check_places(request: Request, kind: str, places: tuple[str, ...]) -> None:
             raise UsageError(f"{kind} has no {place}. Probe it at {' or '.join(places)}.")
 
 
-def show(
+def _run_probe(
     probe: Probe, place: str, tensors: Mapping[str, tf.Tensor], leading: int, size: Any = None
 ) -> list[Any]:
     """The first `leading` axes make the rows. Returns the ops that a graph must wait for."""
@@ -230,7 +238,7 @@ def show(
     return [tf.numpy_function(check, arguments, tf.bool, name=f"probe_at_{place}")]
 
 
-def after(checks: list[Any], nest: _T) -> _T:
+def _after(checks: list[Any], nest: _T) -> _T:
     """`nest`, whose tensors are ready only once `checks` have run."""
     if not checks:
         return nest
@@ -241,12 +249,12 @@ def after(checks: list[Any], nest: _T) -> _T:
     return held
 
 
-def _is_named(nest: Any) -> bool:
+def _is_namedtuple(nest: Any) -> bool:
     return isinstance(nest, tuple) and hasattr(nest, "_fields")
 
 
 def _leaves(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if _is_named(nest):
+    if _is_namedtuple(nest):
         nest = {name: getattr(nest, name) for name in nest._fields}
     if not isinstance(nest, Mapping | list | tuple):
         yield path, nest
@@ -264,6 +272,6 @@ def _identifier(name: str) -> str:
     return name if name.isidentifier() else f"item_{name}".rstrip("_")
 
 
-def _spelled(dtype: tf.DType, shape: tf.TensorShape) -> str:
+def _format_spec(dtype: tf.DType, shape: tf.TensorShape) -> str:
     sizes = ["..."] if shape.rank is None else ["any" if n is None else str(n) for n in shape]
     return f"{dtype.name}[{', '.join(sizes)}]"

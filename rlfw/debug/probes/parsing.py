@@ -9,15 +9,15 @@ from typing import NoReturn
 
 from rlfw.core.errors import UsageError, suggestion
 
-MOST_CHARACTERS = 500
-MOST_DEPTH = 20
+_MAX_CHARACTERS = 500
+_MAX_DEPTH = 20
 ELEMENTWISE = ("abs", "isnan", "isinf", "isfinite")
 REDUCTIONS = ("min", "max", "mean", "sum", "std", "any", "all")
 CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
 
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
 _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
-_SIGNS = {
+_CHARACTER_HINTS = {
     "&": "Write `and`.",
     "|": "Write `or`.",
     "~": "Write `not`.",
@@ -61,27 +61,32 @@ def parse(text: str, label: str) -> Parsed:
             parsed = Parsed(text, label, ast.parse(text, mode="eval").body)
     except SyntaxError as error:
         offset = error.offset - 1 if error.offset and error.offset > 0 else len(text)
-        _refuse(text, label, min(offset, len(text)), _why_unreadable(text, offset))
+        _refuse(text, label, min(offset, len(text)), _explain_syntax_error(text, offset))
     _check(parsed, parsed.tree, depth=1)
     return parsed
 
 
 def _check_characters(text: str, label: str) -> None:
     """Before Python's parser sees it, whose own limits are far wider."""
-    if len(text) > MOST_CHARACTERS:
-        _refuse(text, label, MOST_CHARACTERS, f"It is longer than {MOST_CHARACTERS} characters.")
+    if len(text) > _MAX_CHARACTERS:
+        _refuse(text, label, _MAX_CHARACTERS, f"It is longer than {_MAX_CHARACTERS} characters.")
     if found := re.search(r"\b(import|__import__)\b", text):
         _refuse(text, label, found.start(), "A condition cannot import.")
     depth = 0
-    for offset, sign in enumerate(text):
-        depth += (sign in "([") - (sign in ")]")
-        if depth > MOST_DEPTH:
-            _refuse(text, label, offset, f"It is nested more than {MOST_DEPTH} deep.")
-        if not re.fullmatch(r"[-\w ()\[\],.:+*/%<>=!]", sign, re.ASCII):
-            _refuse(text, label, offset, f"{sign!a} is not allowed. {_SIGNS.get(sign, '')}".strip())
+    for offset, character in enumerate(text):
+        depth += (character in "([") - (character in ")]")
+        if depth > _MAX_DEPTH:
+            _refuse(text, label, offset, f"It is nested more than {_MAX_DEPTH} deep.")
+        if not re.fullmatch(r"[-\w ()\[\],.:+*/%<>=!]", character, re.ASCII):
+            _refuse(
+                text,
+                label,
+                offset,
+                f"{character!a} is not allowed. {_CHARACTER_HINTS.get(character, '')}".strip(),
+            )
 
 
-def _why_unreadable(text: str, offset: int) -> str:
+def _explain_syntax_error(text: str, offset: int) -> str:
     if not text:
         return "It is empty. Write one such as reward > 0."
     if text[offset : offset + 1] == "=":
@@ -92,8 +97,8 @@ def _why_unreadable(text: str, offset: int) -> str:
 
 
 def _check(parsed: Parsed, node: ast.expr, depth: int) -> None:
-    if depth > MOST_DEPTH:
-        parsed.refuse(node.col_offset, f"It is nested more than {MOST_DEPTH} deep.")
+    if depth > _MAX_DEPTH:
+        parsed.refuse(node.col_offset, f"It is nested more than {_MAX_DEPTH} deep.")
     for operand in _operands(parsed, node):
         _check(parsed, operand, depth + 1)
 

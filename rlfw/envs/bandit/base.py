@@ -18,7 +18,7 @@ _BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class Offer:
+class Rounds:
     """Rows to act on, and what the agent is not shown of them."""
 
     observation: Observation
@@ -56,14 +56,14 @@ class DailyBandit(ABC):
 
     def _start(self, seed: int, row: int) -> None:
         self._rows_seed, self._row, self._day_score = seed, row, 0.0
-        self._offered: Offer | None = None
+        self._upcoming: Rounds | None = None
         self._block: tuple[int, tuple[Array, ...]] | None = None
 
     @abstractmethod
-    def _offer(self, rows: int) -> Offer:
+    def _generate(self, rows: int) -> Rounds:
         """The next `rows` rows, from number `self._row` on. They lie within one day."""
 
-    def _drawn(
+    def _random_rows(
         self, rows: int, draw: Callable[[np.random.Generator, int], tuple[Array, ...]]
     ) -> list[Array]:
         """The next `rows` rows of the random columns that `draw(rng, count)` makes."""
@@ -79,28 +79,28 @@ class DailyBandit(ABC):
         left = self._day_size - self._row % self._day_size
         return left if self.spec.length is None else min(left, self.spec.length - self._row)
 
-    def upcoming(self) -> Offer:
+    def upcoming(self) -> Rounds:
         """What `observe` shows, with the answers."""
-        if self._offered is None:
+        if self._upcoming is None:
             if not self._left_today():
                 raise IndexError(f"All {self.spec.length:,} rows have been played.")
-            self._offered = self._offer(min(self.spec.num_envs, self._left_today()))
-        return self._offered
+            self._upcoming = self._generate(min(self.spec.num_envs, self._left_today()))
+        return self._upcoming
 
     def observe(self) -> Observation:
         return self.upcoming().observation
 
     def step(self, decision: Decision) -> Step:
-        offer, rows = self.upcoming(), len(decision.action)
-        if not 0 < rows <= len(offer.observation):
-            raise ValueError(f"{rows} actions came for {len(offer.observation)} rows.")
-        observation = offer.observation.head(rows)
+        rounds, rows = self.upcoming(), len(decision.action)
+        if not 0 < rows <= len(rounds.observation):
+            raise ValueError(f"{rows} actions came for {len(rounds.observation)} rows.")
+        observation = rounds.observation.head(rows)
         arms = observation.arms
         if arms:
             column = arms.checked_columns(decision.action)
         else:
             column = decision.checked_action(self.spec.num_actions)
-        reward = offer.rewards[np.arange(rows), column].astype(np.float32)
+        reward = rounds.rewards[np.arange(rows), column].astype(np.float32)
         day = self._advance(reward)
         return Step(
             action=decision.action.astype(np.int32),
@@ -111,7 +111,7 @@ class DailyBandit(ABC):
             next_observation=observation.values,
             episodes=(day,) if day else (),
             day_ended=day is not None,
-            regret=_regret(offer.expected[:rows], arms.available if arms else np.True_, column),
+            regret=_regret(rounds.expected[:rows], arms.available if arms else np.True_, column),
         )
 
     def _advance(self, reward: Array) -> Episode | None:
@@ -119,7 +119,7 @@ class DailyBandit(ABC):
         ends = len(reward) == self._left_today()
         self._row += len(reward)
         self._day_score += float(reward.sum(dtype=np.float64))
-        self._offered = None
+        self._upcoming = None
         if not ends:
             return None
         day = Episode(self._day_score, (self._row - 1) % self._day_size + 1)

@@ -8,7 +8,7 @@ from rlfw.core.extensions import Description
 from rlfw.core.seeding import generator
 from rlfw.core.state import State
 from rlfw.core.types import Arms, Array, Observation
-from rlfw.envs.bandit.base import DailyBandit, Offer
+from rlfw.envs.bandit.base import DailyBandit, Rounds
 from rlfw.envs.bandit.settings import NewsSettings
 
 _BASE_LOG_ODDS = -2.5
@@ -33,9 +33,9 @@ class News(DailyBandit):
             arm_features=settings.article_size if settings.show_features else 0,
         )
         self._settings = settings
-        self._found(seed)
+        self._draw_tastes(seed)
 
-    def _found(self, seed: int) -> None:
+    def _draw_tastes(self, seed: int) -> None:
         """Draws the readers' tastes: `[2, reader + 1, article + 1]`, at first and after a drift."""
         readers, articles = self._settings.context_size, self._settings.article_size
         tastes = generator(seed, "tastes").standard_normal((2, readers + 1, articles + 1))
@@ -49,9 +49,9 @@ class News(DailyBandit):
         tastes[:, -1, -1] = 0
         self._site_seed, self._tastes = seed, tastes
 
-    def _offer(self, rows: int) -> Offer:
+    def _generate(self, rows: int) -> Rounds:
         settings, day = self._settings, self._row // self._day_size
-        readers, luck, available = self._drawn(rows, self._draw)
+        readers, luck, available = self._random_rows(rows, self._draw)
         ids = day * settings.new_per_day + np.arange(settings.num_arms, dtype=np.int32)
         articles = np.array([self._article(number) for number in ids.tolist()])
         features, quality = articles[:, :-1], articles[:, -1]
@@ -59,10 +59,10 @@ class News(DailyBandit):
         angle = settings.drift / 1000 * day * self._day_size
         taste = math.cos(angle) * self._tastes[0] + math.sin(angle) * self._tastes[1]
         explained = _with_one(readers) @ taste @ _with_one(features).T
-        chance = 1 / (1 + np.exp(-(_BASE_LOG_ODDS + explained + settings.quality * quality)))
+        click_rate = 1 / (1 + np.exp(-(_BASE_LOG_ODDS + explained + settings.quality * quality)))
         shown = features if settings.show_features else None
         arms = Arms(ids=ids, available=available, features=shown)
-        return Offer(Observation(readers, arms), chance, luck[:, None] < chance)
+        return Rounds(Observation(readers, arms), click_rate, luck[:, None] < click_rate)
 
     def _article(self, number: int) -> Array:
         """Its features, and then its quality."""
@@ -90,7 +90,7 @@ class News(DailyBandit):
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        self._found(state["site_seed"])
+        self._draw_tastes(state["site_seed"])
 
 
 def _with_one(rows: Array) -> Array:

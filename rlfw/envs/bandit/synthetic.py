@@ -6,7 +6,7 @@ from rlfw.core.extensions import Description
 from rlfw.core.seeding import generator
 from rlfw.core.state import State
 from rlfw.core.types import Array, Observation
-from rlfw.envs.bandit.base import DailyBandit, Offer
+from rlfw.envs.bandit.base import DailyBandit, Rounds
 from rlfw.envs.bandit.settings import SyntheticBanditSettings
 
 
@@ -24,14 +24,14 @@ class SyntheticBandit(DailyBandit):
         self._settings = settings
         self._weights = _arm_weights(settings, generator(seed, "arms"))
 
-    def _offer(self, rows: int) -> Offer:
-        contexts, noise = self._drawn(rows, self._draw)
+    def _generate(self, rows: int) -> Rounds:
+        contexts, noise = self._random_rows(rows, self._draw)
         angle = self._settings.drift / 1000 * (self._row + np.arange(rows))[:, None]
         start, sideways = contexts @ self._weights
         z = np.cos(angle) * start + np.sin(angle) * sideways
         expected = z if self._settings.rewards == "linear" else (z * z - 1) / 2**0.5
         rewards = expected + self._settings.noise * noise[:, None]
-        return Offer(Observation(contexts), expected, rewards)
+        return Rounds(Observation(contexts), expected, rewards)
 
     def _draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         contexts = rng.standard_normal((count, self._settings.context_size), np.float32)

@@ -14,7 +14,7 @@ from rlfw.core.extensions import Description
 from rlfw.core.seeding import generator
 from rlfw.core.state import State
 from rlfw.core.types import Array, Observation
-from rlfw.envs.bandit.base import DailyBandit, Offer
+from rlfw.envs.bandit.base import DailyBandit, Rounds
 from rlfw.envs.bandit.table_settings import (
     ClassificationSettings,
     MushroomSettings,
@@ -76,15 +76,15 @@ def read_statlog(settings: StatlogSettings) -> Examples:
     labels = []
     for chunk in table.chunks():
         for name in table.names:
-            _check(settings, chunk, name, np.isnan(chunk.try_numbers(name)[0]), "a number")
-        labels.append(_arms(settings, chunk, label, arms))
+            _check_cells(settings, chunk, name, np.isnan(chunk.try_numbers(name)[0]), "a number")
+        labels.append(_label_arms(settings, chunk, label, arms))
     return _uci_examples(table, FeatureSettings(), label, labels, arms, _STATLOG_ROWS)
 
 
 def read_mushroom(settings: MushroomSettings) -> Examples:
     """A `?` is a category like any other, which gives the paper's 117 features."""
     table, label = _open_uci(settings, "Mushroom")
-    labels = [_arms(settings, chunk, label, ["p", "e"]) for chunk in table.chunks()]
+    labels = [_label_arms(settings, chunk, label, ["p", "e"]) for chunk in table.chunks()]
     features = FeatureSettings(categorical=tuple(table.names))
     return _uci_examples(table, features, label, labels, ["pass", "eat"], _MUSHROOM_ROWS)
 
@@ -101,15 +101,15 @@ def _open_uci(settings: TableSettings, title: str) -> tuple[Table, str]:
     return table, next((name for name in _CLASS_NAMES if name in table.names), table.names[place])
 
 
-def _arms(settings: TableSettings, chunk: Chunk, name: str, classes: Sequence[str]) -> Array:
+def _label_arms(settings: TableSettings, chunk: Chunk, name: str, classes: Sequence[str]) -> Array:
     values, rows = chunk.categories(name)
     known = {label: arm for arm, label in enumerate(classes)}
     arms: Array = np.array([known.get(value, -1) for value in values], np.int32)[rows]
-    _check(settings, chunk, name, arms < 0, f"one of the classes {', '.join(classes)}")
+    _check_cells(settings, chunk, name, arms < 0, f"one of the classes {', '.join(classes)}")
     return arms
 
 
-def _check(settings: TableSettings, chunk: Chunk, name: str, bad: Array, wanted: str) -> None:
+def _check_cells(settings: TableSettings, chunk: Chunk, name: str, bad: Array, wanted: str) -> None:
     if bad.any():
         raise chunk.fault(int(bad.argmax()), name, f"is not {wanted}. {settings.origin}")
 
@@ -193,7 +193,7 @@ class _TableBandit(DailyBandit):
         super().set_state(state)
 
 
-class _Shuffled(_TableBandit):
+class _ShuffledTable(_TableBandit):
     """Each row comes once, and its label's arm pays 1."""
 
     def __init__(self, settings: TableSettings, seed: int, examples: Examples, title: str) -> None:
@@ -206,19 +206,19 @@ class _Shuffled(_TableBandit):
         super()._start(seed, row)
         self._order = generator(seed, "order").permutation(self._rows)
 
-    def _offer(self, rows: int) -> Offer:
+    def _generate(self, rows: int) -> Rounds:
         picked = self._order[self._row : self._row + rows]
         rewards = np.zeros((rows, self.spec.num_actions))
         rewards[np.arange(rows), self._examples.labels[picked]] = 1
-        return Offer(self._observation(picked), rewards, rewards)
+        return Rounds(self._observation(picked), rewards, rewards)
 
 
-class Classification(_Shuffled):
+class Classification(_ShuffledTable):
     def __init__(self, settings: ClassificationSettings, seed: int) -> None:
         super().__init__(settings, seed, read_labelled(settings), f"column {settings.label}")
 
 
-class Statlog(_Shuffled):
+class Statlog(_ShuffledTable):
     def __init__(self, settings: StatlogSettings, seed: int) -> None:
         super().__init__(settings, seed, read_statlog(settings), "Statlog (Shuttle)")
 
@@ -230,13 +230,13 @@ class Mushroom(_TableBandit):
         task = f"Mushroom: {settings.draws:,} draws with replacement"
         super().__init__(settings, seed, read_mushroom(settings), task, length=settings.draws)
 
-    def _offer(self, rows: int) -> Offer:
-        picked, unlucky = self._drawn(rows, self._draw)
+    def _generate(self, rows: int) -> Rounds:
+        picked, unlucky = self._random_rows(rows, self._draw)
         poisonous = self._examples.labels[picked] == 0
         expected, rewards = np.zeros((2, rows, 2))
         expected[:, 1] = np.where(poisonous, (_MEAL + _POISONING) / 2, _MEAL)
         rewards[:, 1] = np.where(poisonous & unlucky, _POISONING, _MEAL)
-        return Offer(self._observation(picked), expected, rewards)
+        return Rounds(self._observation(picked), expected, rewards)
 
     def _draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         return rng.integers(len(self._examples.labels), size=count), rng.random(count) < 0.5

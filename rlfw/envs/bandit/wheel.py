@@ -4,7 +4,7 @@ import numpy as np
 
 from rlfw.core.extensions import Description
 from rlfw.core.types import Array, Observation
-from rlfw.envs.bandit.base import DailyBandit, Offer
+from rlfw.envs.bandit.base import DailyBandit, Rounds
 from rlfw.envs.bandit.settings import WheelSettings
 
 _SAFE, _PLAIN, _PRIZE = 1.2, 1.0, 50.0
@@ -18,13 +18,13 @@ class Wheel(DailyBandit):
         super().__init__(settings, seed, context_size=2, num_arms=5)
         self._settings = settings
 
-    def _offer(self, rows: int) -> Offer:
-        contexts, noise = self._drawn(rows, _draw)
+    def _generate(self, rows: int) -> Rounds:
+        contexts, noise = self._random_rows(rows, _draw)
         expected = np.tile([_SAFE, *[_PLAIN] * 4], (rows, 1))
         quadrant = 1 + 2 * (contexts[:, 0] <= 0) + (contexts[:, 1] <= 0)
         outside = np.linalg.norm(contexts, axis=1) > self._settings.delta
         expected[outside, quadrant[outside]] = _PRIZE
-        return Offer(Observation(contexts), expected, expected + _NOISE * noise[:, None])
+        return Rounds(Observation(contexts), expected, expected + _NOISE * noise[:, None])
 
     def describe(self) -> Description:
         settings = self._settings

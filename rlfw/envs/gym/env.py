@@ -22,12 +22,12 @@ from rlfw.core.types import Array, Decision, Episode, Step
 from rlfw.envs.gym import statistics
 from rlfw.envs.gym.making import (
     AnyEnv,
-    Filmed,
+    EnvFactory,
+    FrameRecorder,
     GlobalStream,
-    Maker,
-    drawing_needed,
-    global_generators_kept,
+    explain_missing_renderer,
     make_env,
+    preserve_global_generators,
     seed_global_generators,
     wrappers,
 )
@@ -48,13 +48,13 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
-class _Trained:
+class _FromTraining:
     """What an env for evaluation takes over from those of training."""
 
-    rules: GymnasiumSettings
+    options: GymnasiumSettings
     moments: list[Moments]
     longest_episode: int
-    notices: set[str]
+    warned: set[str]
 
 
 class GymEnv(Lockstep):
@@ -65,37 +65,39 @@ class GymEnv(Lockstep):
         settings: GymSettings,
         seed: int,
         *,
-        make: Maker = None,
+        make: EnvFactory = None,
         camera: Camera | None = None,
-        trained: _Trained | None = None,
+        trained: _FromTraining | None = None,
     ) -> None:
         self._settings, self._make = settings, make
-        self._rules = rules = trained.rules if trained else GYMNASIUM.get()
+        self._options = options = trained.options if trained else GYMNASIUM.get()
         self._frozen = trained.moments if trained else None
         self._longest_episode = trained.longest_episode if trained else 0
-        self._notices = trained.notices if trained else set()
+        self._warned = trained.warned if trained else set()
         self._evaluates = trained is not None
         self._statistics: list[statistics.WrapperStatistics] = []
 
         streams = [GlobalStream(derive_seed(seed, "made", row)) for row in range(settings.num_envs)]
-        envs, games = [], []
-        with global_generators_kept(), drawing_needed(settings.id):
+        envs, singles = [], []
+        with preserve_global_generators(), explain_missing_renderer(settings.id):
             for stream in streams:
                 with stream:
                     envs.append(
-                        Filmed(settings, camera, make) if camera else make_env(settings, make)
+                        FrameRecorder(settings, camera, make)
+                        if camera
+                        else make_env(settings, make)
                     )
             self._first_env = first = envs[0]
             self._own_limit = first.spec.max_episode_steps if first.spec else None
-            self.encoder = encoder = encoder_for(first, rules)
+            self.encoder = encoder = encoder_for(first, options)
             for row, (env, stream) in enumerate(zip(envs, streams, strict=True)):
-                kept = statistics.WrapperStatistics(env) if rules.keep_statistics else None
+                kept = statistics.WrapperStatistics(env) if options.keep_statistics else None
                 if kept:
                     self._statistics.append(kept)
                     if trained:
                         kept.freeze(trained.moments)
                 rng = generator(seed, "episodes", row)
-                games.append(GymGame(env, encoder, rng, stream, kept, self._is_cut))
+                singles.append(_SingleGymEnv(env, encoder, rng, stream, kept, self._is_truncated))
 
         assert isinstance(first.action_space, spaces.Discrete)
         self._first_action = int(first.action_space.start)
@@ -106,25 +108,27 @@ class GymEnv(Lockstep):
             frames=encoder.frames,
             brightest=encoder.brightest,
         )
-        super().__init__(games, self.spec.num_actions)
+        super().__init__(singles, self.spec.num_actions)
 
     def step(self, decision: Decision) -> Step:
-        with global_generators_kept():
+        with preserve_global_generators():
             step = super().step(decision)
         for episode in step.episodes:
             self._longest_episode = max(self._longest_episode, episode.length)
         if (check := self.encoder.check) and check.past_bounds:
-            self._notify("bounds", f"The env gave {check.past_bounds}. The agent sees it as it is.")
+            self._warn_once(
+                "bounds", f"The env gave {check.past_bounds}. The agent sees it as it is."
+            )
         return step
 
-    def _is_cut(self, steps: int) -> bool:
+    def _is_truncated(self, steps: int) -> bool:
         """Training leaves an episode's end to the env."""
         if self._own_limit:
             return False
-        if self._rules.fallback_steps:
-            return steps >= self._rules.fallback_steps
+        if self._options.fallback_steps:
+            return steps >= self._options.fallback_steps
         if cut := self._evaluates and steps >= self._evaluation_limit:
-            self._notify(
+            self._warn_once(
                 "limit",
                 f"An evaluation episode had not ended after {steps:,} steps, and was cut there. "
                 "env.max_episode_steps sets another limit.",
@@ -135,9 +139,9 @@ class GymEnv(Lockstep):
     def _evaluation_limit(self) -> int:
         return max(_LONGEST_EVALUATION, self._longest_episode + 1)
 
-    def _notify(self, subject: str, warning: str) -> None:
-        if subject not in self._notices:
-            self._notices.add(subject)
+    def _warn_once(self, subject: str, warning: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
             _log.warning(warning)
 
     def spawn(self, seed: int) -> "GymEnv":
@@ -147,7 +151,7 @@ class GymEnv(Lockstep):
         return self._spawned(seed, camera)
 
     def _spawned(self, seed: int, camera: Camera | None) -> "GymEnv":
-        trained = _Trained(self._rules, self._moments(), self._longest_episode, self._notices)
+        trained = _FromTraining(self._options, self._moments(), self._longest_episode, self._warned)
         settings = dataclasses.replace(self._settings, num_envs=1)
         return GymEnv(settings, seed, make=self._make, camera=camera, trained=trained)
 
@@ -163,7 +167,7 @@ class GymEnv(Lockstep):
 
     def set_state(self, state: State) -> None:
         self._longest_episode = state.get("longest_episode", 0)
-        with global_generators_kept():
+        with preserve_global_generators():
             super().set_state(state)
 
     def set_evaluation_state(self, state: State) -> None:
@@ -186,7 +190,7 @@ class GymEnv(Lockstep):
 
     def describe(self) -> Description:
         settings = self._settings
-        limit = self._own_limit or self._rules.fallback_steps or self._evaluation_limit
+        limit = self._own_limit or self._options.fallback_steps or self._evaluation_limit
         arguments = "".join(f", {name}={value}" for name, value in settings.kwargs.items())
         steps = [self.encoder.recipe]
         if any(one.normalizes_observations for one in self._statistics):
@@ -201,7 +205,7 @@ class GymEnv(Lockstep):
         )
 
 
-class GymGame:
+class _SingleGymEnv:
     """Each episode has a seed, for the env's own generator and for the global ones."""
 
     def __init__(
@@ -216,7 +220,7 @@ class GymGame:
         """`step_limit` says whether an episode of so many steps is cut."""
         assert isinstance(env.action_space, spaces.Discrete)
         self._env, self._encode, self._rng, self._stream = env, encode, rng, stream
-        self._statistics, self._is_cut = statistics, step_limit
+        self._statistics, self._is_truncated = statistics, step_limit
         self._raw_score = statistics.raw_score if statistics else None
         self._first_action = int(env.action_space.start)
         self._spaces = [_own_space(env, name) for name in ("observation_space", "action_space")]
@@ -255,9 +259,11 @@ class GymGame:
         self._actions.append(action)
         self.observation, reward = self._encoded(observation), float(reward)
         if math.isnan(reward) or abs(reward) > _LARGEST_REWARD:
-            raise UsageError(self._gave(f"the reward {reward}, which is not a finite float32"))
+            raise UsageError(
+                self._error_message(f"the reward {reward}, which is not a finite float32")
+            )
         self._score = self._raw_score.value if self._raw_score else self._score + reward
-        truncated = truncated or self._is_cut(len(self._actions))
+        truncated = truncated or self._is_truncated(len(self._actions))
         episode = Episode(self._score, len(self._actions)) if terminated or truncated else None
         return Outcome(reward, bool(terminated), bool(truncated), episode)
 
@@ -266,9 +272,9 @@ class GymGame:
             return self._encode(observation)
         except OutOfSpaceError as error:
             advice = "Correct the env, or its observation_space."
-            raise UsageError(f"{self._gave(str(error))} {advice}") from None
+            raise UsageError(f"{self._error_message(str(error))} {advice}") from None
 
-    def _gave(self, what: str) -> str:
+    def _error_message(self, what: str) -> str:
         steps = len(self._actions)
         when = f"At step {steps:,} of an episode" if steps else "At a reset (step 0)"
         return f"{when}, {type(self._env.unwrapped).__name__} gave {what}."

@@ -22,12 +22,12 @@ from rlfw.envs.settings import GymSettings
 _log = logging.getLogger(__name__)
 
 AnyEnv = gymnasium.Env[Any, Any]
-Maker = Callable[..., AnyEnv] | None
+EnvFactory = Callable[..., AnyEnv] | None
 """Makes an env that has no id in Gymnasium's registry."""
 
 
 @contextlib.contextmanager
-def global_generators_kept() -> Iterator[None]:
+def preserve_global_generators() -> Iterator[None]:
     """Afterwards the caller's global generators are where they were."""
     bits, state = get_bit_generator(), random.getstate()
     try:
@@ -61,7 +61,7 @@ def seed_global_generators(seed: int) -> None:
     random.seed(seed)
 
 
-def make_env(settings: GymSettings, make: Maker) -> AnyEnv:
+def make_env(settings: GymSettings, make: EnvFactory) -> AnyEnv:
     name = settings.id if make else f"env.id={settings.id}"
     if settings.kwargs.get("render_mode") == "human":
         raise UsageError(_no_window(name))
@@ -88,7 +88,7 @@ def wrappers(env: AnyEnv) -> Iterator[gymnasium.Wrapper[Any, Any, Any, Any]]:
 
 
 @contextlib.contextmanager
-def drawing_needed(name: str) -> Iterator[None]:
+def explain_missing_renderer(name: str) -> Iterator[None]:
     """For an env's first reset: one that was registered to open a window tries to there."""
     try:
         yield
@@ -114,9 +114,9 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
     try:
         if settings.module:
             # What a module draws as it is imported is then the same in every run.
-            with global_generators_kept(), GlobalStream(0):
+            with preserve_global_generators(), GlobalStream(0):
                 importlib.import_module(settings.module)
-        with warnings.catch_warnings(record=True) as notices:
+        with warnings.catch_warnings(record=True) as caught:
             env = gymnasium.make(
                 settings.id,
                 max_episode_steps=settings.max_episode_steps,
@@ -132,15 +132,15 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
         if not settings.kwargs:
             raise
         raise UsageError(f"{name} does not take env.kwargs={settings.kwargs}: {error}") from error
-    for notice in notices:
-        _log.debug("%s", notice.message)
+    for warning in caught:
+        _log.debug("%s", warning.message)
     return env
 
 
-class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
+class FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Draws its first episode, without a display."""
 
-    def __init__(self, settings: GymSettings, camera: Camera, make: Maker) -> None:
+    def __init__(self, settings: GymSettings, camera: Camera, make: EnvFactory) -> None:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
             os.environ.setdefault(driver, "dummy")
         self._refusal = f"--video: env.id={settings.id} cannot draw itself"
@@ -153,12 +153,12 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **arguments: Any) -> Any:
         self._episodes += 1
-        return self._drawn(self.env.reset(**arguments))
+        return self._recorded(self.env.reset(**arguments))
 
     def step(self, action: Any) -> Any:
-        return self._drawn(self.env.step(action))
+        return self._recorded(self.env.step(action))
 
-    def _drawn(self, result: Any) -> Any:
+    def _recorded(self, result: Any) -> Any:
         if self._episodes == 1:
             try:
                 with warnings.catch_warnings(action="ignore"):

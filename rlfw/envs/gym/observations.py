@@ -50,13 +50,13 @@ def _leaves(space: spaces.Space[Any], path: _Path) -> Iterator["_Leaf"]:
         for key, part in parts:
             yield from _leaves(part, (*path, key))
     elif isinstance(space, spaces.Box):
-        yield _Numbers(space, path, space.low, space.high)
+        yield _NumericLeaf(space, path, space.low, space.high)
     elif isinstance(space, spaces.Discrete):
-        yield _Numbers(space, path, space.start, space.start + space.n - 1)
+        yield _NumericLeaf(space, path, space.start, space.start + space.n - 1)
     elif isinstance(space, spaces.MultiDiscrete):
-        yield _Numbers(space, path, space.start, space.start + space.nvec - 1)
+        yield _NumericLeaf(space, path, space.start, space.start + space.nvec - 1)
     elif isinstance(space, spaces.MultiBinary):
-        yield _Numbers(space, path, np.zeros(space.shape), np.ones(space.shape))
+        yield _NumericLeaf(space, path, np.zeros(space.shape), np.ones(space.shape))
     else:
         yield _Leaf(space, path)
 
@@ -83,7 +83,7 @@ class _Leaf:
         return observation
 
 
-class _Numbers(_Leaf):
+class _NumericLeaf(_Leaf):
     def __init__(self, space: spaces.Space[Any], path: _Path, low: Any, high: Any) -> None:
         super().__init__(space, path)
         self._dtype = np.dtype(space.dtype)
@@ -107,7 +107,7 @@ class _Numbers(_Leaf):
             self._refuse(values, ~np.isfinite(values), "is not a finite number")
             self._refuse(values, values != np.round(values), "is not a whole number")
         outside = ~((self._low <= values) & (values <= self._high))
-        return self._judge(values, outside) if outside.any() else None
+        return self._check_out_of_bounds(values, outside) if outside.any() else None
 
     def _numbers(self, value: Any) -> Array:
         try:
@@ -121,21 +121,21 @@ class _Numbers(_Leaf):
             raise ShapeError(f"{self._name} of the shape {values.shape}, for {self._space}")
         return values.ravel()
 
-    def _judge(self, values: Array, outside: Array) -> str:
+    def _check_out_of_bounds(self, values: Array, outside: Array) -> str:
         self._refuse(values, ~np.isfinite(values), "is not a finite number")
         if not isinstance(self._space, spaces.Box):
             self._refuse(values, outside, "is outside its space")
         low, high = _range(self._dtype)
         self._refuse(values, (values < low) | (values > high), "does not fit its type")
-        notice = self._entry(values, outside, "is past its bounds")
+        notice = self._describe_entry(values, outside, "is past its bounds")
         self._bound(np.full(values.size, low), np.full(values.size, high))
         return notice
 
     def _refuse(self, values: Array, wrong: Array, problem: str) -> None:
         if wrong.any():
-            raise OutOfSpaceError(self._entry(values, wrong, problem))
+            raise OutOfSpaceError(self._describe_entry(values, wrong, problem))
 
-    def _entry(self, values: Array, wrong: Array, problem: str) -> str:
+    def _describe_entry(self, values: Array, wrong: Array, problem: str) -> str:
         first, shape = int(wrong.argmax()), self._space.shape
         index = f"[{', '.join(map(str, np.unravel_index(first, shape)))}]" if shape else ""
         return f"{self._name}{index} = {values[first]!s}, which {problem} ({self._space})"
@@ -153,21 +153,21 @@ def _range(dtype: np.dtype[Any]) -> tuple[float, float]:
     return max(float(limits.min), -_LARGEST), min(float(limits.max), _LARGEST)
 
 
-def encoder_for(env: AnyEnv, rules: GymnasiumSettings) -> "Encoder":
+def encoder_for(env: AnyEnv, options: GymnasiumSettings) -> "Encoder":
     space = env.observation_space
     if isinstance(space, spaces.Box):
-        if rules.pictures == "any" and _is_picture(space, env.unwrapped.observation_space):
-            return PictureEncoder(space, rules, _axes(space.shape))
-        if rules.pictures == "any" and _was_picture(space, env.unwrapped.observation_space):
+        if options.pictures == "any" and _is_picture(space, env.unwrapped.observation_space):
+            return PictureEncoder(space, options, _axes(space.shape))
+        if options.pictures == "any" and _was_picture(space, env.unwrapped.observation_space):
             raise UsageError(
                 f"The env's wrappers turn its pictures into {space}, which are no frames. Leave "
                 "out NormalizeObservation, since the network scales frames itself. Or, for one "
                 "long vector, set gymnasium.pictures=none."
             )
         single = len(space.shape) in (2, 3) and min(space.shape[:2]) >= _SMALLEST_PICTURE
-        if rules.pictures == "single" and single and space.dtype == np.uint8:
-            return PictureEncoder(space, rules, (None, *range(len(space.shape))))
-    return Encoder(space, rules)
+        if options.pictures == "single" and single and space.dtype == np.uint8:
+            return PictureEncoder(space, options, (None, *range(len(space.shape))))
+    return Encoder(space, options)
 
 
 class Encoder:
@@ -180,9 +180,9 @@ class Encoder:
         "one-hot, and cast it to float32."
     )
 
-    def __init__(self, space: spaces.Space[Any], rules: GymnasiumSettings) -> None:
+    def __init__(self, space: spaces.Space[Any], options: GymnasiumSettings) -> None:
         self._space = space
-        self.check = SpaceCheck(space) if rules.check_observations else None
+        self.check = SpaceCheck(space) if options.check_observations else None
 
     @property
     def spec(self) -> ArraySpec:
@@ -250,15 +250,15 @@ class PictureEncoder(Encoder):
     frames = True
 
     def __init__(
-        self, space: spaces.Box, rules: GymnasiumSettings, axes: tuple[int | None, ...]
+        self, space: spaces.Box, options: GymnasiumSettings, axes: tuple[int | None, ...]
     ) -> None:
         """`axes` are the space's, in the frames' order. None is a new one."""
-        super().__init__(space, rules)
+        super().__init__(space, options)
         self._own_shape, self._order = space.shape, [axis for axis in axes if axis is not None]
         self._shape = tuple(1 if axis is None else space.shape[axis] for axis in axes)
         self._fractions = space.dtype.kind == "f"
         self._factor = 255 / float(space.high.max()) if self._fractions else 1
-        if rules.pictures == "any" and not self._fractions:
+        if options.pictures == "any" and not self._fractions:
             self.brightest = int(space.high.max())
         steps = [
             *[f"multiply it by {self._factor:g} and round it"] * self._fractions,

@@ -14,7 +14,7 @@ from rlfw.core.extensions import Standardization
 from rlfw.core.moments import Moments
 from rlfw.core.state import State
 from rlfw.core.types import Array
-from rlfw.envs.gym.making import AnyEnv, global_generators_kept, wrappers
+from rlfw.envs.gym.making import AnyEnv, preserve_global_generators, wrappers
 
 _FAR = 1e30
 
@@ -29,10 +29,10 @@ class WrapperStatistics:
         self._running = [one.obs_rms for one in self._observations]
         self._running += [one.return_rms for one in self._rewards]
         self.normalizes_observations = bool(self._observations)
-        self.raw_score: _Score | None = None
+        self.raw_score: _RawScore | None = None
         """Counts the rewards from before they were normalised, if they are."""
         if self._rewards:
-            self.raw_score = self._rewards[-1].env = _Score(self._rewards[-1].env)
+            self.raw_score = self._rewards[-1].env = _RawScore(self._rewards[-1].env)
 
     def _of_kind(self, kind: type) -> list[Any]:
         return [one for one in self._wrappers if isinstance(one, kind)]
@@ -69,7 +69,7 @@ class WrapperStatistics:
         if len(self._observations) > 1:
             raise UsageError(_cannot_follow(normalize))
         for wrapper in reversed(self._wrappers[: self._wrappers.index(normalize)]):
-            arrays = _after(wrapper, arrays)
+            arrays = _through_wrapper(wrapper, arrays)
         return Standardization(*(np.array(array, np.float32).ravel() for array in arrays))
 
 
@@ -90,7 +90,9 @@ def from_state(state: State) -> list[Moments]:
     return [Moments(count, *state[f"moments_{n}"]) for n, count in enumerate(state["counts"])]
 
 
-def _after(wrapper: gymnasium.Wrapper[Any, Any, Any, Any], arrays: list[Array]) -> list[Array]:
+def _through_wrapper(
+    wrapper: gymnasium.Wrapper[Any, Any, Any, Any], arrays: list[Array]
+) -> list[Array]:
     """The mean, deviation and bounds of each entry, once `wrapper` has moved or clipped it."""
     if isinstance(wrapper, builtin.FrameStackObservation) and wrapper.padding_type == "reset":
         return [np.stack([array] * wrapper.stack_size) for array in arrays]
@@ -108,12 +110,12 @@ def _after(wrapper: gymnasium.Wrapper[Any, Any, Any, Any], arrays: list[Array]) 
             np.array_equal(wrapper.observation(trial), trial.clip(low, high)) for trial in trials
         ):
             return [mean, deviation, low, high]
-    elif _passes_on(wrapper):
+    elif _leaves_observations_unchanged(wrapper):
         return arrays
     raise UsageError(_cannot_follow(wrapper))
 
 
-def _passes_on(wrapper: gymnasium.Wrapper[Any, Any, Any, Any]) -> bool:
+def _leaves_observations_unchanged(wrapper: gymnasium.Wrapper[Any, Any, Any, Any]) -> bool:
     """Whether a reset and a step leave the observations as they are. It ends any episode."""
     seen: list[Array] = []
 
@@ -123,7 +125,7 @@ def _passes_on(wrapper: gymnasium.Wrapper[Any, Any, Any, Any]) -> bool:
 
     inner, wrapper.env = wrapper.env, builtin.TransformObservation(wrapper.env, note, None)
     try:
-        with global_generators_kept():
+        with preserve_global_generators():
             first = np.array_equal(wrapper.reset()[0], seen[-1])
             return first and np.array_equal(
                 wrapper.step(wrapper.action_space.sample())[0], seen[-1]
@@ -140,7 +142,7 @@ def _cannot_follow(wrapper: object) -> str:
     )
 
 
-class _Score(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _RawScore(gymnasium.Wrapper[Any, Any, Any, Any]):
     value = 0.0
 
     def step(self, action: Any) -> Any:

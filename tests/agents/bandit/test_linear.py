@@ -56,8 +56,8 @@ def test_thompson_takes_an_arm_with_its_posterior_chance_of_being_best():
     """N(0.5, 1/4) beats N(0, 1) with chance Phi(0.5 / sqrt(1.25))."""
     agent = make("linear_ts", samples=10_000, alpha=1)
     teach(agent, np.zeros((3, 1)), 0, [1, 1, 0])
-    chance = agent.act(Observation(np.zeros((1, 1))), 0).probabilities[0, 0]
-    assert chance == pytest.approx(0.6726, abs=0.015)
+    probability = agent.act(Observation(np.zeros((1, 1))), 0).probabilities[0, 0]
+    assert probability == pytest.approx(0.6726, abs=0.015)
 
 
 @pytest.mark.slow_except(features=[2])
@@ -82,9 +82,9 @@ def test_with_few_slots_the_shared_model_is_still_one_regression_with_every_arms
 
     env = spec(2, changing_arms=True, arm_features=2)
     agent = taught(env, range(6, 60, 6), max_arms=3, ridge=2, alpha=1)
-    mean, spread = agent._regression.predict(asked[None, :, :9], agent._slots.find(live))
+    mean, uncertainty = agent._regression.predict(asked[None, :, :9], agent._slots.find(live))
     np.testing.assert_allclose(mean[0], asked @ covariance @ rows.T @ REWARDS)
-    joint = np.diag(spread.own[0] ** 2) + spread.shared[0] @ spread.shared[0].T
+    joint = np.diag(uncertainty.own[0] ** 2) + uncertainty.shared[0] @ uncertainty.shared[0].T
     np.testing.assert_allclose(joint, asked @ covariance @ asked.T)
     np.testing.assert_allclose(agent.scores(offer(CONTEXTS[:1], live, ARTICLES[live])), mean)
 
@@ -96,8 +96,8 @@ def test_discounting_fades_the_rows_and_never_the_ridge():
     assert agent.scores(Observation(np.zeros((1, 1))))[0, 0] == pytest.approx(4 / (4 + 2))
     for _ in range(100):
         teach(agent, np.zeros((1, 1)), 1, 0)
-    _, spread = agent._regression.predict(np.array([[0, 1.0]]), np.array([0]))
-    assert spread.own[0, 0] == pytest.approx(2**-0.5)
+    _, uncertainty = agent._regression.predict(np.array([[0, 1.0]]), np.array([0]))
+    assert uncertainty.own[0, 0] == pytest.approx(2**-0.5)
 
 
 def test_a_day_is_discounted_once_however_often_the_buffer_fills():

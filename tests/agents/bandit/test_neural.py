@@ -66,7 +66,7 @@ def test_days_of_one_row_are_learned_without_a_memory():
 def test_the_reward_scale_follows_the_discounted_history():
     rewards, scale = normals(0, 3, 50) * [[1], [2], [9]] + 1e4, RewardScale(log=False)
     for day in rewards:
-        scale = scale.following(day, fade=0.5)
+        scale = scale.updated(day, discount=0.5)
     weights = np.repeat([0.25, 0.5, 1], 50)
     assert scale.mean == pytest.approx(np.average(rewards.flat, weights=weights))
     assert scale.deviation**2 == pytest.approx(np.cov(rewards.flat, aweights=weights, ddof=0))
@@ -148,8 +148,8 @@ def test_its_posterior_sends_it_to_an_arm_that_it_has_not_tried_in_a_context(rul
     for _ in range(2):
         noise = normals(0, 600) / 2
         teach(agent, 3 * np.eye(2)[rows // 400], rows < 200, np.where(rows < 200, 0, 1) + noise)
-    chance = agent.act(Observation(3 * np.eye(2)), 0).probabilities[:, 1]
-    assert chance[0] < 0.01 < 0.1 < chance[1]
+    probability = agent.act(Observation(3 * np.eye(2)), 0).probabilities[:, 1]
+    assert probability[0] < 0.01 < 0.1 < probability[1]
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ def take(env, choose=np.argmax):
     offer = env.upcoming()
     arms = offer.observation.arms
     rows = zip(offer.expected, arms.available, strict=True)
-    return act(env, *(arms.ids[offered][choose(chances[offered])] for chances, offered in rows))
+    return act(env, *(arms.ids[offered][choose(rates[offered])] for rates, offered in rows))
 
 
 def test_the_oldest_articles_give_way_each_day_and_the_rest_keep_their_features():
@@ -35,13 +35,13 @@ def test_the_oldest_articles_give_way_each_day_and_the_rest_keep_their_features(
 def test_clicks_come_at_the_expected_rate_and_regret_counts_available_articles_only():
     env = news(day_size=20_000, num_envs=20_000, already_read=0.5)
     offer = env.upcoming()
-    chances = np.ma.array(offer.expected, mask=~offer.observation.arms.available)
+    rates = np.ma.array(offer.expected, mask=~offer.observation.arms.available)
     step = take(env)
     assert set(step.reward) == {0, 1}
-    assert step.reward.mean() == pytest.approx(chances.max(axis=1).mean(), abs=0.01)
+    assert step.reward.mean() == pytest.approx(rates.max(axis=1).mean(), abs=0.01)
     assert step.regret.agent == 0
-    assert step.regret.uniform == pytest.approx(np.sum(chances.max(axis=1) - chances.mean(axis=1)))
-    assert chances.count() / chances.size == pytest.approx(0.5, abs=0.01)
+    assert step.regret.uniform == pytest.approx(np.sum(rates.max(axis=1) - rates.mean(axis=1)))
+    assert rates.count() / rates.size == pytest.approx(0.5, abs=0.01)
 
 
 def test_hiding_the_features_changes_nothing_else():
