@@ -38,9 +38,9 @@ def tf_agents_optimizer(learning_rate: float = 0.005) -> Any:
 
 @gin.configurable("tf_agents_network", module="rlfw", allowlist=["hidden_units"])
 class _RewardNetwork:
-    """A network of rlfw's, with what TF-Agents asks of one.
+    """Adapts a network of rlfw's to the interface of TF-Agents.
 
-    Its own networks take no seed, and find no weights if TensorFlow was imported with Keras 3.
+    TF-Agents' own networks take no seed, and find no weights if TensorFlow came with Keras 3.
     """
 
     state_spec = losses = ()
@@ -59,7 +59,7 @@ class _RewardNetwork:
         self.variables = self.trainable_variables = list(self._network.variables.values())
 
     def create_variables(self) -> None:
-        """They exist from the start."""
+        """Does nothing, since the variables exist from the start."""
 
     def __call__(
         self, contexts: tf.Tensor, *_: object, **__: object
@@ -68,7 +68,7 @@ class _RewardNetwork:
 
 
 def _defaults_not_in_gin(configurable: Any, **defaults: Any) -> dict[str, Any]:
-    """Those of rlfw's `defaults` that gin leaves open: an argument would beat a binding."""
+    """Returns the `defaults` that gin does not bind, since an argument would beat a binding."""
     return {k: v for k, v in defaults.items() if k not in gin.get_bindings(configurable)}
 
 
@@ -78,11 +78,9 @@ def _specs(env: EnvSpec) -> tuple[Any, Any]:
 
 
 class _LinUCB:
-    """`estimate` gives `[2, rows, arms]`: the predicted rewards, and what the policy maximises."""
-
     epsilon = 0.0
 
-    def __init__(self, env: EnvSpec, device: Device, seed: int) -> None:
+    def __init__(self, env: EnvSpec) -> None:
         bound = gin.get_bindings(LinearUCBAgent)
         if bound.get("tikhonov_weight", 1) <= 0 or bound.get("alpha", 1) < 0:
             raise UsageError("LinearUCBAgent needs tikhonov_weight > 0 and alpha >= 0.")
@@ -93,18 +91,19 @@ class _LinUCB:
             dtype=tf.float64,
             **_defaults_not_in_gin(LinearUCBAgent, add_bias=True),
         )
-        # Its step counter is the process's global one.
+        # The step counter is left out: it is the process's global one.
         own = [one for one in self.agent.variables if one is not self.agent.train_step_counter]
         self.weights = self.variables = own
 
     def estimate(self, contexts: tf.Tensor) -> tf.Tensor:
-        unread = tf.zeros_like(contexts[:, 0])
-        step = time_step.TimeStep(tf.cast(unread, tf.int32), unread, unread, contexts)
+        """Returns `[2, rows, arms]`: the predicted rewards, and what the policy maximises."""
+        unused = tf.zeros_like(contexts[:, 0])
+        step = time_step.TimeStep(tf.cast(unused, tf.int32), unused, unused, contexts)
         info = self.agent.policy.distribution(step).info
         return tf.stack([getattr(info, name) for name in _ESTIMATES])
 
     def batches(self, rows: int, settings: TFAgentsSettings, rng: np.random.Generator) -> Array:
-        """Row numbers, `[updates, batch]`, with every row among them."""
+        """Returns row numbers, `[updates, batch]`, with every row among them."""
         return np.arange(rows)[None]
 
 
@@ -136,22 +135,21 @@ class _EpsilonGreedy:
 
 
 class TFAgentsBandit(BanditAgent):
-    """As under TF-Agents' own trainer, each day is trained on by itself, with no memory."""
+    """Wraps a TF-Agents bandit agent, which learns each day alone, as under its own trainer."""
 
     def __init__(self, settings: TFAgentsSettings, env: EnvSpec, seed: int, device: Device) -> None:
         super().__init__(settings, env, seed, width=math.prod(env.observation.shape))
         self._settings = settings
         self._rng = generator(seed, "learning")
         flat = dataclasses.replace(env, observation=ArraySpec((self._context_size,)))
-        kinds: dict[str, type[_LinUCB | _EpsilonGreedy]]
-        kinds = {"linucb": _LinUCB, "neural_epsilon_greedy": _EpsilonGreedy}
+        linear = settings.algorithm == "linucb"
         with tf.device(device.name):
-            self._inner = kinds[settings.algorithm](flat, device, seed)
-        # By position: TensorFlow's names count the agents that the process has made.
+            self._inner = _LinUCB(flat) if linear else _EpsilonGreedy(flat, device, seed)
+        # Named by position, since TensorFlow's names count the process's agents.
         self.variables = {f"variable/{n}": one for n, one in enumerate(self._inner.variables)}
         contexts = tf.TensorSpec((None, self._context_size))
         rows = (contexts, tf.TensorSpec([None], tf.int32), tf.TensorSpec([None]))
-        plain = Device(device.name, xla=False)  # Their shapes depend on the data.
+        plain = Device(device.name, xla=False)  # These graphs' shapes depend on the data.
         self.graphs = {
             "act": Graph(self._inner.estimate, contexts, device=plain),
             "learn": Graph(self._train, *rows, device=plain),
@@ -175,10 +173,10 @@ class TFAgentsBandit(BanditAgent):
 
     def _train(self, context: tf.Tensor, action: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         agent, rows = self._inner.agent, tf.size(action)
-        unread = tf.nest.map_structure(
+        unused = tf.nest.map_structure(
             lambda spec: tf.zeros((rows, *spec.shape), spec.dtype), agent.policy.info_spec
         )
-        steps = trajectory.single_step(context, action, unread, reward, tf.ones_like(reward))
+        steps = trajectory.single_step(context, action, unused, reward, tf.ones_like(reward))
         return agent.train(tf.nest.map_structure(lambda column: column[:, None], steps)).loss
 
     def weights(self) -> Mapping[str, Array]:

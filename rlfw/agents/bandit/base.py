@@ -23,21 +23,23 @@ from rlfw.core.specs import EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Arms, Array, Batch, Decision, Learned, Observation
 
-_FREE = np.iinfo(np.int64).min
-
 if TYPE_CHECKING:
     import tensorflow as tf
 
-# On matrices this small more threads only spin, and would make the result follow the core count.
+# BLAS is held to one thread: more only spin on matrices this small, and the result would depend
+# on the number of cores.
 _BLAS = ThreadpoolController().select(user_api="blas")
-# Bounds the numbers in the largest array that scoring makes.
+# Rows are scored in chunks, so that no array has more entries than this.
 _CHUNK_ENTRIES = 2**20
+# The id in a slot that no arm has.
+_FREE = np.iinfo(np.int64).min
 
 
 class ArmSlots:
-    """An arm gets a slot with its first row, and keeps it until it is the one longest unused.
+    """Maps arm ids to a fixed number of slots, which index the per-arm parameters.
 
-    The slot numbered `capacity` stands for every arm that has none, and must stay at the prior.
+    An arm gets a slot with its first row, and the least recently used arm is evicted. The slot
+    numbered `capacity` stands for every arm that has none, and must stay at the prior.
     """
 
     def __init__(self, capacity: int, *, fixed: bool) -> None:
@@ -49,6 +51,7 @@ class ArmSlots:
     def find(
         self, ids: Array, xp: ModuleType = np, search: Callable[..., Array] = np.searchsorted
     ) -> Array:
+        """Returns the slot of each id, or `capacity` for an arm that has none."""
         order = np.argsort(self._ids)
         place = xp.minimum(search(self._ids[order], ids), self.capacity - 1)
         found = xp.equal(xp.take(self._ids[order], place), ids)
@@ -56,7 +59,7 @@ class ArmSlots:
         return slots
 
     def admit(self, action: Array, first_row: int) -> Array:
-        """Makes room for the arms of some rows, and returns the slots that have changed hands."""
+        """Gives a slot to each arm in `action`, and returns the slots that have a new arm."""
         ids, from_end = np.unique(action[::-1], return_index=True)
         latest = np.argsort(from_end)[: self.capacity]
         ids, last_row = ids[latest], first_row + len(action) - 1 - from_end[latest]
@@ -65,8 +68,8 @@ class ArmSlots:
         idle = np.setdiff1d(np.arange(self.capacity), slots)
         slots[new] = idle[np.argsort(self._last_row[idle], kind="stable")[: new.sum()]]
         self._ids[slots], self._last_row[slots] = ids, last_row
-        taken_over: Array = slots[new]
-        return taken_over
+        reused: Array = slots[new]
+        return reused
 
     def get_state(self) -> State:
         return {"ids": self._ids.copy(), "last_row": self._last_row.copy()}
@@ -75,21 +78,8 @@ class ArmSlots:
         self._ids[:], self._last_row[:] = state["ids"], state["last_row"]
 
 
-def widened(state: State, blank: State, slots: int, more_slots: int) -> State:
-    """`state`, with each array by slot as long as in `blank`, the state of a new agent."""
-    state = dict(state)
-    for name, array in blank.items():
-        by_slot = name in state and np.ndim(array) and not name.startswith("drift/")
-        if by_slot and len(array) - len(old := state[name]) == more_slots - slots:
-            array[:slots] = old[:slots]
-            if len(old) > slots:  # Its last entry stands for the arms that have no slot.
-                array[slots:] = old[slots]
-            state[name] = array
-    return state
-
-
 class Rows(NamedTuple):
-    """Logged decisions."""
+    """Logged decisions with their rewards, by column."""
 
     context: Array
     action: Array
@@ -110,13 +100,16 @@ class ScoringInput(NamedTuple):
 
 
 class BanditAgent(ABC):
-    """Computes probabilities, floors them, and then draws, so each propensity is exact."""
+    """A contextual bandit agent. A subclass supplies the model and the exploration rule.
+
+    Probabilities are computed, floored and then drawn from, so each propensity is exact.
+    """
 
     _rounding: ClassVar[float] = 1e-13
-    """The share of a score by which rounding may part two arms that are equal."""
+    """The relative difference below which two arms' scores count as tied."""
 
     def __init__(self, settings: BanditAgentSettings, env: EnvSpec, seed: int, width: int) -> None:
-        """`width` is how many numbers scoring makes for one row and one arm."""
+        """`width` is the number of array entries that scoring needs for one row and one arm."""
         self._floor, self._env, self._width = settings.floor, env, width
         self._context_size = math.prod(env.observation.shape)
         self._slots = ArmSlots(settings.slots(env), fixed=not env.changing_arms)
@@ -127,11 +120,14 @@ class BanditAgent(ABC):
 
     @abstractmethod
     def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
-        """The predicted rewards and the probabilities, computed with `question.menu.xp`."""
+        """Returns the predicted rewards and the probabilities, each `[rows, arms]`.
+
+        It must compute with `inputs.action_set.xp`, so that it can be exported.
+        """
 
     @abstractmethod
     def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
-        """Learns `rows`, `days` after the last ones. The slots `reused` have new arms."""
+        """Learns `rows`, which come `days` after the last. The slots `reused` have new arms."""
 
     @abstractmethod
     def _model_state(self) -> State: ...
@@ -143,7 +139,7 @@ class BanditAgent(ABC):
         return self._decide(self._acting_rng, observation)
 
     def policy(self, seed: int) -> Policy:
-        """It explores as it does in training: that is the policy which would be served."""
+        """Returns the policy that would be served, which explores as it does in training."""
         return functools.partial(self._decide, generator(seed, "acting"))
 
     def scores(self, observation: Observation) -> Array:
@@ -167,20 +163,15 @@ class BanditAgent(ABC):
             raise ValueError("Each row must have an available arm.")
         _check_finite(context=contexts, arm_features=features)
         slots = self._slots.find(arms.ids)
-        step = (
-            _CHUNK_ENTRIES // len(arms.ids) // self._entries_per_pair(len(arms.ids), len(contexts))
-            + 1
-        )
+        entries_per_pair = self._entries_per_pair(len(arms.ids), len(contexts))
+        step = _CHUNK_ENTRIES // len(arms.ids) // entries_per_pair + 1
         chunks = []
         with _BLAS.limit(limits=1):
             for start in range(0, max(1, len(contexts)), step):
                 rows = slice(start, start + step)
                 action_set = ActionSet(arms.ids, arms.available[rows], np, self._rounding)
-                chunks.append(
-                    self._predict_with_floor(
-                        ScoringInput(contexts[rows], slots, features, action_set)
-                    )
-                )
+                inputs = ScoringInput(contexts[rows], slots, features, action_set)
+                chunks.append(self._predict_with_floor(inputs))
         scores, probabilities = (np.concatenate(parts) for parts in zip(*chunks, strict=True))
         if not (np.isfinite(scores).all() and np.isfinite(probabilities).all()):
             raise TrainingError("The agent's scores are not finite. Lower its learning rate.")
@@ -191,9 +182,8 @@ class BanditAgent(ABC):
 
     def _predict_with_floor(self, inputs: ScoringInput) -> tuple[Array, Array]:
         scores, probabilities = self._predict(inputs)
-        return scores, inputs.action_set.mix_uniform(
-            probabilities, self._floor if self.rows_learned else 1.0
-        )
+        floor = self._floor if self.rows_learned else 1.0  # Uniform until something is learned.
+        return scores, inputs.action_set.mix_uniform(probabilities, floor)
 
     def serve(
         self,
@@ -202,6 +192,7 @@ class BanditAgent(ABC):
         available: tf.Tensor | None = None,
         arm_features: tf.Tensor | None = None,
     ) -> Mapping[str, tf.Tensor]:
+        """Computes `act` in TensorFlow ops, for an export."""
         import tensorflow as tf  # The linear agents work without it.
 
         xp = tf.experimental.numpy
@@ -213,9 +204,8 @@ class BanditAgent(ABC):
             arm_features = tf.zeros((tf.size(ids), 0))
         slots = self._slots.find(ids, xp, tf.searchsorted)
         action_set = ActionSet(ids, available, xp, self._rounding)
-        scores, probabilities = self._predict_with_floor(
-            ScoringInput(contexts, slots, arm_features, action_set)
-        )
+        inputs = ScoringInput(contexts, slots, arm_features, action_set)
+        scores, probabilities = self._predict_with_floor(inputs)
         best = tf.gather(ids, tf.argmax(tf.where(available, scores, -np.inf), axis=1))
         # Two servers must not draw alike, and a process with op determinism refuses unseeded ops.
         seed = tf.raw_ops.NonDeterministicInts(shape=[2])
@@ -250,7 +240,7 @@ class BanditAgent(ABC):
         return learned
 
     def _check_rewards(self, reward: Array) -> None:  # noqa: B027
-        """Raises `TrainingError` for rewards that it cannot learn, before anything changes."""
+        """Raises `TrainingError` for rewards that cannot be learned, before anything changes."""
 
     def end_day(self) -> None:
         self._days_ended += 1
@@ -269,9 +259,6 @@ class BanditAgent(ABC):
         }
 
     def set_state(self, state: State) -> None:
-        """A new agent also takes the state of one that had fewer slots."""
-        if (had := len(state["slots/ids"])) < self._slots.capacity and self._env.changing_arms:
-            state = widened(state, self.get_state(), had, self._slots.capacity)
         with _BLAS.limit(limits=1):
             self._set_model_state(state)
         self._slots.set_state(section("slots", state))

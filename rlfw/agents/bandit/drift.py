@@ -1,4 +1,4 @@
-"""Notices from an agent's errors that rewards have changed, and says how much to forget."""
+"""Detects concept drift from an agent's prediction errors, and chooses how much to forget."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -9,13 +9,13 @@ from rlfw.agents.bandit.base import Rows
 from rlfw.core.state import State
 from rlfw.core.types import Array
 
-MOST_ROWS = 8192
-"""Of one batch. More would only show changes that are too small to matter."""
+# A longer batch is subsampled, since it would only show changes that are too small to matter.
+_MAX_ROWS = 8192
 
 _ARM_BUCKETS, _COUNTED_ARMS = 64, 4096
 _FEATURE_CLIP = 3.0
 _PRIOR_ROWS = 20
-# Errors are set against the rewards' variance too, as small ones do little harm.
+# Errors are also compared with the rewards' variance, since small ones do little harm.
 _VARIANCE_DISCOUNT = 0.99
 # Until an agent has learned this many rows, its errors show that it is learning, and not a change.
 _WARMUP_ROWS = 3000
@@ -26,15 +26,16 @@ _ROWS_PER_STEP, _MAX_ROWS_PER_STEP = 200, 4000
 # In standard deviations: the CUSUM's allowance and threshold, and the lag at which a rate stays.
 _ALLOWANCE, _THRESHOLD, _TARGET = 0.5, 4.5, 0.2
 _INITIAL_RATE, _MIN_RATE, _MAX_RATE, _STEP = 0.08, 0.005, 0.5, 0.07
+# Steps for which a lag may last at the highest rate, before the discount is given up.
+_PATIENCE = 8
 
 # A network's choices favour its own errors, which looks like a lag. So no discount begins while
 # the squared errors are this far below their mean, and one ends if they grow by this factor.
 _LEARNING, _HARM, _BIAS_DISCOUNT = 0.7, 1.5, 0.995
 
-_PATIENCE = 8
-"""Steps for which a lag may last at the highest rate."""
-
-_SUDDEN, _BEYOND_USUAL, _MIN_KEPT = 4.5, 4.0, 0.02
+# A sudden change has at least this z-score, and a squared one this many times the usual largest.
+_SUDDEN, _BEYOND_USUAL = 4.5, 4.0
+_MIN_KEPT = 0.02
 
 
 @dataclass
@@ -43,27 +44,28 @@ class _DriftState:
     """Minus the logarithm of the daily discount."""
     cusum: float = 0.0
     score: float = 0.0
-    """The lag of late, in standard deviations."""
+    """The recent lag, in standard deviations."""
     steps_at_most: int = 0
     bias: float = 0.0
-    """The part of it that a discount has failed to remove."""
+    """The part of `score` that a discount has failed to remove."""
     error: float = 0.0
-    """This is the mean squared error of late, and the next what it was when the discount began."""
+    """The recent mean squared error."""
     error_before: float = 0.0
+    """What `error` was when the discount began."""
     surprise: float = 0.0
     """The largest squared z-score that a batch usually has."""
     variance: float = 0.0
     rows: int = 0
     weight: float = 0.0
-    """The rows, discounted."""
+    """The discounted number of rows."""
+    # Sums since the rate was last set.
     step_rows: int = 0
-    """This and the next two are sums since the rate was last set."""
     lag: float = 0.0
     lag_variance: float = 0.0
 
 
 class DriftDetector:
-    """Sums the errors on rows that are not yet learned, by arm and feature.
+    """Detects drift from the errors on rows that are not yet learned, summed by arm and feature.
 
     While nothing changes, one day's sums say nothing of the next day's. If they keep their
     direction, the agent lags: a CUSUM (Page 1954) then starts a discount, whose rate follows the
@@ -78,11 +80,13 @@ class DriftDetector:
         self._sums["arm_rows"] = np.zeros(_COUNTED_ARMS)
         self._now = _DriftState()
 
-    def discount(self, new: Rows, error: Array, days: int) -> float:
-        """Takes rows that come `days` after the last, and their rewards less the predictions.
+    def update(self, new: Rows, error: Array, days: int) -> float:
+        """Takes a batch, and returns the factor on the weight of all earlier rows.
 
-        Returns the factor on all earlier rows.
+        The rows come `days` after the last ones, and `error` is their rewards less the predictions.
         """
+        subsample = slice(None, None, len(error) // _MAX_ROWS + 1)
+        new, error = new.take(subsample), error[subsample]
         sums, now, rows = self._sums, self._now, len(error)
         variance = float(np.var(new.reward, dtype=float))
         now.variance = max(variance, now.variance * _VARIANCE_DISCOUNT**days)
@@ -100,19 +104,18 @@ class DriftDetector:
         else:
             kept = 1.0
         discount = kept * math.exp(-now.rate * days)
-        sums["mass"], sums["noise"] = (
-            discount * sums["mass"] + mass,
-            discount * sums["noise"] + noise,
-        )
+        sums["mass"] = discount * sums["mass"] + mass
+        sums["noise"] = discount * sums["noise"] + noise
         recent = max(_TREND_DISCOUNT**days, 1 - rows / _TREND_ROWS)
-        goes_on = kept > 0.5 and now.rows >= _WARMUP_ROWS
+        # A sudden change makes the trend so far meaningless.
+        trend_weight = float(kept > 0.5 and now.rows >= _WARMUP_ROWS)
         for name, more in (("trend", total), ("trend_mass", mass)):
-            sums[name] = (recent * sums[name] + more) * goes_on
+            sums[name] = (recent * sums[name] + more) * trend_weight
         now.rows, now.weight = now.rows + rows, discount * now.weight + rows
         return discount
 
     def _without_new_arm_errors(self, error: Array, arm: Array, days: int) -> Array:
-        """An arm with few rows so far has an error of its own, which its features do not share."""
+        """Removes each new arm's mean error, which is its own and says nothing of its features."""
         today, before = np.bincount(arm, minlength=_COUNTED_ARMS), self._sums["arm_rows"]
         self._sums["arm_rows"] = _VARIANCE_DISCOUNT**days * before + today
         mean = np.bincount(arm, error)[arm] / today[arm]
@@ -126,13 +129,14 @@ class DriftDetector:
         return one_hot, _with_ones(rows.context)
 
     def _trend(self, arms: Array, contexts: Array) -> Array:
-        """For each row, the error that the last days' errors predict."""
+        """Returns the error that the last days' errors predict for each row."""
         slopes = self._sums["trend"] / (self._sums["trend_mass"] + _PRIOR_ROWS)
         unit = np.abs(slopes).max() or np.float64(1)
         trend: Array = unit * np.vecdot(arms @ (slopes / unit).astype("f4"), contexts)
         return trend
 
     def _track_lag(self, error: Array, trend: Array) -> None:
+        """Sums the lag, which is the errors times their trend, and tests it every so many rows."""
         now, lags = self._now, error * trend
         now.lag += float(lags.sum())
         share = min(1, len(error) / _TREND_ROWS) if now.error else 1
@@ -150,6 +154,7 @@ class DriftDetector:
         self._set_rate(score)
 
     def _set_rate(self, score: float) -> None:
+        """Starts, adjusts or ends the discount, given the lag's latest z-score."""
         now = self._now
         now.score, now.bias = now.score + (score - now.score) / 5, now.bias * _BIAS_DISCOUNT
         lag = score - now.bias
@@ -169,7 +174,7 @@ class DriftDetector:
         return float(self._sums["noise"][:, -1].sum() / max(1, self._sums["mass"][:, -1].sum()))
 
     def _kept_after_sudden_change(self, total: Array, noise: Array, mass: Array) -> float:
-        """The share of the past that a sudden change leaves, which is 1 without one."""
+        """Returns the share of the past to keep, which is 1 if nothing changed suddenly."""
         before, noise_before = self._sums["mass"], self._sums["noise"]
         if not (seen := (before > 100) & (mass > 0)).any():
             return 1.0
@@ -191,7 +196,7 @@ class DriftDetector:
         return {name: sums.copy() for name, sums in self._sums.items()} | {"now": asdict(self._now)}
 
     def set_state(self, state: State) -> None:
-        """Sums for other features or arms are dropped."""
+        """Restores a state, but drops sums that were taken for other features or arms."""
         self._now = _DriftState(**state["now"])
         if state["mass"].shape == self._sums["mass"].shape:
             self._sums = {name: state[name].copy() for name in self._sums}

@@ -1,4 +1,4 @@
-"""Exploration rules: from what is believed of the arms to action probabilities.
+"""Exploration rules, which turn the arms' estimated rewards into action probabilities.
 
 Arrays are float64 `[rows, arms]`. `xp` is NumPy, or TensorFlow's NumPy inside an exported graph.
 """
@@ -13,20 +13,20 @@ import numpy as np
 from rlfw.core.seeding import generator
 from rlfw.core.types import Array
 
-# An arm's own draws follow its id modulo two primes, so no other arm's coming changes them.
+# An arm's own draws depend on its id modulo two primes, and so not on which other arms there are.
 _PRIMES = (503, 509)
 _ONE = np.float64(1)
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """A Gaussian error in an estimate: `own * an arm's normal + shared @ normals of all arms`."""
+    """The Gaussian error of estimates: `own * an arm's normal + shared @ common normals`."""
 
     own: Array
     shared: Array | None = None
     """`[rows, arms, factors]`."""
     noise: Array | np.float64 = _ONE
-    """A factor on both, for each arm."""
+    """A factor on `own` and `shared`, for each arm."""
 
     def deviation(self, xp: ModuleType = np) -> Array:
         shared = 0 if self.shared is None else xp.einsum("raf,raf->ra", self.shared, self.shared)
@@ -34,7 +34,7 @@ class Uncertainty:
         return deviation
 
     def draws(self, ids: Array, samples: int, seed: int, xp: ModuleType = np) -> Array:
-        """`[rows, arms, samples]`, which `seed` fixes."""
+        """Samples errors, `[rows, arms, samples]`. The same `seed` gives the same ones."""
         factors = 0 if self.shared is None else self.shared.shape[2]
         own, shared = standard_normals(ids, factors, samples, seed, self.own.dtype, xp)
         errors = self.own[:, :, None] * own
@@ -46,7 +46,7 @@ class Uncertainty:
 
 @dataclass(frozen=True)
 class ActionSet:
-    """The arms among which probability is shared out."""
+    """The arms on offer, with the rules that share out probability among the available ones."""
 
     ids: Array
     available: Array
@@ -58,15 +58,15 @@ class ActionSet:
         return self._split_evenly(self.available)
 
     def greedy(self, values: Array) -> Array:
-        """Ties share equally."""
+        """Puts all probability on the best arm. Tied arms share it equally."""
         return self._argmax_shares(values, self.available)
 
     def mix_uniform(self, probabilities: Array, share: float) -> Array:
-        """With `share` of the probability spread evenly: epsilon-greedy, and the floor."""
+        """Spreads `share` of the probability evenly, for epsilon-greedy and for the floor."""
         return (1 - share) * probabilities + share * self.uniform()
 
     def inverse_gap(self, values: Array, gamma: float) -> Array:
-        """SquareCB (Foster and Rakhlin 2020).
+        """Inverse gap weighting, as in SquareCB (Foster and Rakhlin 2020).
 
         An arm that trails the best by `gap` gets `1 / (arms + gamma * gap)`, and the best the rest.
         """
@@ -83,7 +83,7 @@ class ActionSet:
     def thompson(
         self, mean: Array, uncertainty: Uncertainty, alpha: float, samples: int, seed: int
     ) -> Array:
-        """Each arm's share of wins among `samples` posterior draws, which `seed` fixes."""
+        """Returns each arm's share of wins among `samples` posterior draws, which `seed` fixes."""
         errors = uncertainty.draws(self.ids, samples, seed, self.xp)
         wins = self._argmax_shares(mean[:, :, None] + alpha * errors, self.available[:, :, None])
         shares: Array = self.xp.mean(wins, axis=2)
@@ -109,7 +109,7 @@ class ActionSet:
 def standard_normals(
     ids: Array, factors: int, samples: int, seed: int, dtype: Any = float, xp: ModuleType = np
 ) -> tuple[Array, Array]:
-    """Standard normal draws: `[arms, samples]` and `[factors, samples]`."""
+    """Returns the arms' own draws `[arms, samples]`, and common ones `[factors, samples]`."""
     own, shared = (xp.asarray(one, dtype) for one in _normal_tables(seed, factors, samples))
     first, second = ids % _PRIMES[0], _PRIMES[0] + ids % _PRIMES[1]
     return xp.take(own, first, axis=0) + xp.take(own, second, axis=0), shared
@@ -117,6 +117,6 @@ def standard_normals(
 
 @functools.lru_cache(1)
 def _normal_tables(seed: int, factors: int, samples: int) -> tuple[Array, Array]:
-    """Those for the arms, of which two add up to a standard normal, and those for the factors."""
+    """Draws the arms' table, of which two rows sum to standard normals, and the factors' table."""
     rng = generator(seed, "thompson")
     return rng.normal(0, 0.5**0.5, (sum(_PRIMES), samples)), rng.normal(0, 1, (factors, samples))

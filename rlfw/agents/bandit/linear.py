@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
+from rlfw.agents.bandit.adaptive import AdaptiveBandit
 from rlfw.agents.bandit.base import Rows, ScoringInput
 from rlfw.agents.bandit.exploration import ActionSet, Uncertainty
 from rlfw.agents.bandit.posteriors import ArmPosteriors, DisjointRegression, SharedRegression
@@ -19,15 +19,16 @@ from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Learned
 
 _CHUNK_ROWS = 4096
+# From so many arms and rows on, scoring through `ArmPosteriors` is quicker, if they fit.
 _MANY_ARMS, _MANY_ROWS = 200, 8
 _MAX_POSTERIOR_ENTRIES = 50_000_000
 
 
 class _LinearBandit(AdaptiveBandit):
-    """Regresses on `[context, 1]` by arm, or else on its products with `[arm features, 1]`."""
+    """Ridge regression on `[context, 1]` by arm, or on its products with `[arm features, 1]`."""
 
     _default_alpha: float
-    """Without `alpha`, that is this many standard deviations of the rewards."""
+    """In standard deviations of the rewards."""
 
     def __init__(
         self, settings: LinearSettings, env: EnvSpec, seed: int, device: Device, width: int = 0
@@ -46,7 +47,7 @@ class _LinearBandit(AdaptiveBandit):
     def _explore_many(
         self, action_set: ActionSet, mean: Array, arms: ArmPosteriors, contexts: Array
     ) -> Array:
-        """As `_explore`."""
+        """Gives the probabilities of `_explore`, by the path for many arms."""
 
     @property
     def _alpha(self) -> float:
@@ -58,11 +59,9 @@ class _LinearBandit(AdaptiveBandit):
         return arms >= _MANY_ARMS and rows >= _MANY_ROWS and fits
 
     def _entries_per_pair(self, arms: int, rows: int) -> int:
-        return (
-            1 + self._context_size**2 // arms // 8
-            if self._has_many_arms(arms, rows)
-            else self._width
-        )
+        if self._has_many_arms(arms, rows):
+            return 1 + self._context_size**2 // arms // 8
+        return self._width
 
     def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
         action_set, xp = inputs.action_set, inputs.action_set.xp
@@ -79,21 +78,21 @@ class _LinearBandit(AdaptiveBandit):
         return mean, self._explore(action_set, mean, uncertainty)
 
     def _arm_posteriors(self, inputs: ScoringInput) -> ArmPosteriors:
-        """Those of the last arms are kept, since the next rows mostly have the same."""
+        """Returns the arms' posteriors, cached, since the next rows mostly have the same arms."""
         key, kept = inputs.slots.tobytes() + inputs.arm_features.tobytes(), self._posteriors
         if kept is None or kept[0] != key:
             arms = _with_ones(inputs.arm_features)
             kept = self._posteriors = key, self._regression.arm_posteriors(inputs.slots, arms)
         return kept[1]
 
-    def _fit(self, rows: Rows, reused: Array, discount: Fade) -> Learned:
+    def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
+        rows = self._cap_outliers(rows, reused)
         starts = range(0, len(rows.action), _CHUNK_ROWS)
         chunks = [rows.take(slice(start, start + _CHUNK_ROWS)) for start in starts]
 
         def terms(chunk: Rows) -> tuple[Array, Array]:
             features = np.multiply(*_factors(chunk.context, chunk.arm_features))
-            slot = self._slots.find(chunk.action)
-            return features, slot
+            return features, self._slots.find(chunk.action)
 
         def errors() -> Array:
             means = []
@@ -103,21 +102,22 @@ class _LinearBandit(AdaptiveBandit):
             error: Array = rows.reward - np.concatenate(means)
             return error
 
-        self._regression.discount(factor := discount(errors))
+        discount = self._choose_discount(rows, errors, days)
+        self._regression.discount(discount)
         self._regression.forget(reused)
         for chunk in chunks:
             self._regression.add(*terms(chunk), chunk.reward, np.ones(len(chunk.reward)))
-        self._set_scale(self._scale.updated(rows.reward, factor))
+        self._set_scale(self._scale.updated(rows.reward, discount))
         self._regression.solve()
-        return Learned(updates=1)
+        return Learned(1, self._drift_metrics(discount))
 
     def _set_scale(self, scale: RewardScale) -> None:
-        """With an `alpha` in the rewards' units, the prior is centred on 0, as in the papers."""
         self._scale, self._posteriors = dataclasses.replace(scale, deviation=scale.spread), None
+        # With an `alpha` in the rewards' units, the prior is centred on 0, as in the papers.
         self._regression.centre = scale.level if self._settings.alpha is None else 0.0
 
     def _remapped(self, state: State, features: FeatureMap) -> State:
-        """Exactly the sums that the new contexts would have given."""
+        """Returns exactly the sums that the new contexts would have given."""
 
         def along(sums: Array, axis: int) -> Array:
             moved = np.moveaxis(sums, axis, -1)
@@ -142,7 +142,6 @@ class _LinearBandit(AdaptiveBandit):
         return prefixed("regression", self._regression.get_state()) | scale
 
     def _set_model_state(self, state: State) -> None:
-        super()._set_model_state(state)
         self._set_scale(RewardScale(**state.get("reward_scale", {"log": False, "mean": 0.0})))
         self._regression.set_state(section("regression", state))
 
@@ -189,7 +188,7 @@ def _with_ones(rows: Array, xp: ModuleType = np) -> Array:
 
 
 def _factors(contexts: Array, arms: Array, xp: ModuleType = np) -> tuple[Array, Array]:
-    """A row of the one times a row of the other is `[context, 1]` times `[arm, 1]`, flattened."""
+    """Returns two arrays whose rows multiply to the flat outer product `[context, 1] [arm, 1]`."""
     contexts, arms = _with_ones(contexts, xp), _with_ones(arms, xp)
     left, right = np.divmod(np.arange(contexts.shape[1] * arms.shape[1]), arms.shape[1])
     return xp.take(contexts, left, axis=1), xp.take(arms, right, axis=1)

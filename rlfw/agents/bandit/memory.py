@@ -1,4 +1,4 @@
-"""The earlier rows that a network trains on again, so that a day does not erase the ones before."""
+"""The neural bandit's replay memory, which keeps a new day from erasing the earlier ones."""
 
 from collections.abc import Callable
 
@@ -40,7 +40,7 @@ class ReplayMemory:
 
     @property
     def weight(self) -> Array:
-        """How many rows each stands for."""
+        """The number of rows of the history that each row stands for."""
         return self._columns["weight"][: self._size]
 
     @property
@@ -62,14 +62,14 @@ class ReplayMemory:
         self._size = end
 
     def importance(self) -> Array:
-        """Sums to 1."""
+        """Returns a distribution over the rows, which follows weight times error."""
         typical = self.weight @ self.error / self.weight.sum()
         importance: Array = self.weight * (self.error + _MIN_ERROR * typical + 1e-12)
         importance /= importance.sum()
         return importance
 
     def subsample(self, limit: int, rng: np.random.Generator) -> None:
-        """Keeps `limit` rows, each with a chance in proportion to its importance, or 1."""
+        """Keeps `limit` rows, drawn by importance, and reweights them to undo that."""
         if self._size > limit > 0:
             probability = _inclusion_probabilities(self.importance(), limit)
             surplus = self._size - limit
@@ -90,13 +90,16 @@ class ReplayMemory:
         self._columns = {name: state[name].copy() for name in self._columns}
 
     def expired(self, load: Callable[[str], Array], first_day: int) -> State:
-        """A saved state without the rows of earlier days. Empty if it has none."""
+        """Returns a saved state without the rows before `first_day`, or `{}` if it has none."""
         kept = load("day") >= first_day
         return {} if kept.all() else {name: load(name)[kept] for name in self._columns}
 
 
 def systematic_sample(mass: Array, count: int, rng: np.random.Generator) -> Array:
-    """`count` ascending indices, at even steps through `mass`: each within 1 of its due share."""
+    """Draws `count` ascending indices at even steps through `mass`.
+
+    The number of times that an index is drawn is within 1 of its expectation.
+    """
     cumulative = np.cumsum(mass)
     points = (np.arange(count) + rng.random()) / count * cumulative[-1]
     indices: Array = np.searchsorted(cumulative[:-1], points, side="right")
@@ -104,10 +107,10 @@ def systematic_sample(mass: Array, count: int, rng: np.random.Generator) -> Arra
 
 
 def _inclusion_probabilities(importance: Array, total: int) -> Array:
-    """Chances that sum to `total`: in proportion to `importance`, but none above 1."""
+    """Returns probabilities that sum to `total`, in proportion to `importance` but at most 1."""
     ascending = np.sort(np.maximum(importance, np.finfo(float).tiny))
     surplus = len(importance) - total
-    # If the smallest `surplus + k` rows share `k` places, an importance of this is worth one.
+    # The importance that has probability 1, if the smallest `surplus + k` rows share `k` places.
     thresholds = np.cumsum(ascending)[surplus:] / np.arange(1, total + 1)
     probability: Array = np.minimum(1, np.maximum(importance, ascending[0]) / thresholds.min())
     return probability

@@ -26,10 +26,11 @@ _FEW_SLOTS = 64
 # Where arms have features, how much harder an arm's own weights decay, and its own intercept.
 _OWN_DECAY, _OWN_INTERCEPT_DECAY = 100.0, 3.0
 
-# The share of the way by which the average moves in an update. It smooths out minibatch noise.
+# The step of the weights' moving average (Polyak averaging), which smooths out minibatch noise.
 _AVERAGING = 0.02
-_BURST = 16
+_BURST = 16  # Updates in one call of the graph.
 
+# The constants of `AdaptiveDecay`.
 _MIN_DECAY, _MAX_DECAY = 0.3, 30.0
 _STEP, _MAX_Z_SCORE = 0.3, 2.0
 _ROWS_PER_STEP = 200
@@ -38,7 +39,7 @@ _FEATURES_PER_UNIT = 8
 
 
 class _Embedding:
-    """Vectors to `[hidden units, the vector itself, 1]`.
+    """Maps a vector to `[hidden units, the vector itself, 1]`.
 
     The vector's shortcut gives a linear model where the data allow no more. It also lets the
     posterior tell a new kind of row from those that the hidden units map it close to.
@@ -67,7 +68,10 @@ class _Embedding:
 
 
 class RewardNetwork:
-    """An arm's weights are its own, plus a function of its features that all arms share."""
+    """Scores a (context, arm) pair as the dot product of context features and arm weights.
+
+    An arm's weights are its own, plus a function of its features that all arms share.
+    """
 
     def __init__(
         self, env: EnvSpec, units: Sequence[int], slots: int, device: Device, seed: int
@@ -102,7 +106,7 @@ class RewardNetwork:
         return own + tf.matmul(self._arm_embedding(arm_features), self._shared)
 
     def penalty(self) -> tf.Tensor:
-        """Half the weighted sum of squares. Only the level of all rewards is free."""
+        """Returns half a weighted sum of the squared weights. Only the overall level is free."""
         shared, own = np.ones(self._shared.shape, "f4"), np.ones(self.features.width, "f4")
         shared[-1, -1] = 0
         if self._arm_embedding:
@@ -114,20 +118,20 @@ class RewardNetwork:
 
 
 class _FastAdam(Adam):
-    """Gradients shrink by orders of magnitude within days, which the usual 0.999 would lag."""
+    """Adam with a short memory: gradients shrink by orders of magnitude within days."""
 
     square_decay = 0.99
 
 
 class NetworkTrainer:
+    """Trains a `RewardNetwork` on weighted rows, and keeps a moving average of it to act with."""
+
     def __init__(
         self, settings: NeuralBanditSettings, env: EnvSpec, seed: int, device: Device
     ) -> None:
         self._settings = settings
-        self._trained, self.averaged = (
-            RewardNetwork(env, settings.hidden_units, settings.slots(env), device, seed)
-            for _ in range(2)
-        )
+        arguments = env, settings.hidden_units, settings.slots(env), device, seed
+        self._trained, self.averaged = RewardNetwork(*arguments), RewardNetwork(*arguments)
         self._weights = {
             name: weight for name, weight in self._trained.variables.items() if weight.trainable
         }
@@ -165,14 +169,14 @@ class NetworkTrainer:
         }
 
     def _embed(self, contexts: tf.Tensor, slots: tf.Tensor, arms: tf.Tensor) -> tf.Tensor:
-        """As one array, which is quicker to fetch than two."""
+        """Computes both results of `embed` as one array, which is quicker to fetch than two."""
         network = self.averaged
         return tf.concat([network.features(contexts), network.arm_weights(slots, arms)], axis=0)
 
     def embed(
         self, contexts: Array, slots: Array, arms: Array, xp: ModuleType = np
     ) -> tuple[Array, Array]:
-        """The features of each context and the weights of each arm. All are float32."""
+        """Returns the features of each context and the weights of each arm. All are float32."""
         if xp is not np:
             return self.averaged.features(contexts), self.averaged.arm_weights(slots, arms)
         both = self.graphs["embed"](contexts, slots, arms).numpy()
@@ -181,7 +185,7 @@ class NetworkTrainer:
     def train(
         self, rows: Rows, weight: Array, scale: RewardScale, decay: float
     ) -> tuple[Array, float]:
-        """One burst, on arrays `[updates, batch, ...]` with slots as actions.
+        """Runs one burst of updates, on arrays `[updates, batch, ...]` with slots as actions.
 
         Returns the outputs, and the mean of the gradients' norms.
         """
@@ -191,7 +195,7 @@ class NetworkTrainer:
         return both[:, :-1].astype(np.float64), float(both[:, -1].mean())
 
     def forget(self, slots: Array) -> None:
-        """Puts what belongs to `slots` alone back to zero."""
+        """Resets the own weights of `slots` to zero, in both networks and in the optimizer."""
         for name, variable in self.variables.items():
             if len(slots) and name.split("/")[1] == "own":
                 values = np.array(variable.numpy())
@@ -199,7 +203,7 @@ class NetworkTrainer:
                 variable.assign(values)
 
     def remapped(self, state: State, features: FeatureMap, old_size: int) -> State:
-        """The variables of a network for contexts of `old_size`, rearranged for this one's."""
+        """Rearranges the saved variables of a network for contexts of `old_size`, for this one."""
         units, size = self._settings.hidden_units[-1], len(features.source)
         projection = self.averaged.features.projection
         shortcut = features.source if projection is None else np.full(MAX_SHORTCUT, -1)
@@ -247,8 +251,8 @@ class NetworkTrainer:
         return repeat(update, self.burst_shape[0])
 
     def _move_average(self) -> None:
-        """At first it moves faster, so that the initial weights soon leave it."""
         updates = tf.cast(self._optimizer.variables["updates"], tf.float32)
+        # The average moves faster at first, so that it soon forgets the initial weights.
         share = tf.maximum(_AVERAGING, 3 / (updates + 2))
         for name, weight in self._weights.items():
             average = self.averaged.variables[name]
@@ -257,10 +261,11 @@ class NetworkTrainer:
 
 @dataclass
 class AdaptiveDecay:
-    """Rows that are not yet learned are a free validation set.
+    """Tunes the weight decay, so that one default suits clean labels and rare clicks.
 
-    If shrinking what the hidden layer adds would have lowered their loss, the network is fitting
-    noise and the decay rises. Otherwise it falls. The step follows the z-score of that slope.
+    Rows that are not yet learned are a free validation set. If shrinking what the hidden layer adds
+    would have lowered their loss, the network is fitting noise and the decay rises. Otherwise it
+    falls. The step follows the z-score of that slope.
     """
 
     strength: float = 2.0
@@ -272,26 +277,30 @@ class AdaptiveDecay:
 
     @property
     def floor(self) -> float:
-        """For the squared loss, by the variance of the rows that hold the noise.
+        """The least decay under the squared loss, from the variance of the noisiest rows.
 
-        The slopes cannot show it where few rows do, and the network would learn those by heart.
+        The slopes cannot show noise that few rows hold, and the network would memorise those rows.
         """
         squares, fourths = self.noise_powers or (0, 0)
         return min(_MAX_FLOOR, _PER_NOISE * fourths / squares) if squares else 0.0
 
     def begin(self, contexts: Array) -> None:
-        """For the squared loss. The more features share the signal, the less each weight holds."""
+        """Sets the initial decay under the squared loss.
+
+        The more features share the signal, the less each weight holds.
+        """
         varying = np.count_nonzero(np.ptp(contexts, axis=0))
         self.strength = max(self.strength, min(_MAX_FLOOR, varying / _FEATURES_PER_UNIT))
 
     def observe_noise(self, error: Array, weight: Array) -> None:
-        """Takes the errors on rows that it has trained on."""
+        """Updates the floor from the errors on rows that the network has trained on."""
         if self.noise_powers:
             squares = np.square(error)
             today = np.sum(weight * squares), np.sum(weight * squares**2)
             self.noise_powers = (_NOISE_DISCOUNT * np.array(self.noise_powers) + today).tolist()
 
     def observe(self, error: Array, hidden_output: Array) -> None:
+        """Updates the decay from the errors on rows that are not yet learned."""
         slopes = error * hidden_output
         self.rows += len(slopes)
         self.slope += float(np.sum(slopes))

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from rlfw.agents.bandit.adaptive import AdaptiveBandit, Fade
+from rlfw.agents.bandit.adaptive import AdaptiveBandit
 from rlfw.agents.bandit.base import Rows, ScoringInput
 from rlfw.agents.bandit.memory import ReplayMemory, systematic_sample
 from rlfw.agents.bandit.network import AdaptiveDecay, NetworkTrainer
@@ -23,8 +23,8 @@ from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Learned
 
-# However long a day is, its updates take this many rows for each of its own. Once the network has
-# learned a hundred thousand rows, each new one changes less, and the number falls.
+# The replay ratio: however long a day is, its updates take this many rows for each new one. Once
+# the network has learned a hundred thousand rows, each new one changes less, and the ratio falls.
 _REPLAY, _MIN_REPLAY, _SETTLED_ROWS = 4, 1.25, 100_000
 # The error on unlearned rows, in deviations of the reward, from which a day gets all its updates.
 _ERROR_FOR_ALL_UPDATES = 0.3
@@ -38,7 +38,9 @@ _ALPHAS = {"ucb": 0.5, "thompson": 1.0}
 
 
 class NeuralBandit(AdaptiveBandit):
-    _rounding = 1e-6  # Its network is float32.
+    """Trains a reward network on each day's rows, and on a replay memory of earlier ones."""
+
+    _rounding = 1e-6  # The network is float32.
 
     def __init__(
         self, settings: NeuralBanditSettings, env: EnvSpec, seed: int, device: Device
@@ -56,9 +58,8 @@ class NeuralBandit(AdaptiveBandit):
         self._rows_since_refit = self._day = 0
         self._last_layer = None
         if settings.has_posterior:
-            self._last_layer = LastLayerPosterior(
-                width, self._slots.capacity, shared=env.arm_features > 0
-            )
+            shared = env.arm_features > 0
+            self._last_layer = LastLayerPosterior(width, self._slots.capacity, shared=shared)
 
     def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
         settings, action_set, xp = self._settings, inputs.action_set, inputs.action_set.xp
@@ -72,16 +73,13 @@ class NeuralBandit(AdaptiveBandit):
             uncertainty = self._last_layer.uncertainty(features, arm_weights, inputs.slots, xp)
             if settings.exploration == "ucb":
                 return rewards, action_set.upper_bound(output, uncertainty, self._alpha)
-            seed = self._posterior_seed
-            return rewards, action_set.thompson(
-                output, uncertainty, self._alpha, settings.samples, seed
-            )
+            samples, seed = settings.samples, self._posterior_seed
+            return rewards, action_set.thompson(output, uncertainty, self._alpha, samples, seed)
         if settings.exploration == "squarecb":
             # The rate of SquareCB's regret bound.
             gamma = settings.greed * math.sqrt(self._env.num_actions * self._scale.rows)
-            return rewards, action_set.inverse_gap(
-                (rewards - self._scale.mean) / self._scale.unit, gamma
-            )
+            standardized = (rewards - self._scale.mean) / self._scale.unit
+            return rewards, action_set.inverse_gap(standardized, gamma)
         return rewards, action_set.mix_uniform(action_set.greedy(output), settings.epsilon)
 
     @property
@@ -96,22 +94,23 @@ class NeuralBandit(AdaptiveBandit):
                 "Use agent.loss=squared."
             )
 
-    def _fit(self, rows: Rows, reused: Array, fading: Fade) -> Learned:
+    def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
         memory, today = self.memory, len(rows.action)
         self._trainer.forget(reused)
-        rows = rows._replace(
-            context=_soft_clip(rows.context), arm_features=_soft_clip(rows.arm_features)
+        raw = self._cap_outliers(rows, reused)
+        rows = raw._replace(
+            context=_soft_clip(raw.context), arm_features=_soft_clip(raw.arm_features)
         )
         output, hidden, last_chunk = self._forward(rows)
-        discount = fading(lambda: rows.reward - self._scale.reward(output))
+        discount = self._choose_discount(raw, lambda: raw.reward - self._scale.reward(output), days)
         self._remember(rows, discount)
         error = self._scale.error(output, rows.reward)
         memory.error[-today:] = np.abs(error)
-        if not (self.rows_learned or self._scale.log):
-            self._decay.begin(rows.context)
         if self.rows_learned:
             for start in range(0, today, _CHUNK_ROWS):
                 self._decay.observe(error[start:][:_CHUNK_ROWS], hidden[start:][:_CHUNK_ROWS])
+        elif not self._scale.log:
+            self._decay.begin(rows.context)
         unseen_error = math.sqrt(np.mean(memory.error[-today:] ** 2))
 
         self._rows_since_refit += today
@@ -122,7 +121,7 @@ class NeuralBandit(AdaptiveBandit):
             if self._last_layer:
                 self._last_layer.refit(*self._posterior_sample())
         elif self._last_layer:
-            # Here the posterior and the training share nothing, so a second core can take the one.
+            # This update of the posterior shares nothing with training, so a second core takes it.
             latest = self._predictions(*last_chunk, rows.reward)
             with ThreadPoolExecutor(1) as second:
                 adding = second.submit(self._last_layer.update, latest, 1.0, discount, reused)
@@ -133,7 +132,9 @@ class NeuralBandit(AdaptiveBandit):
 
         memory.subsample(self._settings.memory, self._rng)
         more = {"unseen_error": unseen_error, "memory_rows": float(len(memory))}
-        return Learned(learned.updates, {**learned.metrics, **more})
+        return Learned(
+            learned.updates, {**learned.metrics, **more, **self._drift_metrics(discount)}
+        )
 
     def _remember(self, rows: Rows, discount: float) -> None:
         memory = self.memory
@@ -147,15 +148,14 @@ class NeuralBandit(AdaptiveBandit):
         """Returns the outputs, the hidden layer's part of them, and the last chunk's terms."""
         units, outputs, hidden = self._settings.hidden_units[-1], [], []
         for start in range(0, len(rows.action), _CHUNK_ROWS):
-            features, arm_weights, _ = terms = self._terms(
-                rows.take(slice(start, start + _CHUNK_ROWS))
-            )
+            chunk = rows.take(slice(start, start + _CHUNK_ROWS))
+            features, arm_weights, _ = terms = self._terms(chunk)
             outputs.append(np.vecdot(features, arm_weights).astype(np.float64))
             hidden.append(np.vecdot(features[:, :units], arm_weights[:, :units]))
         return np.concatenate(outputs), np.concatenate(hidden), terms
 
     def _updates_due(self, today: int, error: float) -> int:
-        """A day that the network foresaw has less to teach, and gets fewer."""
+        """Returns the day's number of updates, which is lower if the day was well predicted."""
         settings = self._settings
         relative = error / (self._scale.unit if self._scale.log else 1)
         earned = settings.updates_per_day * min(1, relative / _ERROR_FOR_ALL_UPDATES)
@@ -188,7 +188,7 @@ class NeuralBandit(AdaptiveBandit):
         return Learned(size // self._settings.batch_size, metrics)
 
     def _posterior_sample(self) -> tuple[Predictions, Array]:
-        """Rows that stand for the whole memory, and their weights."""
+        """Returns predictions for a sample of the memory, and the sample's importance weights."""
         memory = self.memory
         count = _POSTERIOR_ROWS + _POSTERIOR_ROWS_PER_ARM * self._env.num_actions
         sample, weight = np.arange(len(memory)), memory.weight
@@ -206,7 +206,7 @@ class NeuralBandit(AdaptiveBandit):
         return seen, weight
 
     def _terms(self, rows: Rows) -> tuple[Array, Array, Array]:
-        """Each row's features, its arm's weights, and its arm's slot."""
+        """Returns each row's features, its arm's weights, and its arm's slot."""
         slot = self._slots.find(rows.action)
         return *self._trainer.embed(rows.context, slot, rows.arm_features), slot
 
@@ -218,7 +218,10 @@ class NeuralBandit(AdaptiveBandit):
         return Predictions(features, weights, slot, scale.error(output, reward), probability)
 
     def _remapped(self, state: State, features: FeatureMap) -> State:
-        """A rescaled feature keeps its weights, which the next day's updates fit to the memory."""
+        """Rearranges the network and the memory for new features, and resets the posterior.
+
+        A rescaled feature keeps its weights, which the next day's updates fit to the memory.
+        """
         clipped = state["memory/context"]
         # The inverse of `_tamed`.
         raw = clipped.clip(-_SOFT_LIMIT, _SOFT_LIMIT) * np.exp(
@@ -239,7 +242,7 @@ class NeuralBandit(AdaptiveBandit):
             self._last_layer.refit(*self._posterior_sample())
 
     def examine(self, observation: Array) -> Mapping[str, float]:
-        """Of the last hidden layer, which holds the features that the arms are scored on."""
+        """Measures the dead units of the last hidden layer, on which the arms are scored."""
         no_arms = np.empty(0, np.int64), np.empty((0, self._env.arm_features), np.float32)
         features, _ = self._trainer.embed(_soft_clip(self._flat(observation)), *no_arms)
         hidden = features[:, : self._settings.hidden_units[-1]]
@@ -269,7 +272,6 @@ class NeuralBandit(AdaptiveBandit):
         }
 
     def _set_model_state(self, state: State) -> None:
-        super()._set_model_state(state)
         write_variables(self.variables, state)
         self.memory.set_state(section("memory", state))
         if self._last_layer:
@@ -285,9 +287,9 @@ def _is_binary(reward: Array) -> bool:
 
 
 def _soft_clip(inputs: Array, xp: ModuleType = np) -> Array:
-    """Unchanged up to a limit and logarithmic beyond it, so that no outlier swamps the rest."""
+    """Keeps inputs up to a limit and is logarithmic beyond, so that no outlier swamps the rest."""
     x, limit = xp.asarray(inputs, np.float32), np.float32(_SOFT_LIMIT)
-    if xp is np:  # Few entries are beyond it.
+    if xp is np:  # Quicker, since few entries are beyond the limit.
         far, x = np.abs(x) > limit, np.array(x)
         x[far] = np.copysign(limit, x[far]) * (1 + np.log(np.abs(x[far]) / limit))
         return np.asarray(x)

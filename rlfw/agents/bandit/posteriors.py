@@ -16,7 +16,8 @@ from rlfw.core.types import Array
 # Thompson's draws are compared in blocks of this many numbers, which stay in the cache.
 _BLOCK_ENTRIES = 2**16
 
-# With a shared model, the prior is over what it leaves unexplained of an arm, which is far less.
+# The last layer's priors. A shared model's is over what it leaves unexplained of an arm, which is
+# far less.
 _RIDGE, _SHARED_RIDGE = 1.0, 120.0
 # Under the squared loss the prior is in units of the noise, which falls as the policy settles.
 # It is this much wider there, so that a new kind of row is still tried.
@@ -28,24 +29,30 @@ _LOG_ODDS_SPREAD = 0.5
 
 @dataclass(frozen=True)
 class ArmPosteriors:
-    """Each arm's Gaussian over its weights on `[context, 1]`."""
+    """Each arm's Gaussian over its weights on `[context, 1]`.
+
+    In this form, many rows are scored against many arms in a few large matrix products.
+    """
 
     means: Array
     """`[arms, size]`."""
     roots: Array
-    """`[arms, size, factors]`: of the covariances."""
+    """Square roots of the covariances, `[arms, size, factors]`."""
     intercepts: Array | None
     """Where the arms share the factors, the deviation of each arm's own level."""
 
     @functools.cached_property
     def _covariances(self) -> Array:
-        """`[pairs of features, arms]`, with each pair once."""
+        """The covariances' upper triangles, `[pairs of features, arms]`."""
         first, second = np.triu_indices(self.means.shape[1])
         pairs = (self.roots @ self.roots.mT)[:, first, second] * np.where(first == second, 1, 2)
         return np.ascontiguousarray(pairs.T)
 
     def deviation(self, contexts: Array) -> Array:
-        """`[rows, arms]`. Pairs that are 0 in every row, as two categories are, cost nothing."""
+        """Returns the posterior standard deviations, `[rows, arms]`.
+
+        Pairs of features whose product is 0 in every row, such as two categories, are skipped.
+        """
         first, second = np.triu_indices(contexts.shape[1])
         filled = (contexts != 0).astype(np.float32)
         used = np.flatnonzero((filled.T @ filled)[first, second])
@@ -63,7 +70,7 @@ class ArmPosteriors:
         samples: int,
         seed: int,
     ) -> Array:
-        """As `Menu.thompson`, with the same draws."""
+        """Gives the probabilities of `ActionSet.thompson`, from the same draws."""
         factors = 0 if self.intercepts is None else self.roots.shape[2]
         own, shared = standard_normals(action_set.ids, factors, samples, seed)
         mean, wins = np.where(action_set.available, mean, -np.inf), np.zeros(mean.shape)
@@ -86,9 +93,10 @@ class ArmPosteriors:
 
 
 class Regression(ABC):
-    """Keeps weighted sums of the rows. The ridge is added only in `solve`, so it never fades.
+    """Bayesian ridge regression with noise of variance 1, kept as weighted sums of the rows.
 
-    The arrays by slot have one more entry, for arms that have no slot.
+    The ridge is added only in `solve`, so it is never discounted. The per-slot arrays have one
+    more entry, for arms that have no slot.
     """
 
     def __init__(self, size: int, slots: int, ridge: float, precision: str = "float64") -> None:
@@ -104,7 +112,7 @@ class Regression(ABC):
 
     @abstractmethod
     def add(self, features: Array, slot: Array, reward: Array, weight: Array) -> None:
-        """Takes rows, with `features` as `[rows, size]`."""
+        """Adds rows to the sums, with `features` as `[rows, size]`."""
 
     @abstractmethod
     def forget(self, slots: Array) -> None:
@@ -112,25 +120,26 @@ class Regression(ABC):
 
     @abstractmethod
     def solve(self) -> None:
-        """Brings `predict` up to date."""
+        """Solves for the posterior, which the methods below read."""
 
     @abstractmethod
     def predict(
         self, features: Array, slots: Array, xp: ModuleType = np
     ) -> tuple[Array, Uncertainty]:
-        """The posterior mean and spread, `[rows, arms]`."""
+        """Returns the posterior mean and its uncertainty, `[rows, arms]`."""
 
     @abstractmethod
     def mean(self, features: Array, slot: Array) -> Array:
-        """The posterior mean for rows as `add` takes them."""
+        """Returns the posterior mean `[rows]`, for rows as `add` takes them."""
 
     @abstractmethod
     def arm_posteriors(self, slots: Array, arms: Array) -> ArmPosteriors:
-        """For features that are `[context, 1]` times each row of `arms`."""
+        """Returns each arm's posterior, if features are `[context, 1]` times a row of `arms`."""
 
     def discount(self, factor: float) -> None:
-        for sums in self._sums.values() if factor != 1 else ():
-            sums *= factor
+        if factor != 1:
+            for sums in self._sums.values():
+                sums *= factor
 
     def get_state(self) -> State:
         return {name: sums.copy() for name, sums in self._sums.items()}
@@ -150,9 +159,8 @@ class DisjointRegression(Regression):
     def add(self, features: Array, slot: Array, reward: Array, weight: Array) -> None:
         order = np.argsort(slot, kind="stable")
         owners, starts = np.unique(slot[order], return_index=True)
-        for own, rows in zip(
-            owners[owners < self._slots], np.split(order, starts[1:]), strict=False
-        ):
+        known = owners[owners < self._slots]
+        for own, rows in zip(known, np.split(order, starts[1:]), strict=False):
             gram, moment = _gram_and_moment(features[rows], reward[rows], weight[rows])
             self._sums["gram"][own] += gram
             self._sums["moment"][own] += moment
@@ -170,9 +178,9 @@ class DisjointRegression(Regression):
         self._roots = np.zeros((len(used) + 1, *grams.shape[1:]), self._precision)
         self._means = np.zeros(self._roots.shape[:2], self._precision)
         np.fill_diagonal(self._roots[-1], self._ridge**-0.5)
-        for place, slot in enumerate(used):
-            root = self._roots[place] = _covariance_root(grams[slot], self._ridge)
-            self._means[place] = root @ ((moments[slot] - self.centre * grams[slot, -1]) @ root)
+        for index, slot in enumerate(used):
+            root = self._roots[index] = _covariance_root(grams[slot], self._ridge)
+            self._means[index] = root @ ((moments[slot] - self.centre * grams[slot, -1]) @ root)
 
     def predict(
         self, features: Array, slots: Array, xp: ModuleType = np
@@ -197,12 +205,15 @@ class DisjointRegression(Regression):
         return ArmPosteriors(means, self._roots[indices], None)
 
     def _whitened_row(self, row: Array, indices: Array) -> Array:
-        """For one row, reading the roots is all the cost: so no copy, nor a look at unused rows."""
+        """Multiplies one row by the roots with no copy, since reading them is all the cost.
+
+        Where it pays, the row's zeros are skipped.
+        """
         used = np.flatnonzero(row)
         if 2 * len(used) * len(indices) > row.size * len(self._roots):
             whitened: Array = np.matmul(row, self._roots)[indices]
             return whitened
-        return np.stack([row[:, used] @ self._roots[place, used] for place in indices])
+        return np.stack([row[:, used] @ self._roots[index, used] for index in indices])
 
 
 class SharedRegression(Regression):
@@ -213,8 +224,8 @@ class SharedRegression(Regression):
     """
 
     def _shapes(self, size: int, slots: int) -> dict[str, tuple[int, ...]]:
-        arm_posteriors = {"arm_rows": (), "arm_rewards": (), "arm_features": (size,)}
-        own = {name: (slots + 1, *shape) for name, shape in arm_posteriors.items()}
+        per_arm = {"arm_rows": (), "arm_rewards": (), "arm_features": (size,)}
+        own = {name: (slots + 1, *shape) for name, shape in per_arm.items()}
         return {"gram": (size, size), "moment": (size,), **own}
 
     def add(self, features: Array, slot: Array, reward: Array, weight: Array) -> None:
@@ -232,7 +243,7 @@ class SharedRegression(Regression):
             self._sums[name][slots] = 0
 
     def _without_intercepts(self, slots: Array) -> tuple[Array, Array]:
-        """The Schur complement that integrates out the intercepts of `slots`."""
+        """Returns the Schur complement that integrates out the intercepts of `slots`."""
         sums = self._sums
         variance = 1 / (sums["arm_rows"][slots] + self._ridge)
         gram, moment = _gram_and_moment(
@@ -278,7 +289,7 @@ def _gram_and_moment(features: Array, reward: Array, weight: Array) -> tuple[Arr
 
 
 def _covariance_root(gram: Array, ridge: float) -> Array:
-    """`root` such that `root @ root.T` is the inverse of `gram + ridge * I`."""
+    """Returns `root` such that `root @ root.T` is the inverse of `gram + ridge * I`."""
     precision = np.array(gram.T, order="F")
     np.fill_diagonal(precision, gram.diagonal() + ridge)
     factor, failed = lapack.dpotrf(precision, overwrite_a=True)
@@ -291,21 +302,22 @@ def _covariance_root(gram: Array, ridge: float) -> Array:
 
 
 class Predictions(NamedTuple):
-    """What the network makes of logged rows."""
+    """The reward network's features and errors on logged rows."""
 
     features: Array
     arm_weights: Array
     slot: Array
     error: Array
     probability: Array | None
-    """The predicted reward, under a log loss."""
+    """The predicted reward under the log loss, and None under the squared loss."""
 
 
 class LastLayerPosterior:
-    """As in the neural-linear method of Riquelme et al. 2018, but the mean stays the network's.
+    """A Gaussian posterior over a network's last layer, which gives its scores an uncertainty.
 
+    It is the neural-linear method of Riquelme et al. 2018, but the mean stays the network's.
     Without arm features each arm has a posterior and a noise level of its own. With them, there is
-    one over a factor on each term of a pair's score.
+    one posterior, over a factor on each term of a (context, arm) pair's score.
     """
 
     def __init__(self, width: int, slots: int, *, shared: bool) -> None:
@@ -313,20 +325,17 @@ class LastLayerPosterior:
         kind, ridge = (SharedRegression, _SHARED_RIDGE) if shared else (DisjointRegression, _RIDGE)
         self._regression = kind(width, slots, ridge, "float32")
         self._errors = np.zeros((slots + 1, 2))
-        """The weight of each arm's rows, and that of their squared errors."""
+        """For each slot, the sum of its rows' weights and the weighted sum of squared errors."""
         self._noise = np.ones(slots + 1)
 
     def update(
         self, rows: Predictions, weight: Array | float, discount: float, reused: Array
     ) -> None:
-        """Fades all earlier rows, forgets those of the slots `reused`, and adds `rows`."""
+        """Discounts all earlier rows, forgets those of the slots `reused`, and adds `rows`."""
         weight = np.broadcast_to(weight, len(rows.slot))
         self._update_noise(rows, weight, discount, reused)
-        curvature = (
-            _SQUARED_PRIOR**2
-            if rows.probability is None
-            else rows.probability * (1 - rows.probability)
-        )
+        probability = rows.probability
+        curvature = _SQUARED_PRIOR**2 if probability is None else probability * (1 - probability)
         terms = rows.features * rows.arm_weights if self._shared else rows.features
         self._regression.discount(discount)
         self._regression.forget(reused)
@@ -334,7 +343,7 @@ class LastLayerPosterior:
         self._regression.solve()
 
     def refit(self, rows: Predictions, weight: Array) -> None:
-        """Replaces all earlier rows."""
+        """Fits the posterior to `rows` alone."""
         self.update(rows, weight, discount=0.0, reused=np.empty(0, int))
 
     def _update_noise(
@@ -355,7 +364,7 @@ class LastLayerPosterior:
     def uncertainty(
         self, features: Array, arm_weights: Array, slots: Array, xp: ModuleType
     ) -> Uncertainty:
-        """For each row of `features` and each arm."""
+        """Returns the uncertainty of each row's score for each arm."""
         terms = features[:, None] * arm_weights if self._shared else features
         _, uncertainty = self._regression.predict(terms, slots, xp)
         return Uncertainty(uncertainty.own, uncertainty.shared, xp.take(self._noise, slots))

@@ -11,9 +11,10 @@ from scipy.special import gammaln, softmax
 from rlfw.core.state import State
 from rlfw.core.types import Array
 
-# Sizes are counted in bins of a quarter of an octave, over all that a float32 holds.
+# The rewards' sizes are counted in bins of a quarter of an octave, over all that a float32 holds.
 _BINS, _BINS_PER_OCTAVE = 1024, 4
-# The cap is at least 2.5 times this quantile of the sizes, and more while that rests on few.
+# The cap on outliers is at least 2.5 times this quantile of the sizes, and more while
+# there are few of them.
 _QUANTILE, _MIN_CAP, _ENOUGH = 0.95, 2.5, 60
 # How alike the arms' rates of outliers are, as a gamma prior's shape, and how likely that is.
 _SHAPES = np.array([0.05, 0.5, 5, 50, 1000])
@@ -22,18 +23,25 @@ _PRIOR = np.log([0.01, 0.02, 0.12, 0.25, 0.6])
 
 @dataclass(frozen=True)
 class RewardScale:
-    """An output is in standard deviations from `mean`, or if `log`, in log odds from it."""
+    """Converts between rewards and a model's outputs, whatever the rewards' scale.
+
+    An output is in standard deviations from `mean`, or if `log`, in log odds from it.
+    """
 
     log: bool
     mean: float = 0.5
     deviation: float = 0.0
+    # The discounted count, mean and sum of squared deviations of all rewards so far.
     rows: float = 0.0
-    """This and the next two are the discounted count, mean and scatter of all rewards so far."""
     level: float = 0.0
     scatter: float = 0.0
 
     def updated(self, reward: Array, discount: float) -> Self:
-        """It shrinks only as rows fade: a good policy's even rewards must not blow up the rest."""
+        """Returns the scale after more rewards, with the earlier ones discounted.
+
+        The deviation shrinks no faster than the discount, or a good policy's even rewards would
+        blow up the rest.
+        """
         reward, earlier = reward.astype(np.float64), discount * self.rows
         rows = earlier + len(reward)
         level = self.level + float(np.sum(reward - self.level)) / rows
@@ -67,32 +75,33 @@ class RewardScale:
         return reward if self.log else (reward - np.float64(self.mean)) / self.unit
 
     def predicted(self, output: Array, xp: ModuleType = np) -> Array:
-        """In the units of `target`."""
+        """Converts outputs to the units of `target`."""
+        if not self.log:
+            return output
         probability: Array = (1 + xp.tanh((output + self.offset) / 2)) / 2
-        return probability if self.log else output
+        return probability
 
     def error(self, output: Array, reward: Array) -> Array:
         error: Array = self.predicted(output) - self.target(reward)
         return error
 
     def loss(self, output: Array, reward: Array) -> Array:
+        if not self.log:
+            return self.error(output, reward) ** 2
         logit = output + self.offset
-        loss: Array = (
-            np.logaddexp(0, logit) - reward * logit
-            if self.log
-            else (output - self.target(reward)) ** 2
-        )
-        return loss
+        log_loss: Array = np.logaddexp(0, logit) - reward * logit
+        return log_loss
 
     def reward(self, output: Array, xp: ModuleType = np) -> Array:
         return self.predicted(output, xp) if self.log else self.mean + self.unit * output
 
 
 class OutlierCap:
-    """A model learns capped rewards, and what the caps took is added back to its predictions.
+    """Keeps a rare, huge reward from deciding a policy, while the target stays the mean reward.
 
-    That excess is shared among the arms, as far as their own outliers do not show them to differ
-    (a gamma-Poisson model, as in credibility theory). The cap grows with the root of the number of
+    A model learns capped rewards, and what the cap took is added back to its predictions. That
+    excess is shared among the arms, as far as their own outliers do not show them to differ (a
+    gamma-Poisson model, as in credibility theory). The cap grows with the root of the number of
     rewards, so in the end the model learns even the largest by itself.
     """
 
@@ -108,7 +117,7 @@ class OutlierCap:
         self._rates, self._direction = np.zeros(slots + 1), 0.0
 
     def capped(self, reward: Array, slot: Array, reused: Array) -> Array:
-        """Takes rows that are about to be learned. The slots `reused` have new arms."""
+        """Records new rewards, and returns them capped. The slots `reused` have new arms."""
         if self._origin is None:
             self._origin = float(np.quantile(reward, 0.5, method="lower"))
         distance, sums = reward.astype(np.float64) - self._origin, self._sums
@@ -140,8 +149,9 @@ class OutlierCap:
             self._solve()
 
     def _solve(self) -> None:
-        """Where rewards lie on one side of the origin, as revenue does, outliers come with them."""
+        """Updates each slot's rate of excess from the sums."""
         rows, distances, sizes = self._sums["exposure"].T
+        # Where rewards lie on one side of the origin, as revenue does, outliers come with them.
         one_sided = abs(distances.sum()) > 0.8 * sizes.sum()
         self._direction = float(np.sign(distances.sum())) if one_sided else 0.0
         self._rates[:] = 0
@@ -152,7 +162,7 @@ class OutlierCap:
                 self._rates += sign * _shrunk_rates(excess, squares, sizes if one_sided else rows)
 
     def excess(self, predicted: Array, slots: Array, xp: ModuleType) -> Array | float:
-        """What to add to predictions `[rows, arms]` of capped rewards."""
+        """Returns what to add to predictions `[rows, arms]` of capped rewards."""
         if self._origin is None or not self._rates.any():
             return 0.0
         rates: Array = xp.take(self._rates, slots)
@@ -164,22 +174,20 @@ class OutlierCap:
         return {name: sums.copy() for name, sums in self._sums.items()} | {"origin": self._origin}
 
     def set_state(self, state: State) -> None:
-        self._origin, self._sums = (
-            state["origin"],
-            {name: state[name].copy() for name in self._sums},
-        )
+        self._origin = state["origin"]
+        self._sums = {name: state[name].copy() for name in self._sums}
         self._solve()
 
 
 def _size_quantile(counts: Array) -> float:
-    """The quantile, but never one of the two largest."""
+    """Returns `_QUANTILE` of a histogram of sizes, but never one of the two largest sizes."""
     total = counts.sum()
     place = np.searchsorted(np.cumsum(counts), max(min(_QUANTILE * total, total - 2), total / 2))
     return float(2 ** ((place + 1 - _BINS // 2) / _BINS_PER_OCTAVE))
 
 
 def _shrunk_rates(excess: Array, squares: float, exposure: Array) -> Array:
-    """The posterior mean of each slot's excess per exposure. The last slot gets that of all."""
+    """Returns the posterior mean of each slot's excess per exposure, and last the pooled one."""
     size, pooled = squares / excess.sum(), excess.sum() / exposure.sum()
     events, expected, shape = excess[:-1] / size, exposure[:-1] * pooled / size, _SHAPES[:, None]
     evidence = gammaln(shape + events) - gammaln(shape) + shape * np.log(shape)

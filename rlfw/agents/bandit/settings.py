@@ -1,4 +1,4 @@
-"""The settings of the bandit agents, apart from them so that reading these is quick."""
+"""The settings of the bandit agents, in a module of their own that is quick to import."""
 
 import importlib.util
 import math
@@ -14,10 +14,10 @@ from rlfw.core.settings import setting
 from rlfw.core.specs import Demand, Draining, EnvSpec
 
 MAX_SHORTCUT = 128
-"""The most inputs that reach a network's last layer directly. More are projected to so many."""
+"""The most inputs that reach a network's last layer directly. More are projected to this many."""
 
 _MAX_MATRIX_ENTRIES = 100_000_000
-_SAMPLES = "Posterior draws, whose shares of wins are Thompson's probabilities."
+_SAMPLES = "Posterior draws from which Thompson sampling's probabilities are computed."
 _USED_BY_RULES = {
     "alpha": ("ucb", "thompson"),
     "samples": ("thompson",),
@@ -27,13 +27,13 @@ _USED_BY_RULES = {
 
 
 def last_layer_width(inputs: int, hidden_units: Sequence[int]) -> int:
-    """The last hidden units, the inputs themselves, and a constant."""
+    """Counts the last layer's inputs: the last hidden units, the raw inputs, and a constant."""
     return hidden_units[-1] + min(inputs, MAX_SHORTCUT) + 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class BanditAgentSettings(AgentSettings):
-    """What all agents that are built on `BanditAgent` take."""
+    """The settings of every `BanditAgent`."""
 
     evaluation: ClassVar[tuple[str, ...]] = ("floor",)
 
@@ -52,26 +52,27 @@ class BanditAgentSettings(AgentSettings):
         return Demand(schedule=Draining())
 
     def slots(self, env: EnvSpec) -> int:
-        """For how many arms the agent keeps something of their own."""
+        """Returns the number of arms that can have parameters of their own."""
         return env.num_actions
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptiveSettings(BanditAgentSettings):
-    """What the agents take that keep up with new arms and changing rewards."""
+    """The settings of every `AdaptiveBandit`."""
 
     discount: float | None = setting(
         None,
-        "Weight of a day's rows one day later (null: 1 until rewards change).",
+        "Weight of a day's rows one day later (null: 1 until drift is detected).",
         above=0,
         high=1,
     )
     outliers: Literal["share", "keep"] = setting(
-        "share", "Whether a rare, huge reward counts for all arms alike until they show otherwise."
+        "share",
+        "Rare, huge rewards: share credits all arms alike at first; keep learns them as given.",
     )
     max_arms: int | None = setting(
         None,
-        "Arms remembered where they change (null: 4 times those at the start, or 256).",
+        "The most arms to remember, if arms change (null: 4 times the first arms, at least 256).",
         low=1,
         high=100_000,
     )
@@ -80,7 +81,7 @@ class AdaptiveSettings(BanditAgentSettings):
         if self.max_arms is not None and self.max_arms < env.num_actions:
             raise UsageError(
                 f"agent.max_arms={self.max_arms} is below the {env.num_actions:,} arms that are "
-                "live at once, so it would forget arms in use. Raise it, or leave it out."
+                "live at once, so arms in use would be forgotten. Raise it, or leave it out."
             )
         return super().demand(env)
 
@@ -101,14 +102,14 @@ class AdaptiveSettings(BanditAgentSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class LinearSettings(AdaptiveSettings):
-    """What the two linear agents share."""
+    """The settings that the two linear agents share."""
 
     adjustable: ClassVar[tuple[str, ...]] = ("alpha", "ridge", "discount", "outliers", "floor")
     evaluation = ("alpha", "floor")
     uses_tensorflow = False
 
     alpha: float | None = setting(
-        None, "How far it explores, in reward units (null: follows the rewards' spread).", low=0
+        None, "Strength of exploration, in reward units (null: follows the rewards' spread).", low=0
     )
     ridge: float = setting(1.0, "Precision of the prior on each weight.", above=0)
 
@@ -129,7 +130,7 @@ class LinUCBSettings(LinearSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class LinearTSSettings(LinearSettings):
-    """Ridge regression that takes each arm with its posterior chance of being the best."""
+    """Ridge regression that takes each arm with its posterior probability of being the best."""
 
     adjustable = (*LinearSettings.adjustable, "samples")
 
@@ -153,8 +154,12 @@ class NeuralBanditSettings(AdaptiveSettings):
         None, "ucb, thompson: the factor on the posterior's spread (null: 0.5, 1).", low=0
     )
     samples: int = setting(128, _SAMPLES, low=1, high=10_000)
-    greed: float = setting(5.0, "squarecb: how soon it stops trying arms that look worse.", low=0)
-    epsilon: float = setting(0.02, "epsilon_greedy: the chance of a random arm.", low=0, high=1)
+    greed: float = setting(
+        5.0, "squarecb: how quickly arms that look worse lose probability.", low=0
+    )
+    epsilon: float = setting(
+        0.02, "epsilon_greedy: the probability of a random arm.", low=0, high=1
+    )
 
     loss: Literal["auto", "squared", "log"] = setting(
         "auto", "The penalty on an error (auto: log as long as every reward is 0 or 1)."
@@ -169,7 +174,7 @@ class NeuralBanditSettings(AdaptiveSettings):
     learning_rate: float = setting(1e-2, "Adam's step size.", above=0)
     batch_size: int = setting(64, "Rows in an update.", low=1, high=LARGEST_BATCH)
     updates_per_day: int = setting(
-        48, "Updates a day: fewer if it held no surprise, more if it was long.", low=1, high=10_000
+        48, "Updates a day: fewer on a well-predicted day, more on a long one.", low=1, high=10_000
     )
 
     def __post_init__(self) -> None:
