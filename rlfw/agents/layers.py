@@ -18,13 +18,13 @@ from rlfw.core.specs import Device
 # A symbolic Keras tensor.
 Features = Any
 
-# Entries from which a kernel outgrows the cache, so that transposing it is slow.
+# From this many entries on, a kernel outgrows the cache, so that transposing it is slow.
 _WIDE_KERNEL = 500_000
 
 
 @tf.custom_gradient
 def _wide_matmul(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-    """`x @ kernel`. Its gradient transposes the small batch, not the large kernel."""
+    """Computes `x @ kernel`, with a gradient that transposes the small batch, not the kernel."""
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         for_x = tf.transpose(tf.matmul(kernel, upstream, transpose_b=True))
@@ -50,7 +50,7 @@ class _WideDense(keras.layers.Dense):
 
 
 class _LayerNorm(keras.layers.Layer):
-    """Over the last axis (Ba et al. 2016). As separate ops it can cost as much as the layer."""
+    """Layer normalisation (Ba et al. 2016), fused: separate ops can cost as much as the layer."""
 
     def __init__(self, device: Device, **options: Any) -> None:
         super().__init__(**options)
@@ -74,9 +74,10 @@ class _LayerNorm(keras.layers.Layer):
 
 
 class FrameInput(keras.layers.Layer):
-    """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1].
+    """Converts uint8 frames to floats in [0, 1], with the stack as channels.
 
-    With a `motion_gain`, each older frame is so many times its difference from the newest one,
+    `[stack, height, width]`, or that with `[channels]`, becomes `[height, width, all channels]`.
+    With a `motion_gain`, each older frame becomes that many times its difference from the newest,
     which has its mean taken off. Nothing is lost but that mean, and a small ball stands out.
     """
 
@@ -110,10 +111,10 @@ class FrameInput(keras.layers.Layer):
 
 
 class _NoisyDense(keras.layers.Dense):
-    """Factorised Gaussian noise on the weights (Fortunato et al. 2018).
+    """A dense layer with factorised Gaussian noise on its weights (Fortunato et al. 2018).
 
-    It scales the layer's input and output, and never builds a noisy kernel. So each row can have
-    noise of its own.
+    The noise scales the layer's input and output, and no noisy kernel is built. So each row can
+    have noise of its own.
     """
 
     def __init__(self, units: int, scale: float, noise_start: int, **options: Any) -> None:
@@ -141,7 +142,7 @@ class _NoisyDense(keras.layers.Dense):
 def first_weights(
     fan_in: int, kernel_seed: int, bias_seed: int, scheme: str = "fan_in"
 ) -> tuple[Any, Any]:
-    """A kernel's initializer and a bias's. `fan_in` is what DQN's recipes were tuned on."""
+    """Returns a kernel's initializer and a bias's. DQN's recipes were tuned with `fan_in`."""
     if scheme == "glorot":
         return keras.initializers.GlorotUniform(kernel_seed), "zeros"
     if scheme != "fan_in":
@@ -152,22 +153,23 @@ def first_weights(
 
 
 class Layers:
-    """Adds layers whose first weights depend only on the seed and the layer's name."""
+    """Adds layers whose initial weights depend only on the seed and the layer's name."""
 
     def __init__(
         self, seed: int, device: Device, *, noise_scale: float = 0.0, normalised: bool = False
     ) -> None:
-        """With a `noise_scale`, dense layers are noisy. `normalised` is for convolutions."""
+        """A `noise_scale` makes dense layers noisy. `normalised` adds a norm to convolutions."""
         self._seed, self._noise_scale, self._normalised = seed, noise_scale, normalised
-        self._device, self.precision = device, "float32"
-        """That of the layers which are added next."""
+        self._device = device
+        self.precision = "float32"
+        """The dtype policy of the layers that are added next."""
         self.noise = keras.Input((None,))
         """Standard normal, `[batch or 1, noise_size]`."""
         self.noise_size = 0
         self.hidden: list[Features] = []
         """The output of each activation."""
         self.names: dict[str, str] = {}
-        """Those that were asked for, by the name that Keras knows."""
+        """Maps each layer's name in Keras to the name that the caller gave it."""
 
     def dense(self, name: str, x: Features, units: int, may_be_noisy: bool = True) -> Features:
         options = self._layer_options(name, fan_in=x.shape[-1])
@@ -186,7 +188,7 @@ class Layers:
         stride: int = 1,
         padding: str = "valid",
     ) -> Features:
-        """Without an activation."""
+        """Adds a 2D convolution, without an activation."""
         if padding == "valid" and min(x.shape[1:3]) < kernel:
             raise UsageError(
                 "The frames are too small for this network's convolutions. "
@@ -210,7 +212,7 @@ class Layers:
         return {"name": self._claim_name(name), "dtype": self.precision, **initializers}
 
     def _claim_name(self, name: str) -> str:
-        """Keras may give a name such as `dense_1` to a plugin's own layer."""
+        """Returns `name` with a prefix, since Keras may call a plugin's own layer `dense_1`."""
         if (own := f"rlfw_{name}") in self.names:
             raise UsageError(f"The network has two layers named {name}. Rename the plugin's.")
         self.names[own] = name
@@ -218,7 +220,10 @@ class Layers:
 
 
 def with_sliced_pooling(model: keras.Model) -> keras.Model:
-    """The same function of the same weights."""
+    """Returns `model`, with the same weights, and max-pooling that suits XLA.
+
+    XLA's own max-pooling has no deterministic gradient on a GPU.
+    """
 
     def is_pool(layer: keras.Layer) -> bool:
         return isinstance(layer, keras.layers.MaxPool2D) and layer.data_format == "channels_last"
@@ -231,7 +236,7 @@ def with_sliced_pooling(model: keras.Model) -> keras.Model:
 
 
 class _SlicedMaxPool(keras.layers.Layer):
-    """The maximum of one strided slice for each place in the window."""
+    """Max-pooling as the maximum of one strided slice for each position in the window."""
 
     def __init__(self, pool: keras.layers.MaxPool2D) -> None:
         super().__init__(dtype=pool.dtype_policy)
@@ -240,17 +245,15 @@ class _SlicedMaxPool(keras.layers.Layer):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         spans = [(n - 1) * step + 1 for n, step in zip(self._outputs, self._strides, strict=True)]
-        lacking = [
+        missing = [
             max(0, span + window - 1 - size)
             for span, window, size in zip(spans, self._window, x.shape[1:3], strict=True)
         ]
-        padding = [(0, 0), *((n // 2, n - n // 2) for n in lacking), (0, 0)]
+        padding = [(0, 0), *((n // 2, n - n // 2) for n in missing), (0, 0)]
         x = tf.pad(x, padding, constant_values=x.dtype.min)
         (height, width), (down, across) = spans, self._strides
-        first, *others = (
+        slices = [
             x[:, top : top + height : down, left : left + width : across]
             for top, left in itertools.product(*map(range, self._window))
-        )
-        for other in others:
-            first = tf.maximum(first, other)
-        return first
+        ]
+        return functools.reduce(tf.maximum, slices)

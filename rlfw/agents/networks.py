@@ -61,7 +61,7 @@ _CONVOLUTIONS = {"nature": nature_cnn, "small": small_cnn, "tiny": tiny_cnn, "im
 
 
 def _auto_convolutions(frames: ArraySpec) -> str:
-    """The deepest of the three that frames of this size leave an output for."""
+    """Returns the deepest of nature, small and tiny that frames of this size are enough for."""
     side = min(frames.shape[1:3])
     return "nature" if side >= 36 else "small" if side >= 20 else "tiny"
 
@@ -100,7 +100,7 @@ def dense_layers(
 
 @contextlib.contextmanager
 def _seeded(seed: int, purpose: str) -> Iterator[None]:
-    """For a plugin's own Keras layers, whose initializers take their seeds from `random`."""
+    """Seeds `random`, from which the initializers of a plugin's own Keras layers take seeds."""
     before = random.getstate()
     random.seed(derive_seed(seed, purpose))
     try:
@@ -110,7 +110,10 @@ def _seeded(seed: int, purpose: str) -> Iterator[None]:
 
 
 def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf.Variable]]:
-    """Keras numbers its own names through the whole process, so a plugin's layers go by order."""
+    """Yields each weight with a stable name.
+
+    A plugin's own layers are named by position, since Keras numbers them through the whole process.
+    """
     for number, layer in enumerate(model.layers):
         if len(layer.variables) > len(layer.trainable_weights):
             raise UsageError(
@@ -123,7 +126,7 @@ def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf
 
 
 def _duplicate_single_row(rows: tf.Tensor) -> tf.Tensor:
-    """A lone row twice, and more rows as they are, with no copy.
+    """Repeats a batch of one row, and returns a larger batch as it is, with no copy.
 
     For a batch of one, TensorFlow gives oneDNN the filters in a layout that has no fast
     convolution on processors without AVX-512. There one row takes 20 times as long as two.
@@ -134,7 +137,10 @@ def _duplicate_single_row(rows: tf.Tensor) -> tf.Tensor:
 
 
 class Network:
-    """Observations `[batch, ...]` through convolutions if any, dense layers, and a head."""
+    """A torso (convolutions, if any), dense layers and a head, on observations `[batch, ...]`.
+
+    The head is always in float32, since action values differ by less than bfloat16 can hold.
+    """
 
     def __init__(
         self,
@@ -152,7 +158,6 @@ class Network:
         precision: str = "float32",
         normalize: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
-        """The head is always in float32: action values differ by less than bfloat16 can hold."""
         if kind == "auto":
             kind = _auto_convolutions(env.observation) if env.frames else "mlp"
         self.has_convolutions = kind != "mlp" and env.frames
@@ -187,7 +192,7 @@ class Network:
     def __call__(
         self, observation: tf.Tensor, noise: tf.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
-        """`noise` is standard normal, `[batch or 1, noise_size]`. None is no noise."""
+        """Applies the network. `noise` is standard normal, `[batch or 1, noise_size]`, or None."""
         if not self._pairs_rows or observation.shape[0] not in (None, 1):
             return self._model(self._inputs(observation, noise), training=training)
         output = self._model(
@@ -203,7 +208,7 @@ class Network:
         return [observation, tf.zeros((1, self.noise_size)) if noise is None else noise]
 
     def dead_share(self, observation: tf.Tensor) -> tf.Tensor:
-        """The share of its hidden units and filters whose output is 0 for every row."""
+        """Returns the share of hidden units and filters whose output is 0 for every row."""
         _, *hidden = tf.nest.flatten(self._with_hidden(self._inputs(observation, None)))
         if not hidden:
             return tf.constant(0.0)

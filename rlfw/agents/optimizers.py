@@ -10,7 +10,7 @@ from rlfw.agents.graphs import fused
 from rlfw.core.specs import Device
 
 LOSS_SCALE = 256.0
-"""At first and at most. It keeps small gradients above what float16 rounds to 0."""
+"""The initial and largest loss scale. It keeps small gradients from rounding to 0 in float16."""
 _REGROWTH = 2 ** (1 / 1000)  # An overflow halves the scale, and 1,000 sound updates double it.
 
 
@@ -78,7 +78,7 @@ class Optimizer(ABC):
     def _direction(
         self, gradient: tf.Tensor, mean: tf.Tensor, square: tf.Tensor, update: tf.Tensor
     ) -> tf.Tensor:
-        """The step at a learning rate of 1. `update` counts from 1."""
+        """Returns the step at a learning rate of 1. `update` counts from 1."""
 
 
 class Adam(Optimizer):
@@ -96,7 +96,7 @@ class Adam(Optimizer):
 
 
 class CenteredRMSProp(Optimizer):
-    """That of Mnih et al. 2015: no momentum, and epsilon inside the root."""
+    """The RMSProp of Mnih et al. 2015: centred, with no momentum, and epsilon inside the root."""
 
     mean_decay, square_decay = 0.95, 0.95
 
