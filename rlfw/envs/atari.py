@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import ale_py
@@ -25,7 +24,10 @@ _FRAMES_PER_SECOND = 60
 
 
 class AtariEnv(Lockstep):
-    """Observations are `[stack, size, size]`, or `[stack, size, size, 3]`, oldest frame first."""
+    """A batch of emulators of one game.
+
+    Observations are `[stack, size, size]`, or `[stack, size, size, 3]`, oldest frame first.
+    """
 
     def __init__(self, settings: AtariSettings, seed: int, camera: Camera | None = None) -> None:
         self._settings = settings
@@ -49,15 +51,23 @@ class AtariEnv(Lockstep):
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed)
 
     def spawn_filmed(self, camera: Camera, seed: int) -> "AtariEnv":
-        """It shows every frame of the emulator, at full size and in colour."""
+        """Spawns an env that shows `camera` every emulator frame, at full size and in colour."""
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed, camera)
 
     def describe(self) -> Description:
-        return describe(self._settings, self._game, self._actions)
+        settings, game = self._settings, self._game
+        keys = ("frame_skip", "max_pool", "grayscale", "frame_size", "frame_stack", "fire")
+        preprocessing = {key: getattr(settings, key) for key in keys}
+        return Description(
+            protocol=_protocol(settings, game, len(self._actions)),
+            preprocessing={"game": game, **preprocessing, "steps": _preprocessing_steps(settings)},
+            actions=self._actions,
+            baselines=BASELINES.get(game),
+        )
 
 
 def _find_rom(game: str) -> Path:
-    """Takes `ms_pacman`, `MsPacman` and `Ms. Pac-Man` alike."""
+    """Returns a game's ROM, taking `ms_pacman`, `MsPacman` and `Ms. Pac-Man` alike."""
 
     def letters(name: str) -> str:
         return re.sub("[^a-z0-9]", "", name.lower())
@@ -74,7 +84,7 @@ def _find_rom(game: str) -> Path:
 
 
 class _Emulator:
-    """One emulator.
+    """One Atari emulator, with its preprocessing.
 
     Sticky actions are drawn here because the emulator's saved state lacks the action that it
     would repeat. The frames are saved too: its screen is stale after a restore.
@@ -186,21 +196,11 @@ class _Emulator:
         self._rng.bit_generator.state = state["rng"]
 
     def close(self) -> None:
-        """The emulator holds nothing but memory."""
-
-
-def describe(settings: AtariSettings, game: str, actions: Sequence[str]) -> Description:
-    keys = ("frame_skip", "max_pool", "grayscale", "frame_size", "frame_stack", "fire")
-    preprocessing = {key: getattr(settings, key) for key in keys}
-    return Description(
-        protocol=_protocol(settings, game, len(actions)),
-        preprocessing={"game": game, **preprocessing, "steps": _preprocessing_steps(settings)},
-        actions=actions,
-        baselines=BASELINES.get(game),
-    )
+        """Does nothing, since the emulator holds only memory."""
 
 
 def _protocol(settings: AtariSettings, game: str, num_actions: int) -> str:
+    """Describes in one line the rules that a score depends on."""
     usual = AtariSettings(protocol=settings.protocol)
     changed = any(
         getattr(settings, key) != getattr(usual, key) for key in usual.presets["protocol"]
@@ -219,6 +219,7 @@ def _protocol(settings: AtariSettings, game: str, num_actions: int) -> str:
 
 
 def _preprocessing_steps(settings: AtariSettings) -> list[str]:
+    """Describes how to make an observation, for those who serve a policy without rlfw."""
     size = settings.frame_size
     steps = [
         "Make FIRE the first action of each life, if the game has it." if settings.fire else None,

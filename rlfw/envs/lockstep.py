@@ -1,4 +1,4 @@
-"""Steps several single games as one batched env, and starts their new episodes."""
+"""Steps several single envs as one batched env, and starts their new episodes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -12,18 +12,20 @@ from rlfw.core.types import Array, Decision, Episode, Observation, Step
 
 
 class Outcome(NamedTuple):
-    """One game's step."""
+    """The result of one step of a single env."""
 
     reward: float
     terminated: bool
     truncated: bool
     episode: Episode | None
-    """Set when the game is over and must be restarted."""
+    """Set when the episode is over, and the env must be restarted."""
     forced_action: int | None = None
-    """Set when the game took this action in place of the one it was given."""
+    """Set when the env took this action in place of the one it was given."""
 
 
 class SingleEnv(Stateful, Protocol):
+    """One unbatched env, with its current observation."""
+
     observation: Array
 
     def step(self, action: int) -> Outcome: ...
@@ -34,7 +36,7 @@ class SingleEnv(Stateful, Protocol):
 
 
 class Lockstep:
-    """The part of `Env` that is the same for all sequential envs."""
+    """The base class of the sequential envs, which steps single envs one after another."""
 
     def __init__(self, envs: Sequence[SingleEnv], num_actions: int) -> None:
         self._envs = envs
@@ -77,7 +79,7 @@ class Lockstep:
             except NotRestoredError as fault:
                 faults.append(fault)
         if faults:
-            # The others may only seem to be where they were.
+            # The other envs may only seem to be restored.
             for env in self._envs:
                 env.restart()
             raise faults[0]

@@ -1,4 +1,4 @@
-"""The settings of the sequential envs, apart from them so that reading these is quick."""
+"""The settings of the sequential envs, in a module of their own that is quick to import."""
 
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -26,10 +26,12 @@ class AtariSettings(EnvSettings):
 
     game: str = setting("breakout", "The ROM's name, such as pong or ms_pacman.")
     num_envs: int = setting(8, "Emulators stepped together.", low=1, high=_MOST_ENVS)
-    protocol: Literal["sticky", "nature"] = setting("sticky", "Fills in the next three settings.")
+    protocol: Literal["sticky", "nature"] = setting(
+        "sticky", "Sets the next three settings' defaults."
+    )
     sticky_actions: float | None = setting(
         None,
-        "Chance per frame that the last action repeats (sticky: 0.25, nature: 0).",
+        "Probability per frame that the last action repeats (sticky: 0.25, nature: 0).",
         low=0,
         high=1,
     )
@@ -71,7 +73,7 @@ class GymSettings(EnvSettings):
 
     @property
     def module(self) -> str:
-        """The one that the id names, if any."""
+        """The module that the id names, if any."""
         return self.id.rpartition(":")[0]
 
 
@@ -84,14 +86,14 @@ class GymnasiumSettings(Settings):
     pictures: Literal["any", "single", "none"] = setting(
         "any", "Which observations are frames (single: one uint8 picture, channels last)."
     )
-    check_observations: bool = setting(True, "Refuse one that is outside the env's space.")
+    check_observations: bool = setting(True, "Refuse observations outside the env's space.")
     keep_statistics: bool = setting(
-        True, "Save those of NormalizeObservation and NormalizeReward, and evaluate with them."
+        True, "Save the statistics of NormalizeObservation and NormalizeReward, for evaluation."
     )
     fallback_steps: int | None = setting(
-        None, "Truncates an env that declares no limit, in training too.", low=1
+        None, "A step limit for an env that declares none, in training too.", low=1
     )
 
 
 GYMNASIUM = ContextVar("GYMNASIUM", default=GymnasiumSettings())  # noqa: B039
-"""Those of the run whose env is being made. A plugin's `gym_env` has no other way to them."""
+"""The settings of the run whose env is being made, which `gym_env` has no other way to get."""

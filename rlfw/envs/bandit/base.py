@@ -1,4 +1,4 @@
-"""What the bandit envs share: days, exact regret, and rows that depend on their number alone."""
+"""The base class of the bandit envs, which counts days and computes exact regret."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -19,17 +19,20 @@ _BLOCK_ROWS = 1024
 
 @dataclass(frozen=True)
 class Rounds:
-    """Rows to act on, and what the agent is not shown of them."""
+    """Rows to act on, with the rewards that are hidden from the agent."""
 
     observation: Observation
     expected: Array
-    """`[rows, arms]`."""
+    """`[rows, arms]`: each arm's mean reward."""
     rewards: Array
     """`[rows, arms]`: what each arm would pay."""
 
 
 class DailyBandit(ABC):
-    """Row `i` depends on the seed and on `i` alone, so that all agents meet the same rows."""
+    """A contextual bandit whose episodes are days.
+
+    Row `i` depends on the seed and on `i` alone, so that all agents see the same rows.
+    """
 
     def __init__(
         self,
@@ -61,12 +64,12 @@ class DailyBandit(ABC):
 
     @abstractmethod
     def _generate(self, rows: int) -> Rounds:
-        """The next `rows` rows, from number `self._row` on. They lie within one day."""
+        """Returns the next `rows` rows, from number `self._row` on. They lie within one day."""
 
     def _random_rows(
         self, rows: int, draw: Callable[[np.random.Generator, int], tuple[Array, ...]]
     ) -> list[Array]:
-        """The next `rows` rows of the random columns that `draw(rng, count)` makes."""
+        """Returns the next `rows` rows of the random columns that `draw(rng, count)` makes."""
         first, start = divmod(self._row, _BLOCK_ROWS)
         blocks = []
         for number in range(first, (self._row + rows - 1) // _BLOCK_ROWS + 1):
@@ -80,7 +83,7 @@ class DailyBandit(ABC):
         return left if self.spec.length is None else min(left, self.spec.length - self._row)
 
     def upcoming(self) -> Rounds:
-        """What `observe` shows, with the answers."""
+        """Returns the rows that `observe` shows, with their rewards."""
         if self._upcoming is None:
             if not self._left_today():
                 raise IndexError(f"All {self.spec.length:,} rows have been played.")
@@ -127,7 +130,7 @@ class DailyBandit(ABC):
         return day
 
     def spawn(self, seed: int) -> Self:
-        """Today again, with rows of its own. An env whose data ends starts from its first day."""
+        """Returns a copy at the start of today, with other rows. Finite data starts at day one."""
         other = copy.copy(self)
         other._start(seed, 0 if self.spec.length else self._row - self._row % self._day_size)
         return other
@@ -140,7 +143,7 @@ class DailyBandit(ABC):
         self._day_score = state["day_score"]
 
     def close(self) -> None:  # noqa: B027
-        """There is nothing to release."""
+        """Does nothing, since there is nothing to release."""
 
 
 def _regret(expected: Array, available: Array | np.bool_, column: Array) -> Regret:

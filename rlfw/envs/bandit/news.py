@@ -17,10 +17,11 @@ _MATCH, _ARTICLE, _READER = 1.0, 0.5, 0.5
 
 
 class News(DailyBandit):
-    """Readers and articles are standard normal vectors, and a click's log odds are a sum.
+    """A news site whose articles last a day or two, and whose readers click or do not.
 
-    Its terms are the match of the two, one for each alone, and the article's hidden quality, which
-    only clicks reveal. Articles are numbered as they are published, and the oldest retire first.
+    Readers and articles are standard normal vectors. A click's log odds are the sum of their match,
+    a term for each alone, and the article's hidden quality, which only clicks reveal. Articles are
+    numbered as they are published, and the oldest retire first.
     """
 
     def __init__(self, settings: NewsSettings, seed: int) -> None:
@@ -65,7 +66,7 @@ class News(DailyBandit):
         return Rounds(Observation(readers, arms), click_rate, luck[:, None] < click_rate)
 
     def _article(self, number: int) -> Array:
-        """Its features, and then its quality."""
+        """Returns an article's features, followed by its quality."""
         rng = generator(self._site_seed, "article", number)
         return rng.standard_normal(self._settings.article_size + 1, np.float32)
 

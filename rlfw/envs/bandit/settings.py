@@ -1,4 +1,4 @@
-"""The settings of the bandit envs, apart from them so that reading these is quick."""
+"""The settings of the bandit envs, in a module of their own that is quick to import."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from rlfw.core.settings import setting
 
 @dataclass(frozen=True, kw_only=True)
 class BanditSettings(EnvSettings):
-    """What all envs that are built on `DailyBandit` take."""
+    """The settings of every `DailyBandit`."""
 
     kind = "bandit"
     objective = REGRET
@@ -41,7 +41,7 @@ class NewsSettings(BanditSettings):
     """Simulated readers, who click on articles that come and go."""
 
     num_arms: int = setting(20, "Articles that are live on a day.", low=2, high=10_000)
-    new_per_day: int = setting(10, "How many of them replace the oldest each day.", low=0)
+    new_per_day: int = setting(10, "New articles that replace the oldest each day.", low=0)
     context_size: int = setting(8, "Features of a reader.", low=1, high=1000)
     article_size: int = setting(8, "Features of an article.", low=1, high=1000)
     show_features: bool = setting(True, "Give the agent the articles' features, not only ids.")
@@ -49,7 +49,7 @@ class NewsSettings(BanditSettings):
         0.3, "Standard deviation, in log odds, of an article's hidden quality.", low=0, high=10
     )
     already_read: float = setting(
-        0.1, "Chance that a live article is not available for a reader.", low=0, high=1
+        0.1, "Probability that a live article is not available for a reader.", low=0, high=1
     )
     drift: float = setting(0.0, "Radians by which the readers' tastes turn per 1,000 rows.", low=0)
 
@@ -58,7 +58,7 @@ class NewsSettings(BanditSettings):
         if self.new_per_day > self.num_arms:
             raise UsageError(
                 f"env.new_per_day={self.new_per_day} is above env.num_arms={self.num_arms}. "
-                "Lower the one or raise the other."
+                "Lower env.new_per_day, or raise env.num_arms."
             )
 
 

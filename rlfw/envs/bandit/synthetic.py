@@ -11,10 +11,11 @@ from rlfw.envs.bandit.settings import SyntheticBanditSettings
 
 
 class SyntheticBandit(DailyBandit):
-    """Each arm projects the context on a unit vector of its own, giving a standard normal `z`.
+    """A bandit with fixed arms, whose rewards may be nonlinear and may drift.
 
-    Its expected reward is `z` if linear. If not, it is `(z * z - 1) / sqrt(2)`, which has the same
-    mean and variance but no correlation with any linear function of the context.
+    Each arm projects the context on a unit vector of its own, giving a standard normal `z`. Its
+    expected reward is `z` if linear. If not, it is `(z * z - 1) / sqrt(2)`, which has the same mean
+    and variance but no correlation with any linear function of the context.
     """
 
     def __init__(self, settings: SyntheticBanditSettings, seed: int) -> None:
@@ -54,7 +55,7 @@ class SyntheticBandit(DailyBandit):
 
 
 def _arm_weights(settings: SyntheticBanditSettings, rng: np.random.Generator) -> Array:
-    """`[2, context, arms]`: each arm's unit vector, and the one at right angles it drifts to."""
+    """Draws `[2, context, arms]`: each arm's unit vector, and the orthogonal one it drifts to."""
     start, sideways = rng.standard_normal((2, settings.context_size, settings.num_arms))
     start /= np.linalg.norm(start, axis=0)
     sideways -= start * np.sum(start * sideways, axis=0)

@@ -23,7 +23,7 @@ class TableSettings(ReadSettings, BanditSettings):
     # The env's state holds a fingerprint of the data, however it is read.
     adjustable: ClassVar[tuple[str, ...]] = ("path", "separator", "decimal", "encoding", "header")
     origin: ClassVar[str]
-    """What to give as `path`."""
+    """Advice on what to give as `path`, for error messages."""
     names: ClassVar[tuple[str, ...]] = ()
     """The columns of a file that has no header."""
     member: ClassVar[str | None] = None
@@ -50,12 +50,12 @@ class TableSettings(ReadSettings, BanditSettings):
         if self.path is None or not os.path.isfile(self.path):  # noqa: PTH113
             return None
         status = Path(self.path).stat()
-        return _rows(self, (status.st_size, status.st_ctime_ns))
+        return _count_rows(self, (status.st_size, status.st_ctime_ns))
 
 
 @functools.lru_cache(maxsize=64)
-def _rows(settings: TableSettings, version: object) -> int:
-    """A sweep asks for each of its jobs."""
+def _count_rows(settings: TableSettings, version: object) -> int:
+    """Counts a table's rows. The count is cached, since a sweep asks for each of its jobs."""
     if rows := sum(map(len, settings.open().chunks())):
         return rows
     raise UsageError(f"{settings.path} has no rows below its header.")

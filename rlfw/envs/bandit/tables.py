@@ -38,6 +38,8 @@ _MEAL, _POISONING = 5.0, -35.0
 
 @dataclass(frozen=True)
 class Examples:
+    """A labelled table, encoded."""
+
     encoder: Encoder
     compact: Array
     """`[rows, columns]`, for `encoder.expand`."""
@@ -47,7 +49,7 @@ class Examples:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of the encoded rows, so a table that is saved in another format keeps it."""
+        """A hash of the encoded rows, which stays the same if the table changes its format."""
         widths = [len(column.features) for column in self.encoder.columns]
         digest = xxhash.xxh128(repr((widths, list(self.arms))).encode())
         digest.update(self.labels.astype("<i4").tobytes())
@@ -82,7 +84,7 @@ def read_statlog(settings: StatlogSettings) -> Examples:
 
 
 def read_mushroom(settings: MushroomSettings) -> Examples:
-    """A `?` is a category like any other, which gives the paper's 117 features."""
+    """Reads UCI's Mushroom. A `?` is a category too, which gives the paper's 117 features."""
     table, label = _open_uci(settings, "Mushroom")
     labels = [_label_arms(settings, chunk, label, ["p", "e"]) for chunk in table.chunks()]
     features = FeatureSettings(categorical=tuple(table.names))
@@ -90,7 +92,7 @@ def read_mushroom(settings: MushroomSettings) -> Examples:
 
 
 def _open_uci(settings: TableSettings, title: str) -> tuple[Table, str]:
-    """Also returns the column of the classes: the one so named, else the one in UCI's place."""
+    """Opens a UCI table, and finds its class column: by name, or else at UCI's position."""
     table = settings.open()
     if len(table.names) != len(settings.names):
         raise UsageError(
@@ -139,7 +141,9 @@ def _compact(table: Table, encoder: Encoder, rows: int) -> Array:
         if done <= rows:
             compact[start:done] = encoder.compact(chunk)
     if done != rows:
-        raise UsageError(f"{table.path} changed while it was read. Start again once it is whole.")
+        raise UsageError(
+            f"{table.path} changed while it was read. Start again once it is complete."
+        )
     return compact
 
 
@@ -194,7 +198,7 @@ class _TableBandit(DailyBandit):
 
 
 class _ShuffledTable(_TableBandit):
-    """Each row comes once, and its label's arm pays 1."""
+    """Classification as a bandit: each row comes once, and its label's arm pays 1."""
 
     def __init__(self, settings: TableSettings, seed: int, examples: Examples, title: str) -> None:
         rows = len(examples.labels)
@@ -224,7 +228,10 @@ class Statlog(_ShuffledTable):
 
 
 class Mushroom(_TableBandit):
-    """Arm 0 passes and pays 0. Arm 1 eats: 5, or if it is poisonous 5 or -35 with equal chance."""
+    """The mushroom bandit of Riquelme et al. 2018.
+
+    Arm 0 passes and pays 0. Arm 1 eats, and pays 5, or for a poisonous one 5 or -35 at even odds.
+    """
 
     def __init__(self, settings: MushroomSettings, seed: int) -> None:
         task = f"Mushroom: {settings.draws:,} draws with replacement"

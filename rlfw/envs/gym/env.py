@@ -39,7 +39,7 @@ from rlfw.envs.settings import GYMNASIUM, GymnasiumSettings, GymSettings
 _log = logging.getLogger(__name__)
 
 _LONGEST_EVALUATION = 120_000
-"""Steps. Without a limit, evaluating a policy that walks into a wall would never end.
+"""In steps. Without a limit, evaluating a policy that walks into a wall would never end.
 
 It leaves room for ALE's 108,000 frames, and for a year in steps of five minutes.
 """
@@ -49,7 +49,7 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class _FromTraining:
-    """What an env for evaluation takes over from those of training."""
+    """What an env for evaluation takes over from the envs of training."""
 
     options: GymnasiumSettings
     moments: list[Moments]
@@ -58,7 +58,7 @@ class _FromTraining:
 
 
 class GymEnv(Lockstep):
-    """Pictures become frames; all else a vector, with discrete values one-hot."""
+    """A batch of Gymnasium envs. Pictures become frames, and all else a flat vector."""
 
     def __init__(
         self,
@@ -91,13 +91,13 @@ class GymEnv(Lockstep):
             self._own_limit = first.spec.max_episode_steps if first.spec else None
             self.encoder = encoder = encoder_for(first, options)
             for row, (env, stream) in enumerate(zip(envs, streams, strict=True)):
-                kept = statistics.WrapperStatistics(env) if options.keep_statistics else None
-                if kept:
-                    self._statistics.append(kept)
+                stats = statistics.WrapperStatistics(env) if options.keep_statistics else None
+                if stats:
+                    self._statistics.append(stats)
                     if trained:
-                        kept.freeze(trained.moments)
+                        stats.freeze(trained.moments)
                 rng = generator(seed, "episodes", row)
-                singles.append(_SingleGymEnv(env, encoder, rng, stream, kept, self._is_truncated))
+                singles.append(_SingleGymEnv(env, encoder, rng, stream, stats, self._is_truncated))
 
         assert isinstance(first.action_space, spaces.Discrete)
         self._first_action = int(first.action_space.start)
@@ -122,7 +122,7 @@ class GymEnv(Lockstep):
         return step
 
     def _is_truncated(self, steps: int) -> bool:
-        """Training leaves an episode's end to the env."""
+        """Says whether rlfw cuts an episode off. By default, only evaluation does."""
         if self._own_limit:
             return False
         if self._options.fallback_steps:
@@ -144,13 +144,10 @@ class GymEnv(Lockstep):
             self._warned.add(subject)
             _log.warning(warning)
 
-    def spawn(self, seed: int) -> "GymEnv":
-        return self._spawned(seed, None)
-
     def spawn_filmed(self, camera: Camera, seed: int) -> "GymEnv":
-        return self._spawned(seed, camera)
+        return self.spawn(seed, camera)
 
-    def _spawned(self, seed: int, camera: Camera | None) -> "GymEnv":
+    def spawn(self, seed: int, camera: Camera | None = None) -> "GymEnv":
         trained = _FromTraining(self._options, self._moments(), self._longest_episode, self._warned)
         settings = dataclasses.replace(self._settings, num_envs=1)
         return GymEnv(settings, seed, make=self._make, camera=camera, trained=trained)
@@ -206,7 +203,11 @@ class GymEnv(Lockstep):
 
 
 class _SingleGymEnv:
-    """Each episode has a seed, for the env's own generator and for the global ones."""
+    """One Gymnasium env, whose state is how its episode began and the actions since.
+
+    Each episode has a seed, for the env's own generator and for the global ones. Restoring replays
+    the episode.
+    """
 
     def __init__(
         self,
@@ -215,12 +216,12 @@ class _SingleGymEnv:
         rng: np.random.Generator,
         stream: GlobalStream,
         statistics: WrapperStatistics | None,
-        step_limit: Callable[[int], bool],
+        is_truncated: Callable[[int], bool],
     ) -> None:
-        """`step_limit` says whether an episode of so many steps is cut."""
+        """`is_truncated` says whether an episode of so many steps is cut off."""
         assert isinstance(env.action_space, spaces.Discrete)
         self._env, self._encode, self._rng, self._stream = env, encode, rng, stream
-        self._statistics, self._is_truncated = statistics, step_limit
+        self._statistics, self._is_truncated = statistics, is_truncated
         self._raw_score = statistics.raw_score if statistics else None
         self._first_action = int(env.action_space.start)
         self._spaces = [_own_space(env, name) for name in ("observation_space", "action_space")]
@@ -235,7 +236,10 @@ class _SingleGymEnv:
         return int(self._rng.integers(2**31))
 
     def _start(self, seed: int, emulator: Any) -> None:
-        """ALE loads its ROM again for each seed, so later episodes start from an `emulator`."""
+        """Starts an episode from `seed`, or from an Atari `emulator` state.
+
+        ALE loads its ROM again for each seed, so only its first episode starts from one.
+        """
         self._seed, self._emulator = seed, emulator
         self._statistics_at_start = self._statistics.get_state() if self._statistics else {}
         self._actions: list[int] = []
@@ -321,7 +325,7 @@ class _SingleGymEnv:
 
 
 def _own_space(env: AnyEnv, name: str) -> spaces.Space[Any]:
-    """An env may sample from its spaces, so it must not share them with its class."""
+    """Gives the env its own copy of a space, which it may sample from, and returns that."""
     inner = env.unwrapped
     if not isinstance(getattr(type(inner), name, None), property):
         setattr(inner, name, copy.deepcopy(getattr(inner, name)))

@@ -23,12 +23,12 @@ _log = logging.getLogger(__name__)
 
 AnyEnv = gymnasium.Env[Any, Any]
 EnvFactory = Callable[..., AnyEnv] | None
-"""Makes an env that has no id in Gymnasium's registry."""
+"""A function that makes an env which has no id in Gymnasium's registry."""
 
 
 @contextlib.contextmanager
 def preserve_global_generators() -> Iterator[None]:
-    """Afterwards the caller's global generators are where they were."""
+    """Restores the global generators of `random` and `numpy.random` on leaving."""
     bits, state = get_bit_generator(), random.getstate()
     try:
         yield
@@ -38,9 +38,9 @@ def preserve_global_generators() -> Iterator[None]:
 
 
 class GlobalStream:
-    """While it is entered, both global generators draw from it.
+    """One env's own stream for the global `random` and `numpy.random`, in use while entered.
 
-    It puts nothing back, which `global_generators_kept` does once for a whole batch of envs.
+    Leaving restores nothing: `preserve_global_generators` does that once for a whole batch of envs.
     """
 
     def __init__(self, seed: int) -> None:
@@ -64,7 +64,10 @@ def seed_global_generators(seed: int) -> None:
 def make_env(settings: GymSettings, make: EnvFactory) -> AnyEnv:
     name = settings.id if make else f"env.id={settings.id}"
     if settings.kwargs.get("render_mode") == "human":
-        raise UsageError(_no_window(name))
+        raise UsageError(
+            f"{name} has render_mode=human, which would open a window for each env and slow it to "
+            "real time. Leave that out. To watch a policy: rlfw eval RUN_FOLDER --video game.gif"
+        )
     env = make(**settings.kwargs) if make else _make_by_id(settings)
     if not isinstance(env.action_space, spaces.Discrete):
         kind = "continuous" if isinstance(env.action_space, spaces.Box) else "compound"
@@ -81,7 +84,7 @@ def make_env(settings: GymSettings, make: EnvFactory) -> AnyEnv:
 
 
 def wrappers(env: AnyEnv) -> Iterator[gymnasium.Wrapper[Any, Any, Any, Any]]:
-    """From the outermost in."""
+    """Yields the env's wrappers, from the outermost in."""
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
@@ -89,18 +92,11 @@ def wrappers(env: AnyEnv) -> Iterator[gymnasium.Wrapper[Any, Any, Any, Any]]:
 
 @contextlib.contextmanager
 def explain_missing_renderer(name: str) -> Iterator[None]:
-    """For an env's first reset: one that was registered to open a window tries to there."""
+    """Reports a missing renderer, which an env that opens a window needs at its first reset."""
     try:
         yield
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"{name} cannot start: {error}") from error
-
-
-def _no_window(name: str) -> str:
-    return (
-        f"{name} has render_mode=human, which would open a window for each env and slow it to "
-        "real time. Leave that out. To watch a policy: rlfw eval RUN_FOLDER --video game.gif"
-    )
 
 
 def _make_by_id(settings: GymSettings) -> AnyEnv:
@@ -138,7 +134,7 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
 
 
 class FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Draws its first episode, without a display."""
+    """Renders an env's first episode to a camera, without a display."""
 
     def __init__(self, settings: GymSettings, camera: Camera, make: EnvFactory) -> None:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):

@@ -22,7 +22,7 @@ _MOST_COLOURS = 4
 
 
 class OutOfSpaceError(ValueError):
-    """Its message is the part of a sentence that names the key and the value."""
+    """An observation is outside its space. The message is a phrase with the key and the value."""
 
 
 class ShapeError(OutOfSpaceError):
@@ -30,9 +30,9 @@ class ShapeError(OutOfSpaceError):
 
 
 class SpaceCheck:
-    """Raises `OutOfSpaceError` for an observation that cannot reach the agent as it is.
+    """Raises `OutOfSpaceError` for an observation that encoding would cut or alias.
 
-    A number that is only past its Box's bounds can, so `past_bounds` describes the first one.
+    A number that is only past its Box's bounds is allowed, and `past_bounds` describes the first.
     """
 
     def __init__(self, space: spaces.Space[Any]) -> None:
@@ -62,7 +62,7 @@ def _leaves(space: spaces.Space[Any], path: _Path) -> Iterator["_Leaf"]:
 
 
 class _Leaf:
-    """One key of an observation."""
+    """Checks one key of an observation against its space."""
 
     def __init__(self, space: spaces.Space[Any], path: _Path) -> None:
         self._space, self._path = space, path
@@ -87,10 +87,10 @@ class _NumericLeaf(_Leaf):
     def __init__(self, space: spaces.Space[Any], path: _Path, low: Any, high: Any) -> None:
         super().__init__(space, path)
         self._dtype = np.dtype(space.dtype)
-        self._bound(low, high)
+        self._set_bounds(low, high)
 
-    def _bound(self, low: Any, high: Any) -> None:
-        """Finite bounds let one comparison find a NaN or an infinity too."""
+    def _set_bounds(self, low: Any, high: Any) -> None:
+        # Finite bounds let one comparison find a NaN or an infinity too.
         self._low, self._high = (
             np.ravel(bound).astype(float).clip(-_LARGEST, _LARGEST) for bound in (low, high)
         )
@@ -122,13 +122,14 @@ class _NumericLeaf(_Leaf):
         return values.ravel()
 
     def _check_out_of_bounds(self, values: Array, outside: Array) -> str:
+        """Raises unless a Box's values only exceed its bounds, which it describes just once."""
         self._refuse(values, ~np.isfinite(values), "is not a finite number")
         if not isinstance(self._space, spaces.Box):
             self._refuse(values, outside, "is outside its space")
-        low, high = _range(self._dtype)
+        low, high = _representable_range(self._dtype)
         self._refuse(values, (values < low) | (values > high), "does not fit its type")
         notice = self._describe_entry(values, outside, "is past its bounds")
-        self._bound(np.full(values.size, low), np.full(values.size, high))
+        self._set_bounds(np.full(values.size, low), np.full(values.size, high))
         return notice
 
     def _refuse(self, values: Array, wrong: Array, problem: str) -> None:
@@ -145,8 +146,8 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
-def _range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """Of the values that stay whole in `dtype`, and then in float32."""
+def _representable_range(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """Returns the range of values that survive a cast to `dtype`, and then to float32."""
     if dtype.kind == "b":
         return 0, 1
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
@@ -160,7 +161,7 @@ def encoder_for(env: AnyEnv, options: GymnasiumSettings) -> "Encoder":
             return PictureEncoder(space, options, _axes(space.shape))
         if options.pictures == "any" and _was_picture(space, env.unwrapped.observation_space):
             raise UsageError(
-                f"The env's wrappers turn its pictures into {space}, which are no frames. Leave "
+                f"The env's wrappers turn its pictures into {space}, which are not frames. Leave "
                 "out NormalizeObservation, since the network scales frames itself. Or, for one "
                 "long vector, set gymnasium.pictures=none."
             )
@@ -197,7 +198,7 @@ class Encoder:
         return np.array(spaces.flatten(self._space, observation), np.float32)
 
     def encode(self, given: Any) -> Array:
-        """One observation or a batch, as the env gives them. Encoded ones come back as they are."""
+        """Encodes one of the env's observations, or a batch. Encoded ones pass as they are."""
         if self._is_encoded(given):
             return np.asarray(given)
         check = SpaceCheck(self._space)
@@ -233,7 +234,7 @@ class Encoder:
         return values.dtype.kind in ("biu" if self.frames else "biuf")
 
     def _rows(self, batch: Any) -> list[Any]:
-        """Those of a list of observations, or of a vector env's batch. Empty if it is neither."""
+        """Splits a list of observations or a vector env's batch. Returns `[]` for anything else."""
         try:
             if isinstance(batch, Mapping | tuple):
                 batched = gymnasium.vector.utils.batch_space(self._space)
@@ -245,14 +246,14 @@ class Encoder:
 
 
 class PictureEncoder(Encoder):
-    """Gives uint8 frames, `[stack, height, width]` or with `[channels]`."""
+    """Encodes a picture as uint8 frames, `[stack, height, width]` or with `[channels]`."""
 
     frames = True
 
     def __init__(
         self, space: spaces.Box, options: GymnasiumSettings, axes: tuple[int | None, ...]
     ) -> None:
-        """`axes` are the space's, in the frames' order. None is a new one."""
+        """`axes` lists the space's axes in the frames' order, with None for a new axis."""
         super().__init__(space, options)
         self._own_shape, self._order = space.shape, [axis for axis in axes if axis is not None]
         self._shape = tuple(1 if axis is None else space.shape[axis] for axis in axes)
@@ -260,12 +261,14 @@ class PictureEncoder(Encoder):
         self._factor = 255 / float(space.high.max()) if self._fractions else 1
         if options.pictures == "any" and not self._fractions:
             self.brightest = int(space.high.max())
-        steps = [
-            *[f"multiply it by {self._factor:g} and round it"] * self._fractions,
-            *[f"transpose its axes to {self._order}"] * (self._order != sorted(self._order)),
-            *["give it a first axis of length 1"] * (None in axes),
-            "cast it to uint8",
-        ]
+        steps = []
+        if self._fractions:
+            steps.append(f"multiply it by {self._factor:g} and round it")
+        if self._order != sorted(self._order):
+            steps.append(f"transpose its axes to {self._order}")
+        if None in axes:
+            steps.append("give it a first axis of length 1")
+        steps.append("cast it to uint8")
         self.recipe = f"Take the picture, and {', then '.join(steps)}. The model scales it."
 
     @property
@@ -283,7 +286,7 @@ class PictureEncoder(Encoder):
 
 
 def _is_picture(space: spaces.Box, unwrapped: spaces.Space[Any]) -> bool:
-    """Whether it has a picture's shape, and values that a byte can hold."""
+    """Says whether `space` has a picture's shape, and values that a byte can hold."""
     if len(space.shape) not in (2, 3, 4):
         return False
     _, height, width, *_ = (space.shape[axis or 0] for axis in _axes(space.shape))
@@ -297,14 +300,14 @@ def _is_picture(space: spaces.Box, unwrapped: spaces.Space[Any]) -> bool:
 
 
 def _was_picture(space: spaces.Box, unwrapped: spaces.Space[Any]) -> bool:
-    """Whether it has a picture's shape and origin, but not its values."""
+    """Says whether `space` is a picture that a wrapper has made unbounded."""
     of_bytes = isinstance(unwrapped, spaces.Box) and unwrapped.dtype == np.uint8
     as_bytes = spaces.Box(0, 255, space.shape, np.uint8)
     return of_bytes and bool(np.isinf(space.high).all()) and _is_picture(as_bytes, unwrapped)
 
 
 def _axes(shape: tuple[int, ...]) -> tuple[int | None, ...]:
-    """Where the stack, the height, the width and any channels are in `shape`."""
+    """Returns the axes of the stack, the height, the width and any channels in `shape`."""
     if len(shape) == 2:
         return None, 0, 1
     first, middle, last = shape[-3:]

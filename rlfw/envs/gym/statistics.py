@@ -20,7 +20,7 @@ _FAR = 1e30
 
 
 class WrapperStatistics:
-    """Those of one env's normalising wrappers, which outlast its episodes."""
+    """The running statistics of one env's normalising wrappers, which outlast its episodes."""
 
     def __init__(self, env: AnyEnv) -> None:
         self._wrappers = list(wrappers(env))
@@ -30,7 +30,7 @@ class WrapperStatistics:
         self._running += [one.return_rms for one in self._rewards]
         self.normalizes_observations = bool(self._observations)
         self.raw_score: _RawScore | None = None
-        """Counts the rewards from before they were normalised, if they are."""
+        """Sums the rewards from before `NormalizeReward`, if the env has that."""
         if self._rewards:
             self.raw_score = self._rewards[-1].env = _RawScore(self._rewards[-1].env)
 
@@ -59,7 +59,7 @@ class WrapperStatistics:
             wrapper.discounted_reward = state[f"return_{number}"]
 
     def standardization(self, moments: Sequence[Moments]) -> Standardization | None:
-        """What the wrappers do to an observation, in the shape that the outermost one gives."""
+        """Returns what the wrappers do to an observation, in the shape that the outermost gives."""
         if not self._observations:
             return None
         normalize, pooled = self._observations[0], moments[0]
@@ -74,7 +74,7 @@ class WrapperStatistics:
 
 
 def pooled(each: Sequence[WrapperStatistics]) -> list[Moments]:
-    """Over the observations and returns of all envs."""
+    """Returns each wrapper's moments over all envs."""
     by_wrapper = zip(*(one.moments() for one in each), strict=True)
     return [functools.reduce(operator.add, moments) for moments in by_wrapper]
 
@@ -93,7 +93,7 @@ def from_state(state: State) -> list[Moments]:
 def _through_wrapper(
     wrapper: gymnasium.Wrapper[Any, Any, Any, Any], arrays: list[Array]
 ) -> list[Array]:
-    """The mean, deviation and bounds of each entry, once `wrapper` has moved or clipped it."""
+    """Returns each entry's mean, deviation and bounds, once `wrapper` has moved or clipped it."""
     if isinstance(wrapper, builtin.FrameStackObservation) and wrapper.padding_type == "reset":
         return [np.stack([array] * wrapper.stack_size) for array in arrays]
     if isinstance(wrapper, builtin.FlattenObservation | builtin.ReshapeObservation):
@@ -116,7 +116,7 @@ def _through_wrapper(
 
 
 def _leaves_observations_unchanged(wrapper: gymnasium.Wrapper[Any, Any, Any, Any]) -> bool:
-    """Whether a reset and a step leave the observations as they are. It ends any episode."""
+    """Tries a reset and a step through `wrapper`. This ends any episode in progress."""
     seen: list[Array] = []
 
     def note(observation: Array) -> Array:
