@@ -1,4 +1,4 @@
-"""Works a parsed condition out for many rows at once.
+"""Evaluates a parsed condition for many rows at once.
 
 A value is a Python number, or an array `[rows, ...]` that behaves as one row's would in NumPy.
 """
@@ -44,10 +44,10 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 class Condition:
-    """A row matches if the condition holds for any of its elements."""
+    """A condition on rows with known fields. A row matches if it holds for any of its elements."""
 
     def __init__(self, parsed: Parsed, fields: Mapping[str, ArraySpec | None]) -> None:
-        """Tries itself on a row of zeros. A field is None if its shape is not yet known."""
+        """Checks the condition on a row of zeros. A field is None if its shape is not yet known."""
         self._parsed, self.text = parsed, parsed.text
         parsed.check_names(fields)
         specs = {name.id: fields[name.id] for name in parsed.names()}
@@ -56,7 +56,7 @@ class Condition:
             self({name: np.zeros((1, *spec.shape), spec.dtype) for name, spec in known.items()}, 1)
 
     def __call__(self, rows: Rows, count: int) -> Array:
-        """bool `[count]`."""
+        """Returns which rows match, as bool `[count]`."""
         with np.errstate(all="ignore"):
             return np.broadcast_to(_reduced(np.any, self._value(self._parsed.tree, rows)), count)
 
@@ -110,7 +110,7 @@ def _field(name: str, array: Array) -> Array:
 
 
 def _signed(value: Value) -> Value:
-    """Pixels would wrap around in arithmetic, and booleans would not subtract."""
+    """Casts to a signed type, since pixels would wrap around and booleans would not subtract."""
     if not isinstance(value, np.ndarray):
         return int(value) if isinstance(value, bool) else value
     if value.dtype.kind not in "biu":
@@ -119,7 +119,7 @@ def _signed(value: Value) -> Value:
 
 
 def _broadcastable(*values: Value) -> list[Value]:
-    """Adds axes behind that of the rows, so that the rest broadcast."""
+    """Inserts axes after the row axis, so that the values' other axes broadcast."""
     shapes = [np.shape(value)[1:] for value in values]
     try:
         rank = len(np.broadcast_shapes(*shapes))
@@ -133,7 +133,7 @@ def _broadcastable(*values: Value) -> list[Value]:
 
 
 def _join_truths(join: Callable[..., Any], truths: list[Value]) -> Value:
-    """Element by element within a shape, and between shapes by whether any element holds."""
+    """Applies `and` or `or`: by element within a shape, and by `any` between shapes."""
     by_shape: dict[tuple[int, ...], Value] = {}
     for truth in truths:
         shape = np.shape(truth)[1:]

@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 
 
 class _Layout:
-    """The fields of a nest of `tf.TensorSpec`s. Ragged and sparse tensors are left out."""
+    """Names the tensors in a nest of `tf.TensorSpec`s. Ragged and sparse ones are left out."""
 
     def __init__(self, spec: Any) -> None:
         leaves = {path: leaf for path, leaf in _leaves(spec) if isinstance(leaf, tf.TensorSpec)}
@@ -34,7 +34,7 @@ class _Layout:
         self.specs = {name: leaves[path] for name, path in self._paths.items()}
 
     def fields(self, leading: int = 0) -> Fields:
-        """Those of a row, which lacks the first `leading` axes."""
+        """Returns the fields of one row, which lacks the first `leading` axes."""
         shapes = {name: spec.shape[leading:] for name, spec in self.specs.items()}
         return {
             name: ArraySpec(tuple(shape), np.dtype(self.specs[name].dtype.as_numpy_dtype).name)
@@ -56,7 +56,10 @@ class _Layout:
         return picked
 
     def validate(self, nest: Any, leading: tuple[int | None, ...]) -> dict[str, tf.Tensor]:
-        """The fields as tensors, once each is known to fit its spec behind `leading`."""
+        """Returns an item's fields as tensors, or raises `ItemError` if one does not fit its spec.
+
+        `leading` is the shape of the axes that come before the spec's.
+        """
         tensors = {}
         if isinstance(nest, Mapping) and (strays := sorted(nest.keys() - self._keys)):
             raise ItemError(f"The item has {strays[0]}, which the buffer does not store.")
@@ -65,9 +68,10 @@ class _Layout:
             shape = tf.TensorShape(leading).concatenate(spec.shape)
             tensor = tf.convert_to_tensor(value, dtype_hint=spec.dtype)
             if tensor.dtype != spec.dtype or not shape.is_compatible_with(tensor.shape):
+                wanted = _format_spec(spec.dtype, shape)
+                given = _format_spec(tensor.dtype, tensor.shape)
                 raise ItemError(
-                    f"The buffer refuses this item: {name} must be {_format_spec(spec.dtype, shape)}, "
-                    f"but {_format_spec(tensor.dtype, tensor.shape)} came."
+                    f"The buffer refuses this item: {name} must be {wanted}, but {given} came."
                 )
             if not tensor.shape.is_fully_defined():  # A graph learns the rest as it runs.
                 with tf.name_scope(name.lstrip("_")):
@@ -91,7 +95,7 @@ def probed_dataset(
 
 
 def _looks_batched(dataset: tf.data.Dataset, layout: _Layout) -> bool:
-    """In doubt, an element is one item, which matches if any part of it does."""
+    """Guesses whether elements are batches. In doubt, an element is one item."""
     shapes = [spec.shape for spec in layout.specs.values()]
     if not all(shape.rank for shape in shapes) or len({shape[0] for shape in shapes} - {None}) > 1:
         return False
@@ -118,6 +122,8 @@ def _mapped(dataset: tf.data.Dataset, check: Callable[[Any], list[Any]]) -> tf.d
 
 
 class QueueTap:
+    """Probes a `tf.queue`, by wrapping its methods in place."""
+
     def __init__(self, queue: tf.queue.QueueBase, request: Request) -> None:
         _check_places(request, "A queue", ("add", "sample"))
         specs = list(map(tf.TensorSpec, queue.shapes, queue.dtypes))
@@ -125,9 +131,14 @@ class QueueTap:
         self._single = not queue.names and len(specs) == 1
         self._queue, self._layout = queue, _Layout(specs[0] if self._single else spec)
         self._probe = Probe(request, self._layout.fields(), queue, sized=True)
-        for name in ("enqueue", "enqueue_many", "dequeue", "dequeue_many", "dequeue_up_to"):
-            wrapper = self._enqueue if name.startswith("en") else self._dequeue
-            setattr(queue, name, functools.partial(wrapper, getattr(queue, name), "_" in name))
+        for name, wrapper, many in (
+            ("enqueue", self._enqueue, False),
+            ("enqueue_many", self._enqueue, True),
+            ("dequeue", self._dequeue, False),
+            ("dequeue_many", self._dequeue, True),
+            ("dequeue_up_to", self._dequeue, True),
+        ):
+            setattr(queue, name, functools.partial(wrapper, getattr(queue, name), many))
 
     def _enqueue(self, inner: Any, many: bool, vals: Any, name: str | None = None) -> Any:
         item, wanted = vals, len(self._layout.specs)
@@ -138,7 +149,7 @@ class QueueTap:
                     f"The queue stores {counted(wanted, 'tensor')} an item, but {len(parts)} came."
                 )
             item = parts[0] if self._single else parts
-        tensors = self._layout.validate(item, (None,) * many)
+        tensors = self._layout.validate(item, (None,) if many else ())
         with tf.control_dependencies(
             _run_probe(self._probe, "add", tensors, many, self._queue.size())
         ):
@@ -153,7 +164,10 @@ class QueueTap:
 
 
 class ReplayTap:
-    """It stands in for the methods behind the public ones, which a driver may already hold."""
+    """Probes a `TFUniformReplayBuffer`, by wrapping its methods in place.
+
+    The private methods are wrapped, since a driver may already hold the public ones.
+    """
 
     def __init__(self, buffer: Any, request: Request) -> None:
         self._buffer, self._layout = buffer, _Layout(buffer.data_spec)
@@ -219,7 +233,10 @@ def _check_places(request: Request, kind: str, places: tuple[str, ...]) -> None:
 def _run_probe(
     probe: Probe, place: str, tensors: Mapping[str, tf.Tensor], leading: int, size: Any = None
 ) -> list[Any]:
-    """The first `leading` axes make the rows. Returns the ops that a graph must wait for."""
+    """Runs a probe on tensors, eagerly or in a graph, and returns the ops to wait for.
+
+    The first `leading` axes make the rows.
+    """
     if place not in probe.places:
         return []
     names, sized = list(tensors), size is not None
@@ -239,7 +256,7 @@ def _run_probe(
 
 
 def _after(checks: list[Any], nest: _T) -> _T:
-    """`nest`, whose tensors are ready only once `checks` have run."""
+    """Returns `nest`, with tensors that are ready only once `checks` have run."""
     if not checks:
         return nest
     with tf.control_dependencies(checks):

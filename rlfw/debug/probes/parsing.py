@@ -24,18 +24,21 @@ _CHARACTER_HINTS = {
     "^": "Write ** for a power.",
     **dict.fromkeys("\"'", "A condition has no text, and needs no quotes inside."),
 }
+_TOO_DEEP = f"The condition is nested more than {_MAX_DEPTH} deep."
 _EXCERPT = 60  # Characters on either side of a mistake.
 
 
 @dataclass(frozen=True)
 class Parsed:
+    """A condition's text and its syntax tree."""
+
     text: str
     label: str
-    """What the user calls it, such as `debug.when`."""
+    """The condition's name in error messages, such as `debug.when`."""
     tree: ast.expr
 
     def names(self) -> list[ast.Name]:
-        """Those that stand for values, from left to right."""
+        """Returns the names that stand for fields, from left to right."""
         nodes = list(ast.walk(self.tree))
         functions = [node.func for node in nodes if isinstance(node, ast.Call)]
         names = (node for node in nodes if isinstance(node, ast.Name) and node not in functions)
@@ -53,7 +56,7 @@ class Parsed:
 
 
 def parse(text: str, label: str) -> Parsed:
-    """Raises `UsageError` with the position of the first mistake. Nothing in `text` is run."""
+    """Parses a condition without running it. A mistake raises `UsageError` with its position."""
     text = re.sub(r"[\t\r\n]", " ", text).strip(" ")
     _check_characters(text, label)
     try:
@@ -67,16 +70,21 @@ def parse(text: str, label: str) -> Parsed:
 
 
 def _check_characters(text: str, label: str) -> None:
-    """Before Python's parser sees it, whose own limits are far wider."""
+    """Checks length, depth and characters before Python's parser, whose limits are far wider."""
     if len(text) > _MAX_CHARACTERS:
-        _refuse(text, label, _MAX_CHARACTERS, f"It is longer than {_MAX_CHARACTERS} characters.")
+        _refuse(
+            text,
+            label,
+            _MAX_CHARACTERS,
+            f"The condition is longer than {_MAX_CHARACTERS} characters.",
+        )
     if found := re.search(r"\b(import|__import__)\b", text):
         _refuse(text, label, found.start(), "A condition cannot import.")
     depth = 0
     for offset, character in enumerate(text):
         depth += (character in "([") - (character in ")]")
         if depth > _MAX_DEPTH:
-            _refuse(text, label, offset, f"It is nested more than {_MAX_DEPTH} deep.")
+            _refuse(text, label, offset, _TOO_DEEP)
         if not re.fullmatch(r"[-\w ()\[\],.:+*/%<>=!]", character, re.ASCII):
             _refuse(
                 text,
@@ -88,17 +96,19 @@ def _check_characters(text: str, label: str) -> None:
 
 def _explain_syntax_error(text: str, offset: int) -> str:
     if not text:
-        return "It is empty. Write one such as reward > 0."
+        return "The condition is empty. Write one such as reward > 0."
     if text[offset : offset + 1] == "=":
         return "Write == to compare."
     if text.count("(") != text.count(")") or text.count("[") != text.count("]"):
-        return "Its brackets do not pair up."
-    return "It ends too soon." if offset >= len(text) else "It cannot be read from here."
+        return "The brackets do not pair up."
+    if offset >= len(text):
+        return "The condition ends too soon."
+    return "The syntax is invalid from here."
 
 
 def _check(parsed: Parsed, node: ast.expr, depth: int) -> None:
     if depth > _MAX_DEPTH:
-        parsed.refuse(node.col_offset, f"It is nested more than {_MAX_DEPTH} deep.")
+        parsed.refuse(node.col_offset, _TOO_DEEP)
     for operand in _operands(parsed, node):
         _check(parsed, operand, depth + 1)
 
@@ -137,7 +147,8 @@ def _check_call(parsed: Parsed, call: ast.Call, function: str) -> None:
         )
     several = function in ("min", "max")
     if call.keywords or not call.args or (len(call.args) > 1 and not several):
-        parsed.refuse(call.col_offset, f"{function} takes one value{' or more' * several}.")
+        wanted = "one value or more" if several else "one value"
+        parsed.refuse(call.col_offset, f"{function} takes {wanted}.")
 
 
 def indices_of(parsed: Parsed, node: ast.Subscript) -> tuple[int | slice, ...]:

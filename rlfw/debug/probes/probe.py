@@ -21,22 +21,27 @@ _COUNT = ArraySpec((), "int64")
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """What the user asks of a probe: where, when and what to do."""
+
     places: tuple[str, ...]
     when: Parsed
     do: str
     folder: Path
-    """For dumps."""
+    """Where dumps go."""
     say: Say
 
 
 def condition_over(fields: Fields, when: Parsed, *, sized: bool = True) -> Condition:
-    """Raises `UsageError` unless `when` can be worked out for `fields`, the step and any size."""
+    """Returns `when` as a condition on `fields`, `step` and any `size`, or raises `UsageError`."""
     counts = dict.fromkeys(["step", "size"] if sized else ["step"], _COUNT)
     return Condition(when, {**fields, **{k: v for k, v in counts.items() if k not in fields}})
 
 
 class Probe:
-    """It changes nothing that it is shown. Any thread may call it, and they take turns."""
+    """Checks a condition on rows, and acts on the matches.
+
+    It never changes the rows. Any thread may call it, and they take turns.
+    """
 
     def __init__(self, request: Request, fields: Fields, buffer: object, *, sized: bool) -> None:
         self.places, self._buffer = request.places, buffer
@@ -55,7 +60,7 @@ class Probe:
     def check(
         self, place: str, rows: Rows, size: int | None, step: Array | int | None = None
     ) -> None:
-        """Without a `step`, the rows that have passed `place` are counted from 1."""
+        """Checks rows that pass `place`. Without a `step`, they are counted from 1 there."""
         count = len(next(iter(rows.values())))
         with self._lock:
             # A debugger's own calls on the buffer must not stop it again.

@@ -20,11 +20,11 @@ def checked(text):
 @pytest.mark.parametrize(
     ("text", "position", "cause"),
     [
-        ("", 1, "It is empty"),
-        ("reward >", 9, "It ends too soon"),
+        ("", 1, "The condition is empty"),
+        ("reward >", 9, "The condition ends too soon"),
         ("reward = 1", 8, "Write == to compare"),
-        ("(reward > 0", 1, "Its brackets do not pair up"),
-        ("reward 1", 8, "It cannot be read from here"),
+        ("(reward > 0", 1, "The brackets do not pair up"),
+        ("reward 1", 8, "The syntax is invalid from here"),
         ("reward > 0 & x > 0", 12, "Write `and`"),
         ("reward == 'a'", 11, "A condition has no text"),
         ("reward > 0; x", 11, "';' is not allowed"),
