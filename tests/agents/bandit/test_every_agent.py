@@ -66,7 +66,7 @@ def test_unused_arms_and_constant_and_collinear_columns_give_finite_scores(kind)
 @pytest.mark.slow_except(kind=["squarecb", "linucb", "linear_ts"], features=[2])
 @pytest.mark.parametrize("features", [0, 2])
 @pytest.mark.parametrize("kind", OWN)
-def test_an_unavailable_arm_has_no_chance_and_a_new_one_has_some(kind, features):
+def test_an_unavailable_arm_has_no_probability_and_a_new_one_has_some(kind, features):
     agent = make(kind, spec(2, changing_arms=True, arm_features=features))
     described, action = normals(4, 2)[:, :features], np.arange(200) % 2
     teach(agent, normals(200, 2), 10 + action, action, described[action])
@@ -85,7 +85,7 @@ def test_an_unavailable_arm_has_no_chance_and_a_new_one_has_some(kind, features)
 
 @pytest.mark.slow_except(kind=["linucb"])
 @pytest.mark.parametrize("kind", ["ucb", "epsilon_greedy", "squarecb", "linucb"])
-def test_arms_that_look_alike_share_their_chance(kind):
+def test_arms_that_look_alike_share_their_probability(kind):
     agent = make(kind, spec(2, changing_arms=True, arm_features=2))
     teach(agent, normals(50, 2), 0, normals(50), normals(50, 2))
     decision = agent.act(offer(normals(20, 2), range(1, 12), [[0.3, -0.7]] * 11), 0)
@@ -108,7 +108,7 @@ def test_a_new_arm_is_ranked_by_its_features_before_its_first_row(kind):
 @pytest.mark.slow_except(kind=["linucb", "linear_ts"])
 @pytest.mark.parametrize("features", [0, 1])
 @pytest.mark.parametrize("kind", MODELS)
-def test_a_retired_arms_slot_is_reused_clean_and_a_live_arm_keeps_its_lesson(kind, features):
+def test_a_retired_arms_slot_is_reused_clean_and_a_live_arm_keeps_its_weights(kind, features):
     agent = make(kind, spec(changing_arms=True, arm_features=features), max_arms=2)
     context, same = np.ones((400, 1)), np.ones((400, features))
     for _ in range(2):

@@ -21,7 +21,7 @@ def test_epsilon_is_spread_over_the_available_arms():
     )
 
 
-@pytest.mark.parametrize(("loadings", "chance"), [([3, 3, 3], 1.0), ([0.5, 0, -99], 0.5)])
+@pytest.mark.parametrize(("loadings", "probability"), [([3, 3, 3], 1.0), ([0.5, 0, -99], 0.5)])
 def test_an_error_that_all_arms_share_does_not_make_thompson_explore(loadings, probability):
     uncertainty = Uncertainty(np.zeros((2, 3)), np.tile(loadings, (2, 1))[:, :, None].astype(float))
     shares = EVERY.thompson(SCORES, uncertainty, alpha=1, samples=4000, seed=0)

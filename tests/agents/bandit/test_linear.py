@@ -52,8 +52,8 @@ def test_thompson_tells_apart_new_arms_whose_ids_share_a_remainder():
     np.testing.assert_allclose(decision.probabilities, 1 / 3, atol=0.07)
 
 
-def test_thompson_takes_an_arm_with_its_posterior_chance_of_being_best():
-    """N(0.5, 1/4) beats N(0, 1) with chance Phi(0.5 / sqrt(1.25))."""
+def test_thompson_takes_an_arm_with_its_posterior_probability_of_being_best():
+    """N(0.5, 1/4) beats N(0, 1) with probability Phi(0.5 / sqrt(1.25))."""
     agent = make("linear_ts", samples=10_000, alpha=1)
     teach(agent, np.zeros((3, 1)), 0, [1, 1, 0])
     probability = agent.act(Observation(np.zeros((1, 1))), 0).probabilities[0, 0]
@@ -89,7 +89,7 @@ def test_with_few_slots_the_shared_model_is_still_one_regression_with_every_arms
     np.testing.assert_allclose(agent.scores(offer(CONTEXTS[:1], live, ARTICLES[live])), mean)
 
 
-def test_discounting_fades_the_rows_and_never_the_ridge():
+def test_discounting_shrinks_the_rows_and_never_the_ridge():
     agent = make("linucb", discount=0.5, ridge=2, alpha=1)
     teach(agent, np.zeros((8, 1)), 0, 1)
     teach(agent, np.zeros((1, 1)), 1, 0)

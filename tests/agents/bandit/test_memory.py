@@ -23,7 +23,7 @@ def test_it_keeps_whole_rows_up_to_its_limit_and_the_surprising_ones_first():
     assert set(range(0, 400, 20)) < set(rows.action)
 
 
-@pytest.mark.parametrize("fade", [1.0, 0.7])
+@pytest.mark.parametrize("discount", [1.0, 0.7])
 def test_its_weighted_sums_are_those_of_the_whole_discounted_history(discount):
     number = np.arange(400)
     weight = discount ** (9 - number // 40)

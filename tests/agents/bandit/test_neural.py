@@ -47,7 +47,7 @@ def test_every_row_of_a_day_is_trained_on_by_the_days_end(buffer, day_size, capa
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("memory", "remembered"), [(400, True), (0, False)])
-def test_only_its_memory_keeps_an_earlier_lesson(memory, remembered):
+def test_only_its_memory_keeps_an_earlier_day(memory, remembered):
     agent = make("ucb", memory=memory, updates_per_day=96)
     teach(agent, np.full((100, 1), 1.0), 0, np.tile([0.5, 1.5], 50))
     for _ in range(3):
@@ -134,7 +134,7 @@ def test_its_weight_decay_rises_on_noise_and_falls_on_a_clean_signal():
     assert last_decay(lambda x: x[:, 0] * x[:, 1] > 0) < 2 < 4 < last_decay(lambda x: x[:, 8] > 0)
 
 
-def test_a_day_that_it_foresaw_gets_fewer_updates_and_a_long_one_more():
+def test_a_day_that_it_predicted_gets_fewer_updates_and_a_long_one_more():
     agent, action = make("ucb", updates_per_day=48), np.arange(6400) % 2
     days = [teach(agent, np.ones((n, 1)), action[:n], action[:n]) for n in (100, 100, 100, 6400)]
     assert [day.updates for day in (days[0], *days[2:])] == [48, 16, 4 * 6400 // 64]
