@@ -75,7 +75,7 @@ class ArmPosteriors:
         own, shared = standard_normals(action_set.ids, factors, samples, seed)
         mean, wins = np.where(action_set.available, mean, -np.inf), np.zeros(mean.shape)
         if self.intercepts is None:
-            uncertainty, draws = alpha * self.deviation(contexts), np.ascontiguousarray(own.T)
+            scale, draws = alpha * self.deviation(contexts), np.ascontiguousarray(own.T)
         else:
             draws = np.ascontiguousarray((alpha * (self.roots @ shared)).T)
             draws[:, -1] += alpha * own.T * self.intercepts
@@ -84,9 +84,7 @@ class ArmPosteriors:
             rows = slice(start, start + step)
             each = np.arange(len(mean))[rows]
             for draw in draws:
-                values = (
-                    uncertainty[rows] * draw if self.intercepts is None else contexts[rows] @ draw
-                )
+                values = scale[rows] * draw if self.intercepts is None else contexts[rows] @ draw
                 values += mean[rows]
                 wins[each, values.argmax(axis=1)] += 1
         return wins / samples
@@ -246,9 +244,8 @@ class SharedRegression(Regression):
         """Returns the Schur complement that integrates out the intercepts of `slots`."""
         sums = self._sums
         variance = 1 / (sums["arm_rows"][slots] + self._ridge)
-        gram, moment = _gram_and_moment(
-            sums["arm_features"][slots], sums["arm_rewards"][slots], variance
-        )
+        features, rewards = sums["arm_features"][slots], sums["arm_rewards"][slots]
+        gram, moment = _gram_and_moment(features, rewards, variance)
         return sums["gram"] - gram, sums["moment"] - moment
 
     def solve(self) -> None:

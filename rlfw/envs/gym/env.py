@@ -23,7 +23,6 @@ from rlfw.envs.gym import statistics
 from rlfw.envs.gym.making import (
     AnyEnv,
     EnvFactory,
-    FrameRecorder,
     GlobalStream,
     explain_missing_renderer,
     make_env,
@@ -75,23 +74,19 @@ class GymEnv(Lockstep):
         self._longest_episode = trained.longest_episode if trained else 0
         self._warned = trained.warned if trained else set()
         self._evaluates = trained is not None
-        self._statistics: list[statistics.WrapperStatistics] = []
+        self._statistics: list[WrapperStatistics] = []
 
         streams = [GlobalStream(derive_seed(seed, "made", row)) for row in range(settings.num_envs)]
         envs, singles = [], []
         with preserve_global_generators(), explain_missing_renderer(settings.id):
             for stream in streams:
                 with stream:
-                    envs.append(
-                        FrameRecorder(settings, camera, make)
-                        if camera
-                        else make_env(settings, make)
-                    )
+                    envs.append(make_env(settings, make, camera))
             self._first_env = first = envs[0]
             self._own_limit = first.spec.max_episode_steps if first.spec else None
             self.encoder = encoder = encoder_for(first, options)
             for row, (env, stream) in enumerate(zip(envs, streams, strict=True)):
-                stats = statistics.WrapperStatistics(env) if options.keep_statistics else None
+                stats = WrapperStatistics(env) if options.keep_statistics else None
                 if stats:
                     self._statistics.append(stats)
                     if trained:
@@ -116,9 +111,8 @@ class GymEnv(Lockstep):
         for episode in step.episodes:
             self._longest_episode = max(self._longest_episode, episode.length)
         if (check := self.encoder.check) and check.past_bounds:
-            self._warn_once(
-                "bounds", f"The env gave {check.past_bounds}. The agent sees it as it is."
-            )
+            warning = f"The env gave {check.past_bounds}. The agent sees it as it is."
+            self._warn_once("bounds", warning)
         return step
 
     def _is_truncated(self, steps: int) -> bool:

@@ -61,7 +61,9 @@ def seed_global_generators(seed: int) -> None:
     random.seed(seed)
 
 
-def make_env(settings: GymSettings, make: EnvFactory) -> AnyEnv:
+def make_env(settings: GymSettings, make: EnvFactory, camera: Camera | None = None) -> AnyEnv:
+    if camera:
+        return _FrameRecorder(settings, camera, make)
     name = settings.id if make else f"env.id={settings.id}"
     if settings.kwargs.get("render_mode") == "human":
         raise UsageError(
@@ -133,7 +135,7 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
     return env
 
 
-class FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Renders an env's first episode to a camera, without a display."""
 
     def __init__(self, settings: GymSettings, camera: Camera, make: EnvFactory) -> None:
