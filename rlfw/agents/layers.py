@@ -1,6 +1,7 @@
 """Keras 3 layers with seeded weights and stable names."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,13 +18,13 @@ from rlfw.core.specs import Device
 # A symbolic Keras tensor.
 Features = Any
 
-# Entries from which a kernel outgrows the cache, so that transposing it is slow.
+# From this many entries on, a kernel outgrows the cache, so that transposing it is slow.
 _WIDE_KERNEL = 500_000
 
 
 @tf.custom_gradient
-def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-    """`x @ kernel`. Its gradient transposes the small batch, not the large kernel."""
+def _wide_matmul(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """Computes `x @ kernel`, with a gradient that transposes the small batch, not the kernel."""
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         for_x = tf.transpose(tf.matmul(kernel, upstream, transpose_b=True))
@@ -38,7 +39,7 @@ def _affine(
     if math.prod(kernel.shape) < _WIDE_KERNEL:
         return tf.matmul(x, kernel) + bias
     # A SavedModel that holds a custom gradient warns whenever it is loaded.
-    product = (_product if training else tf.matmul)(x, tf.convert_to_tensor(kernel))
+    product = (_wide_matmul if training else tf.matmul)(x, tf.convert_to_tensor(kernel))
     # A plain `+` is fused into a oneDNN op that transposes the kernel, and takes twice as long.
     return tf.add_n([product, tf.broadcast_to(bias, tf.shape(product))])
 
@@ -49,7 +50,7 @@ class _WideDense(keras.layers.Dense):
 
 
 class _LayerNorm(keras.layers.Layer):
-    """Over the last axis (Ba et al. 2016). As separate ops it can cost as much as the layer."""
+    """Layer normalisation (Ba et al. 2016), fused: separate ops can cost as much as the layer."""
 
     def __init__(self, device: Device, **options: Any) -> None:
         super().__init__(**options)
@@ -72,10 +73,11 @@ class _LayerNorm(keras.layers.Layer):
         return tf.cast((exact - mean) * tf.math.rsqrt(variance + 1e-5) * gamma + beta, x.dtype)
 
 
-class Picture(keras.layers.Layer):
-    """uint8 `[stack, height, width]` or with `[channels]`, as `[height, width, all]` in [0, 1].
+class FrameInput(keras.layers.Layer):
+    """Converts uint8 frames to floats in [0, 1], with the stack as channels.
 
-    With a `motion_gain`, each older frame is so many times its difference from the newest one,
+    `[stack, height, width]`, or that with `[channels]`, becomes `[height, width, all channels]`.
+    With a `motion_gain`, each older frame becomes that many times its difference from the newest,
     which has its mean taken off. Nothing is lost but that mean, and a small ball stands out.
     """
 
@@ -109,15 +111,15 @@ class Picture(keras.layers.Layer):
 
 
 class _NoisyDense(keras.layers.Dense):
-    """Factorised Gaussian noise on the weights (Fortunato et al. 2018).
+    """A dense layer with factorised Gaussian noise on its weights (Fortunato et al. 2018).
 
-    It scales the layer's input and output, and never builds a noisy kernel. So each row can have
-    noise of its own.
+    The noise scales the layer's input and output, and no noisy kernel is built. So each row can
+    have noise of its own.
     """
 
-    def __init__(self, units: int, scale: float, first: int, **options: Any) -> None:
+    def __init__(self, units: int, scale: float, noise_start: int, **options: Any) -> None:
         super().__init__(units, **options)
-        self._scale, self._first = scale, first
+        self._scale, self._noise_start = scale, noise_start
 
     def build(self, inputs_shape: tuple[Any, ...]) -> None:
         super().build(inputs_shape)
@@ -127,7 +129,7 @@ class _NoisyDense(keras.layers.Dense):
 
     def call(self, inputs: tf.Tensor, noise: tf.Tensor, training: bool = False) -> tf.Tensor:
         sizes = list(self.kernel.shape)
-        own = tf.cast(noise[:, self._first : self._first + sum(sizes)], inputs.dtype)
+        own = tf.cast(noise[:, self._noise_start : self._noise_start + sum(sizes)], inputs.dtype)
         before, after = tf.split(tf.sign(own) * tf.sqrt(tf.abs(own)), sizes, axis=1)
         spread = _affine(inputs * before, self.kernel_noise, self.bias_noise, training)
         return _affine(inputs, self.kernel, self.bias, training) + after * spread
@@ -140,7 +142,7 @@ class _NoisyDense(keras.layers.Dense):
 def first_weights(
     fan_in: int, kernel_seed: int, bias_seed: int, scheme: str = "fan_in"
 ) -> tuple[Any, Any]:
-    """A kernel's initializer and a bias's. `fan_in` is what DQN's recipes were tuned on."""
+    """Returns a kernel's initializer and a bias's. DQN's recipes were tuned with `fan_in`."""
     if scheme == "glorot":
         return keras.initializers.GlorotUniform(kernel_seed), "zeros"
     if scheme != "fan_in":
@@ -151,30 +153,31 @@ def first_weights(
 
 
 class Layers:
-    """Adds layers whose first weights depend only on the seed and the layer's name."""
+    """Adds layers whose initial weights depend only on the seed and the layer's name."""
 
     def __init__(
         self, seed: int, device: Device, *, noise_scale: float = 0.0, normalised: bool = False
     ) -> None:
-        """With a `noise_scale`, dense layers are noisy. `normalised` is for convolutions."""
+        """A `noise_scale` makes dense layers noisy. `normalised` adds a norm to convolutions."""
         self._seed, self._noise_scale, self._normalised = seed, noise_scale, normalised
-        self._device, self.precision = device, "float32"
-        """That of the layers which are added next."""
+        self._device = device
+        self.precision = "float32"
+        """The dtype policy of the layers that are added next."""
         self.noise = keras.Input((None,))
         """Standard normal, `[batch or 1, noise_size]`."""
         self.noise_size = 0
         self.hidden: list[Features] = []
         """The output of each activation."""
         self.names: dict[str, str] = {}
-        """Those that were asked for, by the name that Keras knows."""
+        """Maps each layer's name in Keras to the name that the caller gave it."""
 
     def dense(self, name: str, x: Features, units: int, may_be_noisy: bool = True) -> Features:
-        options = self._named(name, fan_in=x.shape[-1])
+        options = self._layer_options(name, fan_in=x.shape[-1])
         if not (self._noise_scale and may_be_noisy):
             wide = x.shape[-1] * units >= _WIDE_KERNEL
             return (_WideDense if wide else keras.layers.Dense)(units, **options)(x)
-        first, self.noise_size = self.noise_size, self.noise_size + x.shape[-1] + units
-        return _NoisyDense(units, self._noise_scale, first, **options)(x, self.noise)
+        noise_start, self.noise_size = self.noise_size, self.noise_size + x.shape[-1] + units
+        return _NoisyDense(units, self._noise_scale, noise_start, **options)(x, self.noise)
 
     def convolution(
         self,
@@ -185,32 +188,72 @@ class Layers:
         stride: int = 1,
         padding: str = "valid",
     ) -> Features:
-        """Without an activation."""
+        """Adds a 2D convolution, without an activation."""
         if padding == "valid" and min(x.shape[1:3]) < kernel:
             raise UsageError(
                 "The frames are too small for this network's convolutions. "
                 "Raise env.frame_size, or choose a smaller agent.network."
             )
-        options = self._named(name, fan_in=kernel * kernel * x.shape[-1])
+        options = self._layer_options(name, fan_in=kernel * kernel * x.shape[-1])
         x = keras.layers.Conv2D(filters, kernel, stride, padding, **options)(x)
         return self.layer_norm(f"{name}_norm", x) if self._normalised else x
 
     def layer_norm(self, name: str, x: Features) -> Features:
-        return _LayerNorm(self._device, name=self._claimed(name), dtype=self.precision)(x)
+        return _LayerNorm(self._device, name=self._claim_name(name), dtype=self.precision)(x)
 
     def activation(self, x: Features, name: str = "relu") -> Features:
         self.hidden.append(keras.layers.Activation(name, dtype=self.precision)(x))
         return self.hidden[-1]
 
-    def _named(self, name: str, fan_in: int) -> dict[str, Any]:
+    def _layer_options(self, name: str, fan_in: int) -> dict[str, Any]:
         seeds = (derive_seed(self._seed, name, part) % (2**31 - 1) for part in ("kernel", "bias"))
         kernel, bias = first_weights(fan_in, *seeds)
         initializers = {"kernel_initializer": kernel, "bias_initializer": bias}
-        return {"name": self._claimed(name), "dtype": self.precision, **initializers}
+        return {"name": self._claim_name(name), "dtype": self.precision, **initializers}
 
-    def _claimed(self, name: str) -> str:
-        """Keras may give a name such as `dense_1` to a plugin's own layer."""
+    def _claim_name(self, name: str) -> str:
+        """Returns `name` with a prefix, since Keras may call a plugin's own layer `dense_1`."""
         if (own := f"rlfw_{name}") in self.names:
             raise UsageError(f"The network has two layers named {name}. Rename the plugin's.")
         self.names[own] = name
         return own
+
+
+def with_sliced_pooling(model: keras.Model) -> keras.Model:
+    """Returns `model`, with the same weights, and max-pooling that suits XLA.
+
+    XLA's own max-pooling has no deterministic gradient on a GPU.
+    """
+
+    def is_pool(layer: keras.Layer) -> bool:
+        return isinstance(layer, keras.layers.MaxPool2D) and layer.data_format == "channels_last"
+
+    if not any(map(is_pool, model.layers)):
+        return model
+    return keras.models.clone_model(
+        model, clone_function=lambda layer: _SlicedMaxPool(layer) if is_pool(layer) else layer
+    )
+
+
+class _SlicedMaxPool(keras.layers.Layer):
+    """Max-pooling as the maximum of one strided slice for each position in the window."""
+
+    def __init__(self, pool: keras.layers.MaxPool2D) -> None:
+        super().__init__(dtype=pool.dtype_policy)
+        self._window, self._strides = tuple(pool.pool_size), tuple(pool.strides)
+        self._outputs = tuple(pool.output.shape[1:3])
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        spans = [(n - 1) * step + 1 for n, step in zip(self._outputs, self._strides, strict=True)]
+        missing = [
+            max(0, span + window - 1 - size)
+            for span, window, size in zip(spans, self._window, x.shape[1:3], strict=True)
+        ]
+        padding = [(0, 0), *((n // 2, n - n // 2) for n in missing), (0, 0)]
+        x = tf.pad(x, padding, constant_values=x.dtype.min)
+        (height, width), (down, across) = spans, self._strides
+        slices = [
+            x[:, top : top + height : down, left : left + width : across]
+            for top, left in itertools.product(*map(range, self._window))
+        ]
+        return functools.reduce(tf.maximum, slices)

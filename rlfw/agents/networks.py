@@ -10,8 +10,7 @@ import gin
 import keras
 import tensorflow as tf
 
-from rlfw.agents.layers import Features, Layers, Picture
-from rlfw.agents.pooling import with_sliced_pooling
+from rlfw.agents.layers import Features, FrameInput, Layers, with_sliced_pooling
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import ArraySpec, Device, EnvSpec
@@ -61,8 +60,8 @@ def impala_cnn(
 _CONVOLUTIONS = {"nature": nature_cnn, "small": small_cnn, "tiny": tiny_cnn, "impala": impala_cnn}
 
 
-def _fitting_convolutions(frames: ArraySpec) -> str:
-    """The deepest of the three that frames of this size leave an output for."""
+def _auto_convolutions(frames: ArraySpec) -> str:
+    """Returns the deepest of nature, small and tiny that frames of this size are enough for."""
     side = min(frames.shape[1:3])
     return "nature" if side >= 36 else "small" if side >= 20 else "tiny"
 
@@ -101,7 +100,7 @@ def dense_layers(
 
 @contextlib.contextmanager
 def _seeded(seed: int, purpose: str) -> Iterator[None]:
-    """For a plugin's own Keras layers, whose initializers take their seeds from `random`."""
+    """Seeds `random`, from which the initializers of a plugin's own Keras layers take seeds."""
     before = random.getstate()
     random.seed(derive_seed(seed, purpose))
     try:
@@ -111,7 +110,10 @@ def _seeded(seed: int, purpose: str) -> Iterator[None]:
 
 
 def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf.Variable]]:
-    """Keras numbers its own names through the whole process, so a plugin's layers go by order."""
+    """Yields each weight with a stable name.
+
+    A plugin's own layers are named by position, since Keras numbers them through the whole process.
+    """
     for number, layer in enumerate(model.layers):
         if len(layer.variables) > len(layer.trainable_weights):
             raise UsageError(
@@ -123,8 +125,8 @@ def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf
             yield f"{name}/{weight.name}" if name else f"layer_{number}/{index}", weight.value
 
 
-def _paired(rows: tf.Tensor) -> tf.Tensor:
-    """A lone row twice, and more rows as they are, with no copy.
+def _duplicate_single_row(rows: tf.Tensor) -> tf.Tensor:
+    """Repeats a batch of one row, and returns a larger batch as it is, with no copy.
 
     For a batch of one, TensorFlow gives oneDNN the filters in a layout that has no fast
     convolution on processors without AVX-512. There one row takes 20 times as long as two.
@@ -135,7 +137,10 @@ def _paired(rows: tf.Tensor) -> tf.Tensor:
 
 
 class Network:
-    """Observations `[batch, ...]` through convolutions if any, dense layers, and a head."""
+    """A torso (convolutions, if any), dense layers and a head, on observations `[batch, ...]`.
+
+    The head is always in float32, since action values differ by less than bfloat16 can hold.
+    """
 
     def __init__(
         self,
@@ -153,9 +158,8 @@ class Network:
         precision: str = "float32",
         normalize: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
-        """The head is always in float32: action values differ by less than bfloat16 can hold."""
         if kind == "auto":
-            kind = _fitting_convolutions(env.observation) if env.frames else "mlp"
+            kind = _auto_convolutions(env.observation) if env.frames else "mlp"
         self.has_convolutions = kind != "mlp" and env.frames
         self._pairs_rows = self.has_convolutions and "CPU" in device.name
 
@@ -166,7 +170,7 @@ class Network:
         observation = keras.Input(env.observation.shape, dtype=dtype)
         x = observation
         if env.frames:
-            x = Picture(device, precision, motion_gain, env.brightest)(x)
+            x = FrameInput(device, precision, motion_gain, env.brightest)(x)
         if kind != "mlp":
             with _seeded(seed, "network"):
                 x = (_CONVOLUTIONS[kind] if isinstance(kind, str) else kind)(layers, x)
@@ -188,10 +192,12 @@ class Network:
     def __call__(
         self, observation: tf.Tensor, noise: tf.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
-        """`noise` is standard normal, `[batch or 1, noise_size]`. None is no noise."""
+        """Applies the network. `noise` is standard normal, `[batch or 1, noise_size]`, or None."""
         if not self._pairs_rows or observation.shape[0] not in (None, 1):
             return self._model(self._inputs(observation, noise), training=training)
-        output = self._model(self._inputs(_paired(observation), noise), training=training)
+        output = self._model(
+            self._inputs(_duplicate_single_row(observation), noise), training=training
+        )
         return tf.nest.map_structure(lambda x: x[: tf.shape(observation)[0]], output)
 
     def _inputs(self, observation: tf.Tensor, noise: tf.Tensor | None) -> object:
@@ -202,7 +208,7 @@ class Network:
         return [observation, tf.zeros((1, self.noise_size)) if noise is None else noise]
 
     def dead_share(self, observation: tf.Tensor) -> tf.Tensor:
-        """The share of its hidden units and filters whose output is 0 for every row."""
+        """Returns the share of hidden units and filters whose output is 0 for every row."""
         _, *hidden = tf.nest.flatten(self._with_hidden(self._inputs(observation, None)))
         if not hidden:
             return tf.constant(0.0)

@@ -10,7 +10,7 @@ from rlfw.agents.graphs import fused
 from rlfw.core.specs import Device
 
 LOSS_SCALE = 256.0
-"""At first and at most. It keeps small gradients above what float16 rounds to 0."""
+"""The initial and largest loss scale. It keeps small gradients from rounding to 0 in float16."""
 _REGROWTH = 2 ** (1 / 1000)  # An overflow halves the scale, and 1,000 sound updates double it.
 
 
@@ -31,7 +31,9 @@ class Optimizer(ABC):
         self._weights = weights
         self._epsilon = epsilon
         self._max_norm = max_norm
-        self._steps = {name: fused(functools.partial(self._move, name), device) for name in weights}
+        self._steps = {
+            name: fused(functools.partial(self._update_weight, name), device) for name in weights
+        }
         with tf.device(device.name):
             self.variables = {"updates": tf.Variable(0, dtype=tf.int64)} | {
                 f"{name}/{average}": tf.Variable(tf.zeros(weight.shape))
@@ -64,7 +66,9 @@ class Optimizer(ABC):
         variable.assign(tf.where(finite, tf.minimum(scale * _REGROWTH, LOSS_SCALE), scale / 2))
         return [tf.where(finite, gradient / scale, 0.0) for gradient in scaled]
 
-    def _move(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
+    def _update_weight(
+        self, name: str, gradient: tf.Tensor, rate: tf.Tensor, update: tf.Tensor
+    ) -> None:
         mean, square = self.variables[f"{name}/mean"], self.variables[f"{name}/square"]
         mean.assign(self.mean_decay * mean + (1 - self.mean_decay) * gradient)
         square.assign(self.square_decay * square + (1 - self.square_decay) * tf.square(gradient))
@@ -74,7 +78,7 @@ class Optimizer(ABC):
     def _direction(
         self, gradient: tf.Tensor, mean: tf.Tensor, square: tf.Tensor, update: tf.Tensor
     ) -> tf.Tensor:
-        """The step at a learning rate of 1. `update` counts from 1."""
+        """Returns the step at a learning rate of 1. `update` counts from 1."""
 
 
 class Adam(Optimizer):
@@ -92,7 +96,7 @@ class Adam(Optimizer):
 
 
 class CenteredRMSProp(Optimizer):
-    """That of Mnih et al. 2015: no momentum, and epsilon inside the root."""
+    """The RMSProp of Mnih et al. 2015: centred, with no momentum, and epsilon inside the root."""
 
     mean_decay, square_decay = 0.95, 0.95
 

@@ -15,7 +15,7 @@ from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Episode
-from rlfw.envs.atari_description import describe
+from rlfw.envs.atari_scores import BASELINES
 from rlfw.envs.lockstep import Lockstep, Outcome
 from rlfw.envs.settings import AtariSettings
 
@@ -24,39 +24,50 @@ _FRAMES_PER_SECOND = 60
 
 
 class AtariEnv(Lockstep):
-    """Observations are `[stack, size, size]`, or `[stack, size, size, 3]`, oldest frame first."""
+    """A batch of emulators of one game.
+
+    Observations are `[stack, size, size]`, or `[stack, size, size, 3]`, oldest frame first.
+    """
 
     def __init__(self, settings: AtariSettings, seed: int, camera: Camera | None = None) -> None:
         self._settings = settings
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         rom = _find_rom(settings.game)
-        games = [
-            _Console(rom, settings, generator(seed, "console", row), camera)
+        emulators = [
+            _Emulator(rom, settings, generator(seed, "console", row), camera)
             for row in range(settings.num_envs)
         ]
-        self._game, self._actions = rom.stem, [action.name for action in games[0].actions]
+        self._game, self._actions = rom.stem, [action.name for action in emulators[0].actions]
         self.spec = EnvSpec(
-            observation=ArraySpec(games[0].observation.shape, "uint8"),
-            num_actions=len(games[0].actions),
+            observation=ArraySpec(emulators[0].observation.shape, "uint8"),
+            num_actions=len(emulators[0].actions),
             num_envs=settings.num_envs,
             frames=True,
             frames_per_step=settings.frame_skip,
         )
-        super().__init__(games, self.spec.num_actions)
+        super().__init__(emulators, self.spec.num_actions)
 
     def spawn(self, seed: int) -> "AtariEnv":
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed)
 
     def spawn_filmed(self, camera: Camera, seed: int) -> "AtariEnv":
-        """It shows every frame of the emulator, at full size and in colour."""
+        """Spawns an env that shows `camera` every emulator frame, at full size and in colour."""
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed, camera)
 
     def describe(self) -> Description:
-        return describe(self._settings, self._game, self._actions)
+        settings, game = self._settings, self._game
+        keys = ("frame_skip", "max_pool", "grayscale", "frame_size", "frame_stack", "fire")
+        preprocessing = {key: getattr(settings, key) for key in keys}
+        return Description(
+            protocol=_protocol(settings, game, len(self._actions)),
+            preprocessing={"game": game, **preprocessing, "steps": _preprocessing_steps(settings)},
+            actions=self._actions,
+            baselines=BASELINES.get(game),
+        )
 
 
 def _find_rom(game: str) -> Path:
-    """Takes `ms_pacman`, `MsPacman` and `Ms. Pac-Man` alike."""
+    """Returns a game's ROM, taking `ms_pacman`, `MsPacman` and `Ms. Pac-Man` alike."""
 
     def letters(name: str) -> str:
         return re.sub("[^a-z0-9]", "", name.lower())
@@ -72,8 +83,8 @@ def _find_rom(game: str) -> Path:
     return rom
 
 
-class _Console:
-    """One emulator.
+class _Emulator:
+    """One Atari emulator, with its preprocessing.
 
     Sticky actions are drawn here because the emulator's saved state lacks the action that it
     would repeat. The frames are saved too: its screen is stale after a restore.
@@ -101,7 +112,7 @@ class _Console:
             self._ale.act(_NOOP)
             if self._ale.game_over():
                 self._ale.reset_game()
-        self._held = _NOOP
+        self._held_action = _NOOP
         self._life_is_new = True
         self._score, self._length = 0.0, 0
         self.observation = np.array([self._resized(self._screen())] * self._settings.frame_stack)
@@ -110,7 +121,7 @@ class _Console:
         settings = self._settings
         forced = self.actions.index(_FIRE) if self._fires and self._life_is_new else None
         if forced is not None:
-            action, self._held = forced, _FIRE
+            action, self._held_action = forced, _FIRE
         lives = self._ale.lives()
         reward, screen = self._emulate(self.actions[action])
         self.observation = np.concatenate([self.observation[1:], self._resized(screen)[None]])
@@ -138,8 +149,8 @@ class _Console:
                 # With one frame a step, the frame before the last belongs to the step before.
                 before_last = self._screen() if frame else self._last_screen
             if draw >= (settings.sticky_actions or 0.0):
-                self._held = action
-            reward += self._ale.act(self._held)
+                self._held_action = action
+            reward += self._ale.act(self._held_action)
             if self._camera:
                 self._camera(self._ale.getScreenRGB(), _FRAMES_PER_SECOND)
             if self._ale.game_over():
@@ -164,7 +175,7 @@ class _Console:
             "emulator": np.frombuffer(emulator, np.uint8),
             "observation": self.observation,
             "screen": self._last_screen,
-            "held_action": self._held.value,
+            "held_action": self._held_action.value,
             "life_is_new": self._life_is_new,
             "score": self._score,
             "length": self._length,
@@ -179,10 +190,45 @@ class _Console:
             self._ale.act(_NOOP)
         self._ale.restoreState(emulator)
         self.observation, self._last_screen = state["observation"], state["screen"]
-        self._held = ale_py.Action(state["held_action"])
+        self._held_action = ale_py.Action(state["held_action"])
         self._life_is_new = state["life_is_new"]
         self._score, self._length = state["score"], state["length"]
         self._rng.bit_generator.state = state["rng"]
 
     def close(self) -> None:
-        """The emulator holds nothing but memory."""
+        """Does nothing, since the emulator holds only memory."""
+
+
+def _protocol(settings: AtariSettings, game: str, num_actions: int) -> str:
+    """Describes in one line the rules that a score depends on."""
+    usual = AtariSettings(protocol=settings.protocol)
+    changed = any(
+        getattr(settings, key) != getattr(usual, key) for key in usual.presets["protocol"]
+    )
+    rules = [
+        f"sticky actions {settings.sticky_actions}" if settings.sticky_actions else None,
+        f"up to {settings.noop_max} no-op starts" if settings.noop_max else None,
+        "FIRE at each new life" if settings.fire else None,
+        f"frame skip {settings.frame_skip}",
+        f"{num_actions} actions",
+        f"at most {settings.max_frames:,} frames",
+        "raw score over all lives",
+    ]
+    name = f"{settings.protocol} protocol{' with changes' if changed else ''}"
+    return f"{game}, {name}: {', '.join(filter(None, rules))}"
+
+
+def _preprocessing_steps(settings: AtariSettings) -> list[str]:
+    """Describes how to make an observation, for those who serve a policy without rlfw."""
+    size = settings.frame_size
+    steps = [
+        "Make FIRE the first action of each life, if the game has it." if settings.fire else None,
+        f"Hold each action for {settings.frame_skip} emulator frames.",
+        f"Read the screen with ALE's getScreen{'Grayscale' if settings.grayscale else 'RGB'}.",
+        "Take the pixelwise maximum of the last two frames." if settings.max_pool else None,
+        f"Resize it to {size}x{size} with OpenCV's INTER_AREA.",
+        f"Stack the last {settings.frame_stack} of these on the first axis, oldest first. "
+        "A new game starts with copies of its first screen.",
+        "Leave the values as uint8, from 0 to 255. The model scales them.",
+    ]
+    return list(filter(None, steps))

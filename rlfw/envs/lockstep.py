@@ -1,4 +1,4 @@
-"""Steps several single games as one batched env, and starts their new episodes."""
+"""Steps several single envs as one batched env, and starts their new episodes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -12,18 +12,20 @@ from rlfw.core.types import Array, Decision, Episode, Observation, Step
 
 
 class Outcome(NamedTuple):
-    """One game's step."""
+    """The result of one step of a single env."""
 
     reward: float
     terminated: bool
     truncated: bool
     episode: Episode | None
-    """Set when the game is over and must be restarted."""
+    """Set when the episode is over, and the env must be restarted."""
     forced_action: int | None = None
-    """Set when the game took this action in place of the one it was given."""
+    """Set when the env took this action in place of the one it was given."""
 
 
-class Game(Stateful, Protocol):
+class SingleEnv(Stateful, Protocol):
+    """One unbatched env, with its current observation."""
+
     observation: Array
 
     def step(self, action: int) -> Outcome: ...
@@ -34,25 +36,25 @@ class Game(Stateful, Protocol):
 
 
 class Lockstep:
-    """The part of `Env` that is the same for all sequential envs."""
+    """The base class of the sequential envs, which steps single envs one after another."""
 
-    def __init__(self, games: Sequence[Game], num_actions: int) -> None:
-        self._games = games
+    def __init__(self, envs: Sequence[SingleEnv], num_actions: int) -> None:
+        self._envs = envs
         self._num_actions = num_actions
 
     def observe(self) -> Observation:
-        return Observation(np.array([game.observation for game in self._games]))
+        return Observation(np.array([env.observation for env in self._envs]))
 
     def step(self, decision: Decision) -> Step:
         actions = decision.checked_action(self._num_actions)
         propensity = decision.propensity_or_nan()
-        outcomes = [game.step(a) for game, a in zip(self._games, actions.tolist(), strict=True)]
+        outcomes = [env.step(a) for env, a in zip(self._envs, actions.tolist(), strict=True)]
         next_observation = self.observe().values
         for row, outcome in enumerate(outcomes):
             if outcome.forced_action is not None:
                 actions[row], propensity[row] = outcome.forced_action, 1.0
             if outcome.episode:
-                self._games[row].restart()
+                self._envs[row].restart()
         return Step(
             action=actions,
             propensity=propensity,
@@ -65,23 +67,23 @@ class Lockstep:
 
     def get_state(self) -> State:
         state: State = {}
-        for row, game in enumerate(self._games):
-            state |= prefixed(str(row), game.get_state())
+        for row, env in enumerate(self._envs):
+            state |= prefixed(str(row), env.get_state())
         return state
 
     def set_state(self, state: State) -> None:
         faults = []
-        for row, game in enumerate(self._games):
+        for row, env in enumerate(self._envs):
             try:
-                game.set_state(section(str(row), state))
+                env.set_state(section(str(row), state))
             except NotRestoredError as fault:
                 faults.append(fault)
         if faults:
-            # The others may only seem to be where they were.
-            for game in self._games:
-                game.restart()
+            # The other envs may only seem to be restored.
+            for env in self._envs:
+                env.restart()
             raise faults[0]
 
     def close(self) -> None:
-        for game in self._games:
-            game.close()
+        for env in self._envs:
+            env.close()

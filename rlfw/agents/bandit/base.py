@@ -1,20 +1,20 @@
-"""What the bandit agents share: from arms to probabilities to a draw, and the count of days."""
+"""The base class of the bandit agents: it scores arms, draws actions and counts days."""
 
 from __future__ import annotations
 
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.linalg  # noqa: F401  It has a BLAS of its own, which `_BLAS` must find.
 from threadpoolctl import ThreadpoolController
 
-from rlfw.agents.bandit.exploration import Menu
+from rlfw.agents.bandit.exploration import ActionSet
 from rlfw.agents.bandit.settings import BanditAgentSettings
-from rlfw.agents.bandit.slots import ArmSlots, widened
 from rlfw.agents.drawing import draw
 from rlfw.core.errors import TrainingError
 from rlfw.core.protocols import Policy
@@ -26,14 +26,60 @@ from rlfw.core.types import Arms, Array, Batch, Decision, Learned, Observation
 if TYPE_CHECKING:
     import tensorflow as tf
 
-# On matrices this small more threads only spin, and would make the result follow the core count.
+# BLAS is held to one thread: more only spin on matrices this small, and the result would depend
+# on the number of cores.
 _BLAS = ThreadpoolController().select(user_api="blas")
-# Bounds the numbers in the largest array that scoring makes.
+# Rows are scored in chunks, so that no array has more entries than this.
 _CHUNK_ENTRIES = 2**20
+# The id in a slot that no arm has.
+_FREE = np.iinfo(np.int64).min
+
+
+class ArmSlots:
+    """Maps arm ids to a fixed number of slots, which index the per-arm parameters.
+
+    An arm gets a slot with its first row, and the least recently used arm is evicted. The slot
+    numbered `capacity` stands for every arm that has none, and must stay at the prior.
+    """
+
+    def __init__(self, capacity: int, *, fixed: bool) -> None:
+        """With `fixed`, each arm has the slot of its own number."""
+        self.capacity = capacity
+        self._ids = np.arange(capacity) if fixed else np.full(capacity, _FREE)
+        self._last_row = np.full(capacity, -1)
+
+    def find(
+        self, ids: Array, xp: ModuleType = np, search: Callable[..., Array] = np.searchsorted
+    ) -> Array:
+        """Returns the slot of each id, or `capacity` for an arm that has none."""
+        order = np.argsort(self._ids)
+        place = xp.minimum(search(self._ids[order], ids), self.capacity - 1)
+        found = xp.equal(xp.take(self._ids[order], place), ids)
+        slots: Array = xp.where(found, xp.take(order, place), np.int64(self.capacity))
+        return slots
+
+    def admit(self, action: Array, first_row: int) -> Array:
+        """Gives a slot to each arm in `action`, and returns the slots that have a new arm."""
+        ids, from_end = np.unique(action[::-1], return_index=True)
+        latest = np.argsort(from_end)[: self.capacity]
+        ids, last_row = ids[latest], first_row + len(action) - 1 - from_end[latest]
+        slots = self.find(ids)
+        new = slots == self.capacity
+        idle = np.setdiff1d(np.arange(self.capacity), slots)
+        slots[new] = idle[np.argsort(self._last_row[idle], kind="stable")[: new.sum()]]
+        self._ids[slots], self._last_row[slots] = ids, last_row
+        reused: Array = slots[new]
+        return reused
+
+    def get_state(self) -> State:
+        return {"ids": self._ids.copy(), "last_row": self._last_row.copy()}
+
+    def set_state(self, state: State) -> None:
+        self._ids[:], self._last_row[:] = state["ids"], state["last_row"]
 
 
 class Rows(NamedTuple):
-    """Logged decisions."""
+    """Logged decisions with their rewards, by column."""
 
     context: Array
     action: Array
@@ -44,23 +90,26 @@ class Rows(NamedTuple):
         return Rows(*(column[index] for column in self))
 
 
-class Question(NamedTuple):
+class ScoringInput(NamedTuple):
     """Contexts `[rows, size]` to score against arms, given by slot and as `[arms, features]`."""
 
     contexts: Array
     slots: Array
     arm_features: Array
-    menu: Menu
+    action_set: ActionSet
 
 
 class BanditAgent(ABC):
-    """Computes probabilities, floors them, and then draws, so each propensity is exact."""
+    """A contextual bandit agent. A subclass supplies the model and the exploration rule.
+
+    Probabilities are computed, floored and then drawn from, so each propensity is exact.
+    """
 
     _rounding: ClassVar[float] = 1e-13
-    """The share of a score by which rounding may part two arms that are equal."""
+    """The relative difference below which two arms' scores count as tied."""
 
     def __init__(self, settings: BanditAgentSettings, env: EnvSpec, seed: int, width: int) -> None:
-        """`width` is how many numbers scoring makes for one row and one arm."""
+        """`width` is the number of array entries that scoring needs for one row and one arm."""
         self._floor, self._env, self._width = settings.floor, env, width
         self._context_size = math.prod(env.observation.shape)
         self._slots = ArmSlots(settings.slots(env), fixed=not env.changing_arms)
@@ -70,12 +119,15 @@ class BanditAgent(ABC):
         self._posterior_seed = derive_seed(seed, "posterior")
 
     @abstractmethod
-    def _answer(self, question: Question) -> tuple[Array, Array]:
-        """The predicted rewards and the probabilities, computed with `question.menu.xp`."""
+    def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
+        """Returns the predicted rewards and the probabilities, each `[rows, arms]`.
+
+        It must compute with `inputs.action_set.xp`, so that it can be exported.
+        """
 
     @abstractmethod
     def _update(self, rows: Rows, reused: Array, days: int) -> Learned:
-        """Learns `rows`, `days` after the last ones. The slots `reused` have new arms."""
+        """Learns `rows`, which come `days` after the last. The slots `reused` have new arms."""
 
     @abstractmethod
     def _model_state(self) -> State: ...
@@ -87,7 +139,7 @@ class BanditAgent(ABC):
         return self._decide(self._acting_rng, observation)
 
     def policy(self, seed: int) -> Policy:
-        """It explores as it does in training: that is the policy which would be served."""
+        """Returns the policy that would be served, which explores as it does in training."""
         return functools.partial(self._decide, generator(seed, "acting"))
 
     def scores(self, observation: Observation) -> Array:
@@ -111,27 +163,27 @@ class BanditAgent(ABC):
             raise ValueError("Each row must have an available arm.")
         _check_finite(context=contexts, arm_features=features)
         slots = self._slots.find(arms.ids)
-        step = (
-            _CHUNK_ENTRIES // len(arms.ids) // self._numbers_per_pair(len(arms.ids), len(contexts))
-            + 1
-        )
-        answers = []
+        entries_per_pair = self._entries_per_pair(len(arms.ids), len(contexts))
+        step = _CHUNK_ENTRIES // len(arms.ids) // entries_per_pair + 1
+        chunks = []
         with _BLAS.limit(limits=1):
             for start in range(0, max(1, len(contexts)), step):
                 rows = slice(start, start + step)
-                menu = Menu(arms.ids, arms.available[rows], np, self._rounding)
-                answers.append(self._floored(Question(contexts[rows], slots, features, menu)))
-        scores, probabilities = (np.concatenate(parts) for parts in zip(*answers, strict=True))
+                action_set = ActionSet(arms.ids, arms.available[rows], np, self._rounding)
+                inputs = ScoringInput(contexts[rows], slots, features, action_set)
+                chunks.append(self._predict_with_floor(inputs))
+        scores, probabilities = (np.concatenate(parts) for parts in zip(*chunks, strict=True))
         if not (np.isfinite(scores).all() and np.isfinite(probabilities).all()):
             raise TrainingError("The agent's scores are not finite. Lower its learning rate.")
         return scores, probabilities
 
-    def _numbers_per_pair(self, arms: int, rows: int) -> int:
+    def _entries_per_pair(self, arms: int, rows: int) -> int:
         return self._width
 
-    def _floored(self, question: Question) -> tuple[Array, Array]:
-        scores, probabilities = self._answer(question)
-        return scores, question.menu.mixed(probabilities, self._floor if self.rows_learned else 1.0)
+    def _predict_with_floor(self, inputs: ScoringInput) -> tuple[Array, Array]:
+        scores, probabilities = self._predict(inputs)
+        floor = self._floor if self.rows_learned else 1.0  # Uniform until something is learned.
+        return scores, inputs.action_set.mix_uniform(probabilities, floor)
 
     def serve(
         self,
@@ -140,6 +192,7 @@ class BanditAgent(ABC):
         available: tf.Tensor | None = None,
         arm_features: tf.Tensor | None = None,
     ) -> Mapping[str, tf.Tensor]:
+        """Computes `act` in TensorFlow ops, for an export."""
         import tensorflow as tf  # The linear agents work without it.
 
         xp = tf.experimental.numpy
@@ -150,8 +203,9 @@ class BanditAgent(ABC):
         if arm_features is None:
             arm_features = tf.zeros((tf.size(ids), 0))
         slots = self._slots.find(ids, xp, tf.searchsorted)
-        menu = Menu(ids, available, xp, self._rounding)
-        scores, probabilities = self._floored(Question(contexts, slots, arm_features, menu))
+        action_set = ActionSet(ids, available, xp, self._rounding)
+        inputs = ScoringInput(contexts, slots, arm_features, action_set)
+        scores, probabilities = self._predict_with_floor(inputs)
         best = tf.gather(ids, tf.argmax(tf.where(available, scores, -np.inf), axis=1))
         # Two servers must not draw alike, and a process with op determinism refuses unseeded ops.
         seed = tf.raw_ops.NonDeterministicInts(shape=[2])
@@ -186,7 +240,7 @@ class BanditAgent(ABC):
         return learned
 
     def _check_rewards(self, reward: Array) -> None:  # noqa: B027
-        """Raises `TrainingError` for rewards that it cannot learn, before anything changes."""
+        """Raises `TrainingError` for rewards that cannot be learned, before anything changes."""
 
     def end_day(self) -> None:
         self._days_ended += 1
@@ -205,9 +259,6 @@ class BanditAgent(ABC):
         }
 
     def set_state(self, state: State) -> None:
-        """A new agent also takes the state of one that had fewer slots."""
-        if (had := len(state["slots/ids"])) < self._slots.capacity and self._env.changing_arms:
-            state = widened(state, self.get_state(), had, self._slots.capacity)
         with _BLAS.limit(limits=1):
             self._set_model_state(state)
         self._slots.set_state(section("slots", state))

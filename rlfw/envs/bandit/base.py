@@ -1,4 +1,4 @@
-"""What the bandit envs share: days, exact regret, and rows that depend on their number alone."""
+"""The base class of the bandit envs, which counts days and computes exact regret."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -18,18 +18,21 @@ _BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class Offer:
-    """Rows to act on, and what the agent is not shown of them."""
+class Rounds:
+    """Rows to act on, with the rewards that are hidden from the agent."""
 
     observation: Observation
     expected: Array
-    """`[rows, arms]`."""
+    """`[rows, arms]`: each arm's mean reward."""
     rewards: Array
     """`[rows, arms]`: what each arm would pay."""
 
 
 class DailyBandit(ABC):
-    """Row `i` depends on the seed and on `i` alone, so that all agents meet the same rows."""
+    """A contextual bandit whose episodes are days.
+
+    Row `i` depends on the seed and on `i` alone, so that all agents see the same rows.
+    """
 
     def __init__(
         self,
@@ -56,17 +59,17 @@ class DailyBandit(ABC):
 
     def _start(self, seed: int, row: int) -> None:
         self._rows_seed, self._row, self._day_score = seed, row, 0.0
-        self._offered: Offer | None = None
+        self._upcoming: Rounds | None = None
         self._block: tuple[int, tuple[Array, ...]] | None = None
 
     @abstractmethod
-    def _offer(self, rows: int) -> Offer:
-        """The next `rows` rows, from number `self._row` on. They lie within one day."""
+    def _generate(self, rows: int) -> Rounds:
+        """Returns the next `rows` rows, from number `self._row` on. They lie within one day."""
 
-    def _drawn(
+    def _random_rows(
         self, rows: int, draw: Callable[[np.random.Generator, int], tuple[Array, ...]]
     ) -> list[Array]:
-        """The next `rows` rows of the random columns that `draw(rng, count)` makes."""
+        """Returns the next `rows` rows of the random columns that `draw(rng, count)` makes."""
         first, start = divmod(self._row, _BLOCK_ROWS)
         blocks = []
         for number in range(first, (self._row + rows - 1) // _BLOCK_ROWS + 1):
@@ -79,28 +82,28 @@ class DailyBandit(ABC):
         left = self._day_size - self._row % self._day_size
         return left if self.spec.length is None else min(left, self.spec.length - self._row)
 
-    def upcoming(self) -> Offer:
-        """What `observe` shows, with the answers."""
-        if self._offered is None:
+    def upcoming(self) -> Rounds:
+        """Returns the rows that `observe` shows, with their rewards."""
+        if self._upcoming is None:
             if not self._left_today():
                 raise IndexError(f"All {self.spec.length:,} rows have been played.")
-            self._offered = self._offer(min(self.spec.num_envs, self._left_today()))
-        return self._offered
+            self._upcoming = self._generate(min(self.spec.num_envs, self._left_today()))
+        return self._upcoming
 
     def observe(self) -> Observation:
         return self.upcoming().observation
 
     def step(self, decision: Decision) -> Step:
-        offer, rows = self.upcoming(), len(decision.action)
-        if not 0 < rows <= len(offer.observation):
-            raise ValueError(f"{rows} actions came for {len(offer.observation)} rows.")
-        observation = offer.observation.head(rows)
+        rounds, rows = self.upcoming(), len(decision.action)
+        if not 0 < rows <= len(rounds.observation):
+            raise ValueError(f"{rows} actions came for {len(rounds.observation)} rows.")
+        observation = rounds.observation.head(rows)
         arms = observation.arms
         if arms:
             column = arms.checked_columns(decision.action)
         else:
             column = decision.checked_action(self.spec.num_actions)
-        reward = offer.rewards[np.arange(rows), column].astype(np.float32)
+        reward = rounds.rewards[np.arange(rows), column].astype(np.float32)
         day = self._advance(reward)
         return Step(
             action=decision.action.astype(np.int32),
@@ -111,7 +114,7 @@ class DailyBandit(ABC):
             next_observation=observation.values,
             episodes=(day,) if day else (),
             day_ended=day is not None,
-            regret=_regret(offer.expected[:rows], arms.available if arms else np.True_, column),
+            regret=_regret(rounds.expected[:rows], arms.available if arms else np.True_, column),
         )
 
     def _advance(self, reward: Array) -> Episode | None:
@@ -119,7 +122,7 @@ class DailyBandit(ABC):
         ends = len(reward) == self._left_today()
         self._row += len(reward)
         self._day_score += float(reward.sum(dtype=np.float64))
-        self._offered = None
+        self._upcoming = None
         if not ends:
             return None
         day = Episode(self._day_score, (self._row - 1) % self._day_size + 1)
@@ -127,7 +130,7 @@ class DailyBandit(ABC):
         return day
 
     def spawn(self, seed: int) -> Self:
-        """Today again, with rows of its own. An env whose data ends starts from its first day."""
+        """Returns a copy at the start of today, with other rows. Finite data starts at day one."""
         other = copy.copy(self)
         other._start(seed, 0 if self.spec.length else self._row - self._row % self._day_size)
         return other
@@ -140,7 +143,7 @@ class DailyBandit(ABC):
         self._day_score = state["day_score"]
 
     def close(self) -> None:  # noqa: B027
-        """There is nothing to release."""
+        """Does nothing, since there is nothing to release."""
 
 
 def _regret(expected: Array, available: Array | np.bool_, column: Array) -> Regret:

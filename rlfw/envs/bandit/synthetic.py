@@ -6,15 +6,16 @@ from rlfw.core.extensions import Description
 from rlfw.core.seeding import generator
 from rlfw.core.state import State
 from rlfw.core.types import Array, Observation
-from rlfw.envs.bandit.base import DailyBandit, Offer
+from rlfw.envs.bandit.base import DailyBandit, Rounds
 from rlfw.envs.bandit.settings import SyntheticBanditSettings
 
 
 class SyntheticBandit(DailyBandit):
-    """Each arm projects the context on a unit vector of its own, giving a standard normal `z`.
+    """A bandit with fixed arms, whose rewards may be nonlinear and may drift.
 
-    Its expected reward is `z` if linear. If not, it is `(z * z - 1) / sqrt(2)`, which has the same
-    mean and variance but no correlation with any linear function of the context.
+    Each arm projects the context on a unit vector of its own, giving a standard normal `z`. Its
+    expected reward is `z` if linear. If not, it is `(z * z - 1) / sqrt(2)`, which has the same mean
+    and variance but no correlation with any linear function of the context.
     """
 
     def __init__(self, settings: SyntheticBanditSettings, seed: int) -> None:
@@ -24,14 +25,14 @@ class SyntheticBandit(DailyBandit):
         self._settings = settings
         self._weights = _arm_weights(settings, generator(seed, "arms"))
 
-    def _offer(self, rows: int) -> Offer:
-        contexts, noise = self._drawn(rows, self._draw)
+    def _generate(self, rows: int) -> Rounds:
+        contexts, noise = self._random_rows(rows, self._draw)
         angle = self._settings.drift / 1000 * (self._row + np.arange(rows))[:, None]
         start, sideways = contexts @ self._weights
         z = np.cos(angle) * start + np.sin(angle) * sideways
         expected = z if self._settings.rewards == "linear" else (z * z - 1) / 2**0.5
         rewards = expected + self._settings.noise * noise[:, None]
-        return Offer(Observation(contexts), expected, rewards)
+        return Rounds(Observation(contexts), expected, rewards)
 
     def _draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         contexts = rng.standard_normal((count, self._settings.context_size), np.float32)
@@ -54,7 +55,7 @@ class SyntheticBandit(DailyBandit):
 
 
 def _arm_weights(settings: SyntheticBanditSettings, rng: np.random.Generator) -> Array:
-    """`[2, context, arms]`: each arm's unit vector, and the one at right angles it drifts to."""
+    """Draws `[2, context, arms]`: each arm's unit vector, and the orthogonal one it drifts to."""
     start, sideways = rng.standard_normal((2, settings.context_size, settings.num_arms))
     start /= np.linalg.norm(start, axis=0)
     sideways -= start * np.sum(start * sideways, axis=0)

@@ -1,10 +1,11 @@
-"""Makes one Gymnasium env, or says why rlfw cannot use it."""
+"""Makes one Gymnasium env that is reproducible, or says why rlfw cannot use it."""
 
 import contextlib
 import dataclasses
 import importlib
 import logging
 import os
+import random
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,23 +13,63 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.extensions import Camera
-from rlfw.envs.gym.randomness import GlobalStream, global_generators_kept
 from rlfw.envs.settings import GymSettings
 
 _log = logging.getLogger(__name__)
 
 AnyEnv = gymnasium.Env[Any, Any]
-Maker = Callable[..., AnyEnv] | None
-"""Makes an env that has no id in Gymnasium's registry."""
+EnvFactory = Callable[..., AnyEnv] | None
+"""A function that makes an env which has no id in Gymnasium's registry."""
 
 
-def make_env(settings: GymSettings, make: Maker) -> AnyEnv:
+@contextlib.contextmanager
+def preserve_global_generators() -> Iterator[None]:
+    """Restores the global generators of `random` and `numpy.random` on leaving."""
+    bits, state = get_bit_generator(), random.getstate()
+    try:
+        yield
+    finally:
+        set_bit_generator(bits)
+        random.setstate(state)
+
+
+class GlobalStream:
+    """One env's own stream for the global `random` and `numpy.random`, in use while entered.
+
+    Leaving restores nothing: `preserve_global_generators` does that once for a whole batch of envs.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._bits = np.random.MT19937(seed)
+        self._state = random.Random(seed).getstate()
+
+    def __enter__(self) -> None:
+        set_bit_generator(self._bits)
+        random.setstate(self._state)
+
+    def __exit__(self, *_: object) -> None:
+        self._state = random.getstate()
+
+
+def seed_global_generators(seed: int) -> None:
+    np.random.seed(seed)
+    # Both are Mersenne Twisters, which are seeded in different ways from one number.
+    random.seed(seed)
+
+
+def make_env(settings: GymSettings, make: EnvFactory, camera: Camera | None = None) -> AnyEnv:
+    if camera:
+        return _FrameRecorder(settings, camera, make)
     name = settings.id if make else f"env.id={settings.id}"
     if settings.kwargs.get("render_mode") == "human":
-        raise UsageError(_no_window(name))
+        raise UsageError(
+            f"{name} has render_mode=human, which would open a window for each env and slow it to "
+            "real time. Leave that out. To watch a policy: rlfw eval RUN_FOLDER --video game.gif"
+        )
     env = make(**settings.kwargs) if make else _make_by_id(settings)
     if not isinstance(env.action_space, spaces.Discrete):
         kind = "continuous" if isinstance(env.action_space, spaces.Box) else "compound"
@@ -45,26 +86,19 @@ def make_env(settings: GymSettings, make: Maker) -> AnyEnv:
 
 
 def wrappers(env: AnyEnv) -> Iterator[gymnasium.Wrapper[Any, Any, Any, Any]]:
-    """From the outermost in."""
+    """Yields the env's wrappers, from the outermost in."""
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
 
 
 @contextlib.contextmanager
-def drawing_needed(name: str) -> Iterator[None]:
-    """For an env's first reset: one that was registered to open a window tries to there."""
+def explain_missing_renderer(name: str) -> Iterator[None]:
+    """Reports a missing renderer, which an env that opens a window needs at its first reset."""
     try:
         yield
     except gymnasium.error.DependencyNotInstalled as error:
         raise UsageError(f"{name} cannot start: {error}") from error
-
-
-def _no_window(name: str) -> str:
-    return (
-        f"{name} has render_mode=human, which would open a window for each env and slow it to "
-        "real time. Leave that out. To watch a policy: rlfw eval RUN_FOLDER --video game.gif"
-    )
 
 
 def _make_by_id(settings: GymSettings) -> AnyEnv:
@@ -78,9 +112,9 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
     try:
         if settings.module:
             # What a module draws as it is imported is then the same in every run.
-            with global_generators_kept(), GlobalStream(0):
+            with preserve_global_generators(), GlobalStream(0):
                 importlib.import_module(settings.module)
-        with warnings.catch_warnings(record=True) as notices:
+        with warnings.catch_warnings(record=True) as caught:
             env = gymnasium.make(
                 settings.id,
                 max_episode_steps=settings.max_episode_steps,
@@ -96,15 +130,15 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
         if not settings.kwargs:
             raise
         raise UsageError(f"{name} does not take env.kwargs={settings.kwargs}: {error}") from error
-    for notice in notices:
-        _log.debug("%s", notice.message)
+    for warning in caught:
+        _log.debug("%s", warning.message)
     return env
 
 
-class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Draws its first episode, without a display."""
+class _FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Renders an env's first episode to a camera, without a display."""
 
-    def __init__(self, settings: GymSettings, camera: Camera, make: Maker) -> None:
+    def __init__(self, settings: GymSettings, camera: Camera, make: EnvFactory) -> None:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
             os.environ.setdefault(driver, "dummy")
         self._refusal = f"--video: env.id={settings.id} cannot draw itself"
@@ -117,12 +151,12 @@ class Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **arguments: Any) -> Any:
         self._episodes += 1
-        return self._drawn(self.env.reset(**arguments))
+        return self._recorded(self.env.reset(**arguments))
 
     def step(self, action: Any) -> Any:
-        return self._drawn(self.env.step(action))
+        return self._recorded(self.env.step(action))
 
-    def _drawn(self, result: Any) -> Any:
+    def _recorded(self, result: Any) -> Any:
         if self._episodes == 1:
             try:
                 with warnings.catch_warnings(action="ignore"):

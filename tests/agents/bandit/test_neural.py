@@ -47,7 +47,7 @@ def test_every_row_of_a_day_is_trained_on_by_the_days_end(buffer, day_size, capa
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("memory", "remembered"), [(400, True), (0, False)])
-def test_only_its_memory_keeps_an_earlier_lesson(memory, remembered):
+def test_only_its_memory_keeps_an_earlier_day(memory, remembered):
     agent = make("ucb", memory=memory, updates_per_day=96)
     teach(agent, np.full((100, 1), 1.0), 0, np.tile([0.5, 1.5], 50))
     for _ in range(3):
@@ -66,7 +66,7 @@ def test_days_of_one_row_are_learned_without_a_memory():
 def test_the_reward_scale_follows_the_discounted_history():
     rewards, scale = normals(0, 3, 50) * [[1], [2], [9]] + 1e4, RewardScale(log=False)
     for day in rewards:
-        scale = scale.following(day, fade=0.5)
+        scale = scale.updated(day, discount=0.5)
     weights = np.repeat([0.25, 0.5, 1], 50)
     assert scale.mean == pytest.approx(np.average(rewards.flat, weights=weights))
     assert scale.deviation**2 == pytest.approx(np.cov(rewards.flat, aweights=weights, ddof=0))
@@ -134,7 +134,7 @@ def test_its_weight_decay_rises_on_noise_and_falls_on_a_clean_signal():
     assert last_decay(lambda x: x[:, 0] * x[:, 1] > 0) < 2 < 4 < last_decay(lambda x: x[:, 8] > 0)
 
 
-def test_a_day_that_it_foresaw_gets_fewer_updates_and_a_long_one_more():
+def test_a_day_that_it_predicted_gets_fewer_updates_and_a_long_one_more():
     agent, action = make("ucb", updates_per_day=48), np.arange(6400) % 2
     days = [teach(agent, np.ones((n, 1)), action[:n], action[:n]) for n in (100, 100, 100, 6400)]
     assert [day.updates for day in (days[0], *days[2:])] == [48, 16, 4 * 6400 // 64]
@@ -148,8 +148,8 @@ def test_its_posterior_sends_it_to_an_arm_that_it_has_not_tried_in_a_context(rul
     for _ in range(2):
         noise = normals(0, 600) / 2
         teach(agent, 3 * np.eye(2)[rows // 400], rows < 200, np.where(rows < 200, 0, 1) + noise)
-    chance = agent.act(Observation(3 * np.eye(2)), 0).probabilities[:, 1]
-    assert chance[0] < 0.01 < 0.1 < chance[1]
+    probability = agent.act(Observation(3 * np.eye(2)), 0).probabilities[:, 1]
+    assert probability[0] < 0.01 < 0.1 < probability[1]
 
 
 @pytest.mark.slow
