@@ -159,15 +159,15 @@ class Network:
         normalize: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
         if kind == "auto":
-            kind = _auto_convolutions(env.observation) if env.frames else "mlp"
+            kind = _auto_convolutions(env.observation_array) if env.frames else "mlp"
         self.has_convolutions = kind != "mlp" and env.frames
         self._pairs_rows = self.has_convolutions and "CPU" in device.name
 
         layers = Layers(seed, device, noise_scale=noise_scale, normalised=convolution_norm)
         layers.precision = precision
         self._normalize = normalize
-        dtype = "float32" if normalize else env.observation.dtype
-        observation = keras.Input(env.observation.shape, dtype=dtype)
+        dtype = "float32" if normalize else env.observation_array.dtype
+        observation = keras.Input(env.observation_array.shape, dtype=dtype)
         x = observation
         if env.frames:
             x = FrameInput(device, precision, motion_gain, env.brightest)(x)

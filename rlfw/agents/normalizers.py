@@ -70,7 +70,7 @@ class ObservationNormalizer(Normalizer):
         return tf.clip_by_value(standard, -_CLIP, _CLIP)
 
     def _columns(self, batch: Batch) -> Array:
-        return batch.observation
+        return np.asarray(batch.observation)
 
     def _offset_and_factor(self) -> tuple[Array, Array]:
         moments, spread = self._moments, self._max - self._min

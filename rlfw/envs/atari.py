@@ -12,7 +12,7 @@ from ale_py import roms
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.extensions import Camera, Description
 from rlfw.core.seeding import generator
-from rlfw.core.specs import ArraySpec, EnvSpec
+from rlfw.core.specs import ArraySpec, Discrete, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Episode
 from rlfw.envs.atari_scores import BASELINES
@@ -40,7 +40,7 @@ class AtariEnv(Lockstep):
         self._game, self._actions = rom.stem, [action.name for action in emulators[0].actions]
         self.spec = EnvSpec(
             observation=ArraySpec(emulators[0].observation.shape, "uint8"),
-            num_actions=len(emulators[0].actions),
+            action=Discrete(len(emulators[0].actions)),
             num_envs=settings.num_envs,
             frames=True,
             frames_per_step=settings.frame_skip,

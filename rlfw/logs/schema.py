@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from rlfw.core.errors import counted, listed
 from rlfw.core.extensions import FeatureMap
-from rlfw.core.specs import ArraySpec, EnvSpec
+from rlfw.core.specs import ArraySpec, Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
 from rlfw.logs.arms import ArmIndex, ArmList, ArmsTable, Candidates
@@ -62,7 +62,7 @@ class Schema:
     def spec(self, arms: int) -> EnvSpec:
         return EnvSpec(
             observation=ArraySpec((self.width,)),
-            num_actions=arms,
+            action=Discrete(arms),
             num_envs=self.step_rows(arms),
             sequential=False,
             changing_arms=True,

@@ -73,7 +73,7 @@ def _defaults_not_in_gin(configurable: Any, **defaults: Any) -> dict[str, Any]:
 
 
 def _specs(env: EnvSpec) -> tuple[Any, Any]:
-    steps = time_step.time_step_spec(tf.TensorSpec(env.observation.shape))
+    steps = time_step.time_step_spec(tf.TensorSpec(env.observation_array.shape))
     return steps, BoundedTensorSpec((), tf.int32, 0, env.num_actions - 1)
 
 
@@ -138,7 +138,7 @@ class TFAgentsBandit(BanditAgent):
     """Wraps a TF-Agents bandit agent, which learns each day alone, as under its own trainer."""
 
     def __init__(self, settings: TFAgentsSettings, env: EnvSpec, seed: int, device: Device) -> None:
-        super().__init__(settings, env, seed, width=math.prod(env.observation.shape))
+        super().__init__(settings, env, seed, width=math.prod(env.observation_array.shape))
         self._settings = settings
         self._rng = generator(seed, "learning")
         flat = dataclasses.replace(env, observation=ArraySpec((self._context_size,)))

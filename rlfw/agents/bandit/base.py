@@ -111,7 +111,7 @@ class BanditAgent(ABC):
     def __init__(self, settings: BanditAgentSettings, env: EnvSpec, seed: int, width: int) -> None:
         """`width` is the number of array entries that scoring needs for one row and one arm."""
         self._floor, self._env, self._width = settings.floor, env, width
-        self._context_size = math.prod(env.observation.shape)
+        self._context_size = math.prod(env.observation_array.shape)
         self._slots = ArmSlots(settings.slots(env), fixed=not env.changing_arms)
         self._acting_rng = generator(seed, "acting")
         self._days_ended = 0

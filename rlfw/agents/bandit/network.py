@@ -16,7 +16,7 @@ from rlfw.agents.networks import Network
 from rlfw.agents.optimizers import Adam
 from rlfw.core.extensions import FeatureMap
 from rlfw.core.seeding import derive_seed, generator
-from rlfw.core.specs import ArraySpec, Device, EnvSpec
+from rlfw.core.specs import ArraySpec, Device, Discrete, EnvSpec
 from rlfw.core.state import State, prefixed
 from rlfw.core.types import Array
 
@@ -46,7 +46,7 @@ class _Embedding:
     """
 
     def __init__(self, size: int, units: Sequence[int], device: Device, seed: int) -> None:
-        spec = EnvSpec(observation=ArraySpec((size,)), num_actions=0, num_envs=1)
+        spec = EnvSpec(observation=ArraySpec((size,)), action=Discrete(0), num_envs=1)
         self._network = Network(
             spec, device, kind="mlp", hidden_units=units, head=lambda _, x: x, seed=seed
         )
@@ -78,7 +78,7 @@ class RewardNetwork:
     ) -> None:
         self._slots = slots
         with tf.device(device.name):
-            self.features = _Embedding(math.prod(env.observation.shape), units, device, seed)
+            self.features = _Embedding(math.prod(env.observation_array.shape), units, device, seed)
             self._arm_embedding = None
             if env.arm_features:
                 arm_seed = derive_seed(seed, "arms")
@@ -143,7 +143,7 @@ class NetworkTrainer:
         }
 
         self.burst_shape = burst = (min(settings.updates_per_day, _BURST), settings.batch_size)
-        size, described = math.prod(env.observation.shape), env.arm_features
+        size, described = math.prod(env.observation_array.shape), env.arm_features
         self.graphs = {
             # XLA would compile again for each number of rows.
             "embed": Graph(

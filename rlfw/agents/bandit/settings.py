@@ -120,7 +120,7 @@ class LinearSettings(AdaptiveSettings):
         return demand
 
     def features(self, env: EnvSpec) -> int:
-        return (math.prod(env.observation.shape) + 1) * (env.arm_features + 1)
+        return (math.prod(env.observation_array.shape) + 1) * (env.arm_features + 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,7 +194,7 @@ class NeuralBanditSettings(AdaptiveSettings):
         return demand
 
     def features(self, env: EnvSpec) -> int:
-        return last_layer_width(math.prod(env.observation.shape), self.hidden_units)
+        return last_layer_width(math.prod(env.observation_array.shape), self.hidden_units)
 
     def idle_fields(self, *, frames: bool) -> dict[str, str]:
         unused = (name for name, rules in _USED_BY_RULES.items() if self.exploration not in rules)

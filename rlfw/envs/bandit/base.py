@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from rlfw.core.seeding import generator
-from rlfw.core.specs import ArraySpec, EnvSpec
+from rlfw.core.specs import ArraySpec, Discrete, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Decision, Episode, Observation, Regret, Step
 from rlfw.envs.bandit.settings import BanditSettings
@@ -47,7 +47,7 @@ class DailyBandit(ABC):
     ) -> None:
         self.spec = EnvSpec(
             observation=ArraySpec((context_size,)),
-            num_actions=num_arms,
+            action=Discrete(num_arms),
             num_envs=settings.num_envs,
             sequential=False,
             changing_arms=changing_arms,

@@ -16,7 +16,7 @@ from rlfw.core.errors import NotRestoredError, UsageError
 from rlfw.core.extensions import Camera, Description, Standardization
 from rlfw.core.moments import Moments
 from rlfw.core.seeding import derive_seed, generator
-from rlfw.core.specs import EnvSpec
+from rlfw.core.specs import Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Decision, Episode, Step
 from rlfw.envs.gym import statistics
@@ -98,7 +98,7 @@ class GymEnv(Lockstep):
         self._first_action = int(first.action_space.start)
         self.spec = EnvSpec(
             observation=encoder.spec,
-            num_actions=int(first.action_space.n),
+            action=Discrete(int(first.action_space.n)),
             num_envs=settings.num_envs,
             frames=encoder.frames,
             brightest=encoder.brightest,
