@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.buffers import compose, fill, record
 from rlfw.config.schema import Config
-from rlfw.storage.shelf import Shelf
+from rlfw.storage.checkpoint_store import CheckpointStore
 from rlfw.training.assembly import assemble
 from rlfw.training.checkpointing import Checkpointer
 from rlfw.training.trainer import Trainer
@@ -73,7 +73,7 @@ def _timed_save(checkpointer: Checkpointer) -> tuple[float, int, int]:
     return time.perf_counter() - started, io().write_chars - written, _peak_since_last_call()
 
 
-def _save(config: Config, shelf: Shelf) -> dict[str, object]:
+def _save(config: Config, store: CheckpointStore) -> dict[str, object]:
     """Between the two saves, the buffer takes as many steps as training would have made."""
     period = config.checkpoint.minutes * 60
     with assemble(config) as assembly:
@@ -85,7 +85,7 @@ def _save(config: Config, shelf: Shelf) -> dict[str, object]:
         rate = _train(trainer)
         training_peak = _peak_since_last_call()
 
-        checkpointer = Checkpointer(config.checkpoint, shelf, trainer, config.run.steps)
+        checkpointer = Checkpointer(config.checkpoint, store, trainer, config.run.steps)
         first = _timed_save(checkpointer)
         ticks = round(rate * period / trainer.env.spec.num_envs)
         for transitions in itertools.islice(itertools.cycle(record(trainer)), ticks):
@@ -101,11 +101,11 @@ def _save(config: Config, shelf: Shelf) -> dict[str, object]:
     }
 
 
-def _resume(config: Config, shelf: Shelf) -> dict[str, object]:
+def _resume(config: Config, store: CheckpointStore) -> dict[str, object]:
     """The time is that of verifying and loading. The peak includes some training afterwards."""
     with assemble(config) as assembly:
         started = time.perf_counter()
-        checkpoint = shelf.newest(buffer=True)
+        checkpoint = store.newest(buffer=True)
         assert checkpoint
         assembly.trainer.restore(checkpoint.state(), checkpoint.buffer())
         seconds = time.perf_counter() - started
@@ -117,4 +117,4 @@ def _resume(config: Config, shelf: Shelf) -> dict[str, object]:
 if __name__ == "__main__":
     chosen = compose(sys.argv[2:])
     measure = {"save": _save, "resume": _resume}[sys.argv[1]]
-    print(json.dumps(measure(chosen, Shelf(Path(chosen.run.dir or ".")))))
+    print(json.dumps(measure(chosen, CheckpointStore(Path(chosen.run.dir or ".")))))

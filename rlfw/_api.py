@@ -16,14 +16,13 @@ from typing import Any
 import numpy as np
 
 from rlfw.config.composition import Composer
-from rlfw.config.discovery import default_registry
+from rlfw.config.discovery import default_registry, registry_for
 from rlfw.core import protocols
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Preprocessing
 from rlfw.core.types import Array, Observation, first_not_finite
 from rlfw.storage.run_folder import SWEEP, RunFolder
 from rlfw.tracking.journal import Journal
-from rlfw.training.recorded_plugins import registry_for
 from rlfw.training.resume import resume_job
 from rlfw.training.run import run_job
 from rlfw.training.saved_policy import SavedPolicy

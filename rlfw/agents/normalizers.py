@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 import tensorflow as tf
 
-from rlfw.core.moments import Moments
 from rlfw.core.specs import Device
 from rlfw.core.state import State
+from rlfw.core.statistics import Moments
 from rlfw.core.types import Array, Batch
 
 _CLIP = 10.0

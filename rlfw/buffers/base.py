@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from rlfw.buffers.frames import StackIndex
 from rlfw.buffers.n_step import NStepWindows
 from rlfw.buffers.records import batch_of, column_specs, columns_of, completed_columns, record_dtype
 from rlfw.buffers.settings import RecordBufferSettings
-from rlfw.buffers.stacks import StackIndex
 from rlfw.core.errors import ItemError
 from rlfw.core.seeding import generator
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec

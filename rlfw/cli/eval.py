@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rlfw.cli.arguments import path, saved_run_parser
+from rlfw.config.discovery import registry_for
 from rlfw.core.errors import UsageError, counted
 from rlfw.core.settings import spell
 from rlfw.storage.run_folder import to_json
 from rlfw.tracking.journal import Journal
-from rlfw.training.recorded_plugins import registry_for
 from rlfw.training.saved_policy import SavedPolicy
 
 if TYPE_CHECKING:
-    from rlfw.core.estimate import Estimate
-    from rlfw.training.scoring import Score
+    from rlfw.core.statistics import Estimate
+    from rlfw.training.saved_policy import Score
 
 
 def main(arguments: list[str]) -> None:
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
         raise UsageError(f"--episodes {flags.episodes} must be at least 1.")
 
     from rlfw.tracking.video import check_video_file
-    from rlfw.training.scoring import score  # Here, so that help is quick.
+    from rlfw.training.saved_policy import score  # Here, so that help is quick.
 
     if flags.video:
         check_video_file(flags.video)

@@ -3,15 +3,14 @@
 import argparse
 
 from rlfw.cli.arguments import path, saved_run_parser
+from rlfw.config.discovery import registry_for
 from rlfw.core.errors import UsageError
 from rlfw.daily import export as daily
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
-from rlfw.daily.recorded_plugins import registry_for_model
-from rlfw.daily.store import Store
+from rlfw.daily.store import Store, registry_for_model
 from rlfw.tracking.journal import Journal
 from rlfw.training.export import export
-from rlfw.training.recorded_plugins import registry_for
 from rlfw.training.saved_model import DESCRIPTION
 from rlfw.training.saved_policy import SavedPolicy
 

@@ -3,9 +3,9 @@
 import os
 
 from rlfw.cli.arguments import saved_run_parser
+from rlfw.config.discovery import registry_for
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import SWEEP
-from rlfw.training.recorded_plugins import registry_for
 from rlfw.training.resume import resume_job
 
 

@@ -32,7 +32,7 @@ from rlfw.config.saved import read_saved_config
 from rlfw.config.schema import Config, resolve
 from rlfw.core.compatibility import check_length
 from rlfw.core.errors import UsageError, suggestion
-from rlfw.core.extras import needs_extra
+from rlfw.machine.installation import needs_extra
 from rlfw.storage.manifest import ARM
 
 # Hydra's settings for what rlfw does itself: each with its default and what to use.

@@ -17,11 +17,14 @@ from typing import Any
 
 from rlfw.config import builtin
 from rlfw.config.files import SHIPPED, Folder, read_text, yaml_folders
-from rlfw.config.plugins import Plugin, Record, cause, python_files, source_hash
+from rlfw.config.plugins import Plugin, Record, cause, python_files, sound, source_hash
 from rlfw.config.registry import GROUPS, KINDS, Registry
 from rlfw.config.schema import TAKEN_SECTIONS
+from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.settings import Settings
-from rlfw.machine.environment import set_tensorflow_environment
+from rlfw.machine.process import set_tensorflow_environment
+from rlfw.storage.manifest import Manifest
+from rlfw.storage.run_folder import SWEEP, RunFolder
 
 ENTRY_POINTS = "rlfw.plugins"
 LOCAL = "rlfw_plugins"
@@ -260,3 +263,15 @@ def _literal_default(value: ast.expr | None) -> object:
         case ast.Constant(default) | ast.Call(args=[ast.Constant(default), *_]):
             return default
     return ""
+
+
+def registry_for(path: Path) -> Registry:
+    """Whatever is wrong with the folder is left for its reader to say."""
+    recorded, home = [], None
+    with contextlib.suppress(OSError, StorageError, UsageError):
+        if (path / SWEEP).is_file():
+            manifest = Manifest.read(path)
+            recorded, home = sound(manifest.plugins), manifest.working_folder
+        else:
+            recorded = sound(RunFolder(path).read_summary().get("plugins"))
+    return default_registry(recorded, local_home(recorded, home))

@@ -27,7 +27,7 @@ from rlfw.daily.store import Store, now
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
 from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, check_arms, open_log, read_available
 from rlfw.logs.schema import Schema, warn_of_undescribed, warn_of_unseen
-from rlfw.storage.files import replacing, writing
+from rlfw.storage.files import atomic_write, writing
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
@@ -206,7 +206,7 @@ def write_decisions(
     typed = not {".parquet", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, out.suffixes))
     with writing(out), contextlib.ExitStack() as stack:
         out.parent.mkdir(parents=True, exist_ok=True)
-        stream = stack.enter_context(replacing(out.resolve()))
+        stream = stack.enter_context(atomic_write(out.resolve()))
         write = stack.enter_context(table_writer(stream, out.name, escape=escape))
         for chunk, decisions in actor.decide(table, seed, scores=scores):
             columns = _context_columns(actor, chunk, typed=typed) | _id_and_time(actor, chunk, time)

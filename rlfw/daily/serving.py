@@ -16,7 +16,7 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Array, Observation
 from rlfw.daily.chooser import Chooser
-from rlfw.daily.recorded_plugins import registry_for_model
+from rlfw.daily.store import registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
 from rlfw.logs.columns import open_log
 from rlfw.tables.encoder import Column, Encoder

@@ -18,6 +18,9 @@ import numpy as np
 import xxhash
 import zstandard
 
+from rlfw.config.discovery import default_registry
+from rlfw.config.plugins import sound
+from rlfw.config.registry import Registry
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.state import State
 from rlfw.core.types import Array
@@ -230,3 +233,14 @@ class Store:
 
 def _checksum(record: Mapping[str, Any]) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(record).encode())
+
+
+def registry_for_model(folder: Path, *, quiet: bool = False) -> Registry:
+    """Returns a registry with the plugins that a model was trained with, from any working folder.
+
+    An unreadable model gives the default registry, and whoever reads it next reports the error.
+    """
+    recorded = None
+    with contextlib.suppress(OSError, StorageError, UsageError):
+        recorded = Store(folder).read().config.get("plugins")
+    return default_registry(sound(recorded), quiet=quiet)

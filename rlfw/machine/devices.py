@@ -12,8 +12,7 @@ from typing import Any
 from rlfw.core.errors import UsageError
 from rlfw.core.run_settings import RunSettings
 from rlfw.core.specs import Device
-from rlfw.machine.allocator import keep_freed_memory
-from rlfw.machine.environment import set_tensorflow_environment
+from rlfw.machine.process import keep_freed_memory, set_tensorflow_environment
 
 _GPU_READ_EVERY = 64  # Updates.
 

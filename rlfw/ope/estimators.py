@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from rlfw.core.estimate import Estimate
+from rlfw.core.statistics import Estimate
 from rlfw.ope.sums import EstimatorSums, Moments, Series
 
 # At the near end, the full shift would give false verdicts. This share is about that of Hall 1992.

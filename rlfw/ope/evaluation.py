@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from rlfw.core.errors import counted
-from rlfw.core.estimate import Estimate
+from rlfw.core.statistics import Estimate
 from rlfw.ope import estimators
 from rlfw.ope.sums import MIN_UNUSUAL_REWARDS, EstimatorSums
 

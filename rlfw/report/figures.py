@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rlfw.core.estimate import Estimate
 from rlfw.core.objectives import EVAL_RETURN, Objective
+from rlfw.core.statistics import Estimate
 from rlfw.core.types import Array
 from rlfw.report import statistics
 from rlfw.report.comparison import Report

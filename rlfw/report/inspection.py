@@ -25,7 +25,7 @@ _MAX_ACTIONS = 18
 def text(inspection: Inspection) -> str:
     """Lays out an inspection for the terminal. The verdict is last, so it stays in view."""
     blocks = ["\n".join(map(one_line, _heading(inspection)))]
-    for kind, summary in inspection.holdings.items():
+    for kind, summary in inspection.summaries.items():
         lines = aligned(list(_facts(kind, summary)))
         if summary.statistics.actions:
             lines += f"\n\n{_action_table(summary).as_text()}"
@@ -41,7 +41,7 @@ def text(inspection: Inspection) -> str:
 def document(inspection: Inspection) -> dict[str, Any]:
     """The document that `rlfw inspect --json` prints, which has all but the pictures."""
     whole = {"sound": not inspection.broken, **dataclasses.asdict(inspection)}
-    for kind in inspection.holdings:
+    for kind in inspection.summaries:
         for sample in whole[kind]["samples"]:
             del sample["pictures"]
             sample["vectors"] = {name: one.tolist() for name, one in sample["vectors"].items()}
@@ -83,7 +83,7 @@ def _heading(inspection: Inspection) -> list[str]:
 
 
 def _verdict(inspection: Inspection) -> str:
-    total = sum(len(summary.checks) for summary in inspection.holdings.values())
+    total = sum(len(summary.checks) for summary in inspection.summaries.values())
     if broken := len(inspection.broken):
         return f"{broken} of {counted(total, 'invariant')} {'is' if broken == 1 else 'are'} broken."
     return f"All {total} invariants hold." if total > 1 else "Its one invariant holds."
@@ -97,7 +97,7 @@ def _faults(inspection: Inspection) -> list[str]:
 
 
 def _notes(inspection: Inspection) -> list[str]:
-    groups = [*(summary.remarks for summary in inspection.holdings.values()), inspection.remarks]
+    groups = [*(summary.remarks for summary in inspection.summaries.values()), inspection.remarks]
     return list(dict.fromkeys(note.message for group in groups for note in group))
 
 

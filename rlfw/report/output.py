@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlfw.core.errors import UsageError, listed
-from rlfw.core.estimate import Estimate
+from rlfw.core.statistics import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import Group, differing_keys
 from rlfw.report.rankings import STATISTICS, Ranking, RankingRow

@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 
 from rlfw.core.errors import counted, listed
-from rlfw.core.estimate import Estimate
 from rlfw.core.objectives import EVAL_RETURN, Objective
+from rlfw.core.statistics import Estimate
 from rlfw.core.types import Array
 from rlfw.report import statistics
 from rlfw.report.configs import Task

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from rlfw.core.errors import UsageError
-from rlfw.storage.files import replacing, writing
+from rlfw.storage.files import atomic_write, writing
 from rlfw.tracking.table import aligned, one_line
 
 
@@ -59,5 +59,5 @@ def write_output(file: Path, content: bytes) -> None:
     """Replaces `file` atomically, and makes its folder if needed."""
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as stream:
+        with atomic_write(file) as stream:
             stream.write(content)

@@ -13,7 +13,7 @@ from statistics import NormalDist, harmonic_mean
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from rlfw.core.estimate import Estimate
+from rlfw.core.statistics import Estimate
 from rlfw.core.types import Array
 
 Strata = Sequence[Array]

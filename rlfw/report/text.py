@@ -2,7 +2,7 @@
 
 import math
 
-from rlfw.core.estimate import Estimate
+from rlfw.core.statistics import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import UNSET, Group, differing_keys
 from rlfw.report.rankings import Ranking, RankingRow

@@ -8,7 +8,7 @@ import xxhash
 import zstandard
 
 from rlfw.core.types import Array
-from rlfw.storage.files import checksum, replacing, sync_folder
+from rlfw.storage.files import atomic_write, checksum, sync_folder
 
 # Atari frames shrink so much that compressing them is quicker than writing them.
 _ZSTD_LEVEL = 1
@@ -36,7 +36,7 @@ class SharedArrays:
         if name not in self._verified or self._verified[name][1:] != self._stamp(name):
             self._folder.mkdir(exist_ok=True)
             with (
-                replacing(self._folder / name) as stream,
+                atomic_write(self._folder / name) as stream,
                 self._compressor.stream_writer(stream, closefd=False) as compressing,
             ):
                 np.save(compressing, array, allow_pickle=False)

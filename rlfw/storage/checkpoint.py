@@ -11,7 +11,7 @@ import numpy as np
 from rlfw.core.errors import StorageError
 from rlfw.core.state import State
 from rlfw.storage.arrays import SharedArrays, read_shared
-from rlfw.storage.files import checksum, replacing, sync_folder
+from rlfw.storage.files import atomic_write, checksum, sync_folder
 from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
 
 SHARED = "shared"
@@ -39,9 +39,9 @@ def write_checkpoint(
         parts["buffer"] = _write_part(folder / "buffer.npz", buffer, shared)
         shared.sync()
     manifest = {VERSION_KEY: RUN_FORMAT.version, "step": step, "parts": parts}
-    with replacing(folder / _MANIFEST) as stream:
+    with atomic_write(folder / _MANIFEST) as stream:
         stream.write(json.dumps(manifest, default=np.generic.item).encode())
-    with replacing(folder / _MANIFEST_CHECKSUM) as stream:
+    with atomic_write(folder / _MANIFEST_CHECKSUM) as stream:
         stream.write(checksum(folder / _MANIFEST).encode())
     sync_folder(folder)
 
@@ -57,7 +57,7 @@ def _write_part(file: Path, entries: Entries, shared: SharedArrays | None) -> di
             files[name] = shared.put(value)
         else:
             own[name] = value
-    with replacing(file) as stream:
+    with atomic_write(file) as stream:
         np.savez(stream, allow_pickle=False, **own)
     return {"values": values, "checksum": checksum(file), "shared": files}
 

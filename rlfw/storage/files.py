@@ -25,7 +25,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def replacing(file: Path) -> Iterator[BinaryIO]:
+def atomic_write(file: Path) -> Iterator[BinaryIO]:
     """Yields a stream whose bytes are synced, and then replace `file` atomically."""
     partial = file.with_name(f".{file.name}.partial")
     try:
@@ -39,7 +39,7 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
 
 
 def write_text(file: Path, text: str) -> None:
-    with writing(file), replacing(file) as stream:
+    with writing(file), atomic_write(file) as stream:
         stream.write(text.encode())
 
 

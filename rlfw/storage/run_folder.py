@@ -9,10 +9,10 @@ from typing import Any, Self
 import yaml
 
 from rlfw.core.errors import StorageError, UsageError, counted
+from rlfw.storage.checkpoint_store import CheckpointStore
 from rlfw.storage.files import write_text, writing
 from rlfw.storage.lock import is_locked
 from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
-from rlfw.storage.shelf import Shelf
 
 CONFIG, SWEEP, SOURCE = "config.yaml", "sweep.yaml", "source"
 _GIN, _METRICS, _SUMMARY, _LOG = "operative.gin", "metrics.jsonl", "summary.json", "run.log"
@@ -56,7 +56,7 @@ class RunFolder:
         """What a sweep's job would have printed to a terminal."""
         self.probes_folder, self.profile_folder = path / "probes", path / "profile"
         self.source_folder = path / SOURCE
-        self.shelf = Shelf(path / _CHECKPOINTS)
+        self.checkpoint_store = CheckpointStore(path / _CHECKPOINTS)
 
     @classmethod
     def existing(cls, path: Path) -> Self:

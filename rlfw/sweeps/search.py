@@ -25,8 +25,8 @@ from rlfw.config.registry import CHOICES, GROUPS
 from rlfw.config.saved import Change, differences
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, TrainingError, UsageError, counted, listed
-from rlfw.core.extras import needs_extra
 from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
+from rlfw.machine.installation import needs_extra
 from rlfw.storage.manifest import ARM, Entry, Manifest, Search
 from rlfw.sweeps.launching import Launcher, runs_here
 from rlfw.sweeps.planning import check_jobs, plan_job, varied

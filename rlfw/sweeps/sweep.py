@@ -20,10 +20,10 @@ from rlfw.config.saved import amend
 from rlfw.config.schema import Config, SweepSettings, resolve
 from rlfw.core.errors import TrainingError, UsageError, counted, suggestion
 from rlfw.core.run_settings import RunSettings, TopSettings
-from rlfw.storage.claims import check_unused, claimed
 from rlfw.storage.files import writing
 from rlfw.storage.lock import locked
 from rlfw.storage.manifest import Entry, Manifest
+from rlfw.storage.new_folder import check_unused, reserve_folder
 from rlfw.sweeps.launching import Launcher, check_launcher, runs_here
 from rlfw.sweeps.planning import (
     check_jobs,
@@ -72,14 +72,16 @@ def run_sweep(composer: Composer, overrides: Sequence[str]) -> None:
         if requested:
             _check_unused(Path(requested).expanduser())
         poll = stack.enter_context(deferred_signals())
-        claim = stack.enter_context(claimed(requested, first.choices.get("experiment", "sweep")))
-        with claim.given_up_on_failure():
-            manifest.write(claim.path)
-        _log.info(f"The sweep's folder is {claim.path}")
+        reserved = stack.enter_context(
+            reserve_folder(requested, first.choices.get("experiment", "sweep"))
+        )
+        with reserved.removed_on_failure():
+            manifest.write(reserved.path)
+        _log.info(f"The sweep's folder is {reserved.path}")
         for job in manifest.jobs:
             if job.skipped:
                 _log.info(f"Job {job.id} ({job.name}) is skipped: {job.skipped}")
-        _run_and_report(claim.path, manifest, composer, poll)
+        _run_and_report(reserved.path, manifest, composer, poll)
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str], registry: Registry) -> None:

@@ -14,9 +14,9 @@ from PIL import Image
 
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Camera
-from rlfw.core.extras import needs_extra
 from rlfw.core.types import Array
-from rlfw.storage.files import replacing, writing
+from rlfw.machine.installation import needs_extra
+from rlfw.storage.files import atomic_write, writing
 
 with contextlib.suppress(ModuleNotFoundError):  # `check_video_file` says how to add it.
     import av
@@ -41,7 +41,7 @@ def recording(file: Path) -> Iterator[Camera]:
     kind = file.suffix.lower().removeprefix(".")
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as stream, av.open(stream, "w", format=kind) as container:
+        with atomic_write(file) as stream, av.open(stream, "w", format=kind) as container:
             encoder = _Encoder(container, gif=kind == "gif")
             yield encoder.add
             encoder.finish()

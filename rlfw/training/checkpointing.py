@@ -13,7 +13,7 @@ from rlfw.core.observers import Observer, Tick
 from rlfw.core.run_settings import CheckpointSettings
 from rlfw.core.state import State
 from rlfw.storage.checkpoint import DamageError
-from rlfw.storage.shelf import Shelf
+from rlfw.storage.checkpoint_store import CheckpointStore
 from rlfw.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -25,23 +25,23 @@ class Checkpointer(Observer):
     def __init__(
         self,
         settings: CheckpointSettings,
-        shelf: Shelf,
+        store: CheckpointStore,
         trainer: Trainer,
         last_step: int,
         other_state: Callable[[], State] = dict,
         on_save: Callable[[], object] = lambda: None,
     ) -> None:
         """`other_state` gives what the run needs to go on, besides its trainer."""
-        self._settings, self._shelf, self._trainer = settings, shelf, trainer
+        self._settings, self._store, self._trainer = settings, store, trainer
         self._last_step, self._other_state, self._on_save = last_step, other_state, on_save
         self._due_from_step, self._due_from_time = trainer.steps, time.monotonic()
-        self.saved_step = trainer.steps if shelf.folders() else None
+        self.saved_step = trainer.steps if store.folders() else None
         self._seconds = 0.0
         # The best policy's own record counts, since it may be newer than the run's checkpoint.
         self._best_step: int | None = None
         self._best_return: float | None = None
         try:
-            if best := shelf.newest("best", buffer=False):
+            if best := store.newest("best", buffer=False):
                 self._best_step, self._best_return = best.step, best.best_return
         except DamageError as error:
             _log.warning(f"The best policy so far is lost. {error}")
@@ -66,7 +66,7 @@ class Checkpointer(Observer):
         # Older checkpoints would hold on to the buffer's files.
         keep = 1 if dropping else settings.keep
         state = self._other_state() | trainer.get_state()
-        self._shelf.add("step", trainer.steps, state, buffer, keep)
+        self._store.add("step", trainer.steps, state, buffer, keep)
         self.saved_step = trainer.steps
         self._seconds += time.monotonic() - self._due_from_time
         _log.debug(f"Saved the checkpoint of step {trainer.steps:,}.")
@@ -78,7 +78,7 @@ class Checkpointer(Observer):
             started = time.monotonic()
             self._check_weights()
             state = self._trainer.get_state() | {"eval_return": mean_return}
-            self._shelf.add("best", self._trainer.steps, state, None, keep=1)
+            self._store.add("best", self._trainer.steps, state, None, keep=1)
             self._best_step, self._best_return = self._trainer.steps, mean_return
             self._seconds += time.monotonic() - started
 

@@ -15,8 +15,7 @@ from rlfw.config.schema import Choice, Config
 from rlfw.core.observers import RunView
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking import wandb
-from rlfw.tracking.tracker import Row, Tracker, TrackerMakers
-from rlfw.tracking.wrappers import Thinned
+from rlfw.tracking.tracker import Row, Thinned, Tracker, TrackerMakers
 
 _FEWEST_POINTS = 100
 

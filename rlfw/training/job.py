@@ -16,15 +16,14 @@ from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.console import Console
 from rlfw.tracking.json_lines import JsonLines
-from rlfw.tracking.tracker import Tracker, TrackerMakers
+from rlfw.tracking.tracker import Guarded, Tracker, TrackerMakers
 from rlfw.tracking.wandb import Client, sync_command
-from rlfw.tracking.wrappers import Guarded
 from rlfw.training.checkpointing import Checkpointer
 from rlfw.training.dashboards import dashboards, plugged_trackers
 from rlfw.training.evaluation import Evaluator
 from rlfw.training.guards import EnvGuard, LearningGuard, SignalGuard
-from rlfw.training.history import History
 from rlfw.training.metrics import MetricsLogger
+from rlfw.training.provenance import History
 from rlfw.training.signals import Aborted, Interrupted, Poll
 from rlfw.training.trainer import Trainer
 
@@ -91,7 +90,12 @@ class _ObservedRun:
         config, folder, trainer = job.config, job.folder, job.trainer
         self._metrics = MetricsLogger(trainer, [metrics_file, *trackers], config.run.log_every)
         self._checkpointer = Checkpointer(
-            config.checkpoint, folder.shelf, trainer, config.run.steps, self._state, self._summarize
+            config.checkpoint,
+            folder.checkpoint_store,
+            trainer,
+            config.run.steps,
+            self._state,
+            self._summarize,
         )
         self._evaluator = Evaluator(config, trainer, self._metrics, self._checkpointer, poll)
         self._observers: list[Observer] = [

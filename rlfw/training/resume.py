@@ -20,9 +20,8 @@ from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.wandb import client_process
 from rlfw.training.assembly import assemble, fitting
-from rlfw.training.history import History
 from rlfw.training.job import Job, Result, in_folder
-from rlfw.training.provenance import differences, provenance
+from rlfw.training.provenance import History, differences, provenance
 from rlfw.training.signals import deferred_signals
 from rlfw.training.sources import GIN, Sources
 from rlfw.training.trainer import Trainer
@@ -73,7 +72,7 @@ def resume_job(
                 sampled = isinstance(assembly.trainer.demand.schedule, Sampling)
                 if sampled and (without_buffer or not checkpoint.has_buffer):
                     history.buffer_lost_at.append(step)
-            folder.shelf.go_on_from(checkpoint, buffer=not without_buffer)
+            folder.checkpoint_store.resume_from(checkpoint, buffer=not without_buffer)
 
         if step < config.run.steps:
             _note_edits(before, origin, assembly.sources, history, folder, step)
@@ -134,10 +133,10 @@ def _newest(folder: RunFolder, summary: dict[str, Any], *, buffer: bool) -> Chec
     path = shlex.quote(str(folder.path))
     advice = f"To train it afresh: rlfw run --config-path {path} run.dir=NEW_FOLDER"
     try:
-        checkpoint = folder.shelf.newest(buffer=buffer)
+        checkpoint = folder.checkpoint_store.newest(buffer=buffer)
     except DamageError as error:
         with suppress(DamageError):
-            if buffer and (rest := folder.shelf.newest(buffer=False)):
+            if buffer and (rest := folder.checkpoint_store.newest(buffer=False)):
                 advice = (
                     f"All but the buffer is whole at step {rest.step:,}, so `rlfw eval` and "
                     "`rlfw export` work. The transitions in the buffer are lost; the weights, the "
@@ -148,7 +147,8 @@ def _newest(folder: RunFolder, summary: dict[str, Any], *, buffer: bool) -> Chec
     if checkpoint is None and (step := summary.get("checkpoint_step")):
         # Starting over would erase the metrics of a run that has only mislaid its checkpoints.
         raise StorageError(
-            f"The checkpoint of step {step:,} is missing from {folder.shelf.folder}.\n{advice}"
+            f"The checkpoint of step {step:,} is missing from {folder.checkpoint_store.folder}.\n"
+            + advice
         )
     return checkpoint
 

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from rlfw.config.composition import Composed
 from rlfw.config.idle import DOUBLE
 from rlfw.config.registry import records
-from rlfw.storage.claims import claimed
 from rlfw.storage.files import write_text
+from rlfw.storage.new_folder import reserve_folder
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.tracker import TrackerMakers
@@ -29,9 +29,9 @@ def run_job(
     config, choices = with_wandb_home(composed.config), composed.choices
     label = re.sub(r"[^\w-]", "-", f"{choices['env']}_{choices['agent']}")
     with Journal(quiet=quiet) as journal, deferred_signals() as poll, ExitStack() as stack:
-        claim = stack.enter_context(claimed(config.run.dir, label))
-        folder = RunFolder(claim.path)
-        with claim.given_up_on_failure():
+        reserved = stack.enter_context(reserve_folder(config.run.dir, label))
+        folder = RunFolder(reserved.path)
+        with reserved.removed_on_failure():
             folder.write_config(in_folder(config, folder.path).to_dict())
             folder.write_summary(
                 {"status": "running", "steps": 0, "plugins": records(config.parts)}

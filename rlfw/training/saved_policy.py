@@ -1,7 +1,8 @@
-"""Brings a run's final or best policy back, without its buffer and without changing its folder."""
+"""Loads and scores a run's final or best policy, without its buffer or a change to its folder."""
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,18 @@ from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
 from rlfw.config.saved import Amended, amend_for_playing
 from rlfw.core.errors import NotRestoredError, UsageError
-from rlfw.core.extensions import Described, Description, Preprocessing
+from rlfw.core.extensions import Described, Description, Filmable, Preprocessing
 from rlfw.core.protocols import Agent, Env
+from rlfw.core.run_settings import EvalSettings
+from rlfw.core.seeding import derive_seed
 from rlfw.core.state import State, section
+from rlfw.core.statistics import Estimate, mean_with_interval
+from rlfw.core.types import Episode
 from rlfw.storage.checkpoint import Checkpoint
 from rlfw.storage.run_folder import RunFolder
+from rlfw.tracking.video import recording
 from rlfw.training.assembly import assemble_player, fitting
+from rlfw.training.evaluation import evaluate, evaluation_seed
 from rlfw.training.sources import sources_of
 
 _log = logging.getLogger(__name__)
@@ -38,7 +45,7 @@ class SavedPolicy:
         folder = RunFolder.existing(path)
         # A policy need not play where it was trained.
         amended = amend_for_playing(folder.config_file, ["device=auto", *overrides], registry)
-        checkpoint = folder.shelf.newest("best" if best else "step", buffer=False)
+        checkpoint = folder.checkpoint_store.newest("best" if best else "step", buffer=False)
         if checkpoint is None:
             raise UsageError(
                 f"{path} has no best policy, since it was never evaluated. Leave out --best."
@@ -81,3 +88,37 @@ class SavedPolicy:
         if isinstance(env, Described):
             return env.describe()
         return Description(protocol=f"env={self.amended.config.env.part.name}")
+
+
+@dataclass(frozen=True)
+class Score:
+    episodes: list[Episode]
+    task: Description
+
+    @property
+    def mean_return(self) -> Estimate:
+        return mean_with_interval([episode.score for episode in self.episodes])
+
+    @property
+    def human_normalized(self) -> Estimate | None:
+        if not (baselines := self.task.baselines):
+            return None
+        return mean_with_interval([baselines.normalize(one.score) for one in self.episodes])
+
+
+def score(saved: SavedPolicy, episodes: int | None = None, video: Path | None = None) -> Score:
+    """The final policy meets the episodes of the run's own last evaluation. The first is filmed."""
+    config = saved.amended.config
+    count = episodes or config.eval.episodes or EvalSettings().episodes
+    seed = evaluation_seed(config.seed, saved.checkpoint.step)
+    if saved.kind == "best":
+        # The episodes that picked it would flatter it.
+        seed = derive_seed(seed, "again")
+    with saved.built() as (env, agent), contextlib.ExitStack() as stack:
+        filmed = None
+        if video:
+            if not isinstance(env, Filmable):
+                raise UsageError(f"--video: env={config.env.part.name} has no pictures to record.")
+            filmed = functools.partial(env.spawn_filmed, stack.enter_context(recording(video)))
+        played = evaluate(agent.policy(seed), env, count, seed, spawn_first=filmed)
+        return Score(played, saved.describe(env))

@@ -14,7 +14,7 @@ from rlfw.config.registry import Part
 from rlfw.config.schema import Config
 from rlfw.core.extensions import Wrapping
 from rlfw.core.protocols import Env
-from rlfw.storage.files import checksum, replacing, writing
+from rlfw.storage.files import atomic_write, checksum, writing
 
 GIN = "gin.files"
 _INCLUDE = re.compile(rb"""^include\s+["'](.+?)["']""", re.MULTILINE)
@@ -33,7 +33,7 @@ class Sources:
         for name, content in self.files.items():
             with writing(file := folder / name):
                 file.parent.mkdir(parents=True, exist_ok=True)
-                with replacing(file) as stream:
+                with atomic_write(file) as stream:
                     stream.write(content)
 
     def changed_since(self, before: object, ignored: Collection[str] = ()) -> dict[str, str]:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlfw.buffers import frames, stacks
+from rlfw.buffers import frames
 from rlfw.core.specs import ArraySpec, Demand
 from rlfw.core.types import Transitions
 from tests.buffers.naive import NaiveBuffer, play, rows_of, spec_of
@@ -21,8 +21,7 @@ pytestmark = pytest.mark.parametrize("name", BUFFERS)
 def _tiny_chunks():
     """So that short tests fill and free many chunks of frames."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (frames, stacks):
-            patch.setattr(module, "CHUNK_FRAMES", 4)
+        patch.setattr(frames, "CHUNK_FRAMES", 4)
         yield
 
 

@@ -44,7 +44,7 @@ def test_the_page_shows_a_runs_stacks_and_q_values(train, cli):
     assert len(pictures) == page.count("src=") == 16 * 2 * 4
     # The newest transition led to what the last env now shows.
     stack = [Image.open(io.BytesIO(base64.b64decode(text))) for text in pictures[-4:]]
-    state = RunFolder(run.folder).shelf.newest(buffer=False).state()
+    state = RunFolder(run.folder).checkpoint_store.newest(buffer=False).state()
     np.testing.assert_array_equal(stack, state["env/1/observation"])
 
 
@@ -134,7 +134,7 @@ def test_a_running_run_is_read_once_it_has_a_checkpoint(cli):
     folder.write_summary({"status": "running"})
     with locked(folder.path):
         assert "step 10; the run is running" in cli("inspect", "run").out
-        shutil.rmtree(folder.shelf.folder)
+        shutil.rmtree(folder.checkpoint_store.folder)
         assert "is running, and has no checkpoint yet" in cli("inspect", "run").err
     assert "rlfw resume run makes one" in cli("inspect", "run").err
 
@@ -144,7 +144,7 @@ def test_a_checkpoint_that_is_replaced_while_it_is_read_gives_way_to_the_next(cl
 
     def replaced(checkpoint):
         if checkpoint.step == 10:
-            folder.shelf.add("step", 20, STATE, walk([0, 1, 2]).items(), keep=1)
+            folder.checkpoint_store.add("step", 20, STATE, walk([0, 1, 2]).items(), keep=1)
         return read(checkpoint)
 
     monkeypatch.setattr(Checkpoint, "state", replaced)
@@ -153,8 +153,8 @@ def test_a_checkpoint_that_is_replaced_while_it_is_read_gives_way_to_the_next(cl
 
 def test_damage_is_named_and_an_older_checkpoint_is_used(cli):
     folder = run_with(walk([0, 1]))
-    folder.shelf.add("step", 20, STATE, walk([0, 1, 2]).items(), keep=2)
-    newer, older = folder.shelf.folders()
+    folder.checkpoint_store.add("step", 20, STATE, walk([0, 1, 2]).items(), keep=2)
+    newer, older = folder.checkpoint_store.folders()
     flip_byte(newer / "buffer.npz")
     shown = cli("inspect", "run", "--json")
     assert _strict(shown.out)["step"] == 10

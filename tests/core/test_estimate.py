@@ -1,6 +1,6 @@
 import pytest
 
-from rlfw.core.estimate import mean_with_interval
+from rlfw.core.statistics import mean_with_interval
 
 
 def test_the_interval_is_students():

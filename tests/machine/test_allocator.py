@@ -8,7 +8,7 @@ import pytest
 # It prints whether the pages of 100 MB that were freed have to be faulted in again.
 SCRIPT = """
 from resource import RUSAGE_SELF, getrusage
-from rlfw.machine.allocator import keep_freed_memory
+from rlfw.machine.process import keep_freed_memory
 
 def faults():
     before = getrusage(RUSAGE_SELF).ru_minflt

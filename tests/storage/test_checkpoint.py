@@ -7,7 +7,7 @@ import pytest
 
 from rlfw.core.errors import StorageError
 from rlfw.storage.checkpoint import DamageError
-from rlfw.storage.shelf import Shelf
+from rlfw.storage.checkpoint_store import CheckpointStore
 from tests.fakes import assert_same
 from tests.runs import Killed, flip_byte, truncate
 
@@ -27,15 +27,15 @@ def buffer_at(step):
     }
 
 
-def save(shelf, *steps, keep=2):
+def save(store, *steps, keep=2):
     for step in steps:
-        shelf.add("step", step, state_at(step), buffer_at(step).items(), keep)
-    return shelf
+        store.add("step", step, state_at(step), buffer_at(step).items(), keep)
+    return store
 
 
 def newest_step(folder):
     """Also checks that the checkpoint holds what was saved."""
-    checkpoint = Shelf(folder).newest(buffer=True)
+    checkpoint = CheckpointStore(folder).newest(buffer=True)
     assert_same(checkpoint.state(), state_at(checkpoint.step))
     assert_same(dict(checkpoint.buffer()), buffer_at(checkpoint.step))
     return checkpoint.step
@@ -45,9 +45,9 @@ def test_an_unchanged_array_is_not_written_again_and_an_unneeded_one_goes(tmp_pa
     def files():
         return {(file.name, file.stat().st_ino) for file in tmp_path.glob("shared/*")}
 
-    shelf = save(Shelf(tmp_path), 1, 2)
+    store = save(CheckpointStore(tmp_path), 1, 2)
     before = files()
-    save(shelf, 3)
+    save(store, 3)
     assert (len(before), len(files()), len(before & files())) == (3, 3, 2)
     assert newest_step(tmp_path) == 3
 
@@ -57,9 +57,9 @@ def test_an_unchanged_array_is_not_written_again_and_an_unneeded_one_goes(tmp_pa
     "name", ["manifest.json", "manifest.xxh128", "state.npz", "buffer.npz", ""]
 )
 def test_damage_to_any_file_is_found_and_named(tmp_path, caplog, name, damage):
-    shelf = save(Shelf(tmp_path), 1)
+    store = save(CheckpointStore(tmp_path), 1)
     older = set(tmp_path.glob("shared/*"))
-    newest = save(shelf, 2).folders()[0]
+    newest = save(store, 2).folders()[0]
     (file,) = [newest / name] if name else set(tmp_path.glob("shared/*")) - older
     damage(file)
     assert newest_step(tmp_path) == 1
@@ -68,12 +68,12 @@ def test_damage_to_any_file_is_found_and_named(tmp_path, caplog, name, damage):
 
 @pytest.mark.parametrize("same_process", [True, False])
 def test_a_new_checkpoint_does_not_lean_on_a_damaged_file(tmp_path, same_process):
-    shelf = save(Shelf(tmp_path), 1)
+    store = save(CheckpointStore(tmp_path), 1)
     for file in tmp_path.glob("shared/*"):
         truncate(file)
     with pytest.raises(DamageError, match="No checkpoint is whole"):
         newest_step(tmp_path)
-    save(shelf if same_process else Shelf(tmp_path), 2)
+    save(store if same_process else CheckpointStore(tmp_path), 2)
     assert newest_step(tmp_path) == 2
 
 
@@ -84,7 +84,7 @@ def test_a_fault_at_any_point_of_a_save_leaves_the_old_checkpoint_or_the_new(
     found = set()
     for point in itertools.count():
         folder, calls = tmp_path / str(point), itertools.count()
-        shelf = save(Shelf(folder), 1, keep=1)
+        store = save(CheckpointStore(folder), 1, keep=1)
 
         def failing(call, point=point, calls=calls):
             def stand_in(*arguments, **keywords):
@@ -98,11 +98,11 @@ def test_a_fault_at_any_point_of_a_save_leaves_the_old_checkpoint_or_the_new(
             for name in ("fsync", "rename", "replace"):
                 patch.setattr(os, name, failing(getattr(os, name)))
             try:
-                save(shelf, 2, keep=1)
+                save(store, 2, keep=1)
                 break
             except (Killed, StorageError):
                 pass
         found.add(newest_step(folder))
-        save(Shelf(folder), 5, keep=1)
+        save(CheckpointStore(folder), 5, keep=1)
         assert (newest_step(folder), len(list(folder.rglob("*")))) == (5, 2 + 4 + 2)
     assert (found, point > 10) == ({1, 2}, True)

@@ -62,7 +62,7 @@ def test_each_document_of_a_run_is_migrated_and_reading_changes_no_file(next_for
     marks = {name: add(migrated=name) for name in ("state", "buffer", "summary")}
     version = next_format(RUN_FORMAT, config=halve_alpha, **marks)
 
-    checkpoint = run.shelf.newest(buffer=True)
+    checkpoint = run.checkpoint_store.newest(buffer=True)
     for config in (run.read_config(), checkpoint.copy_of("config")):
         assert config["agent"]["alpha"] == alpha / 2
     documents = checkpoint.state(), checkpoint.buffer(), checkpoint.copy_of("summary")

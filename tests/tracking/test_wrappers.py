@@ -2,7 +2,7 @@ import pytest
 
 from rlfw.tracking.console import Console
 from rlfw.tracking.tensorboard import TensorBoard
-from rlfw.tracking.wrappers import Thinned
+from rlfw.tracking.tracker import Thinned
 from tests.runs import ending, tiny
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from rlfw.agents.q.learner import QLearner
 from rlfw.storage.lock import locked
-from rlfw.training.history import History
+from rlfw.training.provenance import History
 from tests.fakes import start
 from tests.runs import LINEAR, at_step, contents, ending, flip_byte, interrupt, kill, tiny, truncate
 

@@ -218,7 +218,7 @@ def test_an_env_that_cannot_be_restored_starts_anew_and_leaves_no_false_transiti
     run = train(*tiny("gym", "dqn", *overrides, "run.steps=20", "eval.episodes=0"))
     resumed = cli("resume", str(run.folder), "run.steps=40")
     assert (resumed.status, "starts a new episode" in resumed.err) == (0, True)
-    records = RunFolder(run.folder).shelf.newest(buffer=True).buffer()["records/0"]
+    records = RunFolder(run.folder).checkpoint_store.newest(buffer=True).buffer()["records/0"]
     # The observation counts steps, so a window of k steps moves it by k and is discounted k times.
     moved = (records["next_observation"] - records["observation"]).ravel()
     assert (0.5**moved).tolist() == records["discount"].tolist()

@@ -8,10 +8,10 @@ from typing import ClassVar, Literal
 
 from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
 from rlfw.core.errors import UsageError
-from rlfw.core.extras import needs_extra
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import setting
 from rlfw.core.specs import Demand, Draining, EnvSpec
+from rlfw.machine.installation import needs_extra
 
 MAX_SHORTCUT = 128
 """The most inputs that reach a network's last layer directly. More are projected to this many."""

@@ -14,9 +14,8 @@ from rlfw.daily import training
 from rlfw.daily.chooser import Chooser, write_decisions
 from rlfw.daily.config import assignments
 from rlfw.daily.evaluation import evaluate_model, evaluate_uniform
-from rlfw.daily.recorded_plugins import registry_for_model
 from rlfw.daily.rollback import roll_back
-from rlfw.daily.store import Store
+from rlfw.daily.store import Store, registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable
 from rlfw.logs.files import LogFiles
 from rlfw.tracking.journal import Journal

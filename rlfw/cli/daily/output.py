@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlfw.core.errors import counted, listed
-from rlfw.core.estimate import Estimate
 from rlfw.core.settings import spell
+from rlfw.core.statistics import Estimate
 from rlfw.daily.rollback import Rollback
 from rlfw.daily.store import Version
 from rlfw.daily.training import DayReport, TrainResult

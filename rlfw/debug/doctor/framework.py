@@ -8,11 +8,11 @@ import sys
 from typing import Any
 
 from rlfw.core.errors import counted
-from rlfw.core.extras import install_line, pip
 from rlfw.debug.doctor.child import Facts, Failure, ProbeResult, run_probe
 from rlfw.debug.doctor.findings import Check, Problem
 from rlfw.debug.doctor.gpu import Build, detect_build, detect_driver, detect_host, why_no_gpu
 from rlfw.debug.doctor.packages import repair_command, requirement, version
+from rlfw.machine.installation import install_line, pip
 
 _SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
@@ -92,7 +92,7 @@ def diagnose_devices(result: ProbeResult, seconds: float) -> Check:
 
 def _probe() -> Facts:
     """Imports and tries TensorFlow. Each `stage` names what is to blame if it gets no further."""
-    from rlfw.machine.environment import set_tensorflow_environment
+    from rlfw.machine.process import set_tensorflow_environment
 
     set_tensorflow_environment()
     import tensorflow as tf

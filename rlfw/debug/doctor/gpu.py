@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlfw.core.extras import pip
 from rlfw.debug.doctor.child import Facts, run_probe
 from rlfw.debug.doctor.findings import Problem
+from rlfw.machine.installation import pip
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 # TensorFlow skips every GPU unless all of these load (`TryDlopenCUDALibraries` in its source).

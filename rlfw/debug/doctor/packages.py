@@ -6,10 +6,9 @@ import importlib.util
 import re
 from collections.abc import Iterator
 
-from rlfw.core.extras import pip
 from rlfw.debug.doctor.child import Facts, Failure, run_probe
 from rlfw.debug.doctor.findings import Check, Problem
-from rlfw.machine.installation import installed_versions
+from rlfw.machine.installation import installed_versions, pip
 
 # Each dependency, with the module that shows whether it works.
 MODULES = {

@@ -8,9 +8,8 @@ from rlfw.core.observers import Observer, RunView, Tick
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State
-from rlfw.debug.health.evidence import Lifetime, Window
 from rlfw.debug.health.process import MemoryGrowth, Retracing
-from rlfw.debug.health.symptoms import LEAST_STEPS, SYMPTOMS, Case
+from rlfw.debug.health.symptoms import LEAST_STEPS, SYMPTOMS, Case, Lifetime, Window
 
 # A sound policy can keep to one action through a dip of a few thousand steps.
 _SETTLED_STEPS = 5_000

@@ -10,9 +10,9 @@ import numpy as np
 from rlfw.core.state import State
 from rlfw.core.types import Array
 from rlfw.debug.inspection.checks import Checks, check_values, notes
-from rlfw.debug.inspection.choice import worth_seeing
 from rlfw.debug.inspection.findings import Age, BufferSummary, Note, RunInfo, Sample
 from rlfw.debug.inspection.frames import STORE, SavedFrames, StackChecks
+from rlfw.debug.inspection.recording import rows_to_show
 from rlfw.debug.inspection.statistics import Columns, RunningStatistics
 
 _STACKS = ("observation", "next_observation")
@@ -115,7 +115,7 @@ class SavedBuffer:
             (start, rows["reward"], rows["terminated"] | rows["truncated"])
             for start, rows in self._pages()
         )
-        wanted = sorted({*(scores or worth_seeing(size, blocks)), *self._checks.positions()})
+        wanted = sorted({*(scores or rows_to_show(size, blocks)), *self._checks.positions()})
         starts, samples = self._state["pages"], []
         for position in wanted:
             start = starts[np.searchsorted(starts, self._first + position, "right") - 1]
@@ -156,7 +156,7 @@ def inspect_memory(memory: State, info: RunInfo, today: int | None = None) -> Bu
         totals.add(rows)
 
     scores = info.scores("memory")
-    chosen = scores or worth_seeing(size, [(0, columns["reward"], np.zeros(0, bool))])
+    chosen = scores or rows_to_show(size, [(0, columns["reward"], np.zeros(0, bool))])
     samples = [
         _sample(row, {name: one[row] for name, one in columns.items()}, scores.get(row), info)
         for row in sorted({*chosen, *checks.positions()})

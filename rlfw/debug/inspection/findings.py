@@ -170,11 +170,11 @@ class Inspection:
     remarks: Sequence[Note] = ()
 
     @property
-    def holdings(self) -> dict[str, BufferSummary]:
+    def summaries(self) -> dict[str, BufferSummary]:
         both = {"buffer": self.buffer, "memory": self.memory}
         return {kind: summary for kind, summary in both.items() if summary}
 
     @property
     def broken(self) -> list[tuple[str, Check]]:
-        holdings = self.holdings.items()
-        return [(kind, check) for kind, one in holdings for check in one.checks if check.faults]
+        summaries = self.summaries.items()
+        return [(kind, check) for kind, one in summaries for check in one.checks if check.faults]

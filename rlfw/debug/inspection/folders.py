@@ -35,11 +35,11 @@ def inspect_folder(path: Path) -> Inspection:
         return _read(RunFolder(folder.parent.parent), folder)
     run = RunFolder.existing(path)
     for _ in range(_ATTEMPTS):
-        before = run.shelf.folders()
+        before = run.checkpoint_store.folders()
         try:
             return _read(run, None)
         except StorageError:
-            if run.shelf.folders() == before:
+            if run.checkpoint_store.folders() == before:
                 raise
     raise StorageError(
         f"{path} replaces its checkpoints faster than they can be read. Stop the run, or raise "
@@ -69,7 +69,7 @@ def _read(run: RunFolder, folder: Path | None) -> Inspection:
         if folder:
             checkpoint = Checkpoint(folder)
             checkpoint.verify(buffer=True)
-        elif newest := run.shelf.newest(buffer=True):
+        elif newest := run.checkpoint_store.newest(buffer=True):
             checkpoint = newest
         else:
             raise UsageError(_why_no_checkpoint(run))

@@ -1,7 +1,7 @@
 """What a checkpoint notes down so that it can be inspected without its env or its network."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from rlfw.core.protocols import Policy
 from rlfw.core.specs import Draining
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Arms, Array, Observation
-from rlfw.debug.inspection.choice import worth_seeing
 
 PREFIX = "inspect"
 MEMORY = "agent/memory"
@@ -68,12 +67,12 @@ def _entries(run: RunView) -> Iterator[tuple[str, object]]:
             yield f"{kind}/positions", positions
 
     if size and isinstance(buffer, Transparent):
-        positions = worth_seeing(size, _newest_blocks(buffer, size, spec.observation_bytes))
+        positions = rows_to_show(size, _newest_blocks(buffer, size, spec.observation_bytes))
         batch = buffer.peek(*positions)
         yield from scored("buffer", positions, batch.observation, batch.action, batch.arm_features)
     memory = section(MEMORY, prefixed("agent", run.agent.get_state()))
     if len(reward := memory.get("reward", ())):
-        positions = worth_seeing(len(reward), [(0, np.asarray(reward), np.zeros(0, bool))])
+        positions = rows_to_show(len(reward), [(0, np.asarray(reward), np.zeros(0, bool))])
         rows = (memory[name][positions] for name in ("context", "action", "arm_features"))
         yield from scored("memory", positions, *rows)
 
@@ -101,3 +100,29 @@ def _of_arms_taken(
             return None
         scores.append(score)
     return np.concatenate(scores)
+
+
+SHOWN = 16
+
+
+def rows_to_show(size: int, blocks: Iterable[tuple[int, Array, Array]]) -> list[int]:
+    """Picks evenly spaced positions, ascending, with a reward and an episode's end if any exist.
+
+    A block is its first position, its rewards, and which of its rows end an episode. Blocks are
+    read only until both are found.
+    """
+    rewarded: list[int] = []
+    ending: list[int] = []
+    for start, reward, ended in blocks:
+        if not rewarded and reward.any():
+            rewarded = [start + int(np.abs(reward).argmax())]
+        if not ending and ended.any():
+            ending = [start + int(np.flatnonzero(ended)[-1])]
+        if rewarded and ending:
+            break
+    spread = np.linspace(0, size - 1, min(size, SHOWN)).round().astype(int).tolist()
+    chosen = {*rewarded, *ending}
+    # Each takes the place of its nearest neighbour, so that a network always gets one batch size.
+    for position in sorted(chosen, key=lambda position: position not in spread):
+        spread.pop(int(np.abs(np.array(spread) - position).argmin()))
+    return sorted(chosen.union(spread))

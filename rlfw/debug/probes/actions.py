@@ -21,7 +21,7 @@ from tqdm import tqdm
 from rlfw.core.errors import ProbeError, counted
 from rlfw.core.types import Array
 from rlfw.debug.probes.condition import Rows
-from rlfw.storage.files import replacing, writing
+from rlfw.storage.files import atomic_write, writing
 
 Say = Callable[[str], None]
 
@@ -107,7 +107,7 @@ class Dumper:
             files = (self._folder / f"{name}.npz" for name in names)
             file = next(file for file in files if not file.exists())
             # Not `np.savez`, which cannot take a field that is named `file`.
-            with replacing(file) as stream, ZipFile(stream, "w", ZIP_DEFLATED) as archive:
+            with atomic_write(file) as stream, ZipFile(stream, "w", ZIP_DEFLATED) as archive:
                 for name, array in arrays.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                         np.save(entry, array, allow_pickle=False)

@@ -14,10 +14,10 @@ from gymnasium import spaces
 
 from rlfw.core.errors import NotRestoredError, UsageError
 from rlfw.core.extensions import Camera, Description, Standardization
-from rlfw.core.moments import Moments
 from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.specs import Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
+from rlfw.core.statistics import Moments
 from rlfw.core.types import Array, Decision, Episode, Step
 from rlfw.envs.gym import statistics
 from rlfw.envs.gym.making import (

@@ -11,8 +11,8 @@ from gymnasium import wrappers as builtin
 
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Standardization
-from rlfw.core.moments import Moments
 from rlfw.core.state import State
+from rlfw.core.statistics import Moments
 from rlfw.core.types import Array
 from rlfw.envs.gym.making import AnyEnv, preserve_global_generators, wrappers
 

@@ -1,7 +1,6 @@
 import pytest
 
-from rlfw.debug.health.evidence import Lifetime, Window
-from rlfw.debug.health.symptoms import Case, collapsed_policy
+from rlfw.debug.health.symptoms import Case, Lifetime, Window, collapsed_policy
 from tests.fakes import vector_spec
 from tests.runs import at_step, ending, interrupt
 

@@ -75,5 +75,7 @@ def run_with(buffer, state=None, name="run"):
     folder = RunFolder(Path(name))
     folder.path.mkdir(exist_ok=True)
     folder.write_config(STATE["config"])
-    folder.shelf.add("step", 10, STATE | (state or {}), buffer and buffer.items(), keep=1)
+    folder.checkpoint_store.add(
+        "step", 10, STATE | (state or {}), buffer and buffer.items(), keep=1
+    )
     return folder

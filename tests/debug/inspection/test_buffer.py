@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rlfw.debug.inspection.buffer import SavedBuffer, inspect_memory
-from rlfw.debug.inspection.choice import worth_seeing
 from rlfw.debug.inspection.findings import RunInfo, Spread
+from rlfw.debug.inspection.recording import rows_to_show
 from rlfw.debug.inspection.statistics import RunningMoments
 from tests.debug.inspection.saved import faults, filled, info_of, inspected, step, walk
 from tests.fakes import stored, vector_spec
@@ -131,9 +131,9 @@ def test_inputs_that_never_change_are_named():
 def test_the_chosen_rows_are_spread_out_with_a_reward_and_an_end():
     reward, ended = np.arange(151) == 33, np.arange(151) == 34
     spread = set(range(0, 151, 10)) - {30, 40}
-    assert worth_seeing(151, [(0, reward, ended)]) == sorted({33, 34, *spread})
-    assert worth_seeing(2, [(0, np.ones(2), np.ones(2, bool))]) == [0, 1]
-    assert worth_seeing(0, []) == []
+    assert rows_to_show(151, [(0, reward, ended)]) == sorted({33, 34, *spread})
+    assert rows_to_show(2, [(0, np.ones(2), np.ones(2, bool))]) == [0, 1]
+    assert rows_to_show(0, []) == []
 
 
 @pytest.mark.parametrize(

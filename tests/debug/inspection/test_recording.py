@@ -66,5 +66,5 @@ def test_each_agent_records_what_it_can(train, env, agent, kind, scored):
     run = train(*tiny(env, agent, "run.steps=72", "eval.episodes=0"))
     inspection = inspect_folder(run.folder)
     assert not inspection.broken
-    assert {len(sample.scores) for sample in inspection.holdings[kind].samples} == {scored}
+    assert {len(sample.scores) for sample in inspection.summaries[kind].samples} == {scored}
     assert "Traceback" not in (run.folder / "run.log").read_text()

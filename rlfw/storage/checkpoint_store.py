@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 _NAME = re.compile(r"(?P<serial>[0-9]+)-(?P<kind>step|best)-[0-9]+(?P<damaged>\.damaged)?")
 
 
-class Shelf:
+class CheckpointStore:
     """A run's `checkpoints/` folder: adds checkpoints, prunes them, and finds the newest.
 
     A checkpoint gets its name only when it is whole and synced, and loses it before it is deleted.
@@ -56,7 +56,7 @@ class Shelf:
             raise DamageError(f"No checkpoint is whole: {'; '.join(dict.fromkeys(faults))}.")
         return None
 
-    def go_on_from(self, checkpoint: Checkpoint, *, buffer: bool) -> None:
+    def resume_from(self, checkpoint: Checkpoint, *, buffer: bool) -> None:
         """Takes a verified checkpoint as the newest. Later ones are set aside, not deleted."""
         folders = self.folders()
         with writing(self.folder):

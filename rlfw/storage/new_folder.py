@@ -25,7 +25,7 @@ def check_unused(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def claimed(requested: str | None, label: str) -> Iterator["Claim"]:
+def reserve_folder(requested: str | None, label: str) -> Iterator["ReservedFolder"]:
     """Locks the folder `run.dir`, or a new one under `runs/`, named for the time and `label`."""
     path = Path(requested or f"runs/{time.strftime('%Y-%m-%d_%H-%M-%S')}_{label}").expanduser()
     with contextlib.ExitStack() as stack:
@@ -39,10 +39,12 @@ def claimed(requested: str | None, label: str) -> Iterator["Claim"]:
                 path = _make_new(path)
             stack.enter_context(locked(path))
         check_unused(path)  # Another process may have come and gone.
-        yield Claim(path, [folder for folder in (path, *path.parents) if folder not in existing])
+        yield ReservedFolder(
+            path, [folder for folder in (path, *path.parents) if folder not in existing]
+        )
 
 
-class Claim:
+class ReservedFolder:
     """The locked folder of a new run or sweep. `made` are the folders that were made for it."""
 
     def __init__(self, path: Path, made: list[Path]) -> None:
@@ -50,7 +52,7 @@ class Claim:
         self._made = made
 
     @contextlib.contextmanager
-    def given_up_on_failure(self) -> Iterator[None]:
+    def removed_on_failure(self) -> Iterator[None]:
         """Removes the run's files, and the folders made for it, if the setup inside fails."""
         try:
             yield
