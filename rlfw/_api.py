@@ -80,7 +80,7 @@ def load_policy(folder: str | os.PathLike[str], *, best: bool = False, seed: int
 
 
 class Policy:
-    """It plays as in evaluation, and no longer needs its folder."""
+    """A trained policy that plays as in evaluation, and no longer needs its run's folder."""
 
     def __init__(self, _decide: protocols.Policy, _env: protocols.Env) -> None:
         self._decide, self._env = _decide, _env.spec
@@ -89,7 +89,7 @@ class Policy:
         self._standardization = prepares.standardization() if prepares else None
 
     def act(self, observation: Any) -> Any:
-        """An `int` for one observation, and an array of actions for a batch of them."""
+        """Returns an `int` for one observation, and an array of actions for a batch of them."""
         if isinstance(observation, Observation):
             rows = self._rows(observation.values)
             return self._decide(dataclasses.replace(observation, values=rows)).action
@@ -135,7 +135,7 @@ def _result(path: Path) -> Result:
 
 @contextlib.contextmanager
 def _turn() -> Iterator[None]:
-    """A signal reaches the caller's own handler once the run has saved itself."""
+    """Lets one call run at a time, and passes a signal on once the run has saved itself."""
     # With no handler there, TensorFlow's first message would add one to the root logger.
     stand_in, root = logging.lastResort, logging.getLogger()
     with _TURN, contextlib.ExitStack() as stack:

@@ -4,6 +4,7 @@ Each library here has a narrow version range in pyproject.toml, and tests/test_p
 when one changes. Imports are inside the functions, so importing this module needs no library.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 
@@ -37,6 +38,17 @@ def wandb_run_settings(training_pid: int) -> dict[str, Any]:
         "x_save_requirements": False,  # summary.json has the versions that matter.
         "x_transaction_log_flush_interval": 1,  # Seconds between writes of the run's file.
     }
+
+
+def tracing_class_and_clock() -> tuple[type[Any], Callable[[], int]]:
+    """Returns the class of a `tf.function`, and a reader of the process's time spent tracing."""
+    from tensorflow.python.eager.polymorphic_function import (
+        polymorphic_function,
+        tracing_compilation,
+    )
+
+    clock = tracing_compilation._graph_building_time_counter.get_cell().value
+    return polymorphic_function.Function, clock
 
 
 def dataset_inputs(dataset: Any) -> list[Any]:

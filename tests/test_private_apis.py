@@ -44,6 +44,16 @@ def test_wandb_takes_the_private_settings_of_a_run():
     assert {name: getattr(settings, name) for name in wanted} == wanted
 
 
+def test_the_tracing_clock_moves_only_when_a_function_is_traced():
+    kind, clock = private_apis.tracing_class_and_clock()
+    double, before = tf.function(lambda x: 2 * x), clock()
+    double(tf.constant(1))
+    traced = clock()
+    double(tf.constant(2))
+    assert type(double) is kind
+    assert before < traced == clock()
+
+
 def test_a_dataset_names_its_inputs():
     numbers = tf.data.Dataset.range(4)
     assert private_apis.dataset_inputs(numbers.batch(2)) == [numbers]

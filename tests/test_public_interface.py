@@ -46,12 +46,11 @@ def members(name, thing):
         [one.name for one in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
     )
     yield from (f"{name}.{field}" for field in (*fields, *getattr(thing, "_fields", ())))
-    if not fields:
-        for key, member in inspect.getmembers(thing):
-            if not key.startswith("_") and inspect.isfunction(member):
-                yield from with_parameters(f"{name}.{key}", member)
-            elif not key.startswith("_") and isinstance(member, property):
-                yield f"{name}.{key}"
+    for key, member in inspect.getmembers(thing):
+        if not key.startswith("_") and inspect.isfunction(member) and not fields:
+            yield from with_parameters(f"{name}.{key}", member)
+        elif not key.startswith("_") and isinstance(member, property):
+            yield f"{name}.{key}"
 
 
 def commands(*words):

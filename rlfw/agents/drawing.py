@@ -11,7 +11,7 @@ def draw(
     ids: Array | None = None,
     scores: Array | None = None,
 ) -> Decision:
-    """One action per row of `[rows, actions]`: a column, or that column's entry in `ids`."""
+    """Draws a column for each row of `[rows, actions]`. With `ids`, the action is its id."""
     cumulative = probabilities.cumsum(axis=1)
     point = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
     column = (cumulative <= point).sum(axis=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Linear:
-    """From `start` until step `delay`, to `end` so many `steps` later, and `end` from then on."""
+    """A value that stays at `start` for `delay` steps, and then moves to `end` over `steps`."""
 
     start: float
     end: float

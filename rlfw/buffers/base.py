@@ -1,4 +1,4 @@
-"""All that the buffers share. Each adds only its container."""
+"""The base class of the built-in buffers. Each subclass adds only its container."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class RecordBuffer(ABC):
 
     @abstractmethod
     def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
-        """All records, oldest first, in pages of `sizes`, leaving them where they are."""
+        """Yields all records, oldest first, in pages of `sizes`, without removing them."""
 
     @abstractmethod
     def _empty(self) -> None: ...
@@ -130,7 +130,7 @@ class RecordBuffer(ABC):
             return self._decode(self._read(np.array([range(len(self))[p] for p in positions], int)))
 
     def drain(self) -> Batch:
-        """Open n-step windows stay, and come with a later drain."""
+        """Removes and returns every transition. Open n-step windows come with a later drain."""
         with self._lock:
             (records,) = self._pages([len(self)])
             batch = self._decode(records)
@@ -140,14 +140,14 @@ class RecordBuffer(ABC):
             return batch
 
     def clear(self) -> None:
-        """Open n-step windows go too."""
+        """Removes every transition, and the open n-step windows too."""
         with self._lock:
             self._windows.clear()
             self._empty()
             self._release_frames()
 
     def as_dataset(self, batch_size: int) -> tf.data.Dataset:
-        """Endless unless sampling empties the buffer: bound it with `take`."""
+        """Returns a dataset of samples, which is endless unless sampling empties the buffer."""
         import tensorflow as tf  # The deque buffer works without it.
 
         def batches() -> Iterator[dict[str, Array]]:
@@ -190,11 +190,11 @@ class RecordBuffer(ABC):
             self._stacks.release(self._added - len(self))
 
     def get_state(self) -> State:
-        """The same for every container, so that one buffer can take another's."""
+        """Returns a snapshot in one format for all containers, so any buffer can restore it."""
         return dict(self.iter_state())
 
     def iter_state(self) -> Iterator[tuple[str, Any]]:
-        """Records come in pages that end at fixed numbers, so a full page never changes."""
+        """Yields the state's entries. Pages of records end at fixed numbers, so never change."""
         with self._lock:
             first, rows = self._added - len(self), max(1, _PAGE_BYTES // self._dtype.itemsize)
             starts = [first, *range((first // rows + 1) * rows, self._added, rows)]

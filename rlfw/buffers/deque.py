@@ -11,7 +11,7 @@ from rlfw.core.types import Array
 
 
 class DequeBuffer(SampledBuffer):
-    """Records are bytes, which are smaller than tuples. At a breakpoint, read them with `peek`."""
+    """A uniform buffer whose records are bytes in a deque. At a breakpoint, use `peek`."""
 
     def _make_container(self) -> None:
         self._deque: deque[bytes] = deque(maxlen=self.capacity)

@@ -11,7 +11,7 @@ from rlfw.core.types import Array
 
 
 class FifoBuffer(RecordBuffer):
-    """`sample` removes what it returns, and returns fewer rows if no more are there.
+    """A queue whose `sample` removes what it returns, and returns fewer rows if it runs out.
 
     The queue would block when full or empty, so its size is tracked here and it is never asked to.
     """
@@ -43,7 +43,7 @@ class FifoBuffer(RecordBuffer):
         return records
 
     def _bring_out(self, count: int) -> None:
-        """A queue cannot be read in place, so its oldest `count` records move to `_front`."""
+        """Moves the oldest `count` records to `_front`, since a queue cannot be read in place."""
         if count > len(self._front):
             with tf.device("CPU:0"):
                 rows = self._queue.dequeue_many(count - len(self._front))
@@ -58,7 +58,7 @@ class FifoBuffer(RecordBuffer):
         return np.take(self._front, positions)
 
     def _pages(self, sizes: Sequence[int]) -> Iterator[Array]:
-        """The queue turns once round, even if the reader stops."""
+        """Yields pages by popping and pushing each. The queue rotates fully if the reader stops."""
         turns = map(self._turn, sizes)
         try:
             yield from turns

@@ -44,7 +44,7 @@ def bytes_per_frame(env: Env, *, compress: bool) -> int:
 
 
 class _Chunk(NamedTuple):
-    """`CHUNK_FRAMES` frames, end to end. It never changes once it is full."""
+    """A block of `CHUNK_FRAMES` frames, end to end. It never changes once it is full."""
 
     data: Array
     spans: Array
@@ -57,10 +57,10 @@ class _Chunk(NamedTuple):
 
 
 class FrameStore:
-    """Frames are numbered in order of arrival, and each links to the one before it in its stack.
+    """Stores frames in order of arrival, each linked to the one before it in its stack.
 
-    A frame with no predecessor stands in for the missing ones, as at an episode's start. Frames
-    are shared only after comparing them, so any stack comes back exactly as it was given.
+    A frame with no predecessor stands in for the missing ones, as at an episode's start. Frames are
+    shared only after comparing them, so any stack comes back exactly as it was given.
     """
 
     def __init__(self, stack: ArraySpec, *, compress: bool) -> None:
@@ -127,7 +127,7 @@ class FrameStore:
         return numbers[::-1]
 
     def stacks(self, numbers: Array) -> Array:
-        """`[len(numbers), stack, ...]`."""
+        """Rebuilds the stacks with these numbers, `[len(numbers), stack, ...]`."""
         members = [member for number in numbers.tolist() for member in self.members(number)]
         frames = {member: self._frame(member) for member in set(members)}
         size = self._frame_bytes
@@ -150,7 +150,7 @@ class FrameStore:
             del self._chunks[index]
 
     def get_state(self) -> State:
-        """Full chunks are shared with the snapshot, not copied."""
+        """Returns a snapshot, which shares the full chunks in place of copying them."""
         state: State = {"count": self.count, "chunks": list(self._chunks)}
         for index, chunk in self._chunks.items():
             if index == self.count // CHUNK_FRAMES:

@@ -16,7 +16,7 @@ _LEAST_PRIORITY = 1e-6  # So that every row can be drawn again.
 
 
 class PrioritizedBuffer(RingBuffer):
-    """A row's mass is its priority to the power `exponent`. A new one gets the largest so far."""
+    """Samples in proportion to priority ** `exponent`. A new row gets the largest so far."""
 
     _sampled_specs: ClassVar = {"weight": ArraySpec(()), "serial": ArraySpec((), "int64")}
 
@@ -46,7 +46,7 @@ class PrioritizedBuffer(RingBuffer):
         return dataclasses.replace(batch, weight=weight, serial=self._serials(positions))
 
     def prioritize(self, serial: Array, priorities: Array) -> None:
-        """One that is not finite is passed over too, and leaves the run to report its loss."""
+        """Sets the priorities of rows that are still stored, skipping any that is not finite."""
         with self._lock:
             kept = (serial >= self._next_serial - self._size) & np.isfinite(priorities)
             sizes = np.abs(priorities[kept], dtype=np.float64).clip(min=_LEAST_PRIORITY)
@@ -67,7 +67,7 @@ class PrioritizedBuffer(RingBuffer):
             yield "priorities/first_serial", self._next_serial - self._size
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """From another buffer's state, all rows get the same priority."""
+        """Restores a snapshot. From another kind of buffer, all rows get the same priority."""
         with self._lock:
             self._next_serial = state.get("priorities/first_serial", 0)
             self._largest = state.get("priorities/largest", 1.0)

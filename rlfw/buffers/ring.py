@@ -8,7 +8,7 @@ from rlfw.core.types import Array
 
 
 class RingBuffer(SampledBuffer):
-    """It has n-step returns, frame storage, probes and state. Override `choose` to sample anew."""
+    """A whole buffer, with n-step returns and frame storage. Override `choose` to sample anew."""
 
     def choose(self, count: int, rng: np.random.Generator) -> Array:
         """The positions of a sample: 0 is the oldest transition and `len(self) - 1` the newest."""

@@ -9,7 +9,7 @@ _WIDTH = 32
 
 
 class SumTree:
-    """A sum is always made anew from its children, so rounding errors cannot pile up."""
+    """A tree of sums. Each is recomputed from its children, so rounding errors cannot pile up."""
 
     def __init__(self, size: int) -> None:
         self._levels: list[Array] = []
@@ -26,7 +26,7 @@ class SumTree:
         return np.take(self._levels[0], slots)
 
     def set(self, slots: Array, masses: Array | float) -> None:
-        """Of several masses for one slot, the last counts."""
+        """Sets the masses of some slots. If a slot is named twice, its last mass counts."""
         for level in self._levels:
             level.reshape(-1)[slots] = masses
             slots = slots // _WIDTH

@@ -106,7 +106,7 @@ class _NumpyStore:
 
 
 class UniformBuffer(SampledBuffer):
-    """Gives the same batches, and has the same state, as `DequeBuffer`.
+    """A uniform buffer with the same batches and the same state as `DequeBuffer`.
 
     The newest records wait in an array until they fill a block, and are sampled from there.
     """

@@ -266,7 +266,10 @@ def _literal_default(value: ast.expr | None) -> object:
 
 
 def registry_for(path: Path) -> Registry:
-    """Whatever is wrong with the folder is left for its reader to say."""
+    """Returns a registry with the plugins that a stored run or sweep used, from any folder.
+
+    An unreadable folder gives the default registry, and whoever reads it next reports the error.
+    """
     recorded, home = [], None
     with contextlib.suppress(OSError, StorageError, UsageError):
         if (path / SWEEP).is_file():

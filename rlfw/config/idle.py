@@ -3,11 +3,10 @@
 import copy
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from rlfw.config.schema import Choice
 from rlfw.core.errors import UsageError
-from rlfw.core.extensions import Replacing
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import Settings, spell
 
@@ -26,8 +25,19 @@ def refuse(idle: Idle) -> None:
         raise UsageError(" ".join([*idle.values(), f"Leave {them} out."]))
 
 
+@runtime_checkable
+class Replacing(Protocol):
+    """An agent in which plugins' components can take the place of its own."""
+
+    def replaced_fields(self) -> dict[str, str]:
+        """Maps each setting that only those components can honour to the reason."""
+
+
 def switched_off(agent: Choice[AgentSettings], typed: Collection[str], *, frames: bool) -> Idle:
-    """Of rlfw's own agents. A plugin may read any setting, which only building it shows."""
+    """Finds the keys that a built-in agent's other settings switch off.
+
+    A plugin may read any setting, which only building it shows.
+    """
     if agent.is_plugged:
         return {}
     return _typed(agent.settings, _idle_fields(agent.settings, frames=frames), typed)
@@ -41,7 +51,7 @@ def unread(
     *,
     frames: bool,
 ) -> Idle:
-    """Of an agent that was built with `watched` settings, those that nothing uses."""
+    """Finds the keys that nothing has read, in an agent that was built with `watched` settings."""
     if not isinstance(agent, Replacing):
         return {}
     causes = _idle_fields(settings, frames=frames) | agent.replaced_fields()

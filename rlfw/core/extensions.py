@@ -1,4 +1,7 @@
-"""What a part may offer beyond its protocol, for the loop, the commands and debugging."""
+"""Optional methods of a part that several packages use. None is needed to train.
+
+A protocol that only one module asks for is declared in that module.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from rlfw.core.protocols import Env
 from rlfw.core.state import State
 from rlfw.core.types import Array, Batch
 
@@ -24,7 +26,7 @@ class Baselines(NamedTuple):
     human: float
 
     def normalize(self, score: float) -> float:
-        """In percent: 0 for random play and 100 for human play."""
+        """Returns the human-normalised score: 0 for random play and 100 for human play."""
         return 100 * (score - self.random) / (self.human - self.random)
 
 
@@ -47,7 +49,7 @@ class Described(Protocol):
 
 
 class Standardization(NamedTuple):
-    """Each entry of a raw observation becomes `clip((entry - mean) / deviation, low, high)`."""
+    """A map from each raw entry to `clip((entry - mean) / deviation, low, high)`."""
 
     mean: Array
     deviation: Array
@@ -67,34 +69,10 @@ class Preprocessing(Protocol):
     encoder: Encodes
 
     def standardization(self) -> Standardization | None:
-        """What its wrappers do with the statistics of training, if they normalise."""
+        """Returns the statistics that the env's wrappers normalise with, if they do."""
 
     def set_evaluation_state(self, state: State) -> None:
         """Takes from a state what `spawn` needs, whatever the settings that it was saved with."""
-
-
-@runtime_checkable
-class Wrapping(Protocol):
-    """An env that runs code from elsewhere."""
-
-    def origins(self) -> tuple[Sequence[str], Sequence[type]]:
-        """The modules and the classes of that code."""
-
-
-@runtime_checkable
-class Replacing(Protocol):
-    """An agent in which plugins' components can take the place of its own."""
-
-    def replaced_fields(self) -> dict[str, str]:
-        """The settings that only those components can honour, as `AgentSettings.idle_fields`."""
-
-
-@runtime_checkable
-class Filmable(Protocol):
-    """An env that can be watched."""
-
-    def spawn_filmed(self, camera: Camera, seed: int) -> Env:
-        """Plays as `spawn(seed)` does, and shows `camera` each picture."""
 
 
 @runtime_checkable
@@ -110,27 +88,8 @@ class Transparent(Protocol):
         """The transitions at `positions` (0 is the oldest, -1 the newest), changing nothing."""
 
 
-@runtime_checkable
-class CountsDays(Protocol):
-    """An agent that needs to know when a day ends: a full buffer can split one into batches."""
-
-    def end_day(self) -> None:
-        """Called once the day's last rows are learned."""
-
-
-@runtime_checkable
-class KeepsRows(Protocol):
-    """An agent whose state holds some of the rows that it has learned."""
-
-    def date_rows(self, day: int) -> None:
-        """The rows that it learns next are of `day`."""
-
-    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
-        """The entries to replace in a state, which `load` reads, so that it has no earlier rows."""
-
-
 class FeatureMap(NamedTuple):
-    """Entry `i` of a new context is `scale[i] * old[source[i]] + shift[i]`."""
+    """How contexts have changed: new entry `i` is `scale[i] * old[source[i]] + shift[i]`."""
 
     source: Array
     """-1 for an entry that old contexts lack, and in which they count as 0."""
@@ -144,19 +103,11 @@ class FeatureMap(NamedTuple):
 
 
 @runtime_checkable
-class FollowsFeatures(Protocol):
-    """An agent that keeps what it has learned when contexts gain, lose or rescale entries."""
-
-    def inherit(self, state: State, features: FeatureMap) -> None:
-        """Takes the state of an agent with the same settings and the old contexts."""
-
-
-@runtime_checkable
 class Exportable(Protocol):
     """An agent whose policy TensorFlow can run by itself."""
 
     def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        """`action` `[batch]`, the policy's `probabilities` `[batch, actions]`, and any more.
+        """Returns `action`, `[batch]`, the policy's `probabilities`, and any other tensors.
 
         Where arms change, it is also given `arm_ids`, `available` and any `arm_features`.
         """

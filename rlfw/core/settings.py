@@ -83,7 +83,7 @@ class Settings:
 
     @classmethod
     def choices(cls, name: str) -> tuple[str, ...]:
-        """Those of a field that is a `Literal`."""
+        """Returns the allowed values of a field that is a `Literal`, and none for any other."""
         hint = cls.hints()[name]
         return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 

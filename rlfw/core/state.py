@@ -18,7 +18,7 @@ class Block(Protocol):
 
 
 def prefixed(prefix: str, state: State) -> State:
-    """`state` with its names moved under `prefix/`."""
+    """Returns `state` with its names moved under `prefix/`."""
     return {f"{prefix}/{name}": value for name, value in state.items()}
 
 

@@ -12,7 +12,7 @@ from rlfw.core.types import Array
 
 
 class Estimate(NamedTuple):
-    """`low` and `high` are None where the data cannot give them."""
+    """A value with its 95% interval, whose ends are None where the data cannot give them."""
 
     value: float
     low: float | None = None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def importing_tf_agents() -> Iterator[None]:
-    """Its import fails without this switch to Keras 2, and prints a notice about gym."""
+    """Sets the switch to Keras 2 that TF-Agents' import needs, and hides its notice about gym."""
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
     try:
         with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):

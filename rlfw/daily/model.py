@@ -3,21 +3,22 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError
-from rlfw.core.extensions import CountsDays, FollowsFeatures, KeepsRows
+from rlfw.core.extensions import FeatureMap
 from rlfw.core.protocols import Agent, Buffer
 from rlfw.core.run_settings import RunSettings
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device, Draining, EnvSpec
 from rlfw.core.state import State, prefixed, section, weights_sha256
+from rlfw.core.types import Array
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.store import Version, loaded
 from rlfw.logs.arms import ArmList
@@ -32,6 +33,33 @@ _BYTES_OF_ROWS = {("buffer", "capacity"): 30 * 10**6, ("agent", "memory"): 200 *
 
 
 _log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class CountsDays(Protocol):
+    """An agent that needs to know when a day ends: a full buffer can split one into batches."""
+
+    def end_day(self) -> None:
+        """Called once the day's last rows are learned."""
+
+
+@runtime_checkable
+class KeepsRows(Protocol):
+    """An agent whose state holds some of the rows that it has learned."""
+
+    def date_rows(self, day: int) -> None:
+        """Notes that the rows which the agent learns next are of `day`."""
+
+    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
+        """Returns the entries to replace in a state, which `load` reads, to drop earlier rows."""
+
+
+@runtime_checkable
+class FollowsFeatures(Protocol):
+    """An agent that keeps what it has learned when contexts gain, lose or rescale entries."""
+
+    def inherit(self, state: State, features: FeatureMap) -> None:
+        """Takes the state of an agent with the same settings and the old contexts."""
 
 
 class Learner:

@@ -48,7 +48,7 @@ def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -
 
 
 def _has_bfloat16(tf: Any, gpu: Any) -> bool:
-    """In hardware. Elsewhere it is far slower than float32."""
+    """Whether the device computes bfloat16 in hardware. Emulated, it is slower than float32."""
     if gpu is not None:
         details = tf.config.experimental.get_device_details(gpu)
         return bool(details.get("compute_capability", (0, 0)) >= (8, 0))

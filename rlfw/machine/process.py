@@ -18,7 +18,10 @@ _BYTES = {_M_TRIM_THRESHOLD: 2**28, _M_TOP_PAD: 2**26, _M_MMAP_THRESHOLD: 2**25}
 
 
 def keep_freed_memory() -> None:
-    """Up to 256 MB. It leaves alone any allocator that the user has chosen or tuned."""
+    """Has glibc keep up to 256 MB of freed memory, which each update would fault in again.
+
+    It leaves alone any allocator that the user has chosen or tuned.
+    """
     tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not tuned:
         for option, size in _BYTES.items():

@@ -42,7 +42,7 @@ class JsonLines:
         self.rows, self._size = self.rows + 1, self._size + len(line)
 
     def advance(self, step: int) -> None:
-        """Only rows are stored."""
+        """Does nothing, since only rows are stored."""
 
     def sync(self) -> None:
         with writing(self._file):

@@ -98,7 +98,7 @@ class Wandb:
         self._outbox.put({"row": row})
 
     def advance(self, step: int) -> None:
-        """Only rows are sent."""
+        """Does nothing, since only rows are sent."""
 
     def close(self) -> None:
         outcome: Mapping[str, Any] = {}

@@ -153,5 +153,5 @@ def _import_parts(config: Config) -> None:
 
 
 def _gin_settings(config: Config, saved: Path | None) -> GinSettings:
-    """Prefers a saved run's own record to its gin files, which may have moved or changed."""
+    """Returns the gin settings: a saved run's own record, since its gin files may have changed."""
     return GinSettings(files=(str(saved),)) if saved and saved.is_file() else config.gin

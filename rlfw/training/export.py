@@ -45,7 +45,7 @@ def _numbers_of_actions(env: EnvSpec) -> list[int] | None:
 def _module(
     agent: Exportable, env: EnvSpec, standardization: Standardization | None
 ) -> tuple[Any, list[Any]]:
-    """Also returns the specs of its inputs."""
+    """Wraps the agent's policy in a module. Returns that, and the specs of its inputs."""
     import tensorflow as tf  # Only once the run's settings for it are in place.
 
     given = [

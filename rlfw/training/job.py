@@ -58,7 +58,7 @@ class Job:
     def run(
         self, poll: Poll, extra_trackers: TrackerMakers | None = None, *, quiet: bool = False
     ) -> Result:
-        """`poll` is called between steps, and may raise `Interrupted`."""
+        """Trains to the end. `poll` is called between steps, and may raise `Interrupted`."""
         config, folder, trainer = self.config, self.folder, self.trainer
         if config.checkpoint.buffer == "never" and trainer.demand.schedule:
             _log.warning("checkpoint.buffer=never, so a resume of this run will not be exact.")

@@ -92,7 +92,7 @@ class History:
         return cls(**{name: summary[name] for name in names if name in summary})
 
     def note_resume(self, step: int, changes: Sequence[Change]) -> None:
-        """Changes made after `step` are undone with those steps, or are among `changes`."""
+        """Records a resume and its changes, and drops those that were made after `step`."""
         self.resumed_from.append(step)
         self.changes = [change for change in self.changes if change["step"] <= step]
         for change in changes:

@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 def run_job(
     composed: Composed, extra_trackers: TrackerMakers | None = None, *, quiet: bool = False
 ) -> Result:
-    """The config is saved before the slow start-up, so that a run killed there can be resumed."""
+    """Trains a new run. It saves the config before the slow start-up, so a kill there resumes."""
     config, choices = with_wandb_home(composed.config), composed.choices
     label = re.sub(r"[^\w-]", "-", f"{choices['env']}_{choices['agent']}")
     with Journal(quiet=quiet) as journal, deferred_signals() as poll, ExitStack() as stack:

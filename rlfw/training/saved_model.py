@@ -28,7 +28,7 @@ def described(tensors: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def for_any_rows(serve: Callable[..., Mapping[str, Any]]) -> Callable[..., Mapping[str, Any]]:
-    """Many ops fail on an empty batch, so that gets a made-up row, whose answer is dropped."""
+    """Wraps `serve` so that it takes an empty batch, on which many ops fail, by padding it."""
     import tensorflow as tf
 
     def padded(batch: tf.Tensor, value: object) -> tf.Tensor:
@@ -48,7 +48,7 @@ def for_any_rows(serve: Callable[..., Mapping[str, Any]]) -> Callable[..., Mappi
 def save(
     module: Any, signatures: Mapping[str, Any], description: Mapping[str, Any], out: Path
 ) -> None:
-    """It keeps the variables that `serving_default` reads: not an optimizer's, nor any rows."""
+    """Writes the SavedModel, with only the variables that `serving_default` reads."""
     import tensorflow as tf  # Only once the settings for it are in place.
 
     module.weights, target = list(signatures["serving_default"].variables), out.resolve()

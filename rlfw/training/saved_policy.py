@@ -7,13 +7,13 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry, records
 from rlfw.config.saved import Amended, amend_for_playing
 from rlfw.core.errors import NotRestoredError, UsageError
-from rlfw.core.extensions import Described, Description, Filmable, Preprocessing
+from rlfw.core.extensions import Camera, Described, Description, Preprocessing
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.run_settings import EvalSettings
 from rlfw.core.seeding import derive_seed
@@ -30,6 +30,14 @@ from rlfw.training.sources import sources_of
 _log = logging.getLogger(__name__)
 
 
+@runtime_checkable
+class Filmable(Protocol):
+    """An env that can be watched."""
+
+    def spawn_filmed(self, camera: Camera, seed: int) -> Env:
+        """Plays as `spawn(seed)` does, and shows `camera` each picture."""
+
+
 @dataclass(frozen=True)
 class SavedPolicy:
     folder: RunFolder
@@ -41,7 +49,7 @@ class SavedPolicy:
 
     @classmethod
     def read(cls, path: Path, overrides: Sequence[str], registry: Registry, *, best: bool) -> Self:
-        """Needs no TensorFlow, and no lock: the run may be under way."""
+        """Reads a run's policy, without TensorFlow and without a lock: the run may be under way."""
         folder = RunFolder.existing(path)
         # A policy need not play where it was trained.
         amended = amend_for_playing(folder.config_file, ["device=auto", *overrides], registry)
@@ -63,7 +71,7 @@ class SavedPolicy:
 
     @contextlib.contextmanager
     def built(self, *, plain_cpu: bool = False) -> Iterator[tuple[Env, Agent]]:
-        """With `plain_cpu`, its graphs name no GPU, need no XLA and are in float32."""
+        """Builds the env and the agent. With `plain_cpu`, graphs use no GPU, XLA or half floats."""
         config = self.amended.config
         if plain_cpu:
             run = dataclasses.replace(config.run, xla=False, precision="float32")
@@ -107,7 +115,10 @@ class Score:
 
 
 def score(saved: SavedPolicy, episodes: int | None = None, video: Path | None = None) -> Score:
-    """The final policy meets the episodes of the run's own last evaluation. The first is filmed."""
+    """Evaluates a policy, the final one on the episodes of the run's own last evaluation.
+
+    With `video`, the first episode is filmed.
+    """
     config = saved.amended.config
     count = episodes or config.eval.episodes or EvalSettings().episodes
     seed = evaluation_seed(config.seed, saved.checkpoint.step)

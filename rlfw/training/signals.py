@@ -21,7 +21,7 @@ class Interrupted(BaseException):
 
 
 class Aborted(Interrupted):
-    """A second signal ended it wherever it was, so its state must not be saved."""
+    """A second signal ended the run in mid-step, so its state must not be saved."""
 
 
 @contextlib.contextmanager

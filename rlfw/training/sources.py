@@ -4,15 +4,15 @@ import contextlib
 import hashlib
 import inspect
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from rlfw.config.imports import own_sources
 from rlfw.config.plugins import choosing_key
 from rlfw.config.registry import Part
 from rlfw.config.schema import Config
-from rlfw.core.extensions import Wrapping
 from rlfw.core.protocols import Env
 from rlfw.storage.files import atomic_write, checksum, writing
 
@@ -20,6 +20,14 @@ GIN = "gin.files"
 _INCLUDE = re.compile(rb"""^include\s+["'](.+?)["']""", re.MULTILINE)
 
 Files = dict[str, bytes]
+
+
+@runtime_checkable
+class Wrapping(Protocol):
+    """An env that runs code from elsewhere."""
+
+    def origins(self) -> tuple[Sequence[str], Sequence[type]]:
+        """Returns the modules and the classes of that code."""
 
 
 @dataclass
@@ -72,7 +80,7 @@ def sources_of(config: Config, env: Env) -> Sources:
 
 
 def _hash(files: Mapping[str, bytes]) -> str:
-    """Neither the files' places nor their line ends count."""
+    """Hashes the files' content, ignoring their paths and their line ends."""
     digest = hashlib.sha256()
     for name in sorted(files):
         digest.update(hashlib.sha256(files[name].replace(b"\r\n", b"\n")).digest())
@@ -90,7 +98,7 @@ def _helpers(part: Part) -> Files:
 
 
 def _env_files(env: Wrapping) -> Files:
-    """Of a script, only the env's classes count: the rest is what starts each run."""
+    """Collects an env's source. Of a script, only its classes count, not what starts the run."""
     modules, classes = env.origins()
     files = own_sources([*modules, *(one.__module__ for one in classes)])
     for one in classes:
@@ -101,7 +109,7 @@ def _env_files(env: Wrapping) -> Files:
 
 
 def _gin_files(names: Collection[str]) -> Files:
-    """With those that they include. A saved run needs none of them, so they may be gone."""
+    """Reads gin files and their includes. Returns none if one is gone, as after a move."""
     paths, files = [Path(name).expanduser() for name in names], {}
     for number, path in enumerate(paths):  # It grows.
         if not path.is_file():
@@ -113,7 +121,7 @@ def _gin_files(names: Collection[str]) -> Files:
 
 
 def _data_files(value: object) -> Iterator[Path]:
-    """In a folder, a name that starts with a dot or an underscore marks what is not data."""
+    """Yields the files that a setting names, except names that start with `.` or `_`."""
     for name in value if isinstance(value, tuple) else [value]:
         if not (name and isinstance(name, str)):
             continue

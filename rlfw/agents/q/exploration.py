@@ -13,7 +13,7 @@ from rlfw.core.types import Array
 
 class Exploration(Protocol):
     def probabilities(self, q: Array, step: int | None) -> Array:
-        """`[rows, actions]`, after `step` steps of training; for evaluation if `step` is None."""
+        """Returns `[rows, actions]` after `step` steps of training, or for evaluation if None."""
 
     def served(self, q: tf.Tensor) -> tf.Tensor:
         """The probabilities of evaluation, inside a graph."""
@@ -41,7 +41,7 @@ class EpsilonGreedy:
 
 
 def exploration_of(settings: QSettings) -> EpsilonGreedy:
-    """A noisy network explores by itself, and acts greedily."""
+    """Builds epsilon-greedy exploration. A noisy network explores by itself, with epsilon 0."""
     ends = (0.0, 0.0) if settings.noisy else (settings.epsilon_start, settings.epsilon_end)
     epsilon = Linear(*ends, settings.epsilon_steps, settings.epsilon_delay)
     return EpsilonGreedy(epsilon, settings.eval_epsilon)

@@ -51,7 +51,7 @@ class QLearner:
         epochs: Epochs = lambda batch, steps, *_: [(batch, steps)],
         values: ValueNormalizer | None = None,
     ) -> None:
-        """`loss` gives way to a plugin's. `values` maps the head's estimates to the env's units."""
+        """A plugin's loss replaces `loss`. `values` maps the head's output to the env's units."""
         self._settings, self._head, self._epochs = settings, head, epochs
         components = components or Components(settings, {})
         self._loss, self._exploration = components.loss(loss), components.exploration()
@@ -205,7 +205,7 @@ class QLearner:
     def _burst(
         self, batch: Minibatch, weights: tf.Tensor, rates: tf.Tensor, noise: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """One update per learning rate, with two rows of noise: the online and the target's.
+        """Makes one update per learning rate, each with a row of noise for either network.
 
         Returns each update's metrics, `[updates, 3]`, and the priorities, `[updates, batch]`.
         """

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from rlfw import private_apis
 from rlfw.core.protocols import Buffer
 
 # Tracing in so many ticks, with no function to blame, means that each one makes a new function.
@@ -18,15 +19,10 @@ _MOST_SAMPLES = 1000
 
 
 class Retracing:
-    def __init__(self) -> None:
-        # TensorFlow has no public count of traces for the whole process.
-        from tensorflow.python.eager.polymorphic_function import (
-            polymorphic_function,
-            tracing_compilation,
-        )
+    """Notices a `tf.function` that is traced again and again."""
 
-        self._kind = polymorphic_function.Function
-        self._time_spent = tracing_compilation._graph_building_time_counter.get_cell().value
+    def __init__(self) -> None:
+        self._kind, self._time_spent = private_apis.tracing_class_and_clock()
         self._last, self._ticks = self._time_spent(), 0
         self._counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 

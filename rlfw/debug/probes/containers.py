@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from rlfw import private_apis
 from rlfw.core.errors import ItemError, UsageError, counted
 from rlfw.core.specs import ArraySpec
 from rlfw.core.types import Array
@@ -107,7 +108,7 @@ def _was_batched(dataset: tf.data.Dataset) -> bool:
     step = type(dataset).__name__.lower()
     if "batch" in step:
         return "unbatch" not in step
-    return any(map(_was_batched, dataset._inputs()))
+    return any(map(_was_batched, private_apis.dataset_inputs(dataset)))
 
 
 def _mapped(dataset: tf.data.Dataset, check: Callable[[Any], list[Any]]) -> tf.data.Dataset:
@@ -190,13 +191,11 @@ class ReplayTap:
 
     def _add_batch(self, inner: Any, items: Any) -> Any:
         buffer = self._buffer
-        tensors = self._layout.validate(items, (tf.get_static_value(buffer._batch_size),))
+        rows = tf.get_static_value(private_apis.replay_buffer_batch_size(buffer))
+        tensors = self._layout.validate(items, (rows,))
         checks = _run_probe(self._probe, "add", tensors, 1, buffer.num_frames())
         if "evict" in self._probe.places:
-            coming = buffer._get_last_id() + 1
-            rows = buffer._get_rows_for_id(coming)
-            rows = rows[: tf.where(coming >= buffer._max_length, tf.size(rows), 0)]
-            checks += self._check_items("evict", buffer._data_table.read(rows))
+            checks += self._check_items("evict", private_apis.replay_buffer_next_evicted(buffer))
         with tf.control_dependencies(checks):
             return inner(items)
 
