@@ -1,5 +1,5 @@
 # @package _global_
-# Samples most what has most to teach, with importance weights.
+# Samples in proportion to the TD error, with importance weights.
 defaults:
   - /schema/buffer/prioritized
   - optional /tuned/prioritized: ${kind}

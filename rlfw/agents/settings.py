@@ -12,7 +12,7 @@ LARGEST_BATCH = 65_536
 
 @dataclass(frozen=True, kw_only=True)
 class RandomSettings(AgentSettings):
-    """Picks each available action with equal chance: the baseline for any env."""
+    """Picks each available action with equal probability: the baseline for any env."""
 
     uses_tensorflow = False
 

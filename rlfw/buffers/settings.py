@@ -53,12 +53,14 @@ class DequeSettings(RecordBufferSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PrioritizedSettings(RecordBufferSettings):
-    """Samples most what has most to teach, with importance weights."""
+    """Samples in proportion to the TD error, with importance weights."""
 
     container_bytes: ClassVar[int] = 9
     adjustable = ("importance_start", "importance_steps")
 
-    exponent: float = setting(0.5, "A row's chance is its priority to this power.", low=0, high=2)
+    exponent: float = setting(
+        0.5, "Rows are sampled by their priority to this power.", low=0, high=2
+    )
     importance_start: float = setting(
         0.4, "The share of that bias which the weights undo at first.", low=0, high=1
     )

@@ -1,6 +1,7 @@
 """The three kinds of part, env, buffer and agent, and the settings that each kind must have.
 
 A new part goes in `envs/`, `buffers/` or `agents/`, and gets a line in `config/builtin.py`.
+docs/architecture.md says where other things go, such as a metric or a file format.
 """
 
 import inspect
