@@ -29,8 +29,11 @@ class Graph:
         xla = xla_wins if device.xla is None else device.xla
         with tf.device(self._device):
             traced = tf.function(function, jit_compile=xla, autograph=False)
-            self.concrete = traced.get_concrete_function(*signature)
-        self._output_types = [output.dtype for output in self.concrete.outputs]
+            self.concrete = self._called = traced.get_concrete_function(*signature)
+            if xla:  # Only a call from inside a graph carries the order to compile.
+                caller = tf.function(lambda *tensors: self.concrete(*tensors), autograph=False)
+                self._called = caller.get_concrete_function(*signature)
+        self._output_types = [output.dtype for output in self._called.outputs]
 
     def __call__(self, *arrays: Array) -> Any:
         """Takes the signature's arrays, unnested. Gives one tensor or several, on the device."""
@@ -40,9 +43,9 @@ class Graph:
                 return self._function(*tf.nest.pack_sequence_as(self._signature, tensors))
             # Calling the function would match the arguments to its signature, at twice the cost.
             outputs = tf.raw_ops.StatefulPartitionedCall(
-                args=[*tensors, *self.concrete.captured_inputs],
+                args=[*tensors, *self._called.captured_inputs],
                 Tout=self._output_types,
-                f=self.concrete,
+                f=self._called,
             )
         return outputs[0] if len(outputs or ()) == 1 else outputs
 

@@ -23,6 +23,9 @@ class ForeignKeysError(MisfitError):
 class TrainingError(RuntimeError):
     """Training cannot go on, for a reason that the message gives in full."""
 
+    resume_with = ""
+    """The overrides that a resume needs to get past it."""
+
 
 class ItemError(TrainingError, ValueError):
     """A buffer refuses an item of the wrong shape or type."""
@@ -30,6 +33,8 @@ class ItemError(TrainingError, ValueError):
 
 class ProbeError(TrainingError):
     """A probe that was told to raise has matched."""
+
+    resume_with = "'debug.at=[]'"
 
 
 class StorageError(RuntimeError):

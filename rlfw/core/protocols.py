@@ -1,7 +1,8 @@
-"""The three kinds of part, env, buffer and agent, and the settings that each kind must have.
+"""The three parts of a run, env, buffer and agent, and the settings that each must have.
 
-A new part goes in `envs/`, `buffers/` or `agents/`, and gets a line in `config/builtin.py`.
-docs/architecture.md says where other things go, such as a metric or a file format.
+A new part goes in `envs/`, `buffers/` or `agents/`, with a line in `config/builtin.py` and a file
+in `conf/`. A new file format for users' logs is not an env: it is a `Source` in `tables/`.
+docs/architecture.md says where other things go, and docs/glossary.md explains the words.
 """
 
 import inspect
@@ -72,7 +73,10 @@ class Buffer(Stateful, Protocol):
 
 
 class Agent(Stateful, Protocol):
-    """Chooses actions and learns. It is made as `Agent(settings, env_spec, seed, device)`."""
+    """Chooses actions and learns. It is made as `Agent(settings, env_spec, seed, device)`.
+
+    If it has a method `end_day()`, that is called once the last rows of a bandit's day are learned.
+    """
 
     def act(self, observation: Observation, step: int) -> Decision:
         """Chooses training's actions, with exploration, after `step` steps."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlfw.config.schema import Config
-from rlfw.core.errors import ProbeError, StorageError
+from rlfw.core.errors import StorageError, TrainingError
 from rlfw.core.observers import Observer
 from rlfw.core.state import State, prefixed, section, weights_sha256
 from rlfw.storage.run_folder import RunFolder
@@ -123,8 +123,8 @@ class _ObservedRun:
             _log.debug("The run failed.", exc_info=True)
             with suppress(StorageError):
                 summary = self._summarize("failed", error=f"{type(error).__name__}: {error}")
-                without_probe = " 'debug.at=[]'" if isinstance(error, ProbeError) else ""
-                _log.info(f"Failed {self._how_to_resume(summary)}{without_probe}")
+                overrides = error.resume_with if isinstance(error, TrainingError) else ""
+                _log.info(f"Failed {self._how_to_resume(summary)} {overrides}".rstrip())
             raise
         return self._summarize("finished")
 

@@ -1,7 +1,8 @@
 """The one training loop. It knows no env, buffer or agent by name.
 
-When the agent learns, and from what, is the schedule's to decide: see `schedules.py`. Metrics,
-evaluation and checkpoints are observers of the ticks: see `core/observers.py`.
+When the agent learns, and from what, is the schedule's to decide: see `schedules.py`. It may
+sample and learn on a second thread, which `prefetch` and `learning_meanwhile` let it do at fixed
+points. Metrics, evaluation and checkpoints are observers of the ticks: see `core/observers.py`.
 """
 
 from collections.abc import Generator

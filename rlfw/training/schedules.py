@@ -204,7 +204,7 @@ class Days(Schedule):
     """Gives a bandit's agent each row once: when a day ends, or the buffer is full."""
 
     def __init__(self, env: EnvSpec, buffer: Buffer, agent: Agent, every: int | None) -> None:
-        """With `every`, the buffer is also drained after each so many steps."""
+        """With `every`, it also learns after each batch of rows that reaches a multiple of it."""
         super().__init__(env, buffer, agent)
         self._every = every
 
@@ -213,7 +213,8 @@ class Days(Schedule):
         return super().limit_rows(observation.head(room), steps_left)
 
     def _learn_due(self, observation: Observation, step: Step, steps: int) -> None:
-        if _drain_is_due(self._buffer, step, steps, self._every, room_needed=1):
+        # By the buffer's rows, not the step's, since the run's end may have cut a batch in two.
+        if _drain_is_due(self._buffer, step, steps, len(self._buffer), self._every, room_needed=1):
             self._learn(self._buffer.drain(), np.array([steps]))
 
     def missed_updates(self) -> str | None:
@@ -242,7 +243,9 @@ class Rollouts(Schedule):
         if self._in_order and observation.first is not None:
             start = len(self._buffer) - len(observation)
             self._first_rows += (start + np.flatnonzero(observation.first)).tolist()
-        if _drain_is_due(self._buffer, step, steps, self._length, self._room_needed):
+        if _drain_is_due(
+            self._buffer, step, steps, len(observation), self._length, self._room_needed
+        ):
             rollout = self._buffer.drain()
             if self._in_order:
                 first = np.isin(np.arange(len(rollout)), self._first_rows)
@@ -250,6 +253,8 @@ class Rollouts(Schedule):
             self._learn(rollout, np.array([steps]))
 
     def missed_updates(self) -> str | None:
+        if self._length and self._length > (capacity := self._buffer.capacity):
+            return f"buffer.capacity={capacity} cut the rollouts of {self._length:,} steps short."
         waiting = len(self._buffer) and not self.updates
         return _nothing_learned("the end of the first rollout") if waiting else None
 
@@ -269,9 +274,10 @@ _ROWS_LOST = "The buffer starts empty, so any rows that it held stay unlearned."
 
 
 def _drain_is_due(
-    buffer: Buffer, step: Step, steps: int, every: int | None, room_needed: int
+    buffer: Buffer, step: Step, steps: int, rows: int, every: int | None, room_needed: int
 ) -> bool:
-    period_ended = every is not None and steps % every < len(step.action)
+    """Whether a day has ended, the buffer is full, or the last `rows` steps end a period."""
+    period_ended = every is not None and steps % every < rows
     full = buffer.capacity - len(buffer) < room_needed
     return len(buffer) > 0 and (step.day_ended or period_ended or full)
 

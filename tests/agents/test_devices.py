@@ -82,17 +82,16 @@ def test_the_kernel_check_can_fail():
 @pytest.mark.slow
 @pytest.mark.parametrize("xla", [True, False])
 @pytest.mark.parametrize("name", ["dqn", "neural_bandit"])
-def test_weights_batches_and_results_are_on_the_chosen_device(name, xla):
+def test_weights_batches_and_results_are_on_the_chosen_device(name, xla, monkeypatch):
     agent = AGENTS[name](0, Device("/device:CPU:1", xla))
     tensors = list(agent.variables.values())
-    for graph in agent.graphs.values():
 
-        def spy(inputs, captured, call=graph.concrete._call_flat):
-            result = call(inputs, captured)
-            tensors.extend([*inputs, *filter(tf.is_tensor, tf.nest.flatten(result))])
-            return result
+    def spy(*, args, call=tf.raw_ops.StatefulPartitionedCall, **options):
+        results = call(args=args, **options)
+        tensors.extend([*args, *(results or ())])
+        return results
 
-        graph.concrete._call_flat = spy
+    monkeypatch.setattr(tf.raw_ops, "StatefulPartitionedCall", spy)
     agent.act(Observation(np.ones((1, 2), np.float32)), 0)
     agent.learn(batch(np.ones((4, 2)), 0, 1), np.array([1]))
     assert len(tensors) >= len(agent.variables) + 6

@@ -92,6 +92,22 @@ def test_a_draining_agent_gets_each_rollout():
     assert [len(batch) for batch in loop.agent.batches] == [6, 6, 6]
 
 
+def test_a_bandit_that_is_extended_from_within_a_batch_learns_when_a_longer_run_does():
+    def learned_at(*stops):
+        env = SyntheticBandit(SyntheticBanditSettings(num_envs=100, day_size=10_000), 0)
+        trainer = run(env, 0, Draining(every=150))
+        for stop in stops:
+            list(trainer.run(stop))
+        return trainer.agent.steps
+
+    assert learned_at(170, 600) == learned_at(600) == [[200], [300], [500], [600]]
+
+
+def test_rollouts_that_a_small_buffer_cuts_short_are_reported():
+    warning = run(CounterEnv(5), 12, Draining(every=6), capacity=4).schedule.missed_updates()
+    assert warning == "buffer.capacity=4 cut the rollouts of 6 steps short."
+
+
 def test_a_draining_agent_loses_nothing_to_a_small_buffer():
     loop = run(CounterEnv(3, 6), 60, Draining(), capacity=7, n_step=2)
     assert loop.buffer.dropped == 0
