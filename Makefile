@@ -54,6 +54,7 @@ lint: setup
 $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	-$(PEERS)/bin/python -m pip install --quiet --constraint $< sbx-rl==0.28.0
 	touch $@
 
 # `make bench ONLY="breakout-speed buffer-memory"` runs some of them. DATA holds the bandits' tables.
@@ -62,5 +63,5 @@ bench: setup $(PEERS)/installed
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --extra optuna --extra slurm \
-		--extra video \
+		--extra video --extra mujoco --extra box2d \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from rlfw.core.errors import ProbeError, StorageError, TrainingError, UsageError
 
 if TYPE_CHECKING:
-    from rlfw._api import Policy, Result, load_policy, resume, run
+    from rlfw._api import Result, load_policy, resume, run
     from rlfw.daily.serving import Choice, DailyModel, load_model
     from rlfw.debug.probes.attach import probe
+    from rlfw.training.loaded_policy import Policy
 
 __all__ = [
     "Choice",
@@ -34,7 +35,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     **dict.fromkeys(("Choice", "DailyModel", "load_model"), "rlfw.daily.serving"),
-    **dict.fromkeys(("Policy", "Result", "load_policy", "resume", "run"), "rlfw._api"),
+    **dict.fromkeys(("Result", "load_policy", "resume", "run"), "rlfw._api"),
+    "Policy": "rlfw.training.loaded_policy",
     "probe": "rlfw.debug.probes.attach",
 }
 

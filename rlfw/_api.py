@@ -1,7 +1,6 @@
 """Training, resuming and playing from Python. `rlfw` offers these names."""
 
 import contextlib
-import dataclasses
 import json
 import logging
 import os
@@ -13,16 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry, registry_for
-from rlfw.core import protocols
 from rlfw.core.errors import UsageError
-from rlfw.core.extensions import Preprocessing
-from rlfw.core.types import Array, Observation, first_not_finite
 from rlfw.storage.run_folder import SWEEP, RunFolder
 from rlfw.tracking.journal import Journal
+from rlfw.training.loaded_policy import Policy
 from rlfw.training.resume import resume_job
 from rlfw.training.run import run_job
 from rlfw.training.saved_policy import SavedPolicy
@@ -70,54 +65,13 @@ def resume(
         return _result(resume_job(path, lines, registry_for(path), quiet=quiet).folder)
 
 
-def load_policy(folder: str | os.PathLike[str], *, best: bool = False, seed: int = 0) -> "Policy":
+def load_policy(folder: str | os.PathLike[str], *, best: bool = False, seed: int = 0) -> Policy:
     """A run's final policy, or its best. `seed` decides the draws of one that is not greedy."""
     path = Path(folder).expanduser()
     with _turn(), Journal(quiet=True):
         saved = SavedPolicy.read(path, [], registry_for(path), best=best)
         with saved.built() as (env, agent):
             return Policy(agent.policy(seed), env)
-
-
-class Policy:
-    """A trained policy that plays as in evaluation, and no longer needs its run's folder."""
-
-    def __init__(self, _decide: protocols.Policy, _env: protocols.Env) -> None:
-        self._decide, self._env = _decide, _env.spec
-        prepares = isinstance(_env, Preprocessing) and _env
-        self._encode = prepares.encoder.encode if prepares else np.asarray
-        self._standardization = prepares.standardization() if prepares else None
-
-    def act(self, observation: Any) -> Any:
-        """Returns an `int` for one observation, and an array of actions for a batch of them."""
-        if isinstance(observation, Observation):
-            rows = self._rows(observation.values)
-            return self._decide(dataclasses.replace(observation, values=rows)).action
-        if self._env.changing_arms:
-            raise UsageError("This policy's arms change, so it takes an Observation that has them.")
-        values: Array = self._encode(observation)
-        rows = self._rows(values)
-        action = self._decide(Observation(rows)).action if len(rows) else np.zeros(0, np.int32)
-        return int(action[0]) if values.shape == self._env.observation_array.shape else action
-
-    def _rows(self, values: Array) -> Array:
-        spec = self._env.observation_array
-        if spec.shape not in (values.shape, values.shape[1:]):
-            raise UsageError(
-                f"An observation has the shape {spec.shape}, and a batch one more axis before "
-                f"that. This has {values.shape}."
-            )
-        if self._env.frames and (values.dtype.kind == "f" or ((values < 0) | (values > 255)).any()):
-            raise UsageError("Frames are whole numbers from 0 to 255. The policy scales them.")
-        with np.errstate(over="ignore"):
-            values = values.astype(spec.dtype)
-        if entry := first_not_finite("observation", values):
-            raise UsageError(f"The policy was given {entry}, which is not a finite number.")
-        rows = values.reshape(-1, *spec.shape)
-        if self._standardization:
-            mean, deviation, low, high = self._standardization
-            rows = np.clip((rows - mean) / deviation, low, high)
-        return rows
 
 
 def _lines(overrides: Sequence[str]) -> list[str]:

@@ -18,7 +18,17 @@ from rlfw.core.errors import NotRestoredError
 from rlfw.core.errors import UsageError as _UsageError
 from rlfw.core.protocols import Agent, AgentSettings, Buffer, BufferSettings, Env, EnvSettings
 from rlfw.core.settings import Settings, setting
-from rlfw.core.specs import ArraySpec, Demand, Device, Draining, EnvSpec, Sampling
+from rlfw.core.specs import (
+    ArraySpec,
+    Continuous,
+    Demand,
+    Device,
+    Discrete,
+    Draining,
+    EnvSpec,
+    MultiDiscrete,
+    Sampling,
+)
 from rlfw.core.types import (
     Arms,
     Batch,
@@ -39,10 +49,12 @@ __all__ = [
     "Batch",
     "Buffer",
     "BufferSettings",
+    "Continuous",
     "DQNSettings",
     "Decision",
     "Demand",
     "Device",
+    "Discrete",
     "Draining",
     "Env",
     "EnvSettings",
@@ -51,6 +63,7 @@ __all__ = [
     "Errors",
     "Learned",
     "Minibatch",
+    "MultiDiscrete",
     "NotRestoredError",
     "Observation",
     "QNetwork",

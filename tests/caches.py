@@ -30,12 +30,12 @@ def _is_plain(composer):
     return files == (CONF, "config", []) and not composer.registry.plugins
 
 
-def _load(composer, overrides):
+def _load(composer, overrides, *groups):
     """Composes the same overrides only once, unless they may read the environment."""
-    if not _is_plain(composer) or "${" in (key := repr(list(overrides))):
-        return _uncached_load(composer, overrides)
+    if not _is_plain(composer) or "${" in (key := repr([*groups, *overrides])):
+        return _uncached_load(composer, overrides, *groups)
     if key not in _drafts:
-        _drafts[key] = _uncached_load(composer, overrides)
+        _drafts[key] = _uncached_load(composer, overrides, *groups)
     return copy.deepcopy(_drafts[key])
 
 

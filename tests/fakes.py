@@ -35,6 +35,7 @@ TINY_PQN = [
     "agent.train_every=16",
     "agent.epochs=2",
 ]
+TINY_SAC = [one for one in TINY_DQN if "target_every" not in one]
 TINY_ATARI = ["env.num_envs=2", "env.frame_size=36", "env.max_frames=80"]
 TINY_BANDIT = ["agent.hidden_units=[8]", "agent.updates_per_day=2", "agent.batch_size=8"]
 
@@ -143,8 +144,9 @@ class CounterEnv(Lockstep):
     """Envs that it spawns have episodes of 1 or 9 steps, with equal chance."""
 
     def __init__(self, *lengths):
-        self.spec = vector_spec(num_envs=len(lengths))
-        super().__init__([Counter(length) for length in lengths], self.spec.num_actions)
+        super().__init__(
+            [Counter(length) for length in lengths], vector_spec(num_envs=len(lengths))
+        )
 
     def spawn(self, seed):
         return CounterEnv(int(np.random.default_rng(seed).choice([1, 9])))

@@ -9,7 +9,7 @@ import pytest
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.training.metrics import MetricsLogger
-from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, TINY_PQN
+from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, TINY_PQN, TINY_SAC
 from tests.labelled_tables import WRITERS
 
 COMPOSER = Composer(default_registry())
@@ -19,12 +19,15 @@ ENVS = {
     "breakout": TINY_ATARI,
     "pong": TINY_ATARI,
     "cartpole": ["env.num_envs=2"],
+    "pendulum": ["env.num_envs=2", "env.max_episode_steps=20"],
     "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
 } | {env: ["env.day_size=16"] for env in BANDITS}
 ENVS["logs"] = ["columns.time=day"]
 VARIANTS = ("qr_dqn", "rainbow", "munchausen", "pqn")
 AGENTS = dict.fromkeys(("dqn", *VARIANTS), TINY_DQN) | {
     "pqn": TINY_PQN,
+    "ppo": TINY_PQN,
+    "sac": TINY_SAC,
     "neural_bandit": TINY_BANDIT,
 }
 

@@ -55,7 +55,7 @@ signal.signal(signal.SIGTERM, print)
 before = state()
 rlfw.run({CARTPOLE})
 with contextlib.suppress(rlfw.UsageError):
-    rlfw.run(["env=gym", "env.id=Pendulum-v1"])
+    rlfw.run(["env=gym", "env.id=Pendulum-v1", "agent=dqn"])
 assert state() == before, (state(), before)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -1,4 +1,4 @@
 # @package _global_
-# Any Gymnasium env with discrete actions; name it with env.id.
+# Any Gymnasium env; name it with env.id.
 defaults:
   - /schema/env/gym

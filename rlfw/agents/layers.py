@@ -20,6 +20,7 @@ Features = Any
 
 # From this many entries on, a kernel outgrows the cache, so that transposing it is slow.
 _WIDE_KERNEL = 500_000
+_GAIN = math.sqrt(2)
 
 
 @tf.custom_gradient
@@ -87,8 +88,9 @@ class FrameInput(keras.layers.Layer):
         precision: str = "float32",
         motion_gain: float = 0.0,
         brightest: int = 255,
+        name: str = "picture",
     ) -> None:
-        super().__init__(name="picture", dtype=precision)
+        super().__init__(name=name, dtype=precision)
         self._motion_gain, self._brightest = motion_gain, brightest
         self._convert = fused(self._converted, device)
 
@@ -138,6 +140,33 @@ class _NoisyDense(keras.layers.Dense):
         return keras.KerasTensor((None, self.units), self.compute_dtype)
 
 
+class _Recurrence(keras.layers.Layer):
+    """The recurrent half of a GRU (Cho et al. 2014), unrolled over the steps of a sequence."""
+
+    def __init__(self, units: int, kernel_initializer: Any, **options: Any) -> None:
+        super().__init__(**options)
+        self._units, self._initializer = units, kernel_initializer
+
+    def build(self, _: Any) -> None:
+        shape = self._units, 3 * self._units
+        self.kernel = self.add_weight(shape, self._initializer, name="kernel")
+
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        """Takes `[time * batch, 3 * units]`, the first state, and `first`, `[time, batch]`."""
+        projected, state, first = inputs
+        states = []
+        for x, reset in zip(tf.split(projected, first.shape[0]), tf.unstack(first), strict=True):
+            state *= 1 - reset[:, None]
+            new, old = tf.split(x, 3, axis=1), tf.split(tf.matmul(state, self.kernel), 3, axis=1)
+            forget, keep = tf.sigmoid(new[0] + old[0]), tf.sigmoid(new[1] + old[1])
+            state = keep * state + (1 - keep) * tf.tanh(new[2] + forget * old[2])
+            states.append(state)
+        return tf.concat(states, axis=0)
+
+    def compute_output_spec(self, inputs: Features) -> Features:
+        return keras.KerasTensor((None, self._units), self.compute_dtype)
+
+
 @gin.configurable(module="rlfw", allowlist=["scheme"])
 def first_weights(
     fan_in: int, kernel_seed: int, bias_seed: int, scheme: str = "fan_in"
@@ -156,23 +185,37 @@ class Layers:
     """Adds layers whose initial weights depend only on the seed and the layer's name."""
 
     def __init__(
-        self, seed: int, device: Device, *, noise_scale: float = 0.0, normalised: bool = False
+        self,
+        seed: int,
+        device: Device,
+        *,
+        noise_scale: float = 0.0,
+        normalised: bool = False,
+        orthogonal: bool = False,
     ) -> None:
         """A `noise_scale` makes dense layers noisy. `normalised` adds a norm to convolutions."""
         self._seed, self._noise_scale, self._normalised = seed, noise_scale, normalised
+        self._orthogonal = orthogonal
         self._device = device
         self.precision = "float32"
         """The dtype policy of the layers that are added next."""
         self.noise = keras.Input((None,))
         """Standard normal, `[batch or 1, noise_size]`."""
         self.noise_size = 0
+        self.memory_inputs: list[Features] = []
+        self.memory_output: Features = None
+        self.prefix = ""
+        """Goes before the names of the layers that are added next."""
         self.hidden: list[Features] = []
         """The output of each activation."""
         self.names: dict[str, str] = {}
         """Maps each layer's name in Keras to the name that the caller gave it."""
 
-    def dense(self, name: str, x: Features, units: int, may_be_noisy: bool = True) -> Features:
-        options = self._layer_options(name, fan_in=x.shape[-1])
+    def dense(
+        self, name: str, x: Features, units: int, may_be_noisy: bool = True, gain: float = _GAIN
+    ) -> Features:
+        """Adds a dense layer, without an activation. `gain` scales orthogonal initial weights."""
+        options = self._layer_options(name, fan_in=x.shape[-1], gain=gain)
         if not (self._noise_scale and may_be_noisy):
             wide = x.shape[-1] * units >= _WIDE_KERNEL
             return (_WideDense if wide else keras.layers.Dense)(units, **options)(x)
@@ -198,6 +241,15 @@ class Layers:
         x = keras.layers.Conv2D(filters, kernel, stride, padding, **options)(x)
         return self.layer_norm(f"{name}_norm", x) if self._normalised else x
 
+    def memory(self, x: Features, units: int) -> Features:
+        """Adds the network's one GRU, in float32. Its output is also its state after each step."""
+        projected = self.dense("memory_input", x, 3 * units, may_be_noisy=False, gain=1)
+        options = self._layer_options("memory", fan_in=units, gain=1)
+        self.memory_inputs = [keras.Input((units,)), keras.Input((None,))]
+        recurrence = _Recurrence(units, options["kernel_initializer"], name=options["name"])
+        self.memory_output = recurrence([projected, *self.memory_inputs])
+        return self.memory_output
+
     def layer_norm(self, name: str, x: Features) -> Features:
         return _LayerNorm(self._device, name=self._claim_name(name), dtype=self.precision)(x)
 
@@ -205,14 +257,21 @@ class Layers:
         self.hidden.append(keras.layers.Activation(name, dtype=self.precision)(x))
         return self.hidden[-1]
 
-    def _layer_options(self, name: str, fan_in: int) -> dict[str, Any]:
-        seeds = (derive_seed(self._seed, name, part) % (2**31 - 1) for part in ("kernel", "bias"))
-        kernel, bias = first_weights(fan_in, *seeds)
+    def _layer_options(self, name: str, fan_in: int, gain: float = _GAIN) -> dict[str, Any]:
+        seeds = [
+            derive_seed(self._seed, self.prefix + name, part) % (2**31 - 1)
+            for part in ("kernel", "bias")
+        ]
+        if self._orthogonal:
+            kernel, bias = keras.initializers.Orthogonal(gain, seeds[0]), "zeros"
+        else:
+            kernel, bias = first_weights(fan_in, *seeds)
         initializers = {"kernel_initializer": kernel, "bias_initializer": bias}
         return {"name": self._claim_name(name), "dtype": self.precision, **initializers}
 
     def _claim_name(self, name: str) -> str:
         """Returns `name` with a prefix, since Keras may call a plugin's own layer `dense_1`."""
+        name = self.prefix + name
         if (own := f"rlfw_{name}") in self.names:
             raise UsageError(f"The network has two layers named {name}. Rename the plugin's.")
         self.names[own] = name

@@ -1,83 +1,25 @@
-"""The networks that agents are built on. gin reaches their internals."""
+"""The network that agents are built on: encoders, dense layers, a memory and a head."""
 
 import contextlib
-import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import gin
 import keras
 import tensorflow as tf
 
+from rlfw.agents.convolutions import CONVOLUTIONS, auto_convolutions
+from rlfw.agents.graphs import map_tensors
 from rlfw.agents.layers import Features, FrameInput, Layers, with_sliced_pooling
+from rlfw.agents.settings import MemorySettings, NetworkSettings
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
-from rlfw.core.specs import ArraySpec, Device, EnvSpec
+from rlfw.core.specs import Device, EnvSpec
+from rlfw.core.types import Values, named_arrays
 
-
-@gin.configurable(module="rlfw", allowlist=["filters", "padding"])
-def nature_cnn(
-    layers: Layers, x: Features, filters: Sequence[int] = (32, 64, 64), padding: str = "valid"
-) -> Features:
-    """The convolutions of Mnih et al. 2015."""
-    return _convolutions(layers, x, filters, [(8, 4), (4, 2), (3, 1)], padding)
-
-
-@gin.configurable(module="rlfw", allowlist=["filters", "padding"])
-def small_cnn(
-    layers: Layers, x: Features, filters: Sequence[int] = (16, 32), padding: str = "valid"
-) -> Features:
-    """The convolutions of Mnih et al. 2013."""
-    return _convolutions(layers, x, filters, [(8, 4), (4, 2)], padding)
-
-
-@gin.configurable(module="rlfw", allowlist=["filters", "padding"])
-def tiny_cnn(
-    layers: Layers, x: Features, filters: Sequence[int] = (16, 32), padding: str = "valid"
-) -> Features:
-    """`small_cnn` for frames of half the size."""
-    return _convolutions(layers, x, filters, [(4, 2), (4, 2)], padding)
-
-
-@gin.configurable(module="rlfw", allowlist=["filters", "blocks"])
-def impala_cnn(
-    layers: Layers, x: Features, filters: Sequence[int] = (16, 32, 32), blocks: int = 2
-) -> Features:
-    """The residual network of Espeholt et al. 2018, figure 3."""
-    for stage, count in enumerate(filters):
-        convolve = functools.partial(
-            layers.convolution, filters=count, kernel=3, stride=1, padding="same"
-        )
-        x = convolve(f"stage_{stage}", x)
-        x = keras.layers.MaxPool2D(3, 2, "same", dtype=layers.precision)(x)
-        for block in range(blocks):
-            inner = convolve(f"block_{stage}_{block}_first", layers.activation(x))
-            x = x + convolve(f"block_{stage}_{block}_second", layers.activation(inner))
-    return layers.activation(x)
-
-
-_CONVOLUTIONS = {"nature": nature_cnn, "small": small_cnn, "tiny": tiny_cnn, "impala": impala_cnn}
-
-
-def _auto_convolutions(frames: ArraySpec) -> str:
-    """Returns the deepest of nature, small and tiny that frames of this size are enough for."""
-    side = min(frames.shape[1:3])
-    return "nature" if side >= 36 else "small" if side >= 20 else "tiny"
-
-
-def _convolutions(
-    layers: Layers,
-    x: Features,
-    filters: Sequence[int],
-    kernels_and_strides: Sequence[tuple[int, int]],
-    padding: str,
-) -> Features:
-    if len(filters) != len(kernels_and_strides):
-        raise ValueError(f"filters needs {len(kernels_and_strides)} numbers, not {filters}.")
-    for index, (count, shape) in enumerate(zip(filters, kernels_and_strides, strict=True)):
-        x = layers.activation(layers.convolution(f"convolution_{index}", x, count, *shape, padding))
-    return x
+_VECTOR_UNITS = 64
 
 
 @gin.configurable(module="rlfw", allowlist=["activation"])
@@ -87,15 +29,33 @@ def dense_layers(
     units: Sequence[int],
     layer_norm: bool,
     activation: str = "relu",
+    memory_units: int = 0,
 ) -> Features:
+    """The dense layers. A memory goes before the last, which reads it beside the present step."""
     for index, width in enumerate(units):
+        if memory_units and index == len(units) - 1:
+            x = _with_memory(layers, x, memory_units)
         # Noise in a layer that reads the observation would drown its smaller entries.
         reads_observation = not layers.hidden
         x = layers.dense(f"dense_{index}", x, width, may_be_noisy=not reads_observation)
         if layer_norm:
             x = layers.layer_norm(f"layer_norm_{index}", x)
         x = layers.activation(x, activation)
-    return x
+    return _with_memory(layers, x, memory_units) if memory_units and not units else x
+
+
+def _with_memory(layers: Layers, x: Features, units: int) -> Features:
+    return _joined(layers, [x, layers.memory(x, units)])
+
+
+def _joined(layers: Layers, parts: list[Features]) -> Features:
+    return parts[0] if len(parts) == 1 else keras.layers.Concatenate(dtype=layers.precision)(parts)
+
+
+def _flat(layers: Layers, x: Features) -> Features:
+    if len(x.shape) == 2:
+        return x
+    return keras.layers.Reshape((math.prod(x.shape[1:]),), dtype=layers.precision)(x)
 
 
 @contextlib.contextmanager
@@ -136,6 +96,24 @@ def _duplicate_single_row(rows: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tiled, (None, *rows.shape[1:]))
 
 
+class Memory(NamedTuple):
+    """Where a recurrent network starts from, for rows that are `[time * batch, ...]`."""
+
+    state: tf.Tensor
+    """`[batch, units]`."""
+    first: tf.Tensor | None = None
+    """`[time, batch]`: whether a row begins an episode, which clears the state. None: one step."""
+
+    @classmethod
+    def of_sequences(cls, states: tf.Tensor, first: tf.Tensor, length: int) -> Self:
+        """Takes the stored state before each row, and keeps that of each sequence's first row."""
+        return cls(states[: states.shape[0] // length], tf.reshape(first, (length, -1)))
+
+
+Torso = str | Callable[[Layers, Features], Features]
+"""The name of a built-in torso, or a plugin's network."""
+
+
 class Network:
     """A torso (convolutions, if any), dense layers and a head, on observations `[batch, ...]`.
 
@@ -147,7 +125,7 @@ class Network:
         env: EnvSpec,
         device: Device,
         *,
-        kind: str | Callable[[Layers, Features], Features],
+        kind: Torso,
         hidden_units: Sequence[int],
         head: Callable[[Layers, Features], Features],
         seed: int,
@@ -156,61 +134,168 @@ class Network:
         motion_gain: float = 0.0,
         noise_scale: float = 0.0,
         precision: str = "float32",
-        normalize: Callable[[tf.Tensor], tf.Tensor] | None = None,
+        normalize: Callable[[Values], Values] | None = None,
+        activation: str | None = None,
+        orthogonal: bool = False,
+        action_size: int = 0,
+        memory_units: int = 0,
     ) -> None:
-        if kind == "auto":
-            kind = _auto_convolutions(env.observation_array) if env.frames else "mlp"
-        self.has_convolutions = kind != "mlp" and env.frames
-        self._pairs_rows = self.has_convolutions and "CPU" in device.name
+        """With an `action_size` it also reads an action, as a critic does.
 
-        layers = Layers(seed, device, noise_scale=noise_scale, normalised=convolution_norm)
-        layers.precision = precision
+        An `activation` of None leaves that of the dense layers to gin.
+        """
+        self.has_convolutions = kind != "mlp" and bool(env.frame_arrays)
+        self._pairs_rows = self.has_convolutions and "CPU" in device.name
         self._normalize = normalize
-        dtype = "float32" if normalize else env.observation_array.dtype
-        observation = keras.Input(env.observation_array.shape, dtype=dtype)
-        x = observation
-        if env.frames:
-            x = FrameInput(device, precision, motion_gain, env.brightest)(x)
-        if kind != "mlp":
-            with _seeded(seed, "network"):
-                x = (_CONVOLUTIONS[kind] if isinstance(kind, str) else kind)(layers, x)
-        if len(x.shape) != 2:
-            x = keras.layers.Reshape((math.prod(x.shape[1:]),), dtype=precision)(x)
-        x = dense_layers(layers, x, hidden_units, layer_norm)
+
+        layers = Layers(
+            seed,
+            device,
+            noise_scale=noise_scale,
+            normalised=convolution_norm,
+            orthogonal=orthogonal,
+        )
+        layers.precision = precision
+        arrays = {
+            name: keras.Input(
+                spec.shape,
+                dtype="float32" if normalize and name in env.vector_arrays else spec.dtype,
+            )
+            for name, spec in sorted(named_arrays("", env.observation).items())
+        }
+        with _seeded(seed, "network"):
+            x = _encoded(layers, arrays, env, kind, device, motion_gain)
+        action = [keras.Input((action_size,))] if action_size else []
+        options = {"activation": activation} if activation else {}
+        x = _joined(layers, [x, *action])
+        x = dense_layers(layers, x, hidden_units, layer_norm, memory_units=memory_units, **options)
         layers.precision = "float32"
         with _seeded(seed, "head"):
             output = head(layers, x)
 
-        self.noise_size = layers.noise_size
-        inputs = [observation, layers.noise] if self.noise_size else observation
-        self._model = keras.Model(inputs, output)
-        self._with_hidden = keras.Model(inputs, [output, *layers.hidden])
+        self.noise_size, self.memory_units = layers.noise_size, memory_units
+        noise = [layers.noise] if self.noise_size else []
+        inputs = _unwrapped([*arrays.values(), *action, *noise, *layers.memory_inputs])
+        self._model = keras.Model(
+            inputs, (output, layers.memory_output) if memory_units else output
+        )
+        self._with_hidden = keras.Model(inputs, [*layers.hidden, *tf.nest.flatten(output)])
+        self._hidden_count = len(layers.hidden)
         self.variables = dict(_named_weights(self._model, layers))
         if device.xla:
             self._model = with_sliced_pooling(self._model)
 
     def __call__(
-        self, observation: tf.Tensor, noise: tf.Tensor | None = None, training: bool = False
-    ) -> tf.Tensor:
+        self,
+        observation: Values,
+        noise: tf.Tensor | None = None,
+        training: bool = False,
+        *,
+        action: tf.Tensor | None = None,
+        memory: Memory | None = None,
+    ) -> Any:
         """Applies the network. `noise` is standard normal, `[batch or 1, noise_size]`, or None."""
-        if not self._pairs_rows or observation.shape[0] not in (None, 1):
-            return self._model(self._inputs(observation, noise), training=training)
-        output = self._model(
-            self._inputs(_duplicate_single_row(observation), noise), training=training
-        )
-        return tf.nest.map_structure(lambda x: x[: tf.shape(observation)[0]], output)
+        return self.with_state(observation, noise, training, action=action, memory=memory)[0]
 
-    def _inputs(self, observation: tf.Tensor, noise: tf.Tensor | None) -> object:
-        if self._normalize:
-            observation = self._normalize(observation)
-        if not self.noise_size:
-            return observation
-        return [observation, tf.zeros((1, self.noise_size)) if noise is None else noise]
+    def with_state(
+        self,
+        observation: Values,
+        noise: tf.Tensor | None = None,
+        training: bool = False,
+        *,
+        action: tf.Tensor | None = None,
+        memory: Memory | None = None,
+    ) -> tuple[Any, tf.Tensor | None]:
+        """Returns the head's output, and a recurrent network's state after each row."""
+        rows = tf.nest.flatten(observation)[0]
+        in_sequences = memory is not None and memory.first is not None
+        if paired := self._pairs_rows and rows.shape[0] in (None, 1) and not in_sequences:
+            given = observation, action, memory
+            observation, action, memory = map_tensors(_duplicate_single_row, given)
+        result = self._model(self._inputs(observation, noise, action, memory), training=training)
+        if paired:
+            result = map_tensors(lambda x: x[: tf.shape(rows)[0]], result)
+        return tuple(result) if self.memory_units else (result, None)
 
-    def dead_share(self, observation: tf.Tensor) -> tf.Tensor:
+    def _inputs(
+        self,
+        observation: Values,
+        noise: tf.Tensor | None = None,
+        action: tf.Tensor | None = None,
+        memory: Memory | None = None,
+    ) -> object:
+        inputs = tf.nest.flatten(self._normalize(observation) if self._normalize else observation)
+        if action is not None:
+            inputs.append(action)
+        if self.noise_size:
+            inputs.append(tf.zeros((1, self.noise_size)) if noise is None else noise)
+        if self.memory_units:
+            state, first = memory or Memory(tf.zeros((tf.shape(inputs[0])[0], self.memory_units)))
+            inputs += [state, tf.zeros((1, 1)) if first is None else tf.cast(first, tf.float32)]
+        return _unwrapped(inputs)
+
+    def dead_share(self, observation: Values) -> tf.Tensor:
         """Returns the share of hidden units and filters whose output is 0 for every row."""
-        _, *hidden = tf.nest.flatten(self._with_hidden(self._inputs(observation, None)))
+        hidden = tf.nest.flatten(self._with_hidden(self._inputs(observation)))[: self._hidden_count]
         if not hidden:
             return tf.constant(0.0)
         dead = [tf.reduce_all(x == 0, axis=range(x.shape.rank - 1)) for x in hidden]
         return tf.reduce_mean(tf.cast(tf.concat(dead, axis=0), tf.float32))
+
+
+def _unwrapped(inputs: list[Features]) -> Features:
+    return inputs[0] if len(inputs) == 1 else inputs
+
+
+def _encoded(
+    layers: Layers,
+    arrays: dict[str, Features],
+    env: EnvSpec,
+    kind: Torso,
+    device: Device,
+    motion_gain: float,
+) -> Features:
+    """Makes one vector of an observation's arrays.
+
+    Each picture has a torso of its own, and beside pictures each vector has a dense layer, so that
+    a few numbers are not lost among thousands. Without pictures, the vectors are joined.
+    """
+    if not env.frame_arrays:
+        parts = list(arrays.values())
+        x = parts[0] if len(parts) == 1 else _joined(layers, [_flat(layers, x) for x in parts])
+        return _flat(layers, kind(layers, x) if callable(kind) else x)
+
+    parts = []
+    for name, x in arrays.items():
+        key = name.removeprefix("/")
+        layers.prefix = key and f"{key}_"
+        if spec := env.frame_arrays.get(name):
+            top = env.brightest if isinstance(env.brightest, int) else env.brightest.get(key, 255)
+            x = FrameInput(device, layers.precision, motion_gain, top, f"{layers.prefix}picture")(x)
+            if kind != "mlp":
+                chosen = auto_convolutions(spec) if kind == "auto" else kind
+                x = (CONVOLUTIONS[chosen] if isinstance(chosen, str) else chosen)(layers, x)
+        else:
+            x = layers.dense("encoder", _flat(layers, x), _VECTOR_UNITS, may_be_noisy=False)
+            x = layers.activation(x)
+        parts.append(_flat(layers, x))
+    layers.prefix = ""
+    return _joined(layers, parts)
+
+
+def network_of(
+    settings: NetworkSettings, env: EnvSpec, device: Device, seed: int, **options: Any
+) -> Network:
+    """Builds the network that an agent's settings describe. `options` add to them or win."""
+    described: dict[str, Any] = {
+        "kind": settings.network,
+        "hidden_units": settings.hidden_units,
+        "layer_norm": settings.layer_norm,
+        "convolution_norm": settings.convolution_norm,
+        "motion_gain": settings.motion_gain,
+        "precision": device.precision,
+    }
+    if isinstance(settings, MemorySettings) and settings.recurrent:
+        described["memory_units"] = settings.memory_units
+    with tf.device(device.name):
+        return Network(env, device, seed=seed, **(described | options))

@@ -5,14 +5,16 @@ What it derives from them is a TensorFlow variable, which every graph reads, an 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
-from rlfw.core.specs import Device
+from rlfw.agents.settings import NetworkSettings
+from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.statistics import Moments
-from rlfw.core.types import Array, Batch
+from rlfw.core.types import Array, Batch, Values, named_arrays
 
 _CLIP = 10.0
 """The largest size of a normalised value. Scaled by the deviation alone, a rare one is larger."""
@@ -61,8 +63,10 @@ class Normalizer(ABC):
 class ObservationNormalizer(Normalizer):
     """Standardises each entry of a vector. An entry that has never varied becomes 0."""
 
-    def __init__(self, shape: tuple[int, ...], device: Device) -> None:
+    def __init__(self, shape: tuple[int, ...], device: Device, name: str = "") -> None:
+        """`name` is the vector's among an observation's arrays, as `named_arrays` gives it."""
         super().__init__(shape, np.zeros((2, *shape), np.float32), device)
+        self._name = name
 
     def __call__(self, observation: tf.Tensor) -> tf.Tensor:
         mean, factor = tf.unstack(self.variable)
@@ -70,13 +74,37 @@ class ObservationNormalizer(Normalizer):
         return tf.clip_by_value(standard, -_CLIP, _CLIP)
 
     def _columns(self, batch: Batch) -> Array:
-        return np.asarray(batch.observation)
+        return np.asarray(named_arrays("", batch.observation)[self._name])
 
     def _offset_and_factor(self) -> tuple[Array, Array]:
         moments, spread = self._moments, self._max - self._min
         deviation = np.maximum(np.sqrt(moments.variance), spread / _CLIP)
         varies = deviation > np.finfo(np.float32).tiny
         return moments.mean, np.divide(1, deviation, out=np.zeros_like(spread), where=varies)
+
+
+class VectorNormalizers:
+    """Standardises each vector of an observation, and passes its frames on."""
+
+    def __init__(self, env: EnvSpec, device: Device) -> None:
+        self._each = {
+            name: ObservationNormalizer(spec.shape, device, name)
+            for name, spec in env.vector_arrays.items()
+        }
+        self.by_state_name = {f"normalizer/observations{k}": one for k, one in self._each.items()}
+
+    def __call__(self, observation: Values) -> Values:
+        if not isinstance(observation, Mapping):
+            return self._each[""](observation)
+        each = self._each
+        return {k: each[f"/{k}"](x) if f"/{k}" in each else x for k, x in observation.items()}
+
+
+def vector_normalizers(
+    settings: NetworkSettings, env: EnvSpec, device: Device
+) -> VectorNormalizers | None:
+    wanted = settings.normalize_observations and env.vector_arrays
+    return VectorNormalizers(env, device) if wanted else None
 
 
 class ValueNormalizer(Normalizer):
@@ -114,6 +142,44 @@ class RewardScale(ValueNormalizer):
     def _offset_and_factor(self) -> tuple[float, float]:
         size = max(self._root_mean_square(), self._max / _CLIP, -self._min / _CLIP)
         return 0.0, float(size) / self._steps or 1.0
+
+
+def reward_scale(settings: NetworkSettings, env: EnvSpec, device: Device) -> RewardScale | None:
+    if not settings.normalize_rewards:
+        return None
+    n_step = settings.demand(env).n_step if env.sequential else 1
+    return RewardScale(sum(settings.discount**step for step in range(n_step)), device)
+
+
+class ReturnScale(ValueNormalizer):
+    """Measures values in the root mean square of the discounted sum of an episode's rewards so far.
+
+    It takes whole rollouts. Unlike a standard deviation, this is not near 0 for a steady reward.
+    """
+
+    def __init__(self, num_envs: int, discount: float, device: Device) -> None:
+        super().__init__((), device)
+        self._discount, self._sums = discount, np.zeros(num_envs)
+
+    def _columns(self, batch: Batch) -> Array:
+        rollout = batch.time_major(len(self._sums))
+        sums = np.empty(rollout.reward.shape)
+        for time, ended in enumerate(rollout.terminated | rollout.truncated):
+            sums[time] = self._discount * self._sums + rollout.reward[time]
+            self._sums = np.where(ended, 0, sums[time])
+        return sums.ravel()
+
+    def _offset_and_factor(self) -> tuple[float, float]:
+        size = max(self._root_mean_square(), self._max / _CLIP, -self._min / _CLIP)
+        return 0.0, float(size) or 1.0
+
+    def get_state(self) -> State:
+        return super().get_state() | {"sums": self._sums.copy()}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        if state["sums"].shape == self._sums.shape:  # A policy may play in fewer envs.
+            self._sums = state["sums"]
 
 
 class ReturnRange(ValueNormalizer):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from rlfw.agents.graphs import fused
+from rlfw.agents.settings import NetworkSettings
 from rlfw.core.specs import Device
 
 LOSS_SCALE = 256.0
@@ -106,3 +107,14 @@ class CenteredRMSProp(Optimizer):
         # Rounding can make the variance of a steady gradient negative.
         variance = tf.maximum(square - tf.square(mean), 0.0)
         return gradient * tf.math.rsqrt(variance + self._epsilon)
+
+
+def optimizer_of(
+    settings: NetworkSettings,
+    weights: Mapping[str, tf.Variable],
+    device: Device,
+    name: str = "adam",
+) -> Optimizer:
+    kind = Adam if name == "adam" else CenteredRMSProp
+    halves = device.precision == "mixed_float16"
+    return kind(weights, device, settings.optimizer_epsilon, settings.max_gradient_norm, halves)

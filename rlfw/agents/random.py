@@ -27,9 +27,11 @@ class RandomAgent:
 
     def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
         if not isinstance(self._action, Discrete):
-            return Decision(self._action.sample(len(observation), rng))
+            return Decision(self._action.sample(len(observation), rng, observation.action_mask))
         arms = observation.arms
-        available = arms.available if arms else np.ones((len(observation), self._action.count))
+        available = arms.available if arms else observation.action_mask
+        if available is None:
+            available = np.ones((len(observation), self._action.count))
         return draw(
             available / available.sum(axis=1, keepdims=True), rng, arms.ids if arms else None
         )

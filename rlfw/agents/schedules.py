@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rlfw.agents.settings import NetworkSettings
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -19,3 +21,8 @@ class Linear:
         if step >= self.steps:
             return self.end
         return self.start + (self.end - self.start) * step / self.steps
+
+
+def learning_rate_of(settings: NetworkSettings) -> Linear:
+    rate = settings.learning_rate
+    return Linear(rate, rate * settings.decay_to, settings.decay_steps)

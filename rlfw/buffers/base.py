@@ -23,12 +23,15 @@ from rlfw.core.types import Array, Batch, Transitions
 if TYPE_CHECKING:
     import tensorflow as tf
 
-_STACKS = ("observation", "next_observation")
 _PAGE_BYTES = 2**20
 
 
 class _EmptyError(IndexError):
     pass
+
+
+def _stack_columns(name: str) -> tuple[str, str]:
+    return f"observation{name}", f"next_observation{name}"
 
 
 class RecordBuffer(ABC):
@@ -49,7 +52,10 @@ class RecordBuffer(ABC):
         self._specs = column_specs(env, demand)
         self._dtype: np.dtype[Any] = record_dtype(env, demand)
         self._windows = NStepWindows(self._dtype, demand.n_step, demand.discount)
-        self._stacks = StackIndex(env, compress=settings.compress) if env.frames else None
+        self._stacks = {
+            name: StackIndex(spec, compress=settings.compress)
+            for name, spec in env.frame_arrays.items()
+        }
         self._rng = generator(seed, "sampling")
         self._added = 0
         # A prefetching dataset samples from a thread of its own.
@@ -84,7 +90,7 @@ class RecordBuffer(ABC):
     @property
     def frame_bytes(self) -> int:
         """The size of the frames that are held."""
-        return self._stacks.store.nbytes if self._stacks else 0
+        return sum(index.store.nbytes for index in self._stacks.values())
 
     def add(self, transitions: Transitions) -> None:
         """Takes one step of each env. With `n_step` above 1, it shows once its window closes."""
@@ -105,8 +111,8 @@ class RecordBuffer(ABC):
         self._added += len(records)
         if len(records):
             self._push(records[-self.capacity :])
-        if self._stacks:
-            self._stacks.mark(self._added, self._windows.open["observation"])
+        for name, index in self._stacks.items():
+            index.mark(self._added, self._windows.open[f"observation{name}"])
         self._release_frames()
 
     def sample(self, batch_size: int) -> Batch:
@@ -169,9 +175,9 @@ class RecordBuffer(ABC):
         columns, rows = completed_columns(transitions, self._specs), len(transitions)
         if self.env.sequential and rows != self.env.num_envs:
             raise ItemError(f"add takes a row for each of {self.env.num_envs} envs, not {rows}.")
-        if self._stacks:
-            numbers = self._stacks.number(*(columns[name] for name in _STACKS))
-            columns.update(zip(_STACKS, numbers, strict=True))
+        for name, index in self._stacks.items():
+            pair = _stack_columns(name)
+            columns.update(zip(pair, index.number(*(columns[one] for one in pair)), strict=True))
         records = np.empty(rows, self._dtype)
         for name, column in columns.items():
             records[name] = column
@@ -179,15 +185,16 @@ class RecordBuffer(ABC):
 
     def _decode(self, records: Array) -> Batch:
         columns = {name: records[name].copy() for name in self._specs}
-        if self._stacks:
+        for name, index in self._stacks.items():
             # In one call, so that the frames which the two stacks share are decompressed once.
-            stacks = self._stacks.store.stacks(np.concatenate([columns[name] for name in _STACKS]))
-            columns.update(zip(_STACKS, np.split(stacks, 2), strict=True))
+            pair = _stack_columns(name)
+            stacks = index.store.stacks(np.concatenate([columns[one] for one in pair]))
+            columns.update(zip(pair, np.split(stacks, 2), strict=True))
         return batch_of(columns)
 
     def _release_frames(self) -> None:
-        if self._stacks:
-            self._stacks.release(self._added - len(self))
+        for index in self._stacks.values():
+            index.release(self._added - len(self))
 
     def get_state(self) -> State:
         """Returns a snapshot in one format for all containers, so any buffer can restore it."""
@@ -204,8 +211,9 @@ class RecordBuffer(ABC):
                 "dropped": self.dropped,
                 "rng": self._rng.bit_generator.state,
                 **prefixed("windows", self._windows.get_state()),
-                **prefixed("frames", self._stacks.get_state() if self._stacks else {}),
             }.items()
+            for name, index in self._stacks.items():
+                yield from prefixed(f"frames{name}", index.get_state()).items()
             pages = self._pages(np.diff([*starts, self._added]).tolist())
             for start, page in zip(starts, pages, strict=True):
                 yield f"records/{start}", page
@@ -224,8 +232,8 @@ class RecordBuffer(ABC):
             self._added, self.dropped = state["added"], state["dropped"]
             self._rng.bit_generator.state = state["rng"]
             self._windows.set_state(section("windows", state))
-            if self._stacks:
-                self._stacks.set_state(section("frames", state))
+            for name, index in self._stacks.items():
+                index.set_state(section(f"frames{name}", state))
 
 
 class SampledBuffer(RecordBuffer):

@@ -9,9 +9,9 @@ import zstandard
 
 from rlfw.core.protocols import Env
 from rlfw.core.seeding import generator
-from rlfw.core.specs import ArraySpec, EnvSpec
+from rlfw.core.specs import ArraySpec
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import ALIGNMENT, Array, Decision
+from rlfw.core.types import Array, Decision, aligned_bytes, named_arrays
 
 CHUNK_FRAMES = 1024
 _ZSTD_LEVEL = 1
@@ -22,25 +22,27 @@ _ESTIMATE_STEPS = 300
 _ESTIMATE_MARGIN = 1.4
 
 
-def bytes_per_frame(env: Env, *, compress: bool) -> int:
-    """What the store spends on the new frames of one step, judged from random play.
+def frame_bytes_per_step(env: Env, *, compress: bool) -> int:
+    """Estimates from random play what the stores spend on the new frames of one step.
 
-    That is one frame, unless the stack's axis holds a picture's channels.
+    That is one frame of each stack, unless the stack's axis holds a picture's channels.
     """
-    stack = env.spec.observation_array
-    size = stack.nbytes // stack.shape[0]
+    steps, rng = [], generator(0)
     with contextlib.closing(env.spawn(0)) as trial:
-        count = _ESTIMATE_STEPS if compress else _OVERLAP_STEPS
-        frames, overlaps = [], True
-        for action in env.spec.action.sample(count, generator(0))[:, None]:
-            before = trial.observe().values[0]
-            after = trial.step(Decision(action)).next_observation[0]
-            overlaps &= np.array_equal(before[1:], after[:-1])
-            frames.append(after[-1])
-    if compress:
-        packed = [len(zstandard.compress(frame.tobytes(), _ZSTD_LEVEL)) for frame in frames]
-        size = min(size, int(_ESTIMATE_MARGIN * np.mean(packed)))
-    return (size + _INDEX_BYTES) * (1 if overlaps else stack.shape[0])
+        for _ in range(_ESTIMATE_STEPS if compress else _OVERLAP_STEPS):
+            before = trial.observe()
+            step = trial.step(Decision(env.spec.action.sample(1, rng, before.action_mask)))
+            steps.append((named_arrays("", before.values), named_arrays("", step.next_observation)))
+    total = 0
+    for name, stack in env.spec.frame_arrays.items():
+        size = stack.nbytes // stack.shape[0]
+        overlaps = all(np.array_equal(old[name][0, 1:], new[name][0, :-1]) for old, new in steps)
+        if compress:
+            newest = (new[name][0, -1].tobytes() for _, new in steps)
+            packed = [len(zstandard.compress(frame, _ZSTD_LEVEL)) for frame in newest]
+            size = min(size, int(_ESTIMATE_MARGIN * np.mean(packed)))
+        total += (size + _INDEX_BYTES) * (1 if overlaps else stack.shape[0])
+    return total
 
 
 class _Chunk(NamedTuple):
@@ -131,8 +133,7 @@ class FrameStore:
         members = [member for number in numbers.tolist() for member in self.members(number)]
         frames = {member: self._frame(member) for member in set(members)}
         size = self._frame_bytes
-        room = np.empty(len(members) * size + ALIGNMENT, np.uint8)
-        stacks = room[-room.ctypes.data % ALIGNMENT :][: len(members) * size]
+        stacks = aligned_bytes(len(members) * size)
         # A memoryview copies with a fraction of NumPy's overhead.
         view = stacks.data
         for start, member in zip(range(0, len(stacks), size), members, strict=True):
@@ -175,10 +176,10 @@ class FrameStore:
 class StackIndex:
     """Follows each env's stacks, so that a step costs one new frame."""
 
-    def __init__(self, env: EnvSpec, *, compress: bool) -> None:
-        self.store = FrameStore(env.observation_array, compress=compress)
+    def __init__(self, stack: ArraySpec, *, compress: bool) -> None:
+        self.store = FrameStore(stack, compress=compress)
         self._latest_numbers = np.empty(0, np.int64)
-        self._latest_stacks = np.empty((0, *env.observation_array.shape), np.uint8)
+        self._latest_stacks = np.empty((0, *stack.shape), np.uint8)
         # (records, frame): every record after the first `records` uses only `frame` and later.
         self._marks: deque[tuple[int, int]] = deque()
         self._marked_chunk = 0

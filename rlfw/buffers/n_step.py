@@ -7,7 +7,7 @@ import numpy as np
 from rlfw.core.state import State
 from rlfw.core.types import Array
 
-_FROM_LAST_STEP = ("next_observation", "terminated", "truncated")
+_FROM_LAST_STEP = ("next_", "terminated", "truncated")
 
 
 class NStepWindows:
@@ -17,6 +17,7 @@ class NStepWindows:
         self._n_step = n_step
         self._discount = discount
         self._dtype = dtype
+        self._from_last = [name for name in dtype.names or () if name.startswith(_FROM_LAST_STEP)]
         self.clear()
 
     def clear(self) -> None:
@@ -33,7 +34,7 @@ class NStepWindows:
         latest = steps[self._rows]
         self.open["reward"] += self.open["discount"] * latest["reward"]
         self.open["discount"] *= latest["discount"]
-        for name in _FROM_LAST_STEP:
+        for name in self._from_last:
             self.open[name] = latest[name]
 
         windows = np.concatenate([self.open, steps], dtype=self._dtype)

@@ -26,14 +26,16 @@ def column_specs(env: EnvSpec, demand: Demand) -> dict[str, ArraySpec]:
     }
     if env.arm_features:
         specs["arm_features"] = ArraySpec((env.arm_features,))
+    if env.masked:
+        specs["action_mask"] = specs["next_action_mask"] = env.mask_array
     return specs | prefixed("extras", dict(demand.extras))
 
 
 def record_dtype(env: EnvSpec, demand: Demand) -> np.dtype[Any]:
     """The packed type of a record, in which a stack of frames is the number of its newest."""
     specs = column_specs(env, demand)
-    if env.frames:
-        specs["observation"] = specs["next_observation"] = ArraySpec((), "int64")
+    for name in env.frame_arrays:
+        specs[f"observation{name}"] = specs[f"next_observation{name}"] = ArraySpec((), "int64")
     return np.dtype([(name, spec.dtype, spec.shape) for name, spec in specs.items()])
 
 

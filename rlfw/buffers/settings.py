@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rlfw.buffers.frames import bytes_per_frame
+from rlfw.buffers.frames import frame_bytes_per_step
 from rlfw.buffers.records import record_dtype
 from rlfw.core.protocols import BufferSettings, Env
 from rlfw.core.settings import setting
@@ -21,12 +21,12 @@ class RecordBufferSettings(BufferSettings):
 
     def bytes_when_full(self, env: Env, demand: Demand) -> int:
         each = record_dtype(env.spec, demand).itemsize + self.container_bytes
-        if env.spec.frames:
-            each += bytes_per_frame(env, compress=self.compress)
+        if env.spec.frame_arrays:
+            each += frame_bytes_per_step(env, compress=self.compress)
         return int(self.capacity * each)
 
     def ways_to_shrink(self, env: EnvSpec) -> str:
-        compressible = env.frames and not self.compress
+        compressible = env.frame_arrays and not self.compress
         return "Lower it, or set buffer.compress=true." if compressible else "Lower it."
 
 

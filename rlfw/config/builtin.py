@@ -6,6 +6,7 @@ from rlfw.agents.bandit.settings import (
     NeuralBanditSettings,
     TFAgentsSettings,
 )
+from rlfw.agents.policy.settings import PPOSettings, SACSettings
 from rlfw.agents.q.settings import (
     DQNSettings,
     MunchausenSettings,
@@ -48,6 +49,8 @@ def register(registry: Registry) -> None:
     add("agent", "rainbow", "rlfw.agents.q.family:rainbow", RainbowSettings)
     add("agent", "munchausen", "rlfw.agents.q.family:munchausen", MunchausenSettings)
     add("agent", "pqn", "rlfw.agents.q.family:pqn", PQNSettings)
+    add("agent", "ppo", "rlfw.agents.policy.ppo:PPO", PPOSettings)
+    add("agent", "sac", "rlfw.agents.policy.sac:SAC", SACSettings)
     add("agent", "neural_bandit", "rlfw.agents.bandit.neural:NeuralBandit", NeuralBanditSettings)
     add("agent", "linucb", "rlfw.agents.bandit.linear:LinUCB", LinUCBSettings)
     add("agent", "linear_ts", "rlfw.agents.bandit.linear:LinearTS", LinearTSSettings)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,6 +26,7 @@ from rlfw.config.files import (
     group_options,
     search_path_overrides,
 )
+from rlfw.config.kinds import kind_of_control
 from rlfw.config.overrides import drop_superseded, force_add, parse, quoted
 from rlfw.config.registry import GROUPS, Registry
 from rlfw.config.saved import read_saved_config
@@ -164,6 +165,8 @@ class Draft:
     outline: SweepSpec
     interpolates: bool
     """Whether any value may be made from the seed."""
+    kind: str | None
+    """The env's kind, which picked the agent and the tunings. A saved config has none."""
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,8 @@ class Composer:
     path: Path = CONF
     name: str = "config"
     extra_folder: Path | None = None
+    _kinds: dict[str, str] = field(default_factory=dict, init=False, compare=False)
+    """The kind of each env that was made to find it, which a sweep's jobs share."""
 
     def compose(self, overrides: Sequence[str]) -> Composed:
         """Composes and checks a config. An unknown name or key or a bad value is a `UsageError`."""
@@ -183,7 +188,12 @@ class Composer:
         """Composes without checking. The overrides of the arm in `sweep.arm` win over all else."""
         draft = self._load(overrides)
         if (arm := draft.outline.arm_overrides) is not None:
-            draft = self._load([*overrides, *arm])
+            draft = self._load(overrides := [*overrides, *arm])
+        if draft.kind == "control":
+            if (env := repr([draft.values["env"], draft.values["gymnasium"]])) not in self._kinds:
+                self._kinds[env] = kind_of_control(draft.values, self.registry)
+            if (kind := self._kinds[env]) != draft.kind:
+                draft = self._load(overrides, f"kind={kind}")
         return draft
 
     def finish(self, draft: Draft) -> Composed:
@@ -198,10 +208,10 @@ class Composer:
         """Parses overrides, with the config groups' options that `env=glob(*)` needs."""
         return parse(overrides, self.options)
 
-    def _load(self, overrides: Sequence[str]) -> Draft:
+    def _load(self, overrides: Sequence[str], *groups: str) -> Draft:
         with self._hydra():
             parsed = parse(overrides, self.options)
-            lines = [*map(force_add, parsed), *search_path_overrides(self.searched)]
+            lines = [*groups, *map(force_add, parsed), *search_path_overrides(self.searched)]
             composed = self._merged(lines)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...}.
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
@@ -212,9 +222,8 @@ class Composer:
             outline = _extract_sweep_spec(composed.hydra, values, typed)
         taken = composed.hydra.runtime.choices
         choices = {group: taken[group] for group in (*GROUPS, "experiment") if taken.get(group)}
-        return Draft(
-            values, choices, typed, outline, interpolates=bool(_INTERPOLATION.search(str(job)))
-        )
+        interpolates = bool(_INTERPOLATION.search(str(job)))
+        return Draft(values, choices, typed, outline, interpolates, taken.get("kind"))
 
     def _merged(self, overrides: list[str]) -> DictConfig:
         return hydra.compose(self._primary_config(), overrides, return_hydra_config=True)

@@ -9,6 +9,7 @@ from rlfw.config.schema import Choice
 from rlfw.core.errors import UsageError
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import Settings, spell
+from rlfw.core.specs import EnvTraits
 
 Idle = Mapping[str, str]
 """By key, a sentence that says why it has no effect."""
@@ -33,14 +34,14 @@ class Replacing(Protocol):
         """Maps each setting that only those components can honour to the reason."""
 
 
-def switched_off(agent: Choice[AgentSettings], typed: Collection[str], *, frames: bool) -> Idle:
+def switched_off(agent: Choice[AgentSettings], typed: Collection[str], env: EnvTraits) -> Idle:
     """Finds the keys that a built-in agent's other settings switch off.
 
     A plugin may read any setting, which only building it shows.
     """
     if agent.is_plugged:
         return {}
-    return _typed(agent.settings, _idle_fields(agent.settings, frames=frames), typed)
+    return _typed(agent.settings, _idle_fields(agent.settings, env), typed)
 
 
 def unread(
@@ -48,13 +49,12 @@ def unread(
     settings: AgentSettings,
     read: Collection[str],
     typed: Collection[str],
-    *,
-    frames: bool,
+    env: EnvTraits,
 ) -> Idle:
     """Finds the keys that nothing has read, in an agent that was built with `watched` settings."""
     if not isinstance(agent, Replacing):
         return {}
-    causes = _idle_fields(settings, frames=frames) | agent.replaced_fields()
+    causes = _idle_fields(settings, env) | agent.replaced_fields()
     return _typed(settings, {name: causes[name] for name in causes if name not in read}, typed)
 
 
@@ -73,9 +73,9 @@ def watched(settings: _S) -> tuple[_S, set[str]]:
     return duplicate, read
 
 
-def _idle_fields(settings: AgentSettings, *, frames: bool) -> dict[str, str]:
+def _idle_fields(settings: AgentSettings, env: EnvTraits) -> dict[str, str]:
     """To turn off what is off already asks for what happens."""
-    causes = settings.idle_fields(frames=frames)
+    causes = settings.idle_fields(env)
     return {name: cause for name, cause in causes.items() if not _is_off(settings, name)}
 
 

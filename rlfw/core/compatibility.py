@@ -31,6 +31,13 @@ def check_fit(env: EnvSpec, capacity: int, demand: Demand) -> None:
                 f"agent.batch_size={batch_size} is above buffer.capacity={capacity}. "
                 "Lower the one or raise the other."
             )
+        case Draining(every=int(every), whole=True) if capacity < (
+            needed := -(-every // env.num_envs) * env.num_envs
+        ):
+            raise UsageError(
+                f"buffer.capacity={capacity} cannot hold a rollout of agent.train_every={every} "
+                f"steps. Raise it to {needed} or more."
+            )
         case Draining() if capacity < (needed := most_added_at_once(env, demand)):
             raise UsageError(
                 f"buffer.capacity={capacity} cannot hold one step of env.num_envs={env.num_envs}, "

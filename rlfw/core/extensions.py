@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from rlfw.core.state import State
-from rlfw.core.types import Array, Batch
+from rlfw.core.types import Array, Batch, Values
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -58,7 +58,7 @@ class Standardization(NamedTuple):
 
 
 class Encodes(Protocol):
-    def encode(self, given: Any) -> Array:
+    def encode(self, given: Any) -> Values:
         """Takes one of an env's own observations, or a batch, and gives what an agent sees."""
 
 
@@ -67,6 +67,12 @@ class Preprocessing(Protocol):
     """An env that prepares its observations, which a policy on its own has to do alike."""
 
     encoder: Encodes
+
+    def action_mask_in(self, given: Any) -> Any:
+        """Returns the mask inside one of the env's own observations or a batch, or else None."""
+
+    def own_action(self, action: Array) -> Any:
+        """Converts one of an agent's actions to the form that the env's own `step` takes."""
 
     def standardization(self) -> Standardization | None:
         """Returns the statistics that the env's wrappers normalise with, if they do."""
@@ -106,8 +112,10 @@ class FeatureMap(NamedTuple):
 class Exportable(Protocol):
     """An agent whose policy TensorFlow can run by itself."""
 
-    def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        """Returns `action`, `[batch]`, the policy's `probabilities`, and any other tensors.
+    def serve(self, observation: Values) -> Mapping[str, tf.Tensor]:
+        """Takes tensors. Returns `action`, a discrete one's `probabilities`, and any other tensors.
 
-        Where arms change, it is also given `arm_ids`, `available` and any `arm_features`.
+        Where arms change, it is also given `arm_ids`, `available` and any `arm_features`. It gets
+        a masked env's `action_mask` by keyword. An agent with `memory_units` gets its `memory` in
+        the same way, and returns the next one.
         """

@@ -35,6 +35,8 @@ class Tick:
         scores, arms = self.decision.scores, self.observation.arms
         if scores is None:
             return self.decision.action, None
+        if (mask := self.observation.action_mask) is not None:
+            scores = np.where(mask, scores, -np.inf)
         if arms is None:
             return scores.argmax(axis=1), scores.max(axis=1)
         scores = np.where(arms.available, scores, -np.inf)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.core.settings import Settings, setting
-from rlfw.core.specs import Demand, EnvSpec
+from rlfw.core.specs import Demand, EnvSpec, EnvTraits
 from rlfw.core.state import State
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Step, Transitions
 
@@ -161,6 +161,6 @@ class AgentSettings(Settings):
         """Returns the step at which exploration stops falling. Health checks wait for it."""
         return 0
 
-    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+    def idle_fields(self, env: EnvTraits) -> dict[str, str]:
         """Maps each setting that has no effect to the reason, such as "on vectors"."""
         return {}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,12 +29,21 @@ class Discrete:
 
     count: int
 
+    def __str__(self) -> str:
+        return "discrete actions"
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return (self.count,)
+
     @property
     def array(self) -> ArraySpec:
         return ArraySpec((), "int32")
 
-    def sample(self, rows: int, rng: np.random.Generator) -> Array:
-        return rng.integers(self.count, size=rows)
+    def sample(self, rows: int, rng: np.random.Generator, mask: Array | None = None) -> Array:
+        if mask is None:
+            return rng.integers(self.count, size=rows)
+        return MultiDiscrete(self.counts).sample(rows, rng, mask)[:, 0]
 
     def contains(self, actions: Array) -> bool:
         return bool(np.all((actions >= 0) & (actions < self.count)))
@@ -45,12 +55,18 @@ class MultiDiscrete:
 
     counts: tuple[int, ...]
 
+    def __str__(self) -> str:
+        return "multi-discrete actions"
+
     @property
     def array(self) -> ArraySpec:
         return ArraySpec((len(self.counts),), "int32")
 
-    def sample(self, rows: int, rng: np.random.Generator) -> Array:
-        return rng.integers(self.counts, size=(rows, len(self.counts)))
+    def sample(self, rows: int, rng: np.random.Generator, mask: Array | None = None) -> Array:
+        if mask is None:
+            return rng.integers(self.counts, size=(rows, len(self.counts)))
+        draws = np.split(rng.random(mask.shape) + mask, np.cumsum(self.counts)[:-1], axis=1)
+        return np.stack([draw.argmax(axis=1) for draw in draws], axis=1)
 
     def contains(self, actions: Array) -> bool:
         return bool(np.all((actions >= 0) & (actions < self.counts)))
@@ -58,17 +74,36 @@ class MultiDiscrete:
 
 @dataclass(frozen=True)
 class Continuous:
-    """An action that is a vector of real numbers, each within its bounds."""
+    """An action that is a vector of real numbers, each within its bounds, which may be infinite."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]
+
+    def __str__(self) -> str:
+        return "continuous actions" if self.bounded.all() else "unbounded continuous actions"
 
     @property
     def array(self) -> ArraySpec:
         return ArraySpec((len(self.low),))
 
-    def sample(self, rows: int, rng: np.random.Generator) -> Array:
-        return rng.uniform(self.low, self.high, (rows, len(self.low))).astype(np.float32)
+    @property
+    def bounded(self) -> Array:
+        """Whether each entry has both bounds."""
+        both: Array = np.isfinite(self.low) & np.isfinite(self.high)
+        return both
+
+    def center_and_radius(self) -> tuple[Array, Array]:
+        """The map from [-1, 1] to each entry's bounds. One that lacks a bound is not rescaled."""
+        low, high = np.where(self.bounded, [self.low, self.high], [[-1], [1]])
+        center = np.clip((low + high) / 2, self.low, self.high)
+        return center.astype(np.float32), ((high - low) / 2).astype(np.float32)
+
+    def sample(self, rows: int, rng: np.random.Generator, mask: Array | None = None) -> Array:
+        center, radius = self.center_and_radius()
+        return self.clip(center + radius * rng.uniform(-1, 1, (rows, len(self.low))))
+
+    def clip(self, actions: Array) -> Array:
+        return np.clip(actions, self.low, self.high).astype(np.float32)
 
     def contains(self, actions: Array) -> bool:
         low, high = np.array([self.low, self.high], actions.dtype)
@@ -82,6 +117,14 @@ ObservationSpec = ArraySpec | Mapping[str, ArraySpec]
 """One array, or a flat mapping of named arrays."""
 
 
+class EnvTraits(NamedTuple):
+    """The facts about an env that decide which of an agent's settings have an effect."""
+
+    frames: bool = False
+    vectors: bool = True
+    continuous: bool = False
+
+
 @dataclass(frozen=True, init=False)
 class EnvSpec:
     """What an env gives and takes. `num_actions=N` is short for `action=Discrete(N)`."""
@@ -93,9 +136,14 @@ class EnvSpec:
     sequential: bool
     """Whether a row's action leads to its next observation. False for bandits."""
     frames: bool
-    """Whether observations are uint8 pictures, `[stack, height, width]` or with `[channels]`."""
-    brightest: int
-    """The highest value that a frame can hold."""
+    """Whether an observation is one uint8 array, `[stack, height, width]` or with `[channels]`.
+
+    Among named arrays, each one of that type and form is frames.
+    """
+    brightest: int | Mapping[str, int]
+    """The highest value that a frame can hold, or that for each named array of frames."""
+    masked: bool
+    """Whether each observation comes with an `action_mask`."""
     frames_per_step: int
     changing_arms: bool
     """Whether observations come with `Arms`. `action` then counts the arms at the start."""
@@ -112,7 +160,8 @@ class EnvSpec:
         num_envs: int,
         sequential: bool = True,
         frames: bool = False,
-        brightest: int = 255,
+        brightest: int | Mapping[str, int] = 255,
+        masked: bool = False,
         frames_per_step: int = 1,
         changing_arms: bool = False,
         arm_features: int = 0,
@@ -129,6 +178,7 @@ class EnvSpec:
             sequential=sequential,
             frames=frames,
             brightest=brightest,
+            masked=masked,
             frames_per_step=frames_per_step,
             changing_arms=changing_arms,
             arm_features=arm_features,
@@ -149,6 +199,31 @@ class EnvSpec:
             names = ", ".join(self.observation)
             raise MisfitError(f"An observation must be one array, and this env gives {names}.")
         return self.observation
+
+    @property
+    def frame_arrays(self) -> dict[str, ArraySpec]:
+        """The arrays of an observation that are frames, named as by `named_arrays("", ...)`."""
+        arrays = named_arrays("", self.observation).items()
+        if isinstance(self.observation, ArraySpec):
+            return dict(arrays) if self.frames else {}
+        return {name: one for name, one in arrays if one.dtype == "uint8" and len(one.shape) > 2}
+
+    @property
+    def vector_arrays(self) -> dict[str, ArraySpec]:
+        """The other arrays, named in the same way."""
+        arrays = named_arrays("", self.observation).items()
+        return {name: one for name, one in arrays if name not in self.frame_arrays}
+
+    @property
+    def traits(self) -> EnvTraits:
+        continuous = isinstance(self.action, Continuous)
+        return EnvTraits(bool(self.frame_arrays), bool(self.vector_arrays), continuous)
+
+    @property
+    def mask_array(self) -> ArraySpec:
+        """The spec of an action mask, with the entries of a multi-discrete action end to end."""
+        assert not isinstance(self.action, Continuous)
+        return ArraySpec((sum(self.action.counts),), "bool")
 
     @property
     def observation_bytes(self) -> int:
@@ -180,6 +255,8 @@ class Draining:
 
     every: int | None = None
     """The steps in a rollout, over all envs. The buffer is also drained after each."""
+    whole: bool = False
+    """Whether to refuse a buffer that is too small for a rollout, which would cut it short."""
 
 
 @dataclass(frozen=True, kw_only=True)

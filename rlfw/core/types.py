@@ -15,6 +15,12 @@ ALIGNMENT = 64
 """An array that starts at a multiple of this many bytes can reach TensorFlow without a copy."""
 
 
+def aligned_bytes(count: int) -> Array:
+    """Returns `count` uninitialised bytes that start at a multiple of `ALIGNMENT`."""
+    room = np.empty(count + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :][:count]
+
+
 def named_arrays(name: str, values: Values) -> dict[str, Any]:
     """Gives one array as `name`, and the arrays of a mapping as `name/KEY`. It takes specs too."""
     if isinstance(values, Mapping):
@@ -80,6 +86,8 @@ class Observation:
 
     The loop sets it. It is empty until the policy has given one.
     """
+    action_mask: Array | None = None
+    """`[rows, actions]`, bool: the actions that are allowed, if `EnvSpec.masked`."""
 
     def __len__(self) -> int:
         values = self.values
@@ -157,6 +165,7 @@ class Step:
     truncated: Array
     next_observation: Values
     """What the action led to: at an episode's end its true last observation, never a reset."""
+    next_action_mask: Array | None = None
     episodes: tuple[Episode, ...] = ()
     """The episodes that ended in this step."""
     day_ended: bool = False
@@ -176,6 +185,8 @@ class Transitions:
     propensity: Array | None = None
     arm_features: Array | None = None
     """The features of the arm that was taken."""
+    action_mask: Array | None = None
+    next_action_mask: Array | None = None
     extras: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -192,6 +203,8 @@ class Transitions:
             next_observation=step.next_observation,
             propensity=step.propensity,
             arm_features=observation.arms.features_of(step.action) if observation.arms else None,
+            action_mask=observation.action_mask,
+            next_action_mask=step.next_action_mask,
             extras=decision.extras,
         )
 
@@ -216,11 +229,14 @@ class Batch(Transitions):
     def time_major(self, num_envs: int) -> Self:
         """A view of a rollout in which every array is `[time, envs, ...]`."""
 
-        def by_time(array: Array) -> Array:
-            return array.reshape(len(array) // num_envs, num_envs, *array.shape[1:])
+        return self._mapped(lambda x: x.reshape(len(x) // num_envs, num_envs, *x.shape[1:]))
 
+    def take(self, rows: Array | slice) -> Self:
+        return self._mapped(lambda array: array[rows])
+
+    def _mapped(self, function: Callable[[Array], Array]) -> Self:
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return replace(self, **{name: map_arrays(by_time, value) for name, value in given.items()})
+        return replace(self, **{name: map_arrays(function, one) for name, one in given.items()})
 
 
 @dataclass(frozen=True)

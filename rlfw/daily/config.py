@@ -16,6 +16,7 @@ from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import AgentSettings, BufferSettings
 from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, setting, spell
+from rlfw.core.specs import EnvTraits
 from rlfw.logs.settings import SECTIONS, LogFormat
 
 PARTS = ("agent", "buffer")
@@ -120,7 +121,7 @@ class DailyConfig:
         return new
 
     def _refuse_idle(self, typed: Collection[str]) -> None:
-        idle.refuse(idle.switched_off(self.agent, typed, frames=False))
+        idle.refuse(idle.switched_off(self.agent, typed, EnvTraits()))
 
 
 def _cannot_change(key: str, value: object, was: object) -> UsageError:

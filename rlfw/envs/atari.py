@@ -38,14 +38,14 @@ class AtariEnv(Lockstep):
             for row in range(settings.num_envs)
         ]
         self._game, self._actions = rom.stem, [action.name for action in emulators[0].actions]
-        self.spec = EnvSpec(
+        spec = EnvSpec(
             observation=ArraySpec(emulators[0].observation.shape, "uint8"),
             action=Discrete(len(emulators[0].actions)),
             num_envs=settings.num_envs,
             frames=True,
             frames_per_step=settings.frame_skip,
         )
-        super().__init__(emulators, self.spec.num_actions)
+        super().__init__(emulators, spec)
 
     def spawn(self, seed: int) -> "AtariEnv":
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed)
@@ -89,6 +89,8 @@ class _Emulator:
     Sticky actions are drawn here because the emulator's saved state lacks the action that it
     would repeat. The frames are saved too: its screen is stale after a restore.
     """
+
+    action_mask: Array | None = None
 
     def __init__(
         self, rom: Path, settings: AtariSettings, rng: np.random.Generator, camera: Camera | None

@@ -1,14 +1,24 @@
 """Steps several single envs as one batched env, and starts their new episodes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlfw.core.errors import NotRestoredError
+from rlfw.core.errors import NotRestoredError, TrainingError
 from rlfw.core.protocols import Stateful
+from rlfw.core.specs import ActionSpec, Continuous, Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Array, Decision, Episode, Observation, Step
+from rlfw.core.types import (
+    Array,
+    Decision,
+    Episode,
+    Observation,
+    Step,
+    Values,
+    first_not_finite,
+    map_arrays,
+)
 
 
 class Outcome(NamedTuple):
@@ -26,9 +36,10 @@ class Outcome(NamedTuple):
 class SingleEnv(Stateful, Protocol):
     """One unbatched env, with its current observation."""
 
-    observation: Array
+    observation: Values
+    action_mask: Array | None
 
-    def step(self, action: int) -> Outcome: ...
+    def step(self, action: Any) -> Outcome: ...
 
     def restart(self) -> None: ...
 
@@ -38,18 +49,20 @@ class SingleEnv(Stateful, Protocol):
 class Lockstep:
     """The base class of the sequential envs, which steps single envs one after another."""
 
-    def __init__(self, envs: Sequence[SingleEnv], num_actions: int) -> None:
-        self._envs = envs
-        self._num_actions = num_actions
+    def __init__(self, envs: Sequence[SingleEnv], spec: EnvSpec) -> None:
+        self._envs, self.spec = envs, spec
 
     def observe(self) -> Observation:
-        return Observation(np.array([env.observation for env in self._envs]))
+        envs = self._envs
+        values = map_arrays(lambda *rows: np.array(rows), *(env.observation for env in envs))
+        mask = np.array([env.action_mask for env in envs]) if self.spec.masked else None
+        return Observation(values, action_mask=mask)
 
     def step(self, decision: Decision) -> Step:
-        actions = decision.checked_action(self._num_actions)
-        propensity = decision.propensity_or_nan()
-        outcomes = [env.step(a) for env, a in zip(self._envs, actions.tolist(), strict=True)]
-        next_observation = self.observe().values
+        actions, propensity = _checked(decision, self.spec.action), decision.propensity_or_nan()
+        each = actions.tolist() if actions.ndim == 1 else actions.copy()
+        outcomes = [env.step(action) for env, action in zip(self._envs, each, strict=True)]
+        reached = self.observe()
         for row, outcome in enumerate(outcomes):
             if outcome.forced_action is not None:
                 actions[row], propensity[row] = outcome.forced_action, 1.0
@@ -61,7 +74,8 @@ class Lockstep:
             reward=np.array([outcome.reward for outcome in outcomes], np.float32),
             terminated=np.array([outcome.terminated for outcome in outcomes]),
             truncated=np.array([outcome.truncated for outcome in outcomes]),
-            next_observation=next_observation,
+            next_observation=reached.values,
+            next_action_mask=reached.action_mask,
             episodes=tuple(outcome.episode for outcome in outcomes if outcome.episode),
         )
 
@@ -87,3 +101,19 @@ class Lockstep:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def _checked(decision: Decision, spec: ActionSpec) -> Array:
+    """Returns a copy of the actions, with continuous ones clipped to their bounds."""
+    if isinstance(spec, Discrete):
+        return decision.checked_action(spec.count)
+    actions = decision.action
+    if actions.shape[1:] != spec.array.shape:
+        raise ValueError(f"An action has the shape {spec.array.shape}, not {actions.shape[1:]}.")
+    if entry := first_not_finite("action", actions):
+        raise TrainingError(f"The agent chose {entry}. Lower agent.learning_rate.")
+    if isinstance(spec, Continuous):
+        return spec.clip(actions)
+    if not spec.contains(actions):
+        raise ValueError(f"Each entry of an action must be from 0 to below {spec.counts}.")
+    return actions.astype(np.int32)

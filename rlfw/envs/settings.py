@@ -60,7 +60,7 @@ class AtariSettings(EnvSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class GymSettings(EnvSettings):
-    """Any Gymnasium env with discrete actions."""
+    """Any Gymnasium env."""
 
     id: str = setting("CartPole-v1", "The Gymnasium id; module:Id-v0 imports the module first.")
     num_envs: int = setting(16, "Envs stepped together.", low=1, high=_MOST_ENVS)
@@ -87,6 +87,7 @@ class GymnasiumSettings(Settings):
         "any", "Which observations are frames (single: one uint8 picture, channels last)."
     )
     check_observations: bool = setting(True, "Refuse observations outside the env's space.")
+    action_masks: bool = setting(True, "Obey the action masks that an env gives.")
     keep_statistics: bool = setting(
         True, "Save the statistics of NormalizeObservation and NormalizeReward, for evaluation."
     )

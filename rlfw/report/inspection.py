@@ -121,6 +121,8 @@ def _facts(kind: str, summary: BufferSummary) -> Iterator[tuple[str, str]]:
         yield "Age", f"{age.newest:,} to {counted(age.oldest, age.unit)}, mean {_number(age.mean)}"
     if statistics.observations:
         yield "Observations", _spread(statistics.observations)
+    if statistics.action_entries:
+        yield "Actions", _spread(statistics.action_entries)
     if statistics.rewards:
         positive, negative = statistics.positive_rewards / size, statistics.negative_rewards / size
         shares = f"{100 * positive:.3g}% positive, {100 * negative:.3g}% negative"

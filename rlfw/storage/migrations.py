@@ -98,6 +98,9 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     migrated, env = dict(_config_to_2(config)), config["env"]["name"]
     if migrated["agent"]["name"] == "qr_dqn":
         migrated["agent"] = {"loss": "quantile_huber"} | migrated["agent"]
+    if migrated["agent"]["name"] == "pqn":
+        memory = {"recurrent": False, "memory_units": 64, "sequence_length": 16}
+        migrated["agent"] = memory | migrated["agent"]
     if env == "atari" and "normalize_observations" in migrated["agent"]:
         migrated["agent"] = migrated["agent"] | {"normalize_observations": True}
     others = ("atari", "bandit", "news", "wheel", "classification", "statlog", "mushroom", "logs")
@@ -106,6 +109,7 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
         "pictures": "any" if idle else "single",
         "check_observations": idle,
         "keep_statistics": idle,
+        "action_masks": idle,
         "fallback_steps": None if idle else 10_000,
     }
     migrated.setdefault("gymnasium", gymnasium)

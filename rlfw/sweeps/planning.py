@@ -299,7 +299,7 @@ def _may_ignore(config: Config, env: Env, typed: Collection[str]) -> bool:
         return False
     kinds = replaceable if agent.part.plugin else agent.settings.plugged
     names = {name for kind in kinds for name in replaceable[kind]} - set(agent.settings.plugged)
-    names |= agent.settings.idle_fields(frames=env.spec.frames).keys()
+    names |= agent.settings.idle_fields(env.spec.traits).keys()
     return any(f"agent.{name}" in typed for name in names)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlfw.config.schema import Config
 from rlfw.core.protocols import Agent, AgentSettings
-from rlfw.core.specs import Device, Discrete, Draining, EnvSpec, Sampling
+from rlfw.core.specs import Continuous, Device, Discrete, Draining, EnvSpec, Sampling
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation
 from rlfw.testing._requirements import (
     Fault,
@@ -131,7 +131,8 @@ def _checked(what: str, decision: Decision, observation: Observation, spec: EnvS
     rows, arms = len(observation), observation.arms
     require_actions(f"The action from {what}", decision.action, spec, rows)
     if not isinstance(spec.action, Discrete):
-        require(spec.action.contains(decision.action), f"{what} left the range of {spec.action}.")
+        require(spec.action.contains(decision.action), f"{what} left the range of {spec.action!r}.")
+        _check_mask(what, decision, observation, spec)
         return decision
     try:
         column = (
@@ -141,6 +142,7 @@ def _checked(what: str, decision: Decision, observation: Observation, spec: EnvS
         )
     except ValueError as error:
         raise Fault(f"{what}: {error}") from None
+    _check_mask(what, decision, observation, spec)
     if (probabilities := decision.probabilities) is not None:
         shape = rows, len(arms.ids) if arms else spec.num_actions
         require_array(f"The probabilities from {what}", probabilities, shape, "floating")
@@ -152,6 +154,14 @@ def _checked(what: str, decision: Decision, observation: Observation, spec: EnvS
         )
         require(true, f"The propensity from {what} must be its action's probability, above 0.")
     return decision
+
+
+def _check_mask(what: str, decision: Decision, observation: Observation, spec: EnvSpec) -> None:
+    if observation.action_mask is not None and not isinstance(spec.action, Continuous):
+        starts = np.cumsum([0, *spec.action.counts[:-1]])
+        columns = decision.action.reshape(len(observation), -1) + starts
+        allowed = np.take_along_axis(observation.action_mask, columns, axis=1)
+        require(allowed.all(), f"{what} chose an action that Observation.action_mask forbids.")
 
 
 def _check_policy(trainer: Trainer) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from rlfw.core.protocols import Env
 from rlfw.core.specs import Discrete, EnvSpec
 from rlfw.core.types import (
+    Array,
     Decision,
     Episode,
     Observation,
@@ -73,7 +74,7 @@ def _play(env: Env, count: int, first: int = 0) -> list[_Turn]:
         if arms:
             action = arms.ids[(rng.random(arms.available.shape) * arms.available).argmax(axis=1)]
         else:
-            action = env.spec.action.sample(len(observation), rng)
+            action = env.spec.action.sample(len(observation), rng, observation.action_mask)
         step = env.step(Decision(action))
         require_same(kept, observation, "step changed what observe had returned. Return a copy.")
         _check_step(env.spec, step, len(action))
@@ -86,8 +87,16 @@ def _check_observation(spec: EnvSpec, observation: Observation) -> None:
     rows = spec.num_envs if spec.sequential else min(max(1, len(observation)), spec.num_envs)
     _check_values("By its spec, an observation", observation.values, spec, rows)
     require(not first_not_finite("", observation.values), "An observation is not finite.")
+    _check_mask("An observation's action_mask", observation.action_mask, spec, rows)
     has_arms = observation.arms is not None
     require(has_arms == spec.changing_arms, "It must give arms if and only if spec.changing_arms.")
+
+
+def _check_mask(what: str, mask: Array | None, spec: EnvSpec, rows: int) -> None:
+    require((mask is not None) == spec.masked, f"{what} must be set if and only if spec.masked.")
+    if mask is not None:
+        require_array(what, mask, (rows, *spec.mask_array.shape), "bool")
+        require(mask.any(axis=1).all(), f"{what} must allow an action in every row.")
 
 
 def _check_values(what: str, values: Values, spec: EnvSpec, rows: int) -> None:
@@ -103,6 +112,7 @@ def _check_step(spec: EnvSpec, step: Step, rows: int) -> None:
     for column, dtype in (columns | {"terminated": "bool", "truncated": "bool"}).items():
         require_array(f"A step's {column}", getattr(step, column), (rows,), dtype)
     _check_values("A step's next_observation", step.next_observation, spec, rows)
+    _check_mask("A step's next_action_mask", step.next_action_mask, spec, rows)
     require_actions("A step's action", step.action, spec, rows)
     require(np.isfinite(step.reward).all(), "A reward is not finite.")
     known = spec.changing_arms or spec.action.contains(step.action)

@@ -1,13 +1,13 @@
 """Builds the parts that a config names, after the checks that need no TensorFlow."""
 
 import contextlib
-import contextvars
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from rlfw.config import gin_bridge, idle
+from rlfw.config.kinds import build_env
 from rlfw.config.schema import Config, GinSettings
 from rlfw.core.compatibility import check_fit, check_length
 from rlfw.core.errors import MisfitError, UsageError
@@ -15,7 +15,6 @@ from rlfw.core.extensions import Preprocessing
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device
-from rlfw.envs.settings import GYMNASIUM
 from rlfw.machine import memory
 from rlfw.machine.devices import start_tensorflow
 from rlfw.storage.checkpoint import Checkpoint
@@ -94,7 +93,7 @@ def assemble(
 
 def idle_keys(config: Config, env: Env, typed: Collection[str]) -> idle.Idle:
     """Finds the `typed` keys that have no effect, as far as that shows without an agent."""
-    found = dict(idle.switched_off(config.agent, typed, frames=env.spec.frames))
+    found = dict(idle.switched_off(config.agent, typed, env.spec.traits))
     if not (isinstance(env, Preprocessing) or config.env.part.plugin):
         keys = (key for key in typed if key.startswith("gymnasium."))
         found |= {key: f"{key} has no effect with env={config.env.part.name}." for key in keys}
@@ -110,7 +109,7 @@ def _make_agent(
         return choice.part.make(choice.settings, env.spec, seed, device), {}
     settings, read = idle.watched(choice.settings)
     agent = choice.part.make(settings, env.spec, seed, device)
-    return agent, idle.unread(agent, choice.settings, read, keys, frames=env.spec.frames)
+    return agent, idle.unread(agent, choice.settings, read, keys, env.spec.traits)
 
 
 @contextlib.contextmanager
@@ -139,11 +138,7 @@ def fitting(checkpoint: Checkpoint) -> Iterator[None]:
 
 
 def make_env(config: Config) -> Env:
-    context = contextvars.copy_context()
-    context.run(GYMNASIUM.set, config.gymnasium)
-    seed = derive_seed(config.seed, "env")
-    env: Env = context.run(config.env.part.make, config.env.settings, seed)
-    return env
+    return build_env(config.env, config.gymnasium, derive_seed(config.seed, "env"))
 
 
 def _import_parts(config: Config) -> None:

@@ -1,5 +1,6 @@
 """Carries two things from one step of each env to the next: episode starts and policy state."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,7 +25,7 @@ class EpisodeTracker:
     def annotate(self, observation: Observation) -> Observation:
         # Each row of a bandit is an episode of its own.
         first = self._first if self._env.sequential else np.ones(len(observation), bool)
-        return Observation(observation.values, observation.arms, first, self._policy_state)
+        return dataclasses.replace(observation, first=first, policy_state=self._policy_state)
 
     def advance(self, step: Step, policy_state: Mapping[str, Array]) -> None:
         """Takes the state that the policy left, and zeroes its rows whose episodes have ended."""

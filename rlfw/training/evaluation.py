@@ -166,4 +166,5 @@ def _joined(observations: Sequence[Observation]) -> Observation:
 
     # Envs whose arms change are played one at a time.
     arms = observations[0].arms
-    return Observation(column("values"), arms, column("first"), column("policy_state"))
+    mask = None if observations[0].action_mask is None else column("action_mask")
+    return Observation(column("values"), arms, column("first"), column("policy_state"), mask)

@@ -1,12 +1,14 @@
 """Writes a saved policy as a SavedModel that TensorFlow alone can run, with its description."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Exportable, Preprocessing, Standardization
-from rlfw.core.specs import EnvSpec
+from rlfw.core.specs import ArraySpec, Continuous, Discrete, EnvSpec
 from rlfw.core.state import weights_sha256
+from rlfw.core.types import named_arrays
 from rlfw.training.saved_model import check_unused, described, for_any_rows, save
 from rlfw.training.saved_policy import SavedPolicy
 
@@ -20,6 +22,11 @@ def export(saved: SavedPolicy, out: Path) -> None:
                 f"agent={config.agent.part.name} has no network to export."
                 + " A plugin's agent needs a method serve for that."
                 * bool(config.agent.part.plugin)
+            )
+        if env.spec.masked and "action_mask" not in inspect.signature(agent.serve).parameters:
+            raise UsageError(
+                f"This env masks actions, and the serve method of agent={config.agent.part.name} "
+                "takes no action_mask. Add that argument, or set gymnasium.action_masks=false."
             )
         standardization = env.standardization() if isinstance(env, Preprocessing) else None
         task, (module, given) = saved.describe(env), _module(agent, env.spec, standardization)
@@ -39,7 +46,8 @@ def export(saved: SavedPolicy, out: Path) -> None:
 
 
 def _numbers_of_actions(env: EnvSpec) -> list[int] | None:
-    return None if env.changing_arms else list(range(env.num_actions))
+    fixed = isinstance(env.action, Discrete) and not env.changing_arms
+    return list(range(env.num_actions)) if fixed else None
 
 
 def _module(
@@ -48,10 +56,13 @@ def _module(
     """Wraps the agent's policy in a module. Returns that, and the specs of its inputs."""
     import tensorflow as tf  # Only once the run's settings for it are in place.
 
+    arrays = named_arrays("observation", env.observation)
+    by_row = {"action_mask": env.mask_array} if env.masked else {}
+    if units := getattr(agent, "memory_units", 0):
+        by_row["memory"] = ArraySpec((units,))
     given = [
-        tf.TensorSpec(
-            (None, *env.observation_array.shape), env.observation_array.dtype, "observation"
-        )
+        tf.TensorSpec((None, *spec.shape), spec.dtype, name.replace("/", "_"))
+        for name, spec in (arrays | by_row).items()
     ]
     if env.changing_arms:
         given.append(tf.TensorSpec([None], tf.int64, "arm_ids"))
@@ -59,14 +70,25 @@ def _module(
     if env.arm_features:
         given.append(tf.TensorSpec([None, env.arm_features], tf.float32, "arm_features"))
 
-    def serve(observation: tf.Tensor, *arms: tf.Tensor) -> Any:
-        if observation.dtype.is_floating:
-            observation = tf.debugging.check_numerics(observation, "observation")
+    def checked(name: str, tensor: tf.Tensor) -> tf.Tensor:
+        return tf.debugging.check_numerics(tensor, name) if tensor.dtype.is_floating else tensor
+
+    def serve(*tensors: tf.Tensor) -> Any:
+        rest = iter(tensors)
+        named = {name.partition("/")[2]: checked(name, next(rest)) for name in arrays}
+        observation, others = named.get("", named), {name: next(rest) for name in by_row}
+        if env.masked and not isinstance(env.action, Continuous):
+            entries = tf.split(others["action_mask"], env.action.counts, axis=1)
+            allows = tf.reduce_all([tf.reduce_any(one, axis=1) for one in entries])
+            tf.debugging.Assert(allows, ["action_mask allows no action."])
         if standardization:
             mean, deviation, low, high = standardization
             observation = tf.clip_by_value((observation - mean) / deviation, low, high)
-        return for_any_rows(agent.serve)(observation, *arms)
+        return for_any_rows(agent.serve)(observation, *rest, **others)
 
+    # A caller may name the arguments, and TensorFlow takes their names from the function.
+    names = (inspect.Parameter(one.name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for one in given)
+    serve.__signature__ = inspect.Signature(list(names))  # type: ignore[attr-defined]
     module = tf.Module()
     module.__call__ = tf.function(serve, input_signature=given, autograph=False)
     return module, given

@@ -31,16 +31,18 @@ def for_any_rows(serve: Callable[..., Mapping[str, Any]]) -> Callable[..., Mappi
     """Wraps `serve` so that it takes an empty batch, on which many ops fail, by padding it."""
     import tensorflow as tf
 
-    def padded(batch: tf.Tensor, value: object) -> tf.Tensor:
+    def padded(batch: tf.Tensor) -> tf.Tensor:
+        value = True if batch.dtype == tf.bool else 0
         lacking = tf.maximum(0, 1 - tf.shape(batch)[0])
         return tf.pad(batch, [[0, lacking], *[[0, 0]] * (batch.shape.rank - 1)], "CONSTANT", value)
 
-    def served(observation: tf.Tensor, *arms: tf.Tensor) -> Mapping[str, Any]:
+    def served(observation: Any, *arms: tf.Tensor, **by_row: tf.Tensor) -> Mapping[str, Any]:
         if arms:
             ids, available, *features = arms
-            arms = ids, padded(available, True), *features
-        answers = serve(padded(observation, 0), *arms)
-        return {name: answer[: tf.shape(observation)[0]] for name, answer in answers.items()}
+            arms = ids, padded(available), *features
+        rows = tf.shape(tf.nest.flatten(observation)[0])[0]
+        observation, by_row = tf.nest.map_structure(padded, (observation, by_row))
+        return {name: one[:rows] for name, one in serve(observation, *arms, **by_row).items()}
 
     return served
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rlfw.buffers import uniform
-from rlfw.buffers.frames import FrameStore, bytes_per_frame
+from rlfw.buffers.frames import FrameStore, frame_bytes_per_step
 from rlfw.core.specs import Demand
 from rlfw.envs.atari import AtariEnv
 from rlfw.envs.settings import AtariSettings
@@ -105,4 +105,4 @@ def test_the_estimate_for_compressed_frames_covers_a_game_that_starts_plain():
     store = FrameStore(env.spec.observation, compress=True)
     for action in np.random.default_rng(1).integers(18, size=500):
         store.add_frame(act(env, action).next_observation[0, -1], after=None)
-    assert 1 < bytes_per_frame(env, compress=True) / (store.nbytes / 500) < 2
+    assert 1 < frame_bytes_per_step(env, compress=True) / (store.nbytes / 500) < 2

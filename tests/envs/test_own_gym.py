@@ -116,6 +116,26 @@ def test_global_generators_follow_the_seed_and_a_restore_and_are_left_as_they_we
     assert random.getstate() == before
 
 
+def test_a_wrapper_of_gymnasiums_own_env_gets_its_own_global_generators_too():
+    def noisy():
+        pole = gymnasium.make("CartPole-v1")
+        return wrappers.TransformReward(pole, lambda _: random.random() + np.random.random())
+
+    first, again = made(noisy), made(noisy)
+    assert_same(act(first, 0), act(again, 0))
+
+
+def test_a_text_is_counted_by_its_words_and_their_pairs():
+    def seen(text):
+        mission = spaces.Space(dtype=str)  # As MiniGrid's is: it cannot be flattened.
+        mission.sample = lambda: text
+        return made(lambda: Showing(spaces.Dict(mission=mission))).observe().values[0]
+
+    assert seen("Get the key").sum() == 3 + 2
+    assert (seen("Get the key") == seen("get the key!")).all()
+    assert (seen("key, then door") != seen("door, then key")).any()
+
+
 def test_an_ale_game_loads_its_rom_once_and_is_restored_exactly():
     settings = GymSettings(id="ALE/Breakout-v5", num_envs=1, max_episode_steps=20)
     env, restored = GymEnv(settings, 0), GymEnv(settings, 1)

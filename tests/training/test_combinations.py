@@ -28,6 +28,12 @@ EACH_PART = [
 
 
 def refusal(env, agent):
+    if agent in ("ppo", "sac") and env in BANDITS:
+        return "this env is a bandit"
+    if agent in ("ppo", "sac"):
+        return "needs continuous actions" if agent == "sac" and env != "pendulum" else None
+    if agent in Q_AGENTS and env == "pendulum":
+        return "needs discrete actions"
     if agent not in (*Q_AGENTS, "random") and env not in BANDITS:
         return "this env is sequential"
     changing = env in ("news", "logs")
@@ -80,8 +86,8 @@ def test_parts_that_fit_train_together(train, env, buffer, agent):
     run = train(*tiny(env, agent, f"buffer={buffer}", "tensorboard.enabled=false"))
     summary = run.summary
     assert (run.status, summary["status"], summary["steps"]) == (0, "finished", 64)
-    updates = dict.fromkeys(Q_AGENTS, (64 - 16) // 8)
-    updates |= {"pqn": 4 * 2 * 3, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
+    updates = dict.fromkeys((*Q_AGENTS, "sac"), (64 - 16) // 8)
+    updates |= {"pqn": 4 * 2 * 3, "ppo": 4 * 2 * 3, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
     assert summary["updates"] == updates.get(agent, 4)
     assert math.isfinite(summary["eval_return"])
     assert ("dr_reward" in summary) == (env == "logs")

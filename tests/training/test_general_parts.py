@@ -46,4 +46,4 @@ def test_a_probe_knows_each_named_array(train):
 def test_a_q_agent_is_refused_with_the_reason(train):
     run = train("env=slider", "agent=dqn")
     assert run.status == 2
-    assert "A Q agent needs discrete actions, and this env takes Continuous(" in run.err
+    assert "A Q agent needs discrete actions, and this env takes continuous actions" in run.err

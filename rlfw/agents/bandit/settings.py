@@ -10,7 +10,7 @@ from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
 from rlfw.core.errors import UsageError
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import setting
-from rlfw.core.specs import Demand, Draining, EnvSpec
+from rlfw.core.specs import ArraySpec, Demand, Discrete, Draining, EnvSpec, EnvTraits
 from rlfw.machine.installation import needs_extra
 
 MAX_SHORTCUT = 128
@@ -47,8 +47,14 @@ class BanditAgentSettings(AgentSettings):
                 "A bandit agent ignores where an action leads, and this env is sequential. "
                 "Use agent=dqn here, or env=bandit."
             )
-        if env.frames:
-            raise UsageError("A bandit agent takes vectors, and this env gives frames.")
+        if env.frames or not isinstance(env.observation, ArraySpec):
+            given = "frames" if env.frames else "named arrays"
+            raise UsageError(f"A bandit agent takes vectors, and this env gives {given}.")
+        if env.masked or not isinstance(env.action, Discrete):
+            raise UsageError(
+                "A bandit agent chooses one arm. Give the env discrete actions, and say which are "
+                "on offer with Arms, not with an action mask."
+            )
         return Demand(schedule=Draining())
 
     def slots(self, env: EnvSpec) -> int:
@@ -196,7 +202,7 @@ class NeuralBanditSettings(AdaptiveSettings):
     def features(self, env: EnvSpec) -> int:
         return last_layer_width(math.prod(env.observation_array.shape), self.hidden_units)
 
-    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+    def idle_fields(self, env: EnvTraits) -> dict[str, str]:
         unused = (name for name, rules in _USED_BY_RULES.items() if self.exploration not in rules)
         return dict.fromkeys(unused, f"with agent.exploration={self.exploration}")
 
@@ -222,6 +228,6 @@ class TFAgentsSettings(BanditAgentSettings):
             raise needs_extra("On this Python, agent=tf_agents", "tf-agents")
         return demand
 
-    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+    def idle_fields(self, env: EnvTraits) -> dict[str, str]:
         unused = ("batch_size", "updates_per_day") if self.algorithm == "linucb" else ()
         return dict.fromkeys(unused, "with agent.algorithm=linucb")

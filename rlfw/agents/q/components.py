@@ -52,14 +52,23 @@ class QNetwork:
 
     forward: Callable[[tf.Tensor], tf.Tensor]
     head: Head
+    masked: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = lambda observation, values: values
+    """Gives the actions that an observation's mask forbids a value far below all others."""
 
     def __call__(self, observation: tf.Tensor) -> tf.Tensor:
         """The head's output: action values, or for a distributional head `[batch, actions, N]`."""
-        return self.forward(observation)
+        return self.masked(observation, self.forward(observation))
 
     def q_values(self, observation: tf.Tensor) -> tf.Tensor:
         """The action values, `[batch, actions]`, whatever the head."""
-        return self.head.q_values(self.forward(observation))
+        return self.masked(observation, self.head.q_values(self.forward(observation)))
+
+    def allowed(self, observation: tf.Tensor) -> tf.Tensor:
+        """1 for each action that the env's mask allows and 0 for the others, `[batch, actions]`."""
+        import tensorflow as tf
+
+        ones = tf.ones_like(self.head.q_values(self.forward(observation)))
+        return tf.maximum(self.masked(observation, ones), 0.0)
 
 
 Loss = Callable[[QNetwork, QNetwork, Minibatch], Errors]

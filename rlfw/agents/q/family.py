@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from rlfw.agents.normalizers import ReturnRange, RewardScale
+from rlfw.agents.normalizers import ReturnRange, reward_scale
 from rlfw.agents.q import losses
 from rlfw.agents.q.heads import CategoricalHead, QHead, QuantileHead
 from rlfw.agents.q.learner import QLearner
@@ -14,7 +14,6 @@ from rlfw.agents.q.settings import (
     MunchausenSettings,
     PQNSettings,
     QRDQNSettings,
-    QSettings,
     RainbowSettings,
     TDSettings,
 )
@@ -30,7 +29,7 @@ def dqn(
     """Deep Q-learning (Mnih et al. 2015). `own` are a variant's components, by kind."""
     components = Components(settings, own)
     head = components.head(env) or QHead(env.num_actions, settings.dueling)
-    loss, values = losses.q_learning, _reward_scale(settings, env, device)
+    loss, values = losses.q_learning, reward_scale(settings, env, device)
     return QLearner(
         settings, env, seed, device, head=head, loss=loss, values=values, components=components
     )
@@ -40,7 +39,7 @@ def qr_dqn(settings: QRDQNSettings, env: EnvSpec, seed: int, device: Device) -> 
     """Quantile regression DQN (Dabney et al. 2018)."""
     head = QuantileHead(env.num_actions, settings.dueling, settings.quantiles)
     loss = functools.partial(losses.quantile_q_learning, device=device)
-    values = _reward_scale(settings, env, device)
+    values = reward_scale(settings, env, device)
     return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
 
 
@@ -59,19 +58,12 @@ def rainbow(settings: RainbowSettings, env: EnvSpec, seed: int, device: Device) 
 
 def munchausen(settings: MunchausenSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
     """Munchausen DQN (Vieillard et al. 2020)."""
-    head, values = QHead(env.num_actions, settings.dueling), _reward_scale(settings, env, device)
+    head, values = QHead(env.num_actions, settings.dueling), reward_scale(settings, env, device)
     return QLearner(settings, env, seed, device, head=head, loss=losses.munchausen, values=values)
 
 
 def pqn(settings: PQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
     """Parallelised Q-network (Gallici et al. 2025)."""
     head, loss = QHead(env.num_actions, settings.dueling), losses.return_regression
-    values, epochs = _reward_scale(settings, env, device), RolloutEpochs(settings, env)
+    values, epochs = reward_scale(settings, env, device), RolloutEpochs(settings, env)
     return QLearner(settings, env, seed, device, head=head, loss=loss, values=values, epochs=epochs)
-
-
-def _reward_scale(settings: QSettings, env: EnvSpec, device: Device) -> RewardScale | None:
-    if not settings.normalize_rewards:
-        return None
-    n_step = settings.demand(env).n_step if env.sequential else 1
-    return RewardScale(sum(settings.discount**step for step in range(n_step)), device)

@@ -1,28 +1,36 @@
 """The one Q-learner. A variant of DQN is a loss, a head and an exploration rule given to it."""
 
+import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from rlfw.agents.drawing import draw
-from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
-from rlfw.agents.networks import Network
-from rlfw.agents.normalizers import ObservationNormalizer, ValueNormalizer
-from rlfw.agents.optimizers import LOSS_SCALE, Adam, CenteredRMSProp
+from rlfw.agents.graphs import Graph, by_update, map_tensors, pick, repeat
+from rlfw.agents.inputs import MASKED, Inputs, check_masks, masked, stored_memories
+from rlfw.agents.learner_state import DeferredMetrics, LearnerState
+from rlfw.agents.networks import Memory, network_of
+from rlfw.agents.normalizers import ValueNormalizer, vector_normalizers
+from rlfw.agents.optimizers import optimizer_of
 from rlfw.agents.q.components import Errors, Head, Minibatch, QNetwork
 from rlfw.agents.q.plugged import Components
 from rlfw.agents.q.settings import QSettings, ReplaySettings
-from rlfw.agents.schedules import Linear
+from rlfw.agents.schedules import learning_rate_of
+from rlfw.agents.settings import MemorySettings
+from rlfw.core.errors import TrainingError, UsageError
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Device, EnvSpec
-from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Array, Batch, Decision, Learned, Observation
+from rlfw.core.state import State, prefixed
+from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Values
 
 Epochs = Callable[
-    [Batch, Array, Callable[[Array], Array], np.random.Generator], Iterable[tuple[Batch, Array]]
+    [Batch, Array, Callable[[Observation], Array], np.random.Generator],
+    Iterable[tuple[Batch, Array]],
 ]
 """Turns what the buffer gave into batches of whole minibatches, each with its updates' steps.
 
@@ -30,6 +38,30 @@ It also takes that batch's steps, a function from observations to Q-values, and 
 """
 
 _METRICS = ("loss", "td_error", "gradient_norm")
+_LEAST_LEAK = 1e-6  # The smallest share of a masked value in a target that is noticed.
+
+
+class _Rows(NamedTuple):
+    """What updates learn from. What an env or a network has no use for is None."""
+
+    batch: Minibatch
+    weight: tf.Tensor
+    mask_tm1: tf.Tensor | None
+    mask_t: tf.Tensor | None
+    memory: tf.Tensor | None
+    first: tf.Tensor | None
+
+    def masked(self, observation: Values, values: tf.Tensor) -> tf.Tensor:
+        if self.mask_t is None:
+            return values
+        if observation is self.batch.observation_tm1:
+            return masked(values, self.mask_tm1)
+        if observation is self.batch.observation_t:
+            return masked(values, self.mask_t)
+        raise UsageError(
+            "This env masks actions, so a loss can only give its networks batch.observation_tm1 "
+            "and batch.observation_t, whose masks are known."
+        )
 
 
 class QLearner:
@@ -56,64 +88,48 @@ class QLearner:
         components = components or Components(settings, {})
         self._loss, self._exploration = components.loss(loss), components.exploration()
         self.replaced_fields = functools.partial(components.replaced_fields, env.num_actions)
-        self._observation_dtype = env.observation_array.dtype
-        self._seed, self._rng = seed, generator(seed, "acting")
-        self._metrics = _DeferredMetrics(device.read_every)
+        self._env, self._seed = env, seed
         self._target_every = settings.target_every if isinstance(settings, ReplaySettings) else 0
         self._target_period = 0
         self.target_syncs = 0
 
-        self._values, observations = values, None
-        if settings.normalize_observations and not env.frames:
-            observations = ObservationNormalizer(env.observation_array.shape, device)
-        normalizers = {"normalizer/observations": observations, "normalizer/values": values}
-        self._normalizers = {name: one for name, one in normalizers.items() if one}
-
-        rate = settings.learning_rate
-        self._learning_rate = Linear(rate, rate * settings.decay_to, settings.decay_steps)
-        optimizer = {"adam": Adam, "rmsprop": CenteredRMSProp}[settings.optimizer]
+        self._values, observations = values, vector_normalizers(settings, env, device)
+        self._learning_rate = learning_rate_of(settings)
         network = functools.partial(
-            Network,
+            network_of,
+            settings,
             env,
             device,
+            seed,
             kind=components.get("network") or settings.network,
-            hidden_units=settings.hidden_units,
-            layer_norm=settings.layer_norm,
-            convolution_norm=settings.convolution_norm,
-            motion_gain=settings.motion_gain,
             noise_scale=settings.noise_scale * settings.noisy,
-            precision=device.precision,
             normalize=observations,
             head=head.build,
-            seed=seed,
         )
-        with tf.device(device.name):
-            self._online = network()
-            self._target = network() if self._target_every else self._online
-        self._optimizer = optimizer(
-            self._online.variables,
-            device,
-            settings.optimizer_epsilon,
-            settings.max_gradient_norm,
-            scales_loss=device.precision == "mixed_float16",
-        )
+        self._online = network()
+        self._target = network() if self._target_every else self._online
+        self.memory_units = self._online.memory_units
+        self._optimizer = optimizer_of(settings, self._online.variables, device, settings.optimizer)
         self.variables = {
             **prefixed("online", self._online.variables),
             **prefixed("target", self._target.variables if self._target_every else {}),
             **prefixed("optimizer", self._optimizer.variables),
         }
+        metrics = DeferredMetrics(_METRICS, device.read_every)
+        self._state = LearnerState(seed, self.variables, observations, values, metrics)
 
-        observation = tf.TensorSpec(
-            (None, *env.observation_array.shape), env.observation_array.dtype
-        )
+        self._inputs = inputs = Inputs.signature(env, {"memory": self.memory_units})
+        observation, mask, memories = inputs
         action, number = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None])
         noise = tf.TensorSpec([None, self._online.noise_size])
         batch = Minibatch(observation, action, number, number, observation)
+        first = tf.TensorSpec([None], tf.bool) if memories else None
+        rows = _Rows(batch, number, mask, mask, memories.get("memory"), first)
         # On a CPU, XLA wins on small dense networks and loses on convolutions.
         graph = functools.partial(Graph, device=device, xla_wins=not self._online.has_convolutions)
         self.graphs = {
-            "act": graph(self._q_values, observation, noise),
-            "learn": graph(self._burst, batch, number, number, noise),
+            "act": graph(self._outputs, inputs, noise),
+            "learn": graph(self._burst, rows, number, noise),
             "examine": Graph(self._online.dead_share, observation, device=device),
             **({"sync": graph(self._sync)} if self._target_every else {}),
         }
@@ -123,45 +139,62 @@ class QLearner:
         if self._settings.noisy:  # Seeded by its period, so a resume needs no saved noise.
             rng = generator(self._seed, "noise", step // self._settings.noise_every)
             noise = self._noise(len(observation), rng)
-        q = self.q_values(observation.values, noise)
-        return draw(self._exploration.probabilities(q, step), self._rng, scores=q)
+        return self._decide(observation, step, self._state.rng, noise)
 
     def policy(self, seed: int) -> Policy:
-        rng = generator(seed, "acting")
+        return functools.partial(self._decide, step=None, rng=generator(seed, "acting"))
 
-        def decide(observation: Observation) -> Decision:
-            q = self.q_values(observation.values)
-            return draw(self._exploration.probabilities(q, None), rng, scores=q)
+    def _decide(
+        self,
+        observation: Observation,
+        step: int | None,
+        rng: np.random.Generator,
+        noise: Array | None = None,
+    ) -> Decision:
+        inputs = self._inputs.arrays_of(observation)
+        q, memories = self._forward(inputs, noise)
+        decision = draw(self._exploration.probabilities(q, step, inputs.action_mask), rng, scores=q)
+        if not memories:
+            return decision
+        extras = stored_memories(inputs.memories, memories)
+        return dataclasses.replace(decision, extras=extras, policy_state=memories)
 
-        return decide
-
-    def q_values(self, observation: Array, noise: Array | None = None) -> Array:
+    def q_values(self, observation: Observation) -> Array:
         """The action values, `[rows, actions]`, in the env's units."""
+        return self._forward(self._inputs.arrays_of(observation))[0]
+
+    def _forward(
+        self, inputs: Inputs, noise: Array | None = None
+    ) -> tuple[Array, dict[str, Array]]:
         if noise is None:
             noise = np.zeros((1, self._online.noise_size), np.float32)
-        q: Array = self.graphs["act"](
-            np.asarray(observation, self._observation_dtype), noise
-        ).numpy()
-        return q
+        outputs = {name: one.numpy() for name, one in self.graphs["act"](inputs, noise).items()}
+        return outputs.pop("q_values"), outputs
 
-    def serve(self, observation: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        q = self._q_values(observation, None)
-        greedy = tf.argmax(q, axis=1)
-        return {"action": greedy, "probabilities": self._exploration.served(q), "q_values": q}
+    def serve(
+        self,
+        observation: Values,
+        action_mask: tf.Tensor | None = None,
+        memory: tf.Tensor | None = None,
+    ) -> Mapping[str, tf.Tensor]:
+        memories = {} if memory is None else {"memory": memory}
+        outputs = self._outputs(Inputs(observation, action_mask, memories), None)
+        probabilities = self._exploration.served(q := outputs["q_values"], action_mask)
+        return {"action": tf.argmax(q, axis=1), "probabilities": probabilities, **outputs}
 
     def _noise(self, rows: int, rng: np.random.Generator) -> Array:
         return rng.standard_normal((rows, self._online.noise_size), np.float32)
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
-        for normalizer in self._normalizers.values():
-            normalizer.update(batch)
-        epochs = self._epochs(batch, steps, self.q_values, self._rng)
+        check_masks(batch, self._env)
+        self._state.update_normalizers(batch)
+        epochs = self._epochs(batch, steps, self.q_values, self._state.rng)
         priorities = [burst for epoch in epochs for burst in self._bursts(*epoch)]
         step = int(steps[-1])
         metrics = {"learning_rate": self._learning_rate(step), **self._exploration.metrics(step)}
         return Learned(
             sum(map(len, priorities)),
-            self._metrics.take() | metrics,
+            self._state.metrics.take() | metrics,
             tf.concat(priorities, axis=0) if len(priorities) > 1 else priorities[0],
         )
 
@@ -175,8 +208,20 @@ class QLearner:
             raise ValueError(
                 f"{len(steps)} updates need {len(steps) * size} rows, not {len(batch)}."
             )
-        weight = np.ones(len(batch), np.float32) if batch.weight is None else batch.weight
-        columns = batch.observation, batch.action, batch.reward, batch.discount
+        rows = _Rows(
+            Minibatch(
+                batch.observation,
+                batch.action,
+                batch.reward,
+                batch.discount,
+                batch.next_observation,
+            ),
+            np.ones(len(batch), np.float32) if batch.weight is None else batch.weight,
+            batch.action_mask,
+            batch.next_action_mask,
+            batch.extras.get("memory"),
+            batch.first if self.memory_units else None,
+        )
         rates = np.array([self._learning_rate(step) for step in steps.tolist()], np.float32)
         due = steps // self._target_every if self._target_every else 0 * steps
         periods, starts = np.unique(due, return_index=True)
@@ -187,58 +232,72 @@ class QLearner:
                 self.graphs["sync"]()
                 self._target_period = period
                 self.target_syncs += 1
-            rows = (
-                x[start * size : end * size] for x in (*columns, batch.next_observation, weight)
-            )
-            noise = self._noise(2 * (end - start), self._rng)
-            metrics, priorities = self.graphs["learn"](*rows, rates[start:end], noise)
-            self._metrics.add(metrics)
+            part = map_tensors(operator.itemgetter(slice(start * size, end * size)), rows)
+            noise = self._noise(2 * (end - start), self._state.rng)
+            metrics, priorities = self.graphs["learn"](part, rates[start:end], noise)
+            self._state.metrics.add(metrics)
+            if self._env.masked and np.greater(priorities, -MASKED * _LEAST_LEAK).any():
+                raise TrainingError(
+                    "A TD error is as large as the value that marks a masked action. A loss that "
+                    "sums or averages over actions must weight them by online.allowed(observation)."
+                )
             yield priorities
 
-    def examine(self, observation: Array) -> Mapping[str, float]:
+    def examine(self, observation: Values) -> Mapping[str, float]:
         return {"dead_units": float(self.graphs["examine"](observation))}
 
-    def _q_values(self, observation: tf.Tensor, noise: tf.Tensor | None) -> tf.Tensor:
-        q = self._head.q_values(self._online(observation, noise))
-        return self._values.values(q) if self._values else q
+    def _outputs(self, inputs: Inputs, noise: tf.Tensor | None) -> dict[str, tf.Tensor]:
+        """Returns `q_values`, and a recurrent network's next `memory`."""
+        output, memory = self._online.with_state(
+            inputs.observation, noise, memory=inputs.memory("memory")
+        )
+        q = self._head.q_values(output)
+        q = masked(self._values.values(q) if self._values else q, inputs.action_mask)
+        return {"q_values": q} if memory is None else {"q_values": q, "memory": memory}
 
     def _burst(
-        self, batch: Minibatch, weights: tf.Tensor, rates: tf.Tensor, noise: tf.Tensor
+        self, rows: _Rows, rates: tf.Tensor, noise: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Makes one update per learning rate, each with a row of noise for either network.
 
         Returns each update's metrics, `[updates, 3]`, and the priorities, `[updates, batch]`.
         """
-        size, unit = self._settings.batch_size, 1.0
+        batch, size, unit = rows.batch, self._settings.batch_size, 1.0
         if self._values:
             rewards = self._values.rewards(batch.reward_t, batch.discount_t)
             batch, unit = batch._replace(reward_t=rewards), self._values.factor
 
-        def by_update(rows: tf.Tensor) -> tf.Tensor:
-            return tf.reshape(rows, (-1, size, *rows.shape[1:]))
-
-        minibatches = tf.nest.map_structure(by_update, (batch, weights))
+        minibatches = by_update(rows._replace(batch=batch), size)
         # The target network is fixed through a burst, so one large pass serves all its updates.
         # TensorFlow drops a pass that the loss does not ask for.
         target_noise = tf.repeat(noise[1::2], size, axis=0)
         target_outputs = {
-            name: by_update(self._target(getattr(batch, name), noise=target_noise))
+            name: by_update(self._target(getattr(batch, name), noise=target_noise), size)
             for name in (("observation_tm1", "observation_t") if self._target_every else ())
         }
 
         def update(index: tf.Tensor) -> tf.Tensor:
-            minibatch, weight = tf.nest.map_structure(lambda x: x[index], minibatches)
-            online = functools.partial(self._online, noise=noise[2 * index][None], training=True)
+            own = pick(minibatches, index)
+            minibatch, weight, memory = own.batch, own.weight, None
+            if self.memory_units:
+                assert isinstance(self._settings, MemorySettings)
+                memory = Memory.of_sequences(own.memory, own.first, self._settings.sequence_length)
+            online = functools.partial(
+                self._online, noise=noise[2 * index][None], training=True, memory=memory
+            )
 
-            def target(observation: tf.Tensor) -> tf.Tensor:
+            def target(observation: Values) -> tf.Tensor:
                 for name, outputs in target_outputs.items():
                     if observation is getattr(minibatch, name):
                         return outputs[index]
-                return tf.stop_gradient(self._target(observation, noise=noise[2 * index + 1][None]))
+                output = self._target(observation, noise[2 * index + 1][None], memory=memory)
+                return tf.stop_gradient(output)
 
             with tf.GradientTape() as tape:
                 losses, errors, priorities = self._loss(
-                    QNetwork(online, self._head), QNetwork(target, self._head), minibatch
+                    QNetwork(online, self._head, own.masked),
+                    QNetwork(target, self._head, own.masked),
+                    minibatch,
                 )
                 loss = tf.reduce_mean(losses * weight) / tf.reduce_max(weight)
             norm = self._optimizer.minimize(tape, loss, rates[index])
@@ -253,52 +312,12 @@ class QLearner:
             self._target.variables[name].assign(weight)
 
     def weights(self) -> Mapping[str, Array]:
-        scales = {name: normalizer.variable for name, normalizer in self._normalizers.items()}
-        return read_variables(self._online.variables | scales)
+        return self._state.with_normalizers(self._online.variables)
 
     def get_state(self) -> State:
-        state = {
-            **read_variables(self.variables),
-            **self._metrics.get_state(),
-            "target_period": self._target_period,
-            "target_syncs": self.target_syncs,
-            "rng": self._rng.bit_generator.state,
-        }
-        for name, normalizer in self._normalizers.items():
-            state |= prefixed(name, normalizer.get_state())
-        return state
+        target = {"target_period": self._target_period, "target_syncs": self.target_syncs}
+        return self._state.get_state() | target
 
     def set_state(self, state: State) -> None:
-        # A resume may be the first to use float16.
-        first_scale = np.array(LOSS_SCALE, np.float32)
-        write_variables(self.variables, {"optimizer/loss_scale": first_scale, **state})
-        self._metrics.set_state(state)
-        for name, normalizer in self._normalizers.items():
-            normalizer.set_state(section(name, state))
+        self._state.set_state(state)
         self._target_period, self.target_syncs = state["target_period"], state["target_syncs"]
-        self._rng.bit_generator.state = state["rng"]
-
-
-class _DeferredMetrics:
-    """Keeps the metrics of updates on their device, and reads them in bulk."""
-
-    def __init__(self, read_every: int) -> None:
-        self._read_every = read_every
-        self._unread: list[tf.Tensor] = []
-
-    def add(self, metrics: tf.Tensor) -> None:
-        self._unread.append(metrics)
-
-    def take(self) -> dict[str, float]:
-        """The means since the last read; empty until there are enough updates for another."""
-        if sum(map(len, self._unread)) < self._read_every:
-            return {}
-        unread, self._unread = self._unread, []
-        metrics = tf.concat(unread, axis=0) if len(unread) > 1 else unread[0]
-        return dict(zip(_METRICS, metrics.numpy().mean(axis=0).tolist(), strict=True))
-
-    def get_state(self) -> State:
-        return {"unread": np.concatenate(self._unread)} if self._unread else {}
-
-    def set_state(self, state: State) -> None:
-        self._unread = [tf.constant(state["unread"])] if "unread" in state else []

@@ -105,10 +105,8 @@ def _greedy_output(
     online: QNetwork, target: QNetwork, batch: Minibatch, *, double: bool
 ) -> tf.Tensor:
     """The target network's output for the best next action, which `online` picks if `double`."""
-    output_t = target(batch.observation_t)
-    selector_t = tf.stop_gradient(online(batch.observation_t)) if double else output_t
-    best_t = tf.argmax(target.head.q_values(selector_t), axis=1)
-    return tf.stop_gradient(value_of(output_t, best_t))
+    selector_t = tf.stop_gradient((online if double else target).q_values(batch.observation_t))
+    return tf.stop_gradient(value_of(target(batch.observation_t), tf.argmax(selector_t, axis=1)))
 
 
 def quantile_regression(quantiles: tf.Tensor, targets: tf.Tensor, threshold: float) -> tf.Tensor:

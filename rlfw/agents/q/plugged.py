@@ -92,13 +92,13 @@ class Components:
             calls: list[tuple[tf.Tensor, tf.Tensor]] = []
 
             def recording(observation: tf.Tensor) -> tf.Tensor:
-                calls.append((observation, output := online(observation)))
+                calls.append((observation, output := online.forward(observation)))
                 return output
 
             distributional = isinstance(online.head, QuantileHead | CategoricalHead)
             advice = _DISTRIBUTIONAL if distributional else ""
             try:
-                errors = loss(QNetwork(recording, online.head), target, batch)
+                errors = loss(QNetwork(recording, online.head, online.masked), target, batch)
             except ValueError as error:  # As TensorFlow raises for shapes that do not fit.
                 if not (distributional and self.get("loss")):
                     raise
@@ -130,7 +130,8 @@ def _is_double(
     loss: tf.Tensor, online: list[tuple[tf.Tensor, tf.Tensor]], batch: Minibatch
 ) -> bool:
     """Whether the online network's values of the next observations choose among the actions."""
-    next_values = [out for shown, out in online if id(batch.observation_t) in _ancestors(shown)]
+    reached = id(tf.nest.flatten(batch.observation_t)[0])
+    next_values = [out for shown, out in online if reached in _ancestors(tf.nest.flatten(shown)[0])]
     choices = (one for one in _ancestors(loss).values() if one.op.type in _CHOOSING_OPS)
     return any(id(values) in _ancestors(choice) for choice in choices for values in next_values)
 
@@ -153,9 +154,9 @@ class _PluginExploration:
     title: str
     usual: EpsilonGreedy
 
-    def probabilities(self, q: Array, step: int | None) -> Array:
+    def probabilities(self, q: Array, step: int | None, mask: Array | None = None) -> Array:
         if step is None:
-            return self.usual.probabilities(q, None)
+            return self.usual.probabilities(q, None, mask)
         probabilities = np.asarray(self.rule(q, step), np.float64)
         if probabilities.shape != q.shape or not (
             (probabilities >= 0).all() and np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
@@ -164,10 +165,14 @@ class _PluginExploration:
                 f"{self.title} must return probabilities of the shape {q.shape}, with rows that "
                 f"sum to 1. For the Q-values {q[0]}, it gave {np.atleast_2d(probabilities)[0]}."
             )
-        return probabilities
+        if mask is None:
+            return probabilities
+        allowed = probabilities * mask
+        allowed = np.where(allowed.any(axis=1, keepdims=True), allowed, mask)
+        return np.asarray(allowed / allowed.sum(axis=1, keepdims=True))
 
-    def served(self, q: tf.Tensor) -> tf.Tensor:
-        return self.usual.served(q)
+    def served(self, q: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+        return self.usual.served(q, mask)
 
     def metrics(self, step: int) -> dict[str, float]:
         return {}

@@ -4,23 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from rlfw.agents.settings import LARGEST_BATCH, MOST_UNITS, refuse_changing_arms
+from rlfw.agents.settings import MemorySettings, NetworkSettings, refuse_changing_arms
 from rlfw.core.errors import MisfitError, UsageError
-from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import inherited, setting, spell
-from rlfw.core.specs import ArraySpec, Demand, Discrete, Draining, EnvSpec, Sampling
+from rlfw.core.specs import Demand, Discrete, Draining, EnvSpec, EnvTraits, Sampling
 
 _EPSILONS = ("epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay")
 _MOST_POINTS = 1000  # Of a distribution. A loss takes their square in memory for each row.
 
 
 @dataclass(frozen=True, kw_only=True)
-class QSettings(AgentSettings):
-    """What every Q agent has: a network, an optimizer and a way to explore."""
+class QSettings(NetworkSettings):
+    """What every Q agent adds to its network: a choice of optimizer, and a way to explore."""
 
     adjustable: ClassVar[tuple[str, ...]] = (
-        *("learning_rate", "decay_to", "decay_steps", "optimizer_epsilon", "max_gradient_norm"),
-        *("batch_size", "epsilon_start", "epsilon_end", "epsilon_steps", "epsilon_delay"),
+        *NetworkSettings.adjustable,
+        *_EPSILONS,
         *("eval_epsilon", "noise_every"),
     )
     evaluation = ("eval_epsilon",)
@@ -32,35 +31,11 @@ class QSettings(AgentSettings):
         "loss": ("loss", "double", "huber_threshold", "temperature", "bonus", "lowest_log"),
     }
 
-    network: Literal["auto", "mlp", "nature", "small", "tiny", "impala"] = setting(
-        "auto", "Convolutions before the dense layers (auto: by the frames' size, or mlp)."
-    )
-    hidden_units: tuple[int, ...] = setting(
-        (128, 128), "Widths of the dense layers.", low=1, high=MOST_UNITS
-    )
-    layer_norm: bool = setting(True, "Normalise each dense layer before its activation.")
-    convolution_norm: bool = setting(False, "Normalise each convolution before its activation.")
-    motion_gain: float = setting(
-        0.0, "Show older frames as this times their difference from the newest (0: plain).", low=0
-    )
     dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
-    discount: float = setting(0.99, "Weight of a reward one step later.", low=0, high=1)
-
-    normalize_observations: bool = setting(
-        True, "Standardise each entry of a vector by the statistics of the training data."
-    )
-    normalize_rewards: bool = setting(True, "Learn in units of the rewards' typical size.")
 
     optimizer: Literal["adam", "rmsprop"] = setting(
         "adam", "Adam, or the centered RMSProp of Mnih et al. 2015."
     )
-    learning_rate: float = setting(1e-3, "The optimizer's step size.", above=0)
-    decay_to: float = setting(0.1, "The learning rate's final share of its first.", low=0, high=1)
-    decay_steps: int = setting(100_000, "Steps over which the learning rate falls.", low=1)
-    optimizer_epsilon: float = setting(1e-8, "Keeps the optimizer's divisor above 0.", above=0)
-    max_gradient_norm: float | None = setting(10.0, "Clips the gradient (null: never).", above=0)
-    batch_size: int = setting(64, "Transitions in an update.", low=1, high=LARGEST_BATCH)
-    train_every: int = setting(64, "Steps between rounds of updates.", low=1)
 
     exploration: Literal["epsilon_greedy"] = setting(
         "epsilon_greedy", "How training picks actions."
@@ -77,30 +52,19 @@ class QSettings(AgentSettings):
     def check_env(self, env: EnvSpec) -> None:
         refuse_changing_arms("A Q agent", env)
         if not isinstance(env.action, Discrete):
-            raise UsageError(f"A Q agent needs discrete actions, and this env takes {env.action}.")
-        if not isinstance(env.observation, ArraySpec):
-            raise UsageError("A Q agent needs one array as its observation, not named arrays.")
-        if self.network not in ("auto", "mlp") and not (env.frames or "network" in self.plugged):
             raise UsageError(
-                f"agent.network={self.network} needs frames, but this env gives vectors. "
-                "Set agent.network=mlp."
+                f"A Q agent needs discrete actions, and this env takes {env.action}. "
+                "Use agent=ppo, or leave agent out for the one that suits the env."
             )
+        super().check_env(env)
 
     def explores_until(self) -> int:
         return (self.epsilon_delay + self.epsilon_steps) * (self.epsilon_start > self.epsilon_end)
 
-    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+    def idle_fields(self, env: EnvTraits) -> dict[str, str]:
         unused = _EPSILONS if self.noisy else ("noise_scale", "noise_every")
-        idle = dict.fromkeys(unused, f"with agent.noisy={spell(self.noisy)}")
-        if self.decay_to == 1:
-            idle["decay_steps"] = "with agent.decay_to=1"
-        if not frames:
-            idle |= dict.fromkeys(("motion_gain", "convolution_norm"), "on vectors")
-        else:
-            idle["normalize_observations"] = "on frames"
-            if self.network == "mlp":
-                idle["convolution_norm"] = "with agent.network=mlp"
-        return idle
+        cause = f"with agent.noisy={spell(self.noisy)}"
+        return dict.fromkeys(unused, cause) | super().idle_fields(env)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,10 +149,10 @@ class RainbowSettings(TDSettings):
                 "Set agent.min_return and agent.max_return."
             )
 
-    def idle_fields(self, *, frames: bool) -> dict[str, str]:
+    def idle_fields(self, env: EnvTraits) -> dict[str, str]:
         unused = ("loss",) if self.distributional else ("atoms", "min_return", "max_return")
         cause = f"with agent.distributional={spell(self.distributional)}"
-        idle = super().idle_fields(frames=frames)
+        idle = super().idle_fields(env)
         idle |= {name: cause for name in unused if name not in self.plugged}
         if self.distributional and None not in (self.min_return, self.max_return):
             idle["normalize_rewards"] = "with both agent.min_return and agent.max_return"
@@ -208,7 +172,7 @@ class MunchausenSettings(TDSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PQNSettings(QSettings):
+class PQNSettings(MemorySettings, QSettings):
     """Q-learning from each rollout's lambda returns, with no replay and no target network."""
 
     adjustable = (*QSettings.adjustable, "trace_decay", "epochs", "loss")
@@ -222,4 +186,7 @@ class PQNSettings(QSettings):
 
     def demand(self, env: EnvSpec) -> Demand:
         self.check_env(env)
-        return Demand(schedule=Draining(every=self.train_every), discount=self.discount)
+        extras = self.memory_specs("memory")
+        return Demand(
+            schedule=Draining(every=self.train_every), discount=self.discount, extras=extras
+        )

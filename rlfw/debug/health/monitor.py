@@ -23,7 +23,7 @@ class HealthMonitor(Observer):
     state_prefix = "training/health"
 
     def __init__(self, run: RunView, agent: AgentSettings, *, enabled: bool = True) -> None:
-        self._run, self._enabled = run, enabled
+        self._run, self._agent, self._enabled = run, agent, enabled
         schedule = run.demand.schedule
         starts = schedule.starts if isinstance(schedule, Sampling) else 0
         self._settles_at = max(starts, agent.explores_until())
@@ -56,6 +56,7 @@ class HealthMonitor(Observer):
         run = self._run
         case = Case(
             env=run.env.spec,
+            agent=self._agent,
             discount=run.demand.discount,
             step=run.steps,
             settles_at=self._settles_at,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rlfw.core.observers import Tick
+from rlfw.core.protocols import AgentSettings
 from rlfw.core.specs import EnvSpec
 from rlfw.core.types import Array, flat_rows
 
@@ -75,6 +76,8 @@ class Window:
     episodes: int = 0
     regret: float = 0.0
     uniform_regret: float = 0.0
+    value: float | None = None
+    """A critic's latest mean value, for an agent that acts without Q-values."""
 
     def see(self, tick: Tick) -> None:
         actions, q = tick.greedy()
@@ -83,6 +86,7 @@ class Window:
         for action in map(str, actions.tolist() if actions.ndim == 1 else ()):
             self.greedy[action] = self.greedy.get(action, 0) + 1
         for metrics in (learned.metrics for learned in tick.learned):
+            self.value = float(metrics["value"]) if "value" in metrics else self.value
             if "td_error" in metrics or "loss" in metrics:
                 root = math.sqrt(abs(metrics.get("loss", 0.0)))
                 self.error_sum += float(metrics.get("td_error", root))
@@ -101,7 +105,14 @@ _COLLAPSED_SHARE = 0.98
 _FINE_REGRET, _UNLEARNED_REGRET = 0.5, 0.95  # Of the uniform policy's.
 # Sound runs overshoot the bound for a while, since a maximum over noisy values is biased upward.
 _OVERSHOOT = 1.5
-_EXPLORE_MORE = "raise agent.epsilon_steps, or for noisy nets agent.noise_scale"
+# SAC's values also hold its entropy bonus, which no reward shows.
+_CRITIC_OVERSHOOT = 10
+_EXPLORE_MORE = {
+    "entropy_weight": "raise agent.entropy_weight",
+    "target_entropy": "raise agent.target_entropy or agent.learning_starts",
+    "epsilon_steps": "raise agent.epsilon_steps, or for noisy nets agent.noise_scale",
+}
+"""The advice for an agent that has each setting."""
 _LOW_ERROR = 0.25  # Of the size of the Q-values or the rewards.
 
 
@@ -110,6 +121,7 @@ class Case:
     """All that the symptoms are judged on."""
 
     env: EnvSpec
+    agent: AgentSettings
     discount: float
     step: int
     settles_at: int
@@ -124,6 +136,11 @@ class Case:
     @property
     def largest_reward(self) -> float:
         return max(self.lifetime.highest_reward, -self.lifetime.lowest_reward)
+
+    @property
+    def explore_more(self) -> str:
+        advice = (text for name, text in _EXPLORE_MORE.items() if hasattr(self.agent, name))
+        return next(advice, "let the agent explore more")
 
     def beats_start(self, total: float, episodes: int) -> bool:
         """Whether a mean return is above that of the first episodes by three standard errors."""
@@ -140,7 +157,7 @@ def no_reward(case: Case) -> str | None:
         return None
     advice = "Check the env's reward, or the column that it is read from."
     if case.env.sequential:
-        advice = f"Check the env's reward. If it is only rare, {_EXPLORE_MORE}."
+        advice = f"Check the env's reward. If it is only rare, {case.explore_more}."
     return f"No reward has reached the buffer in {steps:,} steps, so nothing is learned. {advice}"
 
 
@@ -162,7 +179,7 @@ def collapsed_policy(case: Case) -> str | None:
         return None
     # One action may simply be the best one.
     if case.env.sequential:
-        advice = f"Try another agent.learning_rate, or {_EXPLORE_MORE}."
+        advice = f"Try another agent.learning_rate, or {case.explore_more}."
         if case.beats_start(window.return_sum, window.episodes):
             return None
     else:
@@ -182,6 +199,13 @@ def impossible_q_values(case: Case) -> str | None:
     if case.discount < 1:
         horizon = 1 / (1 - case.discount)
     q, bound = case.recent.q_sum / case.recent.steps, case.largest_reward * horizon
+    value = case.recent.value or 0.0
+    if bound and abs(value) > _CRITIC_OVERSHOOT * bound:
+        return (
+            f"The critic's values have passed what the rewards allow: they average {value:,.4g}, "
+            f"and rewards cannot add up to more than {bound:,.4g}. Set agent.layer_norm=true, or "
+            "lower agent.learning_rate or agent.discount."
+        )
     if abs(q) <= _OVERSHOOT * bound + 1:
         return None
     return (
@@ -202,11 +226,16 @@ def stalled_return(case: Case) -> str | None:
     since_settled = life.settled_return_sum, life.settled_episodes
     if case.beats_start(*since_settled) or case.beats_start(window.return_sum, window.episodes):
         return None
-    flat = (
-        f"the return stays at its starting level, long after exploration has ended: "
+    levels = (
         f"{life.settled_return_sum / life.settled_episodes:,.4g} since step {case.settles_at:,}, "
         f"and {statistics.fmean(life.first_returns):,.4g} at first."
     )
+    if window.value is not None:
+        return (
+            f"The return stays at its starting level: {levels} Try another agent.learning_rate or "
+            f"agent.discount, or {case.explore_more}."
+        )
+    flat = f"the return stays at its starting level, long after exploration has ended: {levels}"
     size = max(abs(window.q_sum) / window.steps, case.largest_reward)
     if window.error_sum / window.errors > _LOW_ERROR * size:
         advice = "Try another agent.learning_rate, and look at the buffer with rlfw inspect."

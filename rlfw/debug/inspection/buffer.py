@@ -1,17 +1,17 @@
 """Summarises and checks a saved buffer, or a neural bandit's memory, one page at a time."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlfw.core.state import State
-from rlfw.core.types import Array
+from rlfw.core.state import State, section
+from rlfw.core.types import Array, flat_rows
 from rlfw.debug.inspection.checks import Checks, check_values, notes
 from rlfw.debug.inspection.findings import Age, BufferSummary, Note, RunInfo, Sample
-from rlfw.debug.inspection.frames import STORE, SavedFrames, StackChecks
+from rlfw.debug.inspection.frames import SavedFrames, StackChecks
 from rlfw.debug.inspection.recording import rows_to_show
 from rlfw.debug.inspection.statistics import Columns, RunningStatistics
 
@@ -27,7 +27,8 @@ def has_records(state: Mapping[str, Any]) -> bool:
     if not {"pages", "added", "dropped", "windows/open"} <= set(state):
         return False
     waiting = state["windows/open"]
-    return isinstance(waiting, np.ndarray) and set(waiting.dtype.names or ()) >= _FIELDS
+    names = waiting.dtype.names if isinstance(waiting, np.ndarray) else None
+    return {name.partition("/")[0] for name in names or ()} >= _FIELDS
 
 
 class SavedBuffer:
@@ -37,9 +38,11 @@ class SavedBuffer:
         self._state, self._info, self._checks = state, info, Checks()
         self._waiting = state["windows/open"]
         self._first, self._added = state["pages"][0], state["added"]
-        self._frames = None
-        if f"{STORE}/count" in state:
-            self._frames = SavedFrames(state, info.observation_shape, self._checks)
+        self._frames = [
+            SavedFrames(state, name, shape, self._checks)
+            for name, shape in (info.named_shapes or {"": info.observation_shape}).items()
+            if f"frames{name}/store/count" in state
+        ]
 
     def inspect(self, step: int, disk_bytes: int, metrics: Path | None) -> BufferSummary:
         info, frames, waiting = self._info, self._frames, len(self._waiting)
@@ -53,7 +56,8 @@ class SavedBuffer:
         counts = {"added": self._added, "dropped": self._state["dropped"], "waiting": waiting}
         sizes = {"records": size * self._waiting.dtype.itemsize}
         if frames:
-            counts["frames"], sizes["frames"] = frames.count, frames.nbytes
+            counts["frames"] = sum(one.count for one in frames)
+            sizes["frames"] = sum(one.nbytes for one in frames)
         return BufferSummary(
             size=size,
             capacity=capacity,
@@ -80,18 +84,28 @@ class SavedBuffer:
 
     def _scan(self) -> RunningStatistics:
         info, frames, checks = self._info, self._frames, self._checks
-        totals, stacks = RunningStatistics(info), frames and StackChecks(frames, info, checks)
+        totals, stacks = RunningStatistics(info), [StackChecks(one, info, checks) for one in frames]
         ends = [*self._state["pages"][1:], self._added]
         for (start, rows), end in zip(self._pages(), ends, strict=True):
             found, due = len(rows["action"]), end - self._first - start
             fault = f"records/{self._first + start} has {found:,} records in place of {due:,}"
             checks.require("counts", found == due, fault)
             check_values(checks, start, rows, info)
-            if frames and stacks:
-                stacks.add(start, rows)
-                rows = {**rows, **{name: frames.fingerprints(rows[name]) for name in _STACKS}}
-            totals.add(rows, pictures=frames is not None)
+            for one in stacks:
+                one.add(start, rows)
+            if found:
+                totals.add(self._comparable(rows), pictures=bool(frames))
         return totals
+
+    def _comparable(self, rows: Columns) -> Columns:
+        """Gives each row one observation and one next observation, with pictures as hashes."""
+        hashes = {
+            name: one.fingerprints(rows[name]) for one in self._frames for name in one.columns
+        }
+        columns = {**rows, **hashes}
+        for field in _STACKS if self._info.named_shapes else ():
+            columns[field] = flat_rows(section(field, columns))
+        return columns
 
     def _check_counts(self, size: int, capacity: int | None) -> None:
         require, dropped = self._checks.require, self._state["dropped"]
@@ -185,20 +199,26 @@ def _sample(
     row: Columns,
     scores: Array | None,
     info: RunInfo,
-    frames: SavedFrames | None = None,
+    frames: Sequence[SavedFrames] = (),
 ) -> Sample:
-    action = int(row["action"])
+    action = row["action"].tolist()
     # A bandit's row is a whole episode, so these say nothing.
     idle = () if info.sequential else ("next_observation", "discount", "terminated", "truncated")
     fields = {name: value for name, value in row.items() if name not in ("action", *idle)}
-    pictures = {n: frames.stack(int(fields.pop(n))) for n in _STACKS if frames and n in fields}
+    pictures = {
+        n: one.stack(int(fields.pop(n))) for one in frames for n in one.columns if n in fields
+    }
+    vector = isinstance(action, list)
+    name = ", ".join(f"{x:.3g}" for x in action) if vector else info.action_name(action)
     actions = range(info.num_actions) if info.num_actions else [action]
     return Sample(
         position=position,
         action=action,
-        action_name=info.action_name(action),
+        action_name=name,
         values={name: value.item() for name, value in fields.items() if not value.ndim},
         vectors={name: one.flatten() for name, one in fields.items() if one.ndim and one.size},
         pictures=pictures,
-        scores={} if scores is None else dict(zip(actions, scores.tolist(), strict=False)),
+        scores={}
+        if scores is None or vector
+        else dict(zip(actions, scores.tolist(), strict=False)),
     )

@@ -14,6 +14,7 @@ _RULES = {
     "counts": "The counts agree with the stored rows and the capacity",
     "finite": "Every value is finite",
     "action": "Every action is in range",
+    "mask": "Every action is one that its mask allows",
     "discount": "The discount is from 0 to 1, and 0 exactly where an episode terminated",
     "propensity": "The propensity is above 0 and at most 1, or unknown",
     "priority": "Every row can be drawn: its priority is finite and above 0",
@@ -72,11 +73,10 @@ def check_values(checks: Checks, start: int, rows: Columns, info: RunInfo) -> No
 
         checks.rows(code, start, any_in_row(~sound), fault)
 
-    for name in filter(rows.__contains__, _FINITE):
+    for name in (name for name in rows if name.partition("/")[0] in _FINITE):
         require("finite", name, np.isfinite(rows[name]))
-    action, count = rows["action"], info.num_actions
-    if count is not None:
-        require("action", "action", (action >= 0) & (action < count), f", of 0 to {count - 1}")
+    for code, sound, more in _action_rules(rows, info):
+        require(code, "action", sound, more)
     if (discount := rows.get("discount")) is not None:
         ended, within = rows["terminated"], (discount >= 0) & (discount <= 1)
         require("discount", "discount", within)
@@ -88,6 +88,17 @@ def check_values(checks: Checks, start: int, rows: Columns, info: RunInfo) -> No
     for name in ("weight", "error"):
         if name in rows:
             require("weight", name, ~(rows[name] < 0))
+
+
+def _action_rules(rows: Columns, info: RunInfo) -> Iterator[tuple[str, Array, str]]:
+    action, count = rows["action"], info.num_actions
+    if count is not None:
+        yield "action", (action >= 0) & (action < count), f", of 0 to {count - 1}"
+        if (mask := rows.get("action_mask")) is not None:
+            allowed = mask[np.arange(len(mask)), action.clip(0, count - 1)]
+            yield "mask", allowed, ", which its mask forbids"
+    elif (bounds := info.recorded.get("action_bounds")) is not None:
+        yield "action", (action >= bounds[0]) & (action <= bounds[1]), ""
 
 
 def notes(
@@ -128,12 +139,14 @@ def notes(
             "units may have died: try a lower agent.learning_rate.",
         )
     # A bandit's encoded rows often have a column that is never used.
-    if info.sequential and totals.changing.any() and not totals.changing.all():
-        still = [f"observation{index}" for index in np.argwhere(~totals.changing).tolist()]
+    changing = totals.changing
+    if info.sequential and not info.named_shapes and changing.any() and not changing.all():
+        still = [f"observation{index}" for index in np.argwhere(~changing).tolist()]
         yield Note("constant_inputs", f"These inputs never change: {listed(still, 5)}.")
     if info.sequential and not ends:
         yield Note("no_ending", f"No episode ends in the {kind}.")
-    yield from _action_notes(statistics, counts["rows"])
+    if statistics.actions:
+        yield from _action_notes(statistics, counts["rows"])
 
 
 def _scores_are_flat(samples: Sequence[Sample]) -> bool:

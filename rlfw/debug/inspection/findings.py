@@ -18,8 +18,10 @@ class RunInfo:
 
     config: Mapping[str, Any]
     observation_shape: Sequence[int] = ()
+    named_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The shapes of an observation that is named arrays, each by `/NAME`."""
     num_actions: int | None = None
-    """The number of actions, or None if it is unknown or arms come and go."""
+    """The number of actions. None if unknown, if arms come and go, or if an action is a vector."""
     action_names: Sequence[str] = ()
     num_envs: int = 1
     sequential: bool = False
@@ -77,6 +79,8 @@ class Statistics:
     positive_rewards: int
     negative_rewards: int
     actions: Sequence[ActionCount]
+    action_entries: Spread | None = None
+    """Where an action is a vector, the spread of all its numbers, in place of the counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +131,7 @@ class Sample:
 
     position: int
     """The row's index. In a buffer, 0 is the oldest."""
-    action: int
+    action: int | list[float]
     action_name: str
     values: Mapping[str, float | bool]
     """The reward and the other scalar fields."""

@@ -14,20 +14,23 @@ from rlfw.debug.inspection.checks import Checks
 from rlfw.debug.inspection.findings import RunInfo
 from rlfw.debug.inspection.statistics import Columns, any_in_row
 
-STORE = "frames/store"
 _MISSING = -1
 
 
 class SavedFrames:
     """An index of a saved frame store: each frame's fingerprint, and its link to the one before."""
 
-    def __init__(self, state: Mapping[str, Any], stack_shape: Sequence[int], checks: Checks):
-        self._state, self._shape = state, stack_shape
+    def __init__(
+        self, state: Mapping[str, Any], name: str, stack_shape: Sequence[int], checks: Checks
+    ) -> None:
+        """`name` is `/NAME` for one of several named arrays, and otherwise empty."""
+        self._state, self._shape, self._store = state, stack_shape, f"frames{name}/store"
+        self.columns = f"observation{name}", f"next_observation{name}"
         self.depth = stack_shape[0]
         self._decompressor = zstandard.ZstdDecompressor()
         names = ("data", "spans", "gaps")
-        listed = sorted(state[f"{STORE}/chunks"])
-        chunks = [n for n in listed if all(f"{STORE}/{n}/{name}" in state for name in names)]
+        listed = sorted(state[f"{self._store}/chunks"])
+        chunks = [n for n in listed if all(f"{self._store}/{n}/{name}" in state for name in names)]
         self._first = chunks[0] * CHUNK_FRAMES if chunks else 0
         # The last entry stands for every frame that is not stored.
         size = (chunks[-1] + 1) * CHUNK_FRAMES - self._first + 1 if chunks else 1
@@ -39,10 +42,10 @@ class SavedFrames:
 
     def _scan(self, chunk: int, checks: Checks) -> None:
         first = chunk * CHUNK_FRAMES
-        used = min(CHUNK_FRAMES, max(0, self._state[f"{STORE}/count"] - first))
+        used = min(CHUNK_FRAMES, max(0, self._state[f"{self._store}/count"] - first))
         data, spans = self._chunk(chunk)
         place = slice(first - self._first, first - self._first + used)
-        self._gaps[place] = self._state[f"{STORE}/{chunk}/gaps"][:used]
+        self._gaps[place] = self._state[f"{self._store}/{chunk}/gaps"][:used]
         self.count, self.nbytes = self.count + used, self.nbytes + len(data)
         fingerprints = []
         for number, (start, end) in enumerate(spans[:used].tolist(), first):
@@ -54,7 +57,9 @@ class SavedFrames:
         checks.require("frames_decode", True, "")
 
     def _chunk(self, chunk: int) -> tuple[memoryview, Array]:
-        return self._state[f"{STORE}/{chunk}/data"].data, self._state[f"{STORE}/{chunk}/spans"]
+        return self._state[f"{self._store}/{chunk}/data"].data, self._state[
+            f"{self._store}/{chunk}/spans"
+        ]
 
     def _decoded(self, data: memoryview, start: int, end: int) -> memoryview | bytes | None:
         size = math.prod(self._shape[1:])
@@ -123,9 +128,7 @@ class StackChecks:
         self._endings: set[bytes] = set()
 
     def add(self, start: int, rows: Columns) -> None:
-        members = np.hstack(
-            [self._frames.members(rows[name]) for name in ("observation", "next_observation")]
-        )
+        members = np.hstack([self._frames.members(rows[name]) for name in self._frames.columns])
         stored = self._frames.stored(members)
         lacking = any_in_row(~stored)
 
@@ -143,7 +146,8 @@ class StackChecks:
 
         Such a row has that episode's final stack, or that stack moved on by one frame.
         """
-        frames, seen, last = self._frames, rows["observation"], rows["next_observation"]
+        frames = self._frames
+        seen, last = (rows[name] for name in frames.columns)
         restarts = rows["truncated"] | (rows["terminated"] & self._termination_restarts)
         self._restarted = np.concatenate([self._restarted, last[restarts]])
         self._observed = np.concatenate([self._observed[-2 * self._edge :], seen])

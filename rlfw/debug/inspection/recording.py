@@ -8,9 +8,9 @@ import numpy as np
 from rlfw.core.extensions import Described, Transparent
 from rlfw.core.observers import Observer, RunView
 from rlfw.core.protocols import Policy
-from rlfw.core.specs import Draining
+from rlfw.core.specs import Continuous, Discrete, Draining, MultiDiscrete
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Arms, Array, Observation
+from rlfw.core.types import Arms, Array, Observation, named_arrays
 
 PREFIX = "inspect"
 MEMORY = "agent/memory"
@@ -40,9 +40,12 @@ class InspectionRecorder(Observer):
 
 def _entries(run: RunView) -> Iterator[tuple[str, object]]:
     env, buffer, spec, size = run.env, run.buffer, run.env.spec, len(run.buffer)
+    arrays, discrete = named_arrays("", spec.observation), isinstance(spec.action, Discrete)
+    shapes = {name: [int(size) for size in one.shape] for name, one in arrays.items()}
     facts = {
-        "observation_shape": [int(size) for size in spec.observation_array.shape],
-        "num_actions": None if spec.changing_arms else spec.num_actions,
+        "observation_shape": shapes.pop("", []),
+        "named_shapes": shapes,
+        "num_actions": spec.num_actions if discrete and not spec.changing_arms else None,
         "num_envs": spec.num_envs,
         "sequential": spec.sequential,
         "n_step": run.demand.n_step,
@@ -50,18 +53,23 @@ def _entries(run: RunView) -> Iterator[tuple[str, object]]:
         "drains": isinstance(run.demand.schedule, Draining),
     }
     yield "facts", facts
+    if isinstance(spec.action, Continuous):
+        yield "action_bounds", np.array([spec.action.low, spec.action.high], np.float32)
+    elif isinstance(spec.action, MultiDiscrete):
+        yield "action_bounds", np.outer([0, 1], np.subtract(spec.action.counts, 1))
     if isinstance(env, Described) and (names := env.describe().actions):
         yield "action_names", [str(name) for name in names]
 
     policy = run.agent.policy(0)
 
     def scored(
-        kind: str, positions: list[int], values: Array, action: Array, features: Array | None
+        kind: str, positions: list[int], seen: Observation, action: Array, features: Array | None
     ) -> Iterator[tuple[str, object]]:
         if spec.changing_arms:
-            scores = _of_arms_taken(policy, values, action, features if spec.arm_features else None)
+            features = features if spec.arm_features else None
+            scores = _of_arms_taken(policy, seen.values, action, features)
         else:
-            scores = policy(Observation(values)).scores
+            scores = policy(seen).scores
         if scores is not None:
             yield f"{kind}/scores", np.asarray(scores, np.float32).reshape(len(positions), -1)
             yield f"{kind}/positions", positions
@@ -69,12 +77,14 @@ def _entries(run: RunView) -> Iterator[tuple[str, object]]:
     if size and isinstance(buffer, Transparent):
         positions = rows_to_show(size, _newest_blocks(buffer, size, spec.observation_bytes))
         batch = buffer.peek(*positions)
-        yield from scored("buffer", positions, batch.observation, batch.action, batch.arm_features)
+        state = {name: one for name, one in batch.extras.items() if name == "memory"}
+        seen = Observation(batch.observation, policy_state=state)
+        yield from scored("buffer", positions, seen, batch.action, batch.arm_features)
     memory = section(MEMORY, prefixed("agent", run.agent.get_state()))
     if len(reward := memory.get("reward", ())):
         positions = rows_to_show(len(reward), [(0, np.asarray(reward), np.zeros(0, bool))])
-        rows = (memory[name][positions] for name in ("context", "action", "arm_features"))
-        yield from scored("memory", positions, *rows)
+        context, *rest = (memory[name][positions] for name in ("context", "action", "arm_features"))
+        yield from scored("memory", positions, Observation(context), *rest)
 
 
 def _newest_blocks(

@@ -44,6 +44,7 @@ class RunningStatistics:
     def __init__(self, info: RunInfo) -> None:
         self._info = info
         self._observations, self._rewards = RunningMoments(), RunningMoments()
+        self._action_entries = RunningMoments()
         self._taken: Counter[int] = Counter()
         self._reward_sums: defaultdict[int, float] = defaultdict(float)
         self._first_observation: Array | None = None
@@ -60,11 +61,10 @@ class RunningStatistics:
         self._rewards.add(reward)
         if not pictures:
             self._observations.add(seen)
-        actions, which, times = np.unique(rows["action"], return_inverse=True, return_counts=True)
-        sums = np.bincount(which, reward)
-        for action, count, reward_sum in zip(actions.tolist(), times, sums, strict=True):
-            self._taken[action] += int(count)
-            self._reward_sums[action] += float(reward_sum)
+        if rows["action"].ndim > 1:
+            self._action_entries.add(rows["action"])
+        else:
+            self._count_actions(rows["action"], reward)
 
         if self._first_observation is None:
             self._first_observation = seen[0].copy()
@@ -80,6 +80,13 @@ class RunningStatistics:
         }
         self.counts.update({name: int(np.count_nonzero(mark)) for name, mark in marks.items()})
         self.counts["rows"] += len(reward)
+
+    def _count_actions(self, taken: Array, reward: Array) -> None:
+        actions, which, times = np.unique(taken, return_inverse=True, return_counts=True)
+        sums = np.bincount(which, reward)
+        for action, count, reward_sum in zip(actions.tolist(), times, sums, strict=True):
+            self._taken[action] += int(count)
+            self._reward_sums[action] += float(reward_sum)
 
     def statistics(self) -> Statistics:
         info, taken = self._info, self._taken
@@ -99,6 +106,7 @@ class RunningStatistics:
             positive_rewards=self.counts["positive"],
             negative_rewards=self.counts["negative"],
             actions=actions,
+            action_entries=self._action_entries.spread(),
         )
 
     def episodes(self, metrics: Path | None, steps: range) -> Episodes:

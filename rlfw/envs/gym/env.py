@@ -1,38 +1,32 @@
 """Steps several Gymnasium envs as one batched env, which can be saved and restored."""
 
-import copy
 import dataclasses
 import logging
-import math
-import sys
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
-
-from rlfw.core.errors import NotRestoredError, UsageError
+from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Camera, Description, Standardization
 from rlfw.core.seeding import derive_seed, generator
-from rlfw.core.specs import Discrete, EnvSpec
+from rlfw.core.specs import Continuous, Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.statistics import Moments
-from rlfw.core.types import Array, Decision, Episode, Step
+from rlfw.core.types import Array, Decision, Step
 from rlfw.envs.gym import statistics
+from rlfw.envs.gym.actions import MASK, ActionAdapter
 from rlfw.envs.gym.making import (
-    AnyEnv,
     EnvFactory,
     GlobalStream,
     explain_missing_renderer,
     make_env,
     preserve_global_generators,
-    seed_global_generators,
     wrappers,
 )
-from rlfw.envs.gym.observations import Encoder, OutOfSpaceError, encoder_for
+from rlfw.envs.gym.observations import encoder_for
+from rlfw.envs.gym.single import SingleGymEnv
 from rlfw.envs.gym.statistics import WrapperStatistics
-from rlfw.envs.lockstep import Lockstep, Outcome
+from rlfw.envs.lockstep import Lockstep
 from rlfw.envs.settings import GYMNASIUM, GymnasiumSettings, GymSettings
 
 _log = logging.getLogger(__name__)
@@ -42,8 +36,6 @@ _LONGEST_EVALUATION = 120_000
 
 It leaves room for ALE's 108,000 frames, and for a year in steps of five minutes.
 """
-
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,7 @@ class _FromTraining:
 
 
 class GymEnv(Lockstep):
-    """A batch of Gymnasium envs. Pictures become frames, and all else a flat vector."""
+    """A batch of Gymnasium envs. Pictures become frames, and all else float vectors."""
 
     def __init__(
         self,
@@ -85,6 +77,9 @@ class GymEnv(Lockstep):
             self._first_env = first = envs[0]
             self._own_limit = first.spec.max_episode_steps if first.spec else None
             self.encoder = encoder = encoder_for(first, options)
+            name = settings.id if make else f"env.id={settings.id}"
+            self._actions = actions = ActionAdapter(first.action_space, name)
+            masks = options.action_masks and not isinstance(actions.spec, Continuous)
             for row, (env, stream) in enumerate(zip(envs, streams, strict=True)):
                 stats = WrapperStatistics(env) if options.keep_statistics else None
                 if stats:
@@ -92,18 +87,20 @@ class GymEnv(Lockstep):
                     if trained:
                         stats.freeze(trained.moments)
                 rng = generator(seed, "episodes", row)
-                singles.append(_SingleGymEnv(env, encoder, rng, stream, stats, self._is_truncated))
-
-        assert isinstance(first.action_space, spaces.Discrete)
-        self._first_action = int(first.action_space.start)
-        self.spec = EnvSpec(
+                singles.append(
+                    SingleGymEnv(
+                        env, encoder, actions, rng, stream, stats, self._is_truncated, masks=masks
+                    )
+                )
+        spec = EnvSpec(
             observation=encoder.spec,
-            action=Discrete(int(first.action_space.n)),
+            action=actions.spec,
             num_envs=settings.num_envs,
             frames=encoder.frames,
             brightest=encoder.brightest,
+            masked=singles[0].action_mask is not None,
         )
-        super().__init__(singles, self.spec.num_actions)
+        super().__init__(singles, spec)
 
     def step(self, decision: Decision) -> Step:
         with preserve_global_generators():
@@ -149,6 +146,14 @@ class GymEnv(Lockstep):
     def _moments(self) -> list[Moments]:
         return statistics.pooled(self._statistics) if self._frozen is None else self._frozen
 
+    def action_mask_in(self, given: Any) -> Any:
+        if isinstance(given, list) and given and isinstance(given[0], Mapping) and MASK in given[0]:
+            return [row[MASK] for row in given]
+        return given.get(MASK) if isinstance(given, Mapping) else None
+
+    def own_action(self, action: Array) -> Any:
+        return self._actions(action)
+
     def standardization(self) -> Standardization | None:
         return self._statistics[0].standardization(self._moments()) if self._statistics else None
 
@@ -186,142 +191,13 @@ class GymEnv(Lockstep):
         steps = [self.encoder.recipe]
         if any(one.normalizes_observations for one in self._statistics):
             steps.insert(0, "Leave out NormalizeObservation. The model has its statistics.")
+        discrete = isinstance(self.spec.action, Discrete)
         return Description(
             protocol=f"{settings.id}{arguments}, at most {limit:,} steps",
             preprocessing={
                 "observation_space": str(self._first_env.observation_space),
                 "steps": steps,
+                **({} if discrete else {"action_space": str(self._first_env.action_space)}),
             },
-            actions=[self._first_action + n for n in range(self.spec.num_actions)],
+            actions=list(map(self._actions, range(self.spec.num_actions))) if discrete else None,
         )
-
-
-class _SingleGymEnv:
-    """One Gymnasium env, whose state is how its episode began and the actions since.
-
-    Each episode has a seed, for the env's own generator and for the global ones. Restoring replays
-    the episode.
-    """
-
-    def __init__(
-        self,
-        env: AnyEnv,
-        encode: Encoder,
-        rng: np.random.Generator,
-        stream: GlobalStream,
-        statistics: WrapperStatistics | None,
-        is_truncated: Callable[[int], bool],
-    ) -> None:
-        """`is_truncated` says whether an episode of so many steps is cut off."""
-        assert isinstance(env.action_space, spaces.Discrete)
-        self._env, self._encode, self._rng, self._stream = env, encode, rng, stream
-        self._statistics, self._is_truncated = statistics, is_truncated
-        self._raw_score = statistics.raw_score if statistics else None
-        self._first_action = int(env.action_space.start)
-        self._spaces = [_own_space(env, name) for name in ("observation_space", "action_space")]
-        ale_py = sys.modules.get("ale_py")
-        self._atari: Any = ale_py and isinstance(env.unwrapped, ale_py.AtariEnv) and env.unwrapped
-        self._start(self._next_seed(), None)
-
-    def restart(self) -> None:
-        self._start(self._next_seed(), self._atari.clone_state(True) if self._atari else None)
-
-    def _next_seed(self) -> int:
-        return int(self._rng.integers(2**31))
-
-    def _start(self, seed: int, emulator: Any) -> None:
-        """Starts an episode from `seed`, or from an Atari `emulator` state.
-
-        ALE loads its ROM again for each seed, so only its first episode starts from one.
-        """
-        self._seed, self._emulator = seed, emulator
-        self._statistics_at_start = self._statistics.get_state() if self._statistics else {}
-        self._actions: list[int] = []
-        self._score = 0.0
-        if self._raw_score:
-            self._raw_score.value = 0.0
-        for number, space in enumerate(self._spaces, 1):
-            space.seed(seed + number)
-        with self._stream:
-            seed_global_generators(seed)
-            if emulator:
-                self._atari.np_random = np.random.default_rng(seed)
-            observation, _ = self._env.reset(seed=None if emulator else seed)
-        self.observation = self._encoded(observation)
-
-    def step(self, action: int) -> Outcome:
-        with self._stream:
-            observation, reward, terminated, truncated, _ = self._env.step(
-                self._first_action + action
-            )
-        self._actions.append(action)
-        self.observation, reward = self._encoded(observation), float(reward)
-        if math.isnan(reward) or abs(reward) > _LARGEST_REWARD:
-            raise UsageError(
-                self._error_message(f"the reward {reward}, which is not a finite float32")
-            )
-        self._score = self._raw_score.value if self._raw_score else self._score + reward
-        truncated = truncated or self._is_truncated(len(self._actions))
-        episode = Episode(self._score, len(self._actions)) if terminated or truncated else None
-        return Outcome(reward, bool(terminated), bool(truncated), episode)
-
-    def _encoded(self, observation: Any) -> Array:
-        try:
-            return self._encode(observation)
-        except OutOfSpaceError as error:
-            advice = "Correct the env, or its observation_space."
-            raise UsageError(f"{self._error_message(str(error))} {advice}") from None
-
-    def _error_message(self, what: str) -> str:
-        steps = len(self._actions)
-        when = f"At step {steps:,} of an episode" if steps else "At a reset (step 0)"
-        return f"{when}, {type(self._env.unwrapped).__name__} gave {what}."
-
-    def get_state(self) -> State:
-        state = {
-            "episode_seed": self._seed,
-            "actions": np.array(self._actions, np.int32),
-            "observation": self.observation,
-            "score": self._score,
-            "rng": self._rng.bit_generator.state,
-            **prefixed("statistics_at_start", self._statistics_at_start),
-            **prefixed("statistics", self._statistics.get_state() if self._statistics else {}),
-        }
-        if self._emulator:
-            state["emulator"] = np.frombuffer(self._emulator.serialize(), np.uint8)
-        return state
-
-    def set_state(self, state: State) -> None:
-        self._rng.bit_generator.state = state["rng"]
-        emulator = None
-        if "emulator" in state:
-            emulator = sys.modules["ale_py"].ALEState(state["emulator"].tobytes())
-            self._atari.restore_state(emulator)
-        if self._statistics:
-            self._statistics.set_state(section("statistics_at_start", state))
-        self._start(state["episode_seed"], emulator)
-        try:
-            ended = any(self.step(action).episode for action in state["actions"].tolist())
-        except Exception:  # In another state than the saved one, an action may be illegal.
-            _log.debug("Replaying the episode failed.", exc_info=True)
-            ended = True
-        if self._statistics:
-            self._statistics.set_state(section("statistics", state))
-        same = np.array_equal(self.observation, state["observation"], equal_nan=True)
-        if ended or not same or self._score != state["score"]:
-            raise NotRestoredError(
-                f"{self._env.unwrapped} cannot be restored, since the same seed and actions led "
-                "to another state. Each env starts a new episode."
-            )
-
-    def close(self) -> None:
-        self._env.close()
-
-
-def _own_space(env: AnyEnv, name: str) -> spaces.Space[Any]:
-    """Gives the env its own copy of a space, which it may sample from, and returns that."""
-    inner = env.unwrapped
-    if not isinstance(getattr(type(inner), name, None), property):
-        setattr(inner, name, copy.deepcopy(getattr(inner, name)))
-    space: spaces.Space[Any] = getattr(inner, name)
-    return space

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import importlib
+import importlib.util
 import logging
 import os
 import random
@@ -13,13 +13,24 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.extensions import Camera
+from rlfw.envs.gym.space_check import is_sentence, leaves
 from rlfw.envs.settings import GymSettings
+from rlfw.machine.installation import needs_extra
 
 _log = logging.getLogger(__name__)
+
+_EXTRAS = ("mujoco", "box2d")
+_BOX2D_BODIES = {
+    "gymnasium.envs.box2d.bipedal_walker": "terrain",
+    "gymnasium.envs.box2d.car_racing": "road",
+}
+_REGISTERED_BY = {"MiniGrid": "minigrid", "BabyAI": "minigrid"}
+"""By an id's first word, the package whose import registers it."""
 
 AnyEnv = gymnasium.Env[Any, Any]
 EnvFactory = Callable[..., AnyEnv] | None
@@ -55,10 +66,29 @@ class GlobalStream:
         self._state = random.getstate()
 
 
+def may_use_global_generators(env: AnyEnv) -> bool:
+    """False for Gymnasium's own envs as `gymnasium.make` gives them, which have their own."""
+    plain = all(type(one) in (TimeLimit, OrderEnforcing) for one in wrappers(env))
+    return not (plain and type(env.unwrapped).__module__.startswith("gymnasium.envs."))
+
+
 def seed_global_generators(seed: int) -> None:
     np.random.seed(seed)
     # Both are Mersenne Twisters, which are seeded in different ways from one number.
     random.seed(seed)
+
+
+def renew_box2d_world(env: AnyEnv) -> None:
+    """Gives Gymnasium's BipedalWalker or CarRacing an empty world, as LunarLander gives itself.
+
+    A world that is used again orders its contacts by its past, so a seed would not fix an episode.
+    """
+    inner: Any = env.unwrapped
+    for kind in type(inner).__mro__:
+        if bodies := _BOX2D_BODIES.get(kind.__module__):
+            setattr(inner, bodies, None)  # So that a reset has nothing to take out of it.
+            inner.world = type(inner.world)(gravity=tuple(inner.world.gravity))
+            return
 
 
 def make_env(settings: GymSettings, make: EnvFactory, camera: Camera | None = None) -> AnyEnv:
@@ -71,18 +101,18 @@ def make_env(settings: GymSettings, make: EnvFactory, camera: Camera | None = No
             "real time. Leave that out. To watch a policy: rlfw eval RUN_FOLDER --video game.gif"
         )
     env = make(**settings.kwargs) if make else _make_by_id(settings)
-    if not isinstance(env.action_space, spaces.Discrete):
-        kind = "continuous" if isinstance(env.action_space, spaces.Box) else "compound"
-        raise UsageError(
-            f"{name} has {kind} actions, {env.action_space}. "
-            "Choose an env with a Discrete action space, such as Acrobot-v1."
-        )
-    if not env.observation_space.is_np_flattenable:
+    if not all(map(_has_fixed_size, (leaf for _, leaf in leaves(env.observation_space)))):
         raise UsageError(
             f"{name} has observations of no fixed size, {env.observation_space}. "
             "Wrap the env so that it gives a vector or a picture."
         )
     return env
+
+
+def _has_fixed_size(space: spaces.Space[Any]) -> bool:
+    with contextlib.suppress(NotImplementedError):  # As a space of the user's own class raises.
+        return is_sentence(space) or space.is_np_flattenable
+    return False
 
 
 def wrappers(env: AnyEnv) -> Iterator[gymnasium.Wrapper[Any, Any, Any, Any]]:
@@ -101,6 +131,23 @@ def explain_missing_renderer(name: str) -> Iterator[None]:
         raise UsageError(f"{name} cannot start: {error}") from error
 
 
+def _extra_of(env_id: str) -> str | None:
+    """Returns the extra of rlfw's that one of Gymnasium's envs needs."""
+    entry = str(getattr(gymnasium.registry.get(env_id), "entry_point", ""))
+    family = entry.removeprefix("gymnasium.envs.").partition(".")[0]
+    return family if family in _EXTRAS else None
+
+
+def _log_mujoco_warnings(env_id: str) -> None:
+    """By itself, MuJoCo prints each, and adds it to a file in the working folder."""
+
+    def log(message: str) -> None:
+        _log.log(logging.DEBUG if "deprecated" in message else logging.WARNING, "%s", message)
+
+    if _extra_of(env_id) == "mujoco" and importlib.util.find_spec("mujoco"):
+        importlib.import_module("mujoco").set_mju_user_warning(log)
+
+
 def _make_by_id(settings: GymSettings) -> AnyEnv:
     name = f"env.id={settings.id}"
     if settings.id.count(":") > 1 or settings.id.startswith((":", ".")):
@@ -109,11 +156,13 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
         # Importing ale-py registers its ids.
         ale_py = importlib.import_module("ale_py")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    module = settings.module or _REGISTERED_BY.get(settings.id.partition("-")[0])
     try:
-        if settings.module:
+        if module:
             # What a module draws as it is imported is then the same in every run.
             with preserve_global_generators(), GlobalStream(0):
-                importlib.import_module(settings.module)
+                importlib.import_module(module)
+        _log_mujoco_warnings(settings.id)
         with warnings.catch_warnings(record=True) as caught:
             env = gymnasium.make(
                 settings.id,
@@ -125,6 +174,9 @@ def _make_by_id(settings: GymSettings) -> AnyEnv:
         advice = suggestion(settings.id, gymnasium.registry, otherwise=str(error))
         raise UsageError(f"{name} is not a Gymnasium id. {advice}") from error
     except (gymnasium.error.Error, ImportError) as error:
+        extra = _extra_of(settings.id)
+        if isinstance(error, gymnasium.error.DependencyNotInstalled) and extra:
+            raise needs_extra(name, extra) from error
         raise UsageError(f"{name} cannot be made: {error}") from error
     except (TypeError, ValueError, KeyError) as error:
         if not settings.kwargs:
@@ -145,6 +197,9 @@ class _FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         with contextlib.closing(make_env(settings, make)) as plain:
             if "rgb_array" not in plain.metadata.get("render_modes", ()):
                 raise UsageError(f"{self._refusal}: it has no render mode rgb_array.")
+            self._by_opengl = hasattr(plain.unwrapped, "mujoco_renderer")
+        if self._by_opengl and not os.environ.get("DISPLAY"):
+            os.environ.setdefault("MUJOCO_GL", "egl")
         kwargs = settings.kwargs | {"render_mode": "rgb_array"}
         super().__init__(make_env(dataclasses.replace(settings, kwargs=kwargs), make))
         self._camera, self._episodes = camera, 0
@@ -163,5 +218,12 @@ class _FrameRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
                     picture = np.asarray(self.env.render(), np.uint8)
             except gymnasium.error.DependencyNotInstalled as error:
                 raise UsageError(f"{self._refusal}: {error}") from error
+            except Exception as error:  # Each of OpenGL's loaders fails in a way of its own.
+                if not self._by_opengl:
+                    raise
+                raise UsageError(
+                    f"{self._refusal}: OpenGL failed with {error!r}. Without a display, MuJoCo "
+                    "needs EGL (Debian's libegl1), or libosmesa6 with MUJOCO_GL=osmesa."
+                ) from error
             self._camera(picture, self.metadata.get("render_fps") or 30)
         return result

@@ -1,6 +1,11 @@
-"""Checks a Gymnasium env's observations against its space, and encodes them for the agent."""
+"""Encodes a Gymnasium env's observations for the agent: as a vector, frames or named arrays."""
 
-from collections.abc import Iterator, Mapping
+import functools
+import itertools
+import operator
+import re
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -8,154 +13,28 @@ import numpy as np
 from gymnasium import spaces
 
 from rlfw.core.errors import UsageError
-from rlfw.core.specs import ArraySpec
-from rlfw.core.types import Array
+from rlfw.core.specs import ArraySpec, ObservationSpec
+from rlfw.core.types import Array, Values, map_arrays
 from rlfw.envs.gym.making import AnyEnv
+from rlfw.envs.gym.space_check import (
+    KeyPath,
+    OutOfSpaceError,
+    ShapeError,
+    SpaceCheck,
+    is_sentence,
+    leaves,
+)
 from rlfw.envs.settings import GymnasiumSettings
-
-_LARGEST = float(np.finfo(np.float32).max)
-
-_Path = tuple[str | int, ...]
 
 _SMALLEST_PICTURE = 16
 _MOST_COLOURS = 4
-
-
-class OutOfSpaceError(ValueError):
-    """An observation is outside its space. The message is a phrase with the key and the value."""
-
-
-class ShapeError(OutOfSpaceError):
-    """A key is missing, or holds too few values or too many."""
-
-
-class SpaceCheck:
-    """Raises `OutOfSpaceError` for an observation that encoding would cut or alias.
-
-    A number that is only past its Box's bounds is allowed, and `past_bounds` describes the first.
-    """
-
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self._leaves = list(_leaves(space, ()))
-        self.past_bounds: str | None = None
-
-    def __call__(self, observation: Any) -> None:
-        for leaf in self._leaves:
-            self.past_bounds = leaf.check(observation) or self.past_bounds
-
-
-def _leaves(space: spaces.Space[Any], path: _Path) -> Iterator["_Leaf"]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        for key, part in parts:
-            yield from _leaves(part, (*path, key))
-    elif isinstance(space, spaces.Box):
-        yield _NumericLeaf(space, path, space.low, space.high)
-    elif isinstance(space, spaces.Discrete):
-        yield _NumericLeaf(space, path, space.start, space.start + space.n - 1)
-    elif isinstance(space, spaces.MultiDiscrete):
-        yield _NumericLeaf(space, path, space.start, space.start + space.nvec - 1)
-    elif isinstance(space, spaces.MultiBinary):
-        yield _NumericLeaf(space, path, np.zeros(space.shape), np.ones(space.shape))
-    else:
-        yield _Leaf(space, path)
-
-
-class _Leaf:
-    """Checks one key of an observation against its space."""
-
-    def __init__(self, space: spaces.Space[Any], path: _Path) -> None:
-        self._space, self._path = space, path
-        self._name = "observation" + "".join(f"[{key!r}]" for key in path)
-
-    def check(self, observation: Any) -> str | None:
-        if (value := self._value(observation)) not in self._space:
-            raise OutOfSpaceError(f"{self._name} = {value!r}, which is not in {self._space}")
-        return None
-
-    def _value(self, observation: Any) -> Any:
-        try:
-            for key in self._path:
-                observation = observation[key]
-        except (LookupError, TypeError):
-            has = f", only {list(observation)}" if isinstance(observation, Mapping) else ""
-            raise ShapeError(f"no {self._name}{has}") from None
-        return observation
-
-
-class _NumericLeaf(_Leaf):
-    def __init__(self, space: spaces.Space[Any], path: _Path, low: Any, high: Any) -> None:
-        super().__init__(space, path)
-        self._dtype = np.dtype(space.dtype)
-        self._set_bounds(low, high)
-
-    def _set_bounds(self, low: Any, high: Any) -> None:
-        # Finite bounds let one comparison find a NaN or an infinity too.
-        self._low, self._high = (
-            np.ravel(bound).astype(float).clip(-_LARGEST, _LARGEST) for bound in (low, high)
-        )
-        # A uint8 picture cannot be wrong, and is too large to check for nothing.
-        self._always_fits = self._dtype == np.uint8 and (
-            self._low.max(initial=0) == 0 and self._high.min(initial=255) == 255
-        )
-
-    def check(self, observation: Any) -> str | None:
-        values = self._numbers(self._value(observation))
-        if self._always_fits and values.dtype == np.uint8:
-            return None
-        if values.dtype.kind == "f" and self._dtype.kind != "f":
-            self._refuse(values, ~np.isfinite(values), "is not a finite number")
-            self._refuse(values, values != np.round(values), "is not a whole number")
-        outside = ~((self._low <= values) & (values <= self._high))
-        return self._check_out_of_bounds(values, outside) if outside.any() else None
-
-    def _numbers(self, value: Any) -> Array:
-        try:
-            values = np.asarray(value)
-            values = values if values.dtype.kind in "biuf" else values.astype(float)
-        except (TypeError, ValueError):
-            raise ShapeError(f"{self._name} = {value!r}, which is not in {self._space}") from None
-        if values.size != self._low.size or (
-            values.ndim > 1 and np.squeeze(values).shape != _squeezed(self._space.shape or ())
-        ):
-            raise ShapeError(f"{self._name} of the shape {values.shape}, for {self._space}")
-        return values.ravel()
-
-    def _check_out_of_bounds(self, values: Array, outside: Array) -> str:
-        """Raises unless a Box's values only exceed its bounds, which it describes just once."""
-        self._refuse(values, ~np.isfinite(values), "is not a finite number")
-        if not isinstance(self._space, spaces.Box):
-            self._refuse(values, outside, "is outside its space")
-        low, high = _representable_range(self._dtype)
-        self._refuse(values, (values < low) | (values > high), "does not fit its type")
-        notice = self._describe_entry(values, outside, "is past its bounds")
-        self._set_bounds(np.full(values.size, low), np.full(values.size, high))
-        return notice
-
-    def _refuse(self, values: Array, wrong: Array, problem: str) -> None:
-        if wrong.any():
-            raise OutOfSpaceError(self._describe_entry(values, wrong, problem))
-
-    def _describe_entry(self, values: Array, wrong: Array, problem: str) -> str:
-        first, shape = int(wrong.argmax()), self._space.shape
-        index = f"[{', '.join(map(str, np.unravel_index(first, shape)))}]" if shape else ""
-        return f"{self._name}{index} = {values[first]!s}, which {problem} ({self._space})"
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(length for length in shape if length != 1)
-
-
-def _representable_range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """Returns the range of values that survive a cast to `dtype`, and then to float32."""
-    if dtype.kind == "b":
-        return 0, 1
-    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    return max(float(limits.min), -_LARGEST), min(float(limits.max), _LARGEST)
+_WORD_SLOTS = 128
 
 
 def encoder_for(env: AnyEnv, options: GymnasiumSettings) -> "Encoder":
     space = env.observation_space
+    if options.pictures == "any" and any(_is_nested_picture(*leaf) for leaf in leaves(space)):
+        return NamedEncoder(space, options)
     if isinstance(space, spaces.Box):
         if options.pictures == "any" and _is_picture(space, env.unwrapped.observation_space):
             return PictureEncoder(space, options, _axes(space.shape))
@@ -175,7 +54,7 @@ class Encoder:
     """Flattens an observation to a float vector, with discrete values one-hot."""
 
     frames = False
-    brightest = 255
+    brightest: int | Mapping[str, int] = 255
     recipe = (
         "Flatten the observation with gymnasium.spaces.flatten, which makes discrete values "
         "one-hot, and cast it to float32."
@@ -184,20 +63,33 @@ class Encoder:
     def __init__(self, space: spaces.Space[Any], options: GymnasiumSettings) -> None:
         self._space = space
         self.check = SpaceCheck(space) if options.check_observations else None
+        self._leaves = list(leaves(space))
+        self._flatten = spaces.flatten.dispatch(type(space))  # Once, and not at every step.
+        self._has_text = any(is_sentence(leaf) for _, leaf in self._leaves)
+        if self._has_text:
+            self.recipe += (
+                f" A text is {_WORD_SLOTS} numbers: in lower case, each word, and each two"
+                f" neighbours joined by a space, adds 1 at its CRC-32 modulo {_WORD_SLOTS}."
+            )
 
     @property
-    def spec(self) -> ArraySpec:
-        return ArraySpec((spaces.flatdim(self._space),), "float32")
+    def spec(self) -> ObservationSpec:
+        sizes = (_WORD_SLOTS if is_sentence(s) else spaces.flatdim(s) for _, s in self._leaves)
+        return ArraySpec((int(sum(sizes)),), "float32")
 
-    def __call__(self, observation: Any) -> Array:
+    def __call__(self, observation: Any) -> Values:
         if self.check:
             self.check(observation)
         return self._encoded(observation)
 
-    def _encoded(self, observation: Any) -> Array:
-        return np.array(spaces.flatten(self._space, observation), np.float32)
+    def _encoded(self, observation: Any) -> Values:
+        if not self._has_text:
+            return np.array(self._flatten(self._space, observation), np.float32)
+        values = ((leaf, _at(observation, path)) for path, leaf in self._leaves)
+        parts = [_word_counts(x) if is_sentence(s) else spaces.flatten(s, x) for s, x in values]
+        return np.concatenate(list(map(np.asarray, parts)), dtype=np.float32)
 
-    def encode(self, given: Any) -> Array:
+    def encode(self, given: Any) -> Values:
         """Encodes one of the env's observations, or a batch. Encoded ones pass as they are."""
         if self._is_encoded(given):
             return np.asarray(given)
@@ -214,19 +106,22 @@ class Encoder:
                     check(row)
         except OutOfSpaceError as error:
             raise UsageError(f"The policy was given {error}.") from None
-        encoded = np.array([self._encoded(row) for row in rows])
-        return encoded[0] if single else encoded
+        encoded = [self._encoded(row) for row in rows]
+        return encoded[0] if single else map_arrays(lambda *arrays: np.array(arrays), *encoded)
 
     def _is_encoded(self, given: Any) -> bool:
+        spec = self.spec
+        if not isinstance(spec, ArraySpec):
+            return False
         if isinstance(given, tuple) and isinstance(self._space, spaces.Tuple):
             return False
         try:
             values = np.asarray(given)
         except ValueError:  # It is ragged.
             return False
-        if self.spec.shape not in (values.shape, values.shape[1:]):
+        if spec.shape not in (values.shape, values.shape[1:]):
             return False
-        if values.shape == self._space.shape != self.spec.shape:
+        if values.shape == self._space.shape != spec.shape:
             return False
         if isinstance(self._space, spaces.Discrete) and values.dtype.kind in "iu":
             # Otherwise it is a batch of as many states as there are.
@@ -283,6 +178,54 @@ class PictureEncoder(Encoder):
             worst = values.min() if values.min() < 0 else values.max()
             raise OutOfSpaceError(f"a picture with {worst / self._factor:.3g}, for {self._space}")
         return np.array(values.transpose(self._order), np.uint8, order="C").reshape(self._shape)
+
+
+class NamedEncoder(Encoder):
+    """Encodes a `Dict` or a `Tuple` that holds pictures as named arrays, one for each key."""
+
+    def __init__(self, space: spaces.Space[Any], options: GymnasiumSettings) -> None:
+        super().__init__(space, options)
+        self._parts: dict[str, tuple[KeyPath, Encoder]] = {}
+        for path, leaf in self._leaves:
+            # A name is also that of a probe's field, and of an export's input.
+            name = re.sub(r"[^a-z0-9]", "_", "_".join(map(str, path)).lower())
+            while name in self._parts:
+                name += "_"
+            if isinstance(leaf, spaces.Box) and _is_nested_picture(path, leaf):
+                self._parts[name] = path, PictureEncoder(leaf, options, _axes(leaf.shape))
+            else:
+                self._parts[name] = path, Encoder(leaf, options)
+        parts = self._parts.items()
+        self.brightest = {name: part.brightest for name, (_, part) in parts if part.frames}  # type: ignore[misc]
+        self.recipe = " ".join(
+            f"For observation_{name}, from the key {list(path)}: {part.recipe}"
+            for name, (path, part) in parts
+        )
+
+    @property
+    def spec(self) -> ObservationSpec:
+        return {name: part.spec for name, (_, part) in self._parts.items()}  # type: ignore[misc]
+
+    def _encoded(self, observation: Any) -> Values:
+        parts = self._parts.items()
+        return {name: part._encoded(_at(observation, path)) for name, (path, part) in parts}
+
+
+def _at(observation: Any, path: KeyPath) -> Any:
+    return functools.reduce(operator.getitem, path, observation)
+
+
+@functools.lru_cache(4096)
+def _word_counts(text: str) -> Array:
+    """Counts a text's words and pairs of words in a fixed number of slots, by their hashes."""
+    words = re.findall(r"\w+", text.lower())
+    terms = [*words, *map(" ".join, itertools.pairwise(words))]
+    slots = np.array([zlib.crc32(term.encode()) % _WORD_SLOTS for term in terms], int)
+    return np.bincount(slots, minlength=_WORD_SLOTS)
+
+
+def _is_nested_picture(path: KeyPath, space: spaces.Space[Any]) -> bool:
+    return bool(path) and isinstance(space, spaces.Box) and _is_picture(space, space)
 
 
 def _is_picture(space: spaces.Box, unwrapped: spaces.Space[Any]) -> bool:

@@ -138,7 +138,7 @@ def _cannot_follow(wrapper: object) -> str:
     return (
         f"The env's {type(wrapper).__name__} changes observations after NormalizeObservation, so "
         "a policy cannot apply the statistics of training by itself. Make NormalizeObservation "
-        "the outermost wrapper, or leave it out: a Q agent normalises its own inputs."
+        "the outermost wrapper, or leave it out: rlfw's agents normalise their own inputs."
     )
 
 

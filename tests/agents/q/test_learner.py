@@ -42,7 +42,7 @@ def test_it_learns_the_values_of_a_two_state_chain(switches):
         learning_rate=0.01, decay_steps=1000, layer_norm=False, target_every=100, **switches
     )
     learner.learn(chain(1000), np.arange(1000))
-    np.testing.assert_allclose(learner.q_values(STATES.values), [[0, 0.9], [1, 0]], atol=0.03)
+    np.testing.assert_allclose(learner.q_values(STATES), [[0, 0.9], [1, 0]], atol=0.03)
 
 
 def test_the_target_is_the_online_network_as_it_was_at_the_last_multiple():
@@ -82,7 +82,7 @@ def exploring():
 def test_actions_are_drawn_with_the_scheduled_epsilon(exploring, step, epsilon):
     observation = Observation(np.ones((4000, 2), np.float32))
     decision = exploring.act(observation, step)
-    greedy = decision.action == exploring.q_values(observation.values).argmax(axis=1)
+    greedy = decision.action == exploring.q_values(observation).argmax(axis=1)
     assert greedy.mean() == pytest.approx(1 - epsilon / 2, abs=0.03)
     np.testing.assert_allclose(decision.propensity, np.where(greedy, 1 - epsilon / 2, epsilon / 2))
 
@@ -99,7 +99,7 @@ def test_dueling_values_average_to_the_state_value():
     learner = agent(dueling=True, hidden_units=(), **UNSCALED)
     weights = learner.weights()
     value = STATES.values @ weights["value/kernel"] + weights["value/bias"]
-    np.testing.assert_allclose(learner.q_values(STATES.values).mean(axis=1), value[:, 0], atol=1e-6)
+    np.testing.assert_allclose(learner.q_values(STATES).mean(axis=1), value[:, 0], atol=1e-6)
 
 
 @pytest.mark.slow
@@ -116,7 +116,7 @@ def test_each_variant_learns_the_values_of_the_chain(make, kind, own):
     shared = {"hidden_units": (8,), "batch_size": 4, "learning_rate": 0.02, "decay_steps": 1500}
     learner = make(kind(**shared, **own), vector_spec(2), 0, Device())
     learner.learn(chain(1500), np.arange(1500))
-    np.testing.assert_allclose(learner.q_values(STATES.values), [[0, 0.9], [1, 0]], atol=0.05)
+    np.testing.assert_allclose(learner.q_values(STATES), [[0, 0.9], [1, 0]], atol=0.05)
 
 
 @pytest.mark.slow
@@ -125,7 +125,7 @@ def test_mixed_precision_learns_the_chain_and_keeps_its_weights_in_float32(preci
     settings = tiny_dqn_settings(learning_rate=0.01, decay_steps=1000, target_every=100)
     learner = dqn(settings, vector_spec(2), 0, Device(precision=precision))
     learner.learn(chain(1000), np.arange(1000))
-    q = learner.q_values(STATES.values)
+    q = learner.q_values(STATES)
     np.testing.assert_allclose(q, [[0, 0.9], [1, 0]], atol=0.03)
     assert {array.dtype.name for array in (q, *learner.weights().values())} == {"float32"}
     types = {

@@ -9,6 +9,7 @@ import rlfw
 from rlfw.agents.q.family import dqn, rainbow
 from rlfw.agents.q.settings import RainbowSettings
 from rlfw.core.specs import Device
+from rlfw.core.types import Observation
 from tests.fakes import assert_same, batch, tiny_dqn_settings, vector_spec
 from tests.runs import COMPOSER
 
@@ -58,7 +59,7 @@ def test_values_are_in_the_envs_units_and_acting_leaves_the_statistics(make, set
         agent = make(settings, vector_spec(), 0, Device(xla=False))
         agent.learn(batch(unit * rows, 0, 3.0 * unit, discount=0.5), np.array([1]))
         before = agent.get_state()
-        values.append(agent.q_values(unit * rows * 1.5) / unit)
+        values.append(agent.q_values(Observation(unit * rows * 1.5)) / unit)
         assert_same(agent.get_state(), before)
     np.testing.assert_allclose(*values, rtol=1e-5)
 

@@ -1,5 +1,6 @@
 import pytest
 
+from rlfw.core.protocols import AgentSettings
 from rlfw.debug.health.symptoms import Case, Lifetime, Window, collapsed_policy
 from tests.fakes import vector_spec
 from tests.runs import at_step, ending, interrupt
@@ -79,6 +80,7 @@ def test_a_mistuned_agent_gets_its_warning_once(train, mistake, code, advice):
 @pytest.mark.parametrize(("regret", "collapsed"), [(51, True), (50, False)])
 def test_a_bandit_that_keeps_to_one_arm_has_collapsed_if_the_arm_is_poor(regret, collapsed):
     case = Case(
+        agent=AgentSettings(),
         env=vector_spec(sequential=False),
         discount=0,
         step=6000,

@@ -1,0 +1,4 @@
+# @package _global_
+# As for continuous actions with bounds.
+defaults:
+  - continuous

@@ -1,0 +1,1 @@
+"""The agents that learn a policy directly: PPO and SAC."""
