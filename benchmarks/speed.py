@@ -8,21 +8,21 @@ from benchmarks.turns import Side, Timing, race
 from rlfw.machine.devices import count_cores
 
 # Without these, glibc gives PyTorch's large buffers back to the kernel after every update.
-_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
 _BREAKOUT_PEER = "breakout --learning-starts 1000 --warm-up 1400 --envs 8"
 # Of the Nature network, a pass over one observation takes 18.7 MFLOP, and its gradient 30.8. A step
 # is one pass to act, and 8 rows of an update, which each take two passes and a gradient.
 _FLOP_PER_STEP = 18.7e6 + 8 * (2 * 18.7e6 + 30.8e6)
 
 
-def _ours(warm_up: int, overrides: str, **environment: str) -> Side:
+def ours(warm_up: int, overrides: str, **environment: str) -> Side:
     module = "benchmarks.play_rlfw"
     command = [sys.executable, "-m", module, str(warm_up), "device=cpu", *overrides.split()]
     return Side(command, environment)
 
 
 def _peer(python: str, arguments: str, **environment: str) -> Side:
-    return Side([python, "-m", "benchmarks.play_sb3", *arguments.split()], _MALLOC | environment)
+    return Side([python, "-m", "benchmarks.play_sb3", *arguments.split()], MALLOC | environment)
 
 
 def _compare(timings: Mapping[str, Timing]) -> Iterator[str]:
@@ -34,14 +34,14 @@ def _compare(timings: Mapping[str, Timing]) -> Iterator[str]:
 
 def breakout(peer_python: str) -> Iterator[str]:
     """6,000 steps, after 1,000 of filling the buffer and 400 of learning."""
-    ours = "experiment=nature_dqn run.steps=7400 agent.learning_starts=1000 buffer.capacity=100000"
+    task = "experiment=nature_dqn run.steps=7400 agent.learning_starts=1000 buffer.capacity=100000"
     timings = race(
         {
-            "rlfw": _ours(1400, ours),
-            "rlfw, 8 envs": _ours(1400, f"{ours} env.num_envs=8"),
+            "rlfw": ours(1400, task),
+            "rlfw, 8 envs": ours(1400, f"{task} env.num_envs=8"),
             "SB3, RMSProp": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400"),
             "SB3, Adam": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400 --adam"),
-            "emulator": _ours(1400, "experiment=nature_dqn run.steps=7400 agent=random"),
+            "emulator": ours(1400, "experiment=nature_dqn run.steps=7400 agent=random"),
             "product": Side([sys.executable, "-m", play_product.__name__, "6000"]),
         }
     )
@@ -63,7 +63,7 @@ def cartpole(peer_python: str) -> Iterator[str]:
     """All 50,000 steps, with rlfw's compiling of its updates."""
     peer = "cartpole --steps 50000 --learning-starts 1000 --warm-up 0"
     sides = {
-        "rlfw": _ours(0, "experiment=cartpole"),
+        "rlfw": ours(0, "experiment=cartpole"),
         "SB3, the zoo's 1 env": _peer(peer_python, f"{peer} --envs 1"),
         "SB3, 16 envs, 1 thread": _peer(peer_python, f"{peer} --envs 16", OMP_NUM_THREADS="1"),
     }
@@ -74,7 +74,7 @@ def long_run() -> Iterator[str]:
     """A run whose buffer has been full for 500,000 steps, against one whose has just filled."""
     task = "experiment=pong_fast buffer.capacity=20000"
     ages = {"young": 25_000, "old": 520_000}
-    timings = race({n: _ours(age, f"{task} run.steps={age + 20_000}") for n, age in ages.items()})
+    timings = race({n: ours(age, f"{task} run.steps={age + 20_000}") for n, age in ages.items()})
     for name, timing in timings.items():
         memory = f"{timing.resident_bytes / 1e6:,.0f} MB"
         yield f"from step {ages[name]:,}: {timing.rate:.0f} steps/s, {memory}"
@@ -83,7 +83,7 @@ def long_run() -> Iterator[str]:
 def _cost(warm_up: int, task: str, on: str, off: str, turn_seconds: str) -> str:
     """Three runs with some overrides against three with others."""
     sides = {
-        f"{name} {copy}": _ours(warm_up, f"{task} {overrides}", TURN_SECONDS=turn_seconds)
+        f"{name} {copy}": ours(warm_up, f"{task} {overrides}", TURN_SECONDS=turn_seconds)
         for copy in range(3)
         for name, overrides in (("on", on), ("off", off))
     }
