@@ -6,3 +6,4 @@ defaults:
 hydra:
   sweeper:
     n_jobs: 0  # Trials at a time; 0 for as many as the launcher can use.
+    search_space: {}  # Refused if set. OmegaConf fails on an override of Hydra's own null.

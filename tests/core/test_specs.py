@@ -30,7 +30,7 @@ def test_num_actions_is_short_for_a_discrete_action_and_refuses_any_other():
     spec = EnvSpec(observation=ArraySpec((1,)), num_actions=3, num_envs=1)
     assert (spec.action, spec.num_actions) == (Discrete(3), 3)
     assert dataclasses.replace(spec, num_actions=5).action == Discrete(5)
-    with pytest.raises(MisfitError, match=r"this env takes MultiDiscrete\(counts=\(2, 4\)\)"):
+    with pytest.raises(MisfitError, match="this env takes multi-discrete actions"):
         _ = dataclasses.replace(spec, action=MultiDiscrete((2, 4))).num_actions
 
 

@@ -153,8 +153,15 @@ def test_a_shared_studys_other_trials_are_left_alone(train, monkeypatch):
     other = optuna.create_study(storage, study_name="both", direction="minimize")
     other.ask()
     ask = optuna.Study.ask
-    # The other process asks again just after each of this one's trials.
-    monkeypatch.setattr(optuna.Study, "ask", lambda study: (ask(study), ask(other))[0])
+
+    def ask_twice(study):
+        """The other process asks again just after each of this one's trials."""
+        trial = ask(study)
+        if study.study_name == "both":
+            ask(other)
+        return trial
+
+    monkeypatch.setattr(optuna.Study, "ask", ask_twice)
     shared = [f"hydra.sweeper.storage={storage}", "hydra.sweeper.study_name=both"]
     sweep = train("-m", *LINEAR, *SEARCH, *shared, "hydra.sweeper.n_trials=1")
     assert (sweep.status, [job["trial"] for job in jobs(sweep.folder)]) == (0, [1])

@@ -23,8 +23,8 @@ def test_every_built_in_buffer_conforms(name):
 @pytest.mark.slow_except(name=["linucb", "linear_ts", "random"])
 @pytest.mark.parametrize("name", COMPOSER.options("agent"))
 def test_every_built_in_agent_conforms(name):
-    sequential = name in AGENTS and name != "neural_bandit"
-    check_agent(name, *tiny("cartpole" if sequential else "bandit", name), steps=32)
+    envs = dict.fromkeys(AGENTS, "cartpole") | {"sac": "pendulum", "neural_bandit": "bandit"}
+    check_agent(name, *tiny(envs.get(name, "bandit"), name), steps=32)
 
 
 @pytest.mark.slow_except(
