@@ -32,7 +32,6 @@ _AGAINST_PEER = ("experiment=ppo_hopper", "experiment=ppo_half_cheetah")
 _RACES = {
     "env=cartpole agent=ppo": (4096, 53_248),
     "experiment=ppo_half_cheetah": (8192, 57_344),
-    "env=pendulum agent.learning_starts=1000": (1200, 2800),
     "experiment=sac_half_cheetah agent.learning_starts=1000": (1200, 2800),
 }
 """Each with the steps at which its timing starts and ends. Compiling comes before that."""

@@ -41,6 +41,8 @@ RESUMED = [
     ("bandit", "dqn"),
     ("bandit", "neural_bandit", "buffer=fifo"),
     ("bandit", "tf_agents"),
+    ("cartpole", "ppo"),
+    ("pendulum", "sac"),
     ("news", "random"),
     ("news", "linucb", "env.show_features=false", "agent.max_arms=20", "agent.discount=0.9"),
     ("news", "neural_bandit", "agent.exploration=thompson", "agent.memory=40", "agent.max_arms=20"),
