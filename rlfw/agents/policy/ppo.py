@@ -184,6 +184,10 @@ class PPO:
         advantage = returns - extras["value"]
         # The stored log-probabilities stay true of the policy that acted, whatever this changes.
         self._state.update_normalizers(batch)
+        if not batch.reward.any() and self._optimizer.variables["updates"] == 0:
+            # Before the first reward, advantages are only the value network's noise. Following
+            # them, standardised, would take the policy away from exploring.
+            return Learned(0, {})
         unit = self._scale.factor.numpy() if self._scale else np.float32(1)
         memories = {name: extras[name] for name in self._inputs.memories}
         rollout = _Rows(

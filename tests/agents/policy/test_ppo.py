@@ -67,6 +67,15 @@ def test_a_target_kl_ends_a_rollouts_epochs_early(target_kl, updates):
     assert agent.learn(one_step_episodes(agent, 64, np.float32), np.array([64])).updates == updates
 
 
+def test_the_policy_stays_as_it_is_until_the_first_reward_and_then_learns_from_any_rollout():
+    agent = agent_for(vector_spec(num_envs=64), epochs=1)
+    updates = [
+        agent.learn(one_step_episodes(agent, 64, reward_of), np.array([64])).updates
+        for reward_of in (np.zeros_like, np.zeros_like, np.float32, np.zeros_like)
+    ]
+    assert updates == [0, 0, 2, 2]
+
+
 def test_sequences_give_the_probabilities_that_acting_step_by_step_gave(train):
     frozen = ["agent.learning_rate=1e-12", "agent.normalize_observations=false"]
     memory = ["agent.recurrent=true", "agent.sequence_length=12", "agent.batch_size=24"]
