@@ -7,7 +7,5 @@ defaults:
 env:
   id: HalfCheetah-v5
   num_envs: 4
-agent:
-  warm_up_correlation: 0  # As in the paper. Correlated actions mostly put the cheetah on its back.
 run:
   steps: 100_000
