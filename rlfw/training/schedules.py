@@ -256,7 +256,7 @@ class Rollouts(Schedule):
         if self._length and self._length > (capacity := self._buffer.capacity):
             return f"buffer.capacity={capacity} cut the rollouts of {self._length:,} steps short."
         waiting = len(self._buffer) and not self.updates
-        return _nothing_learned("the end of the first rollout to learn from") if waiting else None
+        return _nothing_learned("the end of the first rollout") if waiting else None
 
     def resume_without_buffer(self, steps: int) -> str:
         self._first_rows = []

@@ -92,11 +92,12 @@ class PPO:
         number = tf.TensorSpec([None])
         first = tf.TensorSpec([None], tf.bool) if settings.recurrent else None
         rows = _Rows(inputs, first, rows_of(env.action.array), number, number, number)
+        scalars = tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
         # On a CPU, XLA wins on small dense networks and loses on convolutions.
         graph = functools.partial(Graph, device=device, xla_wins=not self._actor.has_convolutions)
         self.graphs = {
             "act": graph(self._acted, inputs, tf.TensorSpec([None, width])),
-            "learn": graph(self._epoch, rows, number, tf.TensorSpec([])),
+            "learn": graph(self._epoch, rows, number, *scalars),
         }
 
     def act(self, observation: Observation, step: int) -> Decision:
@@ -184,10 +185,6 @@ class PPO:
         advantage = returns - extras["value"]
         # The stored log-probabilities stay true of the policy that acted, whatever this changes.
         self._state.update_normalizers(batch)
-        if not batch.reward.any() and self._optimizer.variables["updates"] == 0:
-            # Before the first reward, advantages are only the value network's noise. Following
-            # them, standardised, would take the policy away from exploring.
-            return Learned(0, {})
         unit = self._scale.factor.numpy() if self._scale else np.float32(1)
         memories = {name: extras[name] for name in self._inputs.memories}
         rollout = _Rows(
@@ -200,11 +197,14 @@ class PPO:
         )
 
         rate, updates = self._learning_rate(int(steps[-1])), 0
+        # Without a reward, advantages may be only the value network's noise. Standardising would
+        # make that a full-sized signal, and lead the policy away from exploring.
+        standardize = np.array(settings.normalize_advantages and batch.reward.any())
         shape = self._env.num_envs, settings.steps_in_sequence, settings.batch_size
         for _ in range(settings.epochs):
             rows, weight = shuffled_rows(len(batch), *shape, self._state.rng)
             epoch = map_tensors(functools.partial(np.take, indices=rows, axis=0), rollout)
-            metrics = self.graphs["learn"](epoch, weight, np.array(rate, np.float32))
+            metrics = self.graphs["learn"](epoch, weight, np.array(rate, np.float32), standardize)
             self._state.metrics.add(metrics)
             updates += len(metrics)
             if settings.target_kl and np.mean(metrics[:, 0]) > settings.target_kl:
@@ -235,7 +235,9 @@ class PPO:
         value_t, decay = value_t.reshape(ended.shape), self._settings.trace_decay
         return lambda_returns(rollout.reward, rollout.discount, value_t, ended, decay).ravel()
 
-    def _epoch(self, rows: _Rows, weights: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    def _epoch(
+        self, rows: _Rows, weights: tf.Tensor, rate: tf.Tensor, standardize: tf.Tensor
+    ) -> tf.Tensor:
         """Makes one update for each minibatch, and returns `[updates, metrics]`."""
         settings = self._settings
         minibatches = by_update((rows, weights), settings.batch_size)
@@ -243,8 +245,8 @@ class PPO:
         def update(index: tf.Tensor) -> tf.Tensor:
             batch, weight = pick(minibatches, index)
             advantage = batch.advantage
-            if settings.normalize_advantages and settings.batch_size > 1:
-                advantage = losses.standardized(advantage, weight)
+            if settings.batch_size > 1:
+                advantage = tf.where(standardize, losses.standardized(advantage, weight), advantage)
             with tf.GradientTape() as tape:
                 distribution, value, _ = self._outputs(batch.inputs, batch.first, training=True)
                 # A row that only fills a sequence has another row's memory, so any ratio at all.

@@ -67,13 +67,14 @@ def test_a_target_kl_ends_a_rollouts_epochs_early(target_kl, updates):
     assert agent.learn(one_step_episodes(agent, 64, np.float32), np.array([64])).updates == updates
 
 
-def test_the_policy_stays_as_it_is_until_the_first_reward_and_then_learns_from_any_rollout():
-    agent = agent_for(vector_spec(num_envs=64), epochs=1)
-    updates = [
-        agent.learn(one_step_episodes(agent, 64, reward_of), np.array([64])).updates
-        for reward_of in (np.zeros_like, np.zeros_like, np.float32, np.zeros_like)
-    ]
-    assert updates == [0, 0, 2, 2]
+def test_without_a_reward_the_policy_does_not_follow_the_value_networks_noise():
+    agent = agent_for(vector_spec(num_envs=64), learning_rate=0.01)
+    for step in range(5):
+        rollout = one_step_episodes(agent, 64, np.zeros_like)
+        noise = {"value": np.float32(1e-4 * rollout.action)}
+        agent.learn(dataclasses.replace(rollout, extras=rollout.extras | noise), np.array([step]))
+    probabilities = agent.act(Observation(np.zeros((1, 1), np.float32)), 0).probabilities[0]
+    assert probabilities == pytest.approx(1 / len(probabilities), abs=0.02)
 
 
 def test_sequences_give_the_probabilities_that_acting_step_by_step_gave(train):
