@@ -145,6 +145,8 @@ class Network:
         An `activation` of None leaves that of the dense layers to gin.
         """
         self.has_convolutions = kind != "mlp" and bool(env.frame_arrays)
+        self.xla_wins = not self.has_convolutions
+        """On a CPU, XLA wins on small dense networks and loses on convolutions."""
         self._pairs_rows = self.has_convolutions and "CPU" in device.name
         self._normalize = normalize
 

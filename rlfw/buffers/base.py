@@ -12,7 +12,14 @@ import numpy as np
 
 from rlfw.buffers.frames import StackIndex
 from rlfw.buffers.n_step import NStepWindows
-from rlfw.buffers.records import batch_of, column_specs, columns_of, completed_columns, record_dtype
+from rlfw.buffers.records import (
+    batch_of,
+    column_specs,
+    columns_of,
+    completed_columns,
+    record_dtype,
+    stack_columns,
+)
 from rlfw.buffers.settings import RecordBufferSettings
 from rlfw.core.errors import ItemError
 from rlfw.core.seeding import generator
@@ -28,10 +35,6 @@ _PAGE_BYTES = 2**20
 
 class _EmptyError(IndexError):
     pass
-
-
-def _stack_columns(name: str) -> tuple[str, str]:
-    return f"observation{name}", f"next_observation{name}"
 
 
 class RecordBuffer(ABC):
@@ -176,7 +179,7 @@ class RecordBuffer(ABC):
         if self.env.sequential and rows != self.env.num_envs:
             raise ItemError(f"add takes a row for each of {self.env.num_envs} envs, not {rows}.")
         for name, index in self._stacks.items():
-            pair = _stack_columns(name)
+            pair = stack_columns(name)
             columns.update(zip(pair, index.number(*(columns[one] for one in pair)), strict=True))
         records = np.empty(rows, self._dtype)
         for name, column in columns.items():
@@ -187,7 +190,7 @@ class RecordBuffer(ABC):
         columns = {name: records[name].copy() for name in self._specs}
         for name, index in self._stacks.items():
             # In one call, so that the frames which the two stacks share are decompressed once.
-            pair = _stack_columns(name)
+            pair = stack_columns(name)
             stacks = index.store.stacks(np.concatenate([columns[one] for one in pair]))
             columns.update(zip(pair, np.split(stacks, 2), strict=True))
         return batch_of(columns)

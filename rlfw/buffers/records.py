@@ -31,11 +31,16 @@ def column_specs(env: EnvSpec, demand: Demand) -> dict[str, ArraySpec]:
     return specs | prefixed("extras", dict(demand.extras))
 
 
+def stack_columns(name: str) -> tuple[str, str]:
+    """The columns of one of `EnvSpec.frame_arrays`, before a step and after it."""
+    return f"observation{name}", f"next_observation{name}"
+
+
 def record_dtype(env: EnvSpec, demand: Demand) -> np.dtype[Any]:
     """The packed type of a record, in which a stack of frames is the number of its newest."""
     specs = column_specs(env, demand)
     for name in env.frame_arrays:
-        specs[f"observation{name}"] = specs[f"next_observation{name}"] = ArraySpec((), "int64")
+        specs |= dict.fromkeys(stack_columns(name), ArraySpec((), "int64"))
     return np.dtype([(name, spec.dtype, spec.shape) for name, spec in specs.items()])
 
 

@@ -93,8 +93,7 @@ class PPO:
         first = tf.TensorSpec([None], tf.bool) if settings.recurrent else None
         rows = _Rows(inputs, first, rows_of(env.action.array), number, number, number)
         scalars = tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
-        # On a CPU, XLA wins on small dense networks and loses on convolutions.
-        graph = functools.partial(Graph, device=device, xla_wins=not self._actor.has_convolutions)
+        graph = functools.partial(Graph, device=device, xla_wins=self._actor.xla_wins)
         self.graphs = {
             "act": graph(self._acted, inputs, tf.TensorSpec([None, width])),
             "learn": graph(self._epoch, rows, number, *scalars),

@@ -85,8 +85,7 @@ class SAC:
         observation, vector = self._inputs.observation, rows_of(env.action.array)
         number = tf.TensorSpec([None])
         rows = _Rows(observation, vector, number, number, observation, number, vector, vector)
-        # On a CPU, XLA wins on small dense networks and loses on convolutions.
-        graph = functools.partial(Graph, device=device, xla_wins=not self._actor.has_convolutions)
+        graph = functools.partial(Graph, device=device, xla_wins=self._actor.xla_wins)
         self.graphs = {
             "act": graph(self._acted, observation, vector),
             "learn": graph(self._burst, rows, number),

@@ -50,6 +50,7 @@ class PPOSettings(MemorySettings, ActorCriticSettings):
     )
 
     hidden_units: tuple[int, ...] = inherited(NetworkSettings, "hidden_units", (64, 64))
+    # Declared again, since MemorySettings would bring back the default of NetworkSettings.
     layer_norm: bool = inherited(NetworkSettings, "layer_norm", False)
     activation: Literal["relu", "tanh", "elu", "silu"] = inherited(
         ActorCriticSettings, "activation", "tanh"

@@ -125,8 +125,7 @@ class QLearner:
         batch = Minibatch(observation, action, number, number, observation)
         first = tf.TensorSpec([None], tf.bool) if memories else None
         rows = _Rows(batch, number, mask, mask, memories.get("memory"), first)
-        # On a CPU, XLA wins on small dense networks and loses on convolutions.
-        graph = functools.partial(Graph, device=device, xla_wins=not self._online.has_convolutions)
+        graph = functools.partial(Graph, device=device, xla_wins=self._online.xla_wins)
         self.graphs = {
             "act": graph(self._outputs, inputs, noise),
             "learn": graph(self._burst, rows, number, noise),

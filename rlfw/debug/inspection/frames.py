@@ -9,6 +9,7 @@ import xxhash
 import zstandard
 
 from rlfw.buffers.frames import CHUNK_FRAMES
+from rlfw.buffers.records import stack_columns
 from rlfw.core.types import Array
 from rlfw.debug.inspection.checks import Checks
 from rlfw.debug.inspection.findings import RunInfo
@@ -25,7 +26,7 @@ class SavedFrames:
     ) -> None:
         """`name` is `/NAME` for one of several named arrays, and otherwise empty."""
         self._state, self._shape, self._store = state, stack_shape, f"frames{name}/store"
-        self.columns = f"observation{name}", f"next_observation{name}"
+        self.columns = stack_columns(name)
         self.depth = stack_shape[0]
         self._decompressor = zstandard.ZstdDecompressor()
         names = ("data", "spans", "gaps")
@@ -57,9 +58,8 @@ class SavedFrames:
         checks.require("frames_decode", True, "")
 
     def _chunk(self, chunk: int) -> tuple[memoryview, Array]:
-        return self._state[f"{self._store}/{chunk}/data"].data, self._state[
-            f"{self._store}/{chunk}/spans"
-        ]
+        prefix = f"{self._store}/{chunk}"
+        return self._state[f"{prefix}/data"].data, self._state[f"{prefix}/spans"]
 
     def _decoded(self, data: memoryview, start: int, end: int) -> memoryview | bytes | None:
         size = math.prod(self._shape[1:])

@@ -37,6 +37,7 @@ class ActionAdapter:
             )
         low, high = np.concatenate(bounds, axis=1)
         self._low = low
+        self._part_starts = np.cumsum([one.shape[1] for one in bounds])[:-1]
         self.spec: ActionSpec
         if all(real):
             low[low < -_INFINITE], high[high > _INFINITE] = -np.inf, np.inf
@@ -57,8 +58,7 @@ class ActionAdapter:
             return int(self._low[0]) + int(action)
         flat = action if isinstance(self.spec, Continuous) else self._low + action
         if isinstance(self._space, spaces.Dict | spaces.Tuple):
-            sizes = [int(np.prod(leaf.shape or ())) for _, leaf in leaves(self._space)]
-            return _assembled(self._space, iter(np.split(flat, np.cumsum(sizes)[:-1])))
+            return _assembled(self._space, iter(np.split(flat, self._part_starts)))
         return _assembled(self._space, iter([flat]))
 
 

@@ -37,6 +37,12 @@ def test_a_return_bootstraps_from_the_true_last_observation_only_where_it_was_cu
     assert agent._returns(rollout) == pytest.approx(expected)
 
 
+def test_the_default_network_is_the_papers():
+    settings = PPOSettings()
+    assert (settings.hidden_units, settings.activation) == ((64, 64), "tanh")
+    assert not settings.layer_norm
+
+
 def test_the_return_scale_is_the_size_of_each_episodes_discounted_sum_across_rollouts():
     scale = ReturnScale(num_envs=1, discount=0.5, device=PLAIN)
     scale.update(batch([[0]], 0, 4, discount=0.5))
