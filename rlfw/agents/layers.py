@@ -50,7 +50,23 @@ class _WideDense(keras.layers.Dense):
         return _affine(inputs, self.kernel, self.bias, training)
 
 
-class _LayerNorm(keras.layers.Layer):
+class Convolution(keras.layers.Conv2D):
+    """As `Layers` makes it: square, with a bias and no activation, which `patches` relies on."""
+
+
+class PixelwiseLayer(keras.layers.Layer):
+    """A layer whose output at a pixel depends on that pixel's channels alone."""
+
+    def of_pixels(self, x: tf.Tensor) -> tf.Tensor:
+        """Does what a call does, without XLA, which would compile for each number of pixels."""
+        return self.call(x)
+
+
+class _Activation(keras.layers.Activation, PixelwiseLayer):
+    pass
+
+
+class _LayerNorm(PixelwiseLayer):
     """Layer normalisation (Ba et al. 2016), fused: separate ops can cost as much as the layer."""
 
     def __init__(self, device: Device, **options: Any) -> None:
@@ -63,6 +79,9 @@ class _LayerNorm(keras.layers.Layer):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return self._normalise(x, *map(tf.convert_to_tensor, (self.gamma, self.beta)))
+
+    def of_pixels(self, x: tf.Tensor) -> tf.Tensor:
+        return self._normalised(x, *map(tf.convert_to_tensor, (self.gamma, self.beta)))
 
     def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return shape
@@ -79,7 +98,7 @@ class FrameInput(keras.layers.Layer):
 
     `[stack, height, width]`, or that with `[channels]`, becomes `[height, width, all channels]`.
     With a `motion_gain`, each older frame becomes that many times its difference from the newest,
-    which has its mean taken off. Nothing is lost but that mean, and a small ball stands out.
+    so that a small ball stands out. The newest has `mean` taken off, or else its own mean.
     """
 
     def __init__(
@@ -89,10 +108,12 @@ class FrameInput(keras.layers.Layer):
         motion_gain: float = 0.0,
         brightest: int = 255,
         name: str = "picture",
+        mean: float | None = None,
     ) -> None:
         super().__init__(name=name, dtype=precision)
-        self._motion_gain, self._brightest = motion_gain, brightest
-        self._convert = fused(self._converted, device)
+        self._motion_gain, self._brightest, self._mean = motion_gain, brightest, mean
+        self.is_pixelwise = not motion_gain or mean is not None
+        self._convert = fused(self.of_pixels, device)
 
     def call(self, frames: tf.Tensor) -> tf.Tensor:
         return self._convert(frames)
@@ -101,12 +122,13 @@ class FrameInput(keras.layers.Layer):
         batch, stack, height, width, *channels = shape
         return batch, height, width, stack * math.prod(channels)
 
-    def _converted(self, frames: tf.Tensor) -> tf.Tensor:
+    def of_pixels(self, frames: tf.Tensor) -> tf.Tensor:
         order = (0, 2, 3, 1, 4)[: frames.shape.rank]
         x = tf.cast(frames, tf.float32) * (1 / self._brightest)
         if self._motion_gain:
             newest = x[:, -1:]
-            centred = newest - tf.reduce_mean(newest, axis=(2, 3), keepdims=True)
+            own_mean = tf.reduce_mean(newest, axis=(2, 3), keepdims=True)
+            centred = newest - (own_mean if self._mean is None else self._mean)
             x = tf.concat([self._motion_gain * (x[:, :-1] - newest), centred], axis=1)
         x = tf.transpose(tf.cast(x, self.compute_dtype), order)
         return tf.reshape(x, (-1, *self.compute_output_shape(tuple(frames.shape))[1:]))
@@ -238,7 +260,7 @@ class Layers:
                 "Raise env.frame_size, or choose a smaller agent.network."
             )
         options = self._layer_options(name, fan_in=kernel * kernel * x.shape[-1])
-        x = keras.layers.Conv2D(filters, kernel, stride, padding, **options)(x)
+        x = Convolution(filters, kernel, stride, padding, **options)(x)
         return self.layer_norm(f"{name}_norm", x) if self._normalised else x
 
     def memory(self, x: Features, units: int) -> Features:
@@ -254,7 +276,7 @@ class Layers:
         return _LayerNorm(self._device, name=self._claim_name(name), dtype=self.precision)(x)
 
     def activation(self, x: Features, name: str = "relu") -> Features:
-        self.hidden.append(keras.layers.Activation(name, dtype=self.precision)(x))
+        self.hidden.append(_Activation(name, dtype=self.precision)(x))
         return self.hidden[-1]
 
     def _layer_options(self, name: str, fan_in: int, gain: float = _GAIN) -> dict[str, Any]:

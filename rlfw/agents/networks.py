@@ -1,6 +1,7 @@
 """The network that agents are built on: encoders, dense layers, a memory and a head."""
 
 import contextlib
+import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ import tensorflow as tf
 from rlfw.agents.convolutions import CONVOLUTIONS, auto_convolutions
 from rlfw.agents.graphs import map_tensors
 from rlfw.agents.layers import Features, FrameInput, Layers, with_sliced_pooling
+from rlfw.agents.patches import with_distinct_patches
 from rlfw.agents.settings import MemorySettings, NetworkSettings
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
@@ -132,6 +134,7 @@ class Network:
         layer_norm: bool = False,
         convolution_norm: bool = False,
         motion_gain: float = 0.0,
+        frame_mean: float | None = None,
         noise_scale: float = 0.0,
         precision: str = "float32",
         normalize: Callable[[Values], Values] | None = None,
@@ -147,7 +150,7 @@ class Network:
         self.has_convolutions = kind != "mlp" and bool(env.frame_arrays)
         self.xla_wins = not self.has_convolutions
         """On a CPU, XLA wins on small dense networks and loses on convolutions."""
-        self._pairs_rows = self.has_convolutions and "CPU" in device.name
+        self._pairs_rows = self.has_convolutions and not device.is_gpu
         self._normalize = normalize
 
         layers = Layers(
@@ -165,8 +168,9 @@ class Network:
             )
             for name, spec in sorted(named_arrays("", env.observation).items())
         }
+        frame_input = functools.partial(FrameInput, device, precision, motion_gain, mean=frame_mean)
         with _seeded(seed, "network"):
-            x = _encoded(layers, arrays, env, kind, device, motion_gain)
+            x = _encoded(layers, arrays, env, kind, frame_input)
         action = [keras.Input((action_size,))] if action_size else []
         options = {"activation": activation} if activation else {}
         x = _joined(layers, [x, *action])
@@ -184,8 +188,10 @@ class Network:
         self._with_hidden = keras.Model(inputs, [*layers.hidden, *tf.nest.flatten(output)])
         self._hidden_count = len(layers.hidden)
         self.variables = dict(_named_weights(self._model, layers))
-        if device.xla:
+        if device.compiles(self.xla_wins):
             self._model = with_sliced_pooling(self._model)
+        elif self.has_convolutions and device.distinct_patches:
+            self._model = with_distinct_patches(self._model, device)
 
     def __call__(
         self,
@@ -254,8 +260,7 @@ def _encoded(
     arrays: dict[str, Features],
     env: EnvSpec,
     kind: Torso,
-    device: Device,
-    motion_gain: float,
+    frame_input: Callable[[int, str], FrameInput],
 ) -> Features:
     """Makes one vector of an observation's arrays.
 
@@ -273,7 +278,7 @@ def _encoded(
         layers.prefix = key and f"{key}_"
         if spec := env.frame_arrays.get(name):
             top = env.brightest if isinstance(env.brightest, int) else env.brightest.get(key, 255)
-            x = FrameInput(device, layers.precision, motion_gain, top, f"{layers.prefix}picture")(x)
+            x = frame_input(top, f"{layers.prefix}picture")(x)
             if kind != "mlp":
                 chosen = auto_convolutions(spec) if kind == "auto" else kind
                 x = (CONVOLUTIONS[chosen] if isinstance(chosen, str) else chosen)(layers, x)
@@ -295,6 +300,7 @@ def network_of(
         "layer_norm": settings.layer_norm,
         "convolution_norm": settings.convolution_norm,
         "motion_gain": settings.motion_gain,
+        "frame_mean": settings.frame_mean,
         "precision": device.precision,
     }
     if isinstance(settings, MemorySettings) and settings.recurrent:

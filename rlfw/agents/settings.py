@@ -39,6 +39,9 @@ class NetworkSettings(AgentSettings):
     motion_gain: float = setting(
         0.0, "Show older frames as this times their difference from the newest (0: plain).", low=0
     )
+    frame_mean: float | None = setting(
+        None, "With motion_gain, is taken off the newest frame (null: its own mean).", low=0, high=1
+    )
     discount: float = setting(0.99, "Weight of a reward one step later.", low=0, high=1)
 
     normalize_observations: bool = setting(
@@ -68,8 +71,10 @@ class NetworkSettings(AgentSettings):
             idle["decay_steps"] = "with agent.decay_to=1"
         if not env.vectors:
             idle["normalize_observations"] = "on frames"
+        if not self.motion_gain:
+            idle["frame_mean"] = "with agent.motion_gain=0"
         if not env.frames:
-            idle |= dict.fromkeys(("motion_gain", "convolution_norm"), "on vectors")
+            idle |= dict.fromkeys(("motion_gain", "frame_mean", "convolution_norm"), "on vectors")
         elif self.network == "mlp":
             idle["convolution_norm"] = "with agent.network=mlp"
         return idle

@@ -26,7 +26,10 @@ class TopSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     prefix: ClassVar[str] = "run."
-    adjustable = ("steps", "log_every", "threads", "xla", "precision", "deterministic", "trackers")
+    adjustable = (
+        *("steps", "log_every", "trackers"),
+        *("threads", "xla", "distinct_patches", "precision", "deterministic"),
+    )
 
     steps: int = setting(
         100_000, "Agent steps, summed over envs; for bandits, rows (null: all of a table).", low=1
@@ -36,7 +39,12 @@ class RunSettings(Settings):
     threads: int | None = setting(
         None, "TensorFlow's CPU threads (null: one per core).", low=1, high=1024
     )
-    xla: bool | None = setting(None, "Compile with XLA (null: where it wins on a CPU).")
+    xla: bool | None = setting(
+        None, "Compile with XLA (null: on a GPU, and where it wins on a CPU)."
+    )
+    distinct_patches: bool = setting(
+        True, "On a CPU, convolve a patch that a batch of frames repeats only once."
+    )
     precision: Literal["float32", "mixed_bfloat16", "mixed_float16", "auto"] = setting(
         "float32", "Of a Q agent's hidden layers (auto: bfloat16 where the device has it)."
     )

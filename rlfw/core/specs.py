@@ -282,3 +282,13 @@ class Device:
     """The Keras policy for an agent that can mix precisions. Its weights stay float32."""
     read_every: int = 1
     """Updates between reads of their metrics, each of which waits for the device."""
+    distinct_patches: bool = False
+    """Whether convolutions on frames may compute each distinct patch once. For a CPU only."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return "GPU" in self.name
+
+    def compiles(self, wins_on_cpu: bool) -> bool:
+        """Whether XLA compiles a graph whose shapes are fixed. On a GPU it always wins."""
+        return (wins_on_cpu or self.is_gpu) if self.xla is None else self.xla

@@ -12,7 +12,7 @@ from typing import Any
 from rlfw.core.errors import UsageError
 from rlfw.core.run_settings import RunSettings
 from rlfw.core.specs import Device
-from rlfw.machine.process import keep_freed_memory, set_tensorflow_environment
+from rlfw.machine.process import add_flag, keep_freed_memory, set_tensorflow_environment
 
 _GPU_READ_EVERY = 64  # Updates.
 
@@ -44,7 +44,8 @@ def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -
     if precision == "auto":
         fast = _has_bfloat16(tf, None if index is None else gpus[index])
         precision = "mixed_bfloat16" if fast else "float32"
-    return Device(visible[0].name, run.xla, precision, read_every)
+    distinct_patches = run.distinct_patches and index is None
+    return Device(visible[0].name, run.xla, precision, read_every, distinct_patches)
 
 
 def _has_bfloat16(tf: Any, gpu: Any) -> bool:
@@ -82,6 +83,9 @@ def choose_gpu(requested: str, found: int) -> int | None:
 def _configure(tf: Any, gpus: list[Any], run: RunSettings) -> None:
     experimental = tf.config.experimental
     if gpus:
+        # Runs of XLA's own kernels launch as one CUDA graph. By default XLA would also capture
+        # the calls to cuDNN and cuBLAS, which rlfw is untested with.
+        add_flag("XLA_FLAGS", "--xla_gpu_enable_command_buffer=FUSION")
         # From Ampere on, TensorFlow would round the factors of float32 products to 10 bits.
         experimental.enable_tensor_float_32_execution(False)
         if run.deterministic:

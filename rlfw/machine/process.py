@@ -13,6 +13,12 @@ def set_tensorflow_environment() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
+def add_flag(variable: str, flag: str) -> None:
+    """Adds `--name=value` to the flags in an environment variable, unless they have that name."""
+    if flag.partition("=")[0] not in (flags := os.environ.get(variable, "")):
+        os.environ[variable] = f"{flags} {flag}".strip()
+
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _BYTES = {_M_TRIM_THRESHOLD: 2**28, _M_TOP_PAD: 2**26, _M_MMAP_THRESHOLD: 2**25}
 

@@ -26,7 +26,8 @@ _NAMING = (*_TASK, *_FILES, *map(choosing_key, ("buffer", "agent", *COMPONENTS))
 _HASH_DIGITS = 6
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
-    r"seed|device|run\.(dir|log_every|threads|xla|deterministic|trackers)|eval\.(every|episodes)"
+    r"seed|device|env\.workers|eval\.(every|episodes)"
+    r"|run\.(dir|log_every|threads|xla|distinct_patches|deterministic|trackers)"
     r"|(checkpoint|debug|wandb|tensorboard|sweep)(\..*)?"
 )
 

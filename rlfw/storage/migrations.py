@@ -98,6 +98,8 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     migrated, env = dict(_config_to_2(config)), config["env"]["name"]
     if migrated["agent"]["name"] == "qr_dqn":
         migrated["agent"] = {"loss": "quantile_huber"} | migrated["agent"]
+    if "motion_gain" in migrated["agent"]:
+        migrated["agent"] = {"frame_mean": None} | migrated["agent"]
     if migrated["agent"]["name"] == "pqn":
         memory = {"recurrent": False, "memory_units": 64, "sequence_length": 16}
         migrated["agent"] = memory | migrated["agent"]

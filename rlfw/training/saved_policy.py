@@ -71,10 +71,12 @@ class SavedPolicy:
 
     @contextlib.contextmanager
     def built(self, *, plain_cpu: bool = False) -> Iterator[tuple[Env, Agent]]:
-        """Builds the env and the agent. With `plain_cpu`, graphs use no GPU, XLA or half floats."""
+        """Builds the env and the agent. With `plain_cpu`, graphs are dense float32, without XLA."""
         config = self.amended.config
         if plain_cpu:
-            run = dataclasses.replace(config.run, xla=False, precision="float32")
+            run = dataclasses.replace(
+                config.run, xla=False, distinct_patches=False, precision="float32"
+            )
             config = dataclasses.replace(config, device="cpu", run=run)
         with assemble_player(config, self.folder.gin_file) as (env, agent):
             overridden = [change.key for change in self.amended.changes]
