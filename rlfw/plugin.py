@@ -121,10 +121,19 @@ def dqn(
     )
 
 
-def gym_env(make: _Maker, seed: int, /, *, num_envs: int = 16, **arguments: _typing.Any) -> Env:
-    """Steps `num_envs` Gymnasium envs together, each made as `make(**arguments)`."""
+def gym_env(
+    make: _Maker,
+    seed: int,
+    /,
+    *,
+    num_envs: int = 16,
+    env_workers: int = 0,
+    **arguments: _typing.Any,
+) -> Env:
+    """Steps `num_envs` envs, each made as `make(**arguments)`, in `env_workers` processes."""
     from rlfw.envs.gym.env import GymEnv
     from rlfw.envs.settings import GymSettings
 
     name = getattr(make, "__name__", "Env").strip("<>")
-    return GymEnv(GymSettings(id=name, num_envs=num_envs, kwargs=arguments), seed, make=make)
+    settings = GymSettings(id=name, num_envs=num_envs, workers=env_workers, kwargs=arguments)
+    return GymEnv(settings, seed, make=make)

@@ -16,7 +16,7 @@ from rlfw.buffers.settings import PrioritizedSettings, RecordBufferSettings
 from rlfw.buffers.uniform import UniformBuffer
 from rlfw.core.specs import ArraySpec, Demand, EnvSpec
 from rlfw.core.types import Batch, Decision, Episode, Learned
-from rlfw.envs.lockstep import Lockstep, Outcome
+from rlfw.envs.lockstep import LocalEnvs, Lockstep, Outcome
 
 BUFFERS = {"uniform": UniformBuffer, "fifo": FifoBuffer, "deque": DequeBuffer}
 BUFFERS["prioritized"] = PrioritizedBuffer
@@ -118,6 +118,8 @@ def start(*arguments, python_flags=(), **environment):
 class Counter:
     """A game that shows how far its episode is, pays 1 a step, and ends after `length` steps."""
 
+    action_mask = None
+
     def __init__(self, length):
         self.length = length
         self.restart()
@@ -144,9 +146,8 @@ class CounterEnv(Lockstep):
     """Envs that it spawns have episodes of 1 or 9 steps, with equal chance."""
 
     def __init__(self, *lengths):
-        super().__init__(
-            [Counter(length) for length in lengths], vector_spec(num_envs=len(lengths))
-        )
+        games = LocalEnvs([Counter(length) for length in lengths])
+        super().__init__(games, vector_spec(num_envs=len(lengths)))
 
     def spawn(self, seed):
         return CounterEnv(int(np.random.default_rng(seed).choice([1, 9])))

@@ -11,14 +11,17 @@ from rlfw.config.registry import Registry
 from rlfw.config.schema import Choice, choose
 from rlfw.core.protocols import Env, EnvSettings
 from rlfw.core.specs import Continuous, MultiDiscrete
-from rlfw.envs.settings import GYMNASIUM, GymnasiumSettings, GymSettings
+from rlfw.envs.settings import CORES, GYMNASIUM, GymnasiumSettings, GymSettings
 
 _log = logging.getLogger(__name__)
 
 
-def build_env(choice: Choice[EnvSettings], gymnasium: GymnasiumSettings, seed: int) -> Env:
+def build_env(
+    choice: Choice[EnvSettings], gymnasium: GymnasiumSettings, seed: int, cores: int = 1
+) -> Env:
     context = contextvars.copy_context()
     context.run(GYMNASIUM.set, gymnasium)
+    context.run(CORES.set, cores)
     env: Env = context.run(choice.part.make, choice.settings, seed)
     return env
 

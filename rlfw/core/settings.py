@@ -140,16 +140,19 @@ def is_checked(hint: Any) -> bool:
     """Whether a field of this type has its values checked."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union, tuple):
-        last = ... if origin is tuple else types.NoneType
-        return arguments[1:] == (last,) and is_checked(arguments[0])
+        seconds = (...,) if origin is tuple else (types.NoneType, Literal)
+        paired = (
+            len(arguments) == 2 and (typing.get_origin(arguments[1]) or arguments[1]) in seconds
+        )
+        return paired and is_checked(arguments[0])
     return hint in (bool, int, float, str, Any) or origin in (Literal, dict)
 
 
 def _convert(value: Any, hint: Any, allowed: _Range) -> Any:
     """Returns `value` as the type `hint`, or raises the end of a sentence that says why not."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union) and arguments[1:] == (types.NoneType,):
-        return None if value is None else _convert(value, arguments[0], allowed)
+    if origin in (types.UnionType, typing.Union) and len(arguments) == 2:
+        return _convert_either(value, arguments[0], arguments[1], allowed)
     if origin is Literal:
         if value not in arguments:
             raise UsageError(f"is not a choice. {suggestion(str(value), map(str, arguments))}")
@@ -166,6 +169,18 @@ def _convert(value: Any, hint: Any, allowed: _Range) -> Any:
     if hint in (int, float):
         return _convert_number(value, hint, allowed)
     return value
+
+
+def _convert_either(value: Any, first: Any, second: Any, allowed: _Range) -> Any:
+    """Converts to a type such as `float | None` or `int | Literal["auto"]`."""
+    if second is types.NoneType:
+        return None if value is None else _convert(value, first, allowed)
+    if typing.get_origin(second) is not Literal or value in (words := typing.get_args(second)):
+        return value
+    try:
+        return _convert(value, first, allowed)
+    except UsageError as problem:
+        raise UsageError(f"{str(problem).rstrip('.')}, or {' or '.join(words)}.") from None
 
 
 def _convert_text(value: object) -> str:

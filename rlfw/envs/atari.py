@@ -1,6 +1,7 @@
 """Atari games on the Arcade Learning Environment, with the usual preprocessing."""
 
 import dataclasses
+import functools
 import re
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from rlfw.core.specs import ArraySpec, Discrete, EnvSpec
 from rlfw.core.state import State
 from rlfw.core.types import Array, Episode
 from rlfw.envs.atari_scores import BASELINES
-from rlfw.envs.lockstep import Lockstep, Outcome
+from rlfw.envs.lockstep import LocalEnvs, Lockstep, Outcome
 from rlfw.envs.settings import AtariSettings
+from rlfw.envs.workers import WorkerEnvs, count_workers
 
 _NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
 _FRAMES_PER_SECOND = 60
@@ -29,30 +31,39 @@ class AtariEnv(Lockstep):
     Observations are `[stack, size, size]`, or `[stack, size, size, 3]`, oldest frame first.
     """
 
-    def __init__(self, settings: AtariSettings, seed: int, camera: Camera | None = None) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: AtariSettings,
+        seed: int,
+        camera: Camera | None = None,
+        rows: range | None = None,
+    ) -> None:
+        """A worker makes only its own `rows` of the batch."""
+        self._settings, count = settings, settings.num_envs
+        workers = 0 if rows else count_workers(settings.workers, count, worth_it=count)
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         rom = _find_rom(settings.game)
         emulators = [
             _Emulator(rom, settings, generator(seed, "console", row), camera)
-            for row in range(settings.num_envs)
+            for row in rows or range(1 if workers else count)
         ]
         self._game, self._actions = rom.stem, [action.name for action in emulators[0].actions]
         spec = EnvSpec(
             observation=ArraySpec(emulators[0].observation.shape, "uint8"),
             action=Discrete(len(emulators[0].actions)),
-            num_envs=settings.num_envs,
+            num_envs=len(rows) if rows else count,
             frames=True,
             frames_per_step=settings.frame_skip,
         )
-        super().__init__(emulators, spec)
+        make = functools.partial(AtariEnv, settings, seed, None)
+        super().__init__(WorkerEnvs(make, spec, workers) if workers else LocalEnvs(emulators), spec)
 
     def spawn(self, seed: int) -> "AtariEnv":
-        return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed)
+        return AtariEnv(dataclasses.replace(self._settings, num_envs=1, workers=0), seed)
 
     def spawn_filmed(self, camera: Camera, seed: int) -> "AtariEnv":
         """Spawns an env that shows `camera` every emulator frame, at full size and in colour."""
-        return AtariEnv(dataclasses.replace(self._settings, num_envs=1), seed, camera)
+        return AtariEnv(dataclasses.replace(self._settings, num_envs=1, workers=0), seed, camera)
 
     def describe(self) -> Description:
         settings, game = self._settings, self._game

@@ -18,7 +18,16 @@ _PROTOCOLS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class AtariSettings(EnvSettings):
+class LockstepSettings(EnvSettings):
+    adjustable = ("workers",)
+
+    workers: int | Literal["auto"] = setting(
+        "auto", "Processes that step the envs (0: none; auto: where they pay).", low=0, high=1024
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtariSettings(LockstepSettings):
     """Any game of the Arcade Learning Environment."""
 
     kind = "atari"
@@ -59,7 +68,7 @@ class AtariSettings(EnvSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GymSettings(EnvSettings):
+class GymSettings(LockstepSettings):
     """Any Gymnasium env."""
 
     id: str = setting("CartPole-v1", "The Gymnasium id; module:Id-v0 imports the module first.")
@@ -98,3 +107,6 @@ class GymnasiumSettings(Settings):
 
 GYMNASIUM = ContextVar("GYMNASIUM", default=GymnasiumSettings())  # noqa: B039
 """The settings of the run whose env is being made, which `gym_env` has no other way to get."""
+
+CORES = ContextVar("CORES", default=1)
+"""The cores that the env which is being made may fill with workers, under `env.workers=auto`."""

@@ -16,10 +16,12 @@ from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device
 from rlfw.machine import memory
-from rlfw.machine.devices import start_tensorflow
+from rlfw.machine.devices import count_cores, start_tensorflow
 from rlfw.storage.checkpoint import Checkpoint
 from rlfw.training.sources import Sources, sources_of
 from rlfw.training.trainer import Trainer
+
+_STEPS_FOR_WORKERS = 5000  # A shorter run would not win back the second that they take to start.
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,8 @@ def fitting(checkpoint: Checkpoint) -> Iterator[None]:
 
 
 def make_env(config: Config) -> Env:
-    return build_env(config.env, config.gymnasium, derive_seed(config.seed, "env"))
+    cores = (config.run.threads or count_cores()) if config.run.steps >= _STEPS_FOR_WORKERS else 1
+    return build_env(config.env, config.gymnasium, derive_seed(config.seed, "env"), cores)
 
 
 def _import_parts(config: Config) -> None:

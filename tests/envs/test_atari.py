@@ -17,7 +17,7 @@ def atari(seed=0, **settings):
 
 
 def frame_number(env):
-    return env._envs[0]._ale.getEpisodeFrameNumber()
+    return env.group._envs[0]._ale.getEpisodeFrameNumber()
 
 
 def play_one_game(env, action):

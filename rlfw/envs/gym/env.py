@@ -1,10 +1,13 @@
 """Steps several Gymnasium envs as one batched env, which can be saved and restored."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import gymnasium
 
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Camera, Description, Standardization
@@ -12,22 +15,26 @@ from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.specs import Continuous, Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.statistics import Moments
-from rlfw.core.types import Array, Decision, Step
+from rlfw.core.types import Array, Observation
 from rlfw.envs.gym import statistics
 from rlfw.envs.gym.actions import MASK, ActionAdapter
 from rlfw.envs.gym.making import (
+    AnyEnv,
     EnvFactory,
     GlobalStream,
     explain_missing_renderer,
     make_env,
     preserve_global_generators,
+    register_again,
+    workers_worth_having,
     wrappers,
 )
 from rlfw.envs.gym.observations import encoder_for
 from rlfw.envs.gym.single import SingleGymEnv
 from rlfw.envs.gym.statistics import WrapperStatistics
-from rlfw.envs.lockstep import Lockstep
+from rlfw.envs.lockstep import LocalEnvs, Lockstep, Outcome
 from rlfw.envs.settings import GYMNASIUM, GymnasiumSettings, GymSettings
+from rlfw.envs.workers import WorkerEnvs, count_workers
 
 _log = logging.getLogger(__name__)
 
@@ -59,8 +66,10 @@ class GymEnv(Lockstep):
         make: EnvFactory = None,
         camera: Camera | None = None,
         trained: _FromTraining | None = None,
+        rows: range | None = None,
     ) -> None:
-        self._settings, self._make = settings, make
+        """A worker makes only its own `rows` of the batch."""
+        self._settings, self._make, self._seed = settings, make, seed
         self._options = options = trained.options if trained else GYMNASIUM.get()
         self._frozen = trained.moments if trained else None
         self._longest_episode = trained.longest_episode if trained else 0
@@ -68,49 +77,65 @@ class GymEnv(Lockstep):
         self._evaluates = trained is not None
         self._statistics: list[WrapperStatistics] = []
 
-        streams = [GlobalStream(derive_seed(seed, "made", row)) for row in range(settings.num_envs)]
-        envs, singles = [], []
+        def made(row: int) -> tuple[int, AnyEnv, GlobalStream]:
+            stream = GlobalStream(derive_seed(seed, "made", row))
+            with stream:
+                return row, make_env(settings, make, camera), stream
+
+        own = rows or range(settings.num_envs)
         with preserve_global_generators(), explain_missing_renderer(settings.id):
-            for stream in streams:
-                with stream:
-                    envs.append(make_env(settings, make, camera))
-            self._first_env = first = envs[0]
+            envs = [made(own[0])]
+            self._first_env = first = envs[0][1]
+            worth_it = workers_worth_having(first, len(own))
+            workers = 0 if rows else count_workers(settings.workers, len(own), worth_it)
+            # With workers, the first env is here only to be asked about its spaces and wrappers.
+            envs += [] if workers else map(made, own[1:])
             self._own_limit = first.spec.max_episode_steps if first.spec else None
             self.encoder = encoder = encoder_for(first, options)
             name = settings.id if make else f"env.id={settings.id}"
-            self._actions = actions = ActionAdapter(first.action_space, name)
-            masks = options.action_masks and not isinstance(actions.spec, Continuous)
-            for row, (env, stream) in enumerate(zip(envs, streams, strict=True)):
-                stats = WrapperStatistics(env) if options.keep_statistics else None
-                if stats:
-                    self._statistics.append(stats)
-                    if trained:
-                        stats.freeze(trained.moments)
-                rng = generator(seed, "episodes", row)
-                singles.append(
-                    SingleGymEnv(
-                        env, encoder, actions, rng, stream, stats, self._is_truncated, masks=masks
-                    )
-                )
+            self._actions = ActionAdapter(first.action_space, name)
+            singles = [self._started(*one) for one in envs]
         spec = EnvSpec(
             observation=encoder.spec,
-            action=actions.spec,
-            num_envs=settings.num_envs,
+            action=self._actions.spec,
+            num_envs=len(own),
             frames=encoder.frames,
             brightest=encoder.brightest,
             masked=singles[0].action_mask is not None,
         )
-        super().__init__(singles, spec)
+        self._local = LocalEnvs(singles)
+        registered = gymnasium.registry.get(first.spec.id) if first.spec and not make else None
+        in_worker = functools.partial(_in_worker, settings, seed, make, options, registered)
+        super().__init__(WorkerEnvs(in_worker, spec, workers) if workers else self._local, spec)
 
-    def step(self, decision: Decision) -> Step:
+    def _started(self, row: int, env: AnyEnv, stream: GlobalStream) -> SingleGymEnv:
+        options, actions = self._options, self._actions
+        stats = WrapperStatistics(env) if options.keep_statistics else None
+        if stats:
+            self._statistics.append(stats)
+            if self._frozen is not None:
+                stats.freeze(self._frozen)
+        rng = generator(self._seed, "episodes", row)
+        masks = options.action_masks and not isinstance(actions.spec, Continuous)
+        return SingleGymEnv(
+            env, self.encoder, actions, rng, stream, stats, self._is_truncated, masks=masks
+        )
+
+    def _step(self, actions: Any) -> tuple[list[Outcome], Observation]:
         with preserve_global_generators():
-            step = super().step(decision)
-        for episode in step.episodes:
-            self._longest_episode = max(self._longest_episode, episode.length)
-        if (check := self.encoder.check) and check.past_bounds:
-            warning = f"The env gave {check.past_bounds}. The agent sees it as it is."
-            self._warn_once("bounds", warning)
-        return step
+            outcomes, reached = super()._step(actions)
+        for outcome in outcomes:
+            if outcome.episode:
+                self._longest_episode = max(self._longest_episode, outcome.episode.length)
+            if outcome.past_bounds:
+                warning = f"The env gave {outcome.past_bounds}. The agent sees it as it is."
+                self._warn_once("bounds", warning)
+        return outcomes, reached
+
+    def close(self) -> None:
+        self.group.close()
+        if self.group is not self._local:
+            self._local.close()
 
     def _is_truncated(self, steps: int) -> bool:
         """Says whether rlfw cuts an episode off. By default, only evaluation does."""
@@ -140,11 +165,13 @@ class GymEnv(Lockstep):
 
     def spawn(self, seed: int, camera: Camera | None = None) -> "GymEnv":
         trained = _FromTraining(self._options, self._moments(), self._longest_episode, self._warned)
-        settings = dataclasses.replace(self._settings, num_envs=1)
+        settings = dataclasses.replace(self._settings, num_envs=1, workers=0)
         return GymEnv(settings, seed, make=self._make, camera=camera, trained=trained)
 
     def _moments(self) -> list[Moments]:
-        return statistics.pooled(self._statistics) if self._frozen is None else self._frozen
+        if self._frozen is None and self._statistics and self._statistics[0].moments():
+            return statistics.pooled(self.group.each(SingleGymEnv.moments))
+        return self._frozen or []
 
     def action_mask_in(self, given: Any) -> Any:
         if isinstance(given, list) and given and isinstance(given[0], Mapping) and MASK in given[0]:
@@ -170,7 +197,8 @@ class GymEnv(Lockstep):
         self._longest_episode = state.get("longest_episode", 0)
         if self._statistics:
             saved = statistics.from_state(section("pooled", state))
-            if [one.mean.shape for one in saved] != [one.mean.shape for one in self._moments()]:
+            own = self._statistics[0].moments()
+            if [one.mean.shape for one in saved] != [one.mean.shape for one in own]:
                 raise UsageError(
                     f"{self._settings.id} has other NormalizeObservation or NormalizeReward "
                     "wrappers than the env that the policy was trained on. Use the same ones."
@@ -201,3 +229,17 @@ class GymEnv(Lockstep):
             },
             actions=list(map(self._actions, range(self.spec.num_actions))) if discrete else None,
         )
+
+
+def _in_worker(
+    settings: GymSettings,
+    seed: int,
+    make: EnvFactory,
+    options: GymnasiumSettings,
+    registered: gymnasium.envs.registration.EnvSpec | None,
+    rows: range,
+) -> GymEnv:
+    GYMNASIUM.set(options)
+    if registered:  # The user's script may have registered the id, and a worker does not run that.
+        register_again(settings, registered)
+    return GymEnv(settings, seed, make=make, rows=rows)

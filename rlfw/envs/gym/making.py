@@ -25,6 +25,7 @@ from rlfw.machine.installation import needs_extra
 _log = logging.getLogger(__name__)
 
 _EXTRAS = ("mujoco", "box2d")
+_PHYSICS_ENVS_PER_WORKER = 4  # Fewer step in less time than a message to a worker takes.
 _BOX2D_BODIES = {
     "gymnasium.envs.box2d.bipedal_walker": "terrain",
     "gymnasium.envs.box2d.car_racing": "road",
@@ -68,8 +69,20 @@ class GlobalStream:
 
 def may_use_global_generators(env: AnyEnv) -> bool:
     """False for Gymnasium's own envs as `gymnasium.make` gives them, which have their own."""
+    return not _is_unchanged_from(env, "gymnasium.envs.")
+
+
+def workers_worth_having(env: AnyEnv, num_envs: int) -> int:
+    """Returns the most workers that would speed up a batch, for envs known to share no state."""
+    if _is_unchanged_from(env, "ale_py."):
+        return num_envs
+    physical = any(_is_unchanged_from(env, f"gymnasium.envs.{name}.") for name in _EXTRAS)
+    return num_envs // _PHYSICS_ENVS_PER_WORKER if physical else 0
+
+
+def _is_unchanged_from(env: AnyEnv, package: str) -> bool:
     plain = all(type(one) in (TimeLimit, OrderEnforcing) for one in wrappers(env))
-    return not (plain and type(env.unwrapped).__module__.startswith("gymnasium.envs."))
+    return plain and type(env.unwrapped).__module__.startswith(package)
 
 
 def seed_global_generators(seed: int) -> None:
@@ -148,20 +161,29 @@ def _log_mujoco_warnings(env_id: str) -> None:
         importlib.import_module("mujoco").set_mju_user_warning(log)
 
 
-def _make_by_id(settings: GymSettings) -> AnyEnv:
-    name = f"env.id={settings.id}"
-    if settings.id.count(":") > 1 or settings.id.startswith((":", ".")):
-        raise UsageError(f"{name} is not a Gymnasium id. Write Name-v0 or module:Name-v0.")
+def register_again(settings: GymSettings, spec: gymnasium.envs.registration.EnvSpec) -> None:
+    """Gives an id the entry that it has in another process."""
+    _import_registering_module(settings)
+    gymnasium.registry[spec.id] = spec
+
+
+def _import_registering_module(settings: GymSettings) -> None:
     if settings.id not in gymnasium.registry:
         # Importing ale-py registers its ids.
         ale_py = importlib.import_module("ale_py")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    module = settings.module or _REGISTERED_BY.get(settings.id.partition("-")[0])
+    if module := settings.module or _REGISTERED_BY.get(settings.id.partition("-")[0]):
+        # What a module draws as it is imported is then the same in every run.
+        with preserve_global_generators(), GlobalStream(0):
+            importlib.import_module(module)
+
+
+def _make_by_id(settings: GymSettings) -> AnyEnv:
+    name = f"env.id={settings.id}"
+    if settings.id.count(":") > 1 or settings.id.startswith((":", ".")):
+        raise UsageError(f"{name} is not a Gymnasium id. Write Name-v0 or module:Name-v0.")
     try:
-        if module:
-            # What a module draws as it is imported is then the same in every run.
-            with preserve_global_generators(), GlobalStream(0):
-                importlib.import_module(module)
+        _import_registering_module(settings)
         _log_mujoco_warnings(settings.id)
         with warnings.catch_warnings(record=True) as caught:
             env = gymnasium.make(

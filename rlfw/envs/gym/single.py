@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from rlfw.core.errors import NotRestoredError, UsageError
 from rlfw.core.state import State, prefixed, section
+from rlfw.core.statistics import Moments
 from rlfw.core.types import Array, Episode, Values, named_arrays
 from rlfw.envs.gym.actions import MASK, ActionAdapter, MaskSource, flat_mask, mask_source
 from rlfw.envs.gym.making import (
@@ -110,7 +111,8 @@ class SingleGymEnv:
         self._score = self._raw_score.value if self._raw_score else self._score + reward
         truncated = truncated or self._is_truncated(len(self._actions))
         episode = Episode(self._score, len(self._actions)) if terminated or truncated else None
-        return Outcome(reward, bool(terminated), bool(truncated), episode)
+        past_bounds = check.past_bounds if (check := self._encode.check) else None
+        return Outcome(reward, bool(terminated), bool(truncated), episode, None, past_bounds)
 
     def _read_mask(self, observation: Any, info: dict[str, Any], *, ended: bool) -> None:
         if not self._mask_source:
@@ -137,6 +139,10 @@ class SingleGymEnv:
         steps = len(self._actions)
         when = f"At step {steps:,} of an episode" if steps else "At a reset (step 0)"
         return f"{when}, {type(self._env.unwrapped).__name__} gave {what}."
+
+    def moments(self) -> list[Moments]:
+        """Returns the statistics of each of the env's normalising wrappers."""
+        return self._statistics.moments() if self._statistics else []
 
     def get_state(self) -> State:
         state = {

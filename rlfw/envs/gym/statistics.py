@@ -73,10 +73,9 @@ class WrapperStatistics:
         return Standardization(*(np.array(array, np.float32).ravel() for array in arrays))
 
 
-def pooled(each: Sequence[WrapperStatistics]) -> list[Moments]:
+def pooled(by_env: Sequence[Sequence[Moments]]) -> list[Moments]:
     """Returns each wrapper's moments over all envs."""
-    by_wrapper = zip(*(one.moments() for one in each), strict=True)
-    return [functools.reduce(operator.add, moments) for moments in by_wrapper]
+    return [functools.reduce(operator.add, moments) for moments in zip(*by_env, strict=True)]
 
 
 def as_state(moments: Sequence[Moments]) -> State:
