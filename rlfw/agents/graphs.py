@@ -1,11 +1,13 @@
 """What agents need to write a graph, trace it once, and pass NumPy arrays in and out."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from rlfw.agents import transfer
 from rlfw.core.specs import Device, ObservationSpec
 from rlfw.core.types import ALIGNMENT, Array, aligned_bytes
 
@@ -19,44 +21,91 @@ class Graph:
     """
 
     def __init__(
-        self, function: Callable[..., Any], *signature: Any, device: Device, xla_wins: bool = False
+        self,
+        function: Callable[..., Any],
+        *signature: Any,
+        device: Device,
+        xla_wins: bool = False,
+        shapes_vary: bool = False,
     ) -> None:
+        """`xla_wins` is about a CPU. Where `shapes_vary`, XLA would compile for each anew."""
         self._device = device.name
         self._function, self._signature = function, signature
+        self._specs = [spec for spec in tf.nest.flatten(signature) if spec is not None]
         self._eager = tf.config.functions_run_eagerly()
+        xla = bool(device.xla) if shapes_vary else device.compiles(xla_wins)
+        self._packs = xla and device.is_gpu and bool(self._specs) and not self._eager
         if self._eager:
             return
-        xla = xla_wins if device.xla is None else device.xla
         with tf.device(self._device):
-            traced = tf.function(function, jit_compile=xla, autograph=False)
+            traced = tf.function(function, jit_compile=xla and not self._packs, autograph=False)
             self.concrete = self._called = traced.get_concrete_function(*signature)
-            if xla:  # Only a call from inside a graph carries the order to compile.
-                caller = tf.function(lambda *tensors: self.concrete(*tensors), autograph=False)
-                self._called = caller.get_concrete_function(*signature)
-        self._output_types = [output.dtype for output in self._called.outputs]
-        outputs = self._called.structured_outputs
-        self._output_names = sorted(outputs) if isinstance(outputs, dict) else None
+            if xla and not self._packs:
+                self._called = _caller_of(self.concrete, *signature)
+        outputs = self.concrete.structured_outputs
+        self._named_outputs = dict(sorted(outputs.items())) if isinstance(outputs, dict) else None
+        self._unpacking: dict[transfer.Shapes, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         """Takes the signature's arrays in its order, with None where it has None.
 
-        Gives one tensor, a list of them or a dict of them, on the device.
+        Gives one tensor or a list of them, on the device, or a dict of NumPy arrays.
         """
+        return self.upload(*arguments)()
+
+    def upload(self, *arguments: Any) -> Callable[[], Any]:
+        """Returns the call, ready to be made. A compiled graph on a GPU takes one transfer."""
+        arrays = [array for array in tf.nest.flatten(arguments) if array is not None]
+        if self._eager:
+            return functools.partial(self._run_eagerly, map(_as_tensor, arrays))
+        if not self._packs:
+            return functools.partial(self._run, self._called, list(map(_as_tensor, arrays)))
+        data = _as_tensor(transfer.pack_inputs(arrays, self._specs))
+        shapes = tuple(array.shape for array in arrays)
         with tf.device(self._device):
-            arrays = tf.nest.flatten(arguments)
-            if self._eager:
-                given = [None if array is None else _as_tensor(array) for array in arrays]
-                return self._function(*tf.nest.pack_sequence_as(self._signature, given))
-            tensors = [_as_tensor(array) for array in arrays if array is not None]
+            data = tf.identity(data)
+        return functools.partial(self._run_packed, data, shapes)
+
+    def _run(self, called: Any, tensors: list[tf.Tensor]) -> Any:
+        with tf.device(self._device):
             # Calling the function would match the arguments to its signature, at twice the cost.
             outputs = tf.raw_ops.StatefulPartitionedCall(
-                args=[*tensors, *self._called.captured_inputs],
-                Tout=self._output_types,
-                f=self._called,
+                args=[*tensors, *called.captured_inputs],
+                Tout=[output.dtype for output in called.outputs],
+                f=called,
             )
-        if self._output_names:
-            return dict(zip(self._output_names, outputs, strict=True))
-        return outputs[0] if len(outputs or ()) == 1 else outputs
+        if not self._named_outputs:
+            return outputs[0] if len(outputs or ()) == 1 else outputs
+        if self._packs:
+            return transfer.unpack_outputs(outputs[0].numpy(), self._named_outputs)
+        return {name: one.numpy() for name, one in zip(self._named_outputs, outputs, strict=True)}
+
+    def _run_packed(self, data: tf.Tensor, shapes: transfer.Shapes) -> Any:
+        def unpacked(data: tf.Tensor) -> Any:
+            tensors = transfer.unpack_inputs(data, shapes, self._specs)
+            outputs = self.concrete(*self._arguments(iter(tensors)))
+            return transfer.pack_outputs(outputs) if self._named_outputs else outputs
+
+        if shapes not in self._unpacking:  # XLA compiles for each set of shapes in any case.
+            signature = tf.TensorSpec(data.shape, tf.uint8)
+            with tf.device(self._device):
+                compiled = tf.function(unpacked, jit_compile=True, autograph=False)
+                self._unpacking[shapes] = _caller_of(compiled, signature)
+        return self._run(self._unpacking[shapes], [data])
+
+    def _run_eagerly(self, tensors: Iterator[tf.Tensor]) -> Any:
+        with tf.device(self._device):
+            outputs = self._function(*self._arguments(tensors))
+        return map_tensors(np.array, outputs) if isinstance(outputs, dict) else outputs
+
+    def _arguments(self, tensors: Iterator[tf.Tensor]) -> Any:
+        return map_tensors(lambda _: next(tensors), self._signature)
+
+
+def _caller_of(compiled: Callable[..., Any], *signature: Any) -> Any:
+    """Wraps a function, since only a call from inside a graph carries the order to compile."""
+    caller = tf.function(lambda *tensors: compiled(*tensors), autograph=False)
+    return caller.get_concrete_function(*signature)
 
 
 def _as_tensor(array: Array) -> tf.Tensor:

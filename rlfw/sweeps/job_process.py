@@ -28,6 +28,7 @@ from rlfw.config.registry import GROUPS
 from rlfw.config.saved import without_missing_trackers
 from rlfw.config.schema import resolve
 from rlfw.core.errors import StorageError, UsageError
+from rlfw.machine.process import add_flag
 from rlfw.storage.lock import InUseError, locked
 from rlfw.storage.run_folder import RunFolder
 from rlfw.training.resume import resume_job
@@ -75,12 +76,18 @@ class JobRequest:
             folder.write_summary(summary | {"status": "failed", "error": error}, last=True)
 
 
-def job_main(request: JobRequest, environment: Mapping[str, str]) -> None:
-    """Runs a job in this process, with `environment` in place of the fork server's older one."""
+def job_main(request: JobRequest, environment: Mapping[str, str], compiled: Path | None) -> None:
+    """Runs a job in this process, with `environment` in place of the fork server's older one.
+
+    XLA keeps what it compiles in the folder `compiled`, and looks there first.
+    """
     for name in os.environ.keys() - environment.keys():
         if not name.startswith(("TF_", "KERAS_")):  # The server set those for its import.
             del os.environ[name]
     os.environ.update(environment)
+    # A job that resumes has the threads that it began with, which need not be the others'.
+    if compiled and not RunFolder(request.folder).config_file.exists():
+        add_flag("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{compiled}"')
     request.folder.mkdir(exist_ok=True)
     with RunFolder(request.folder).output_file.open("ab") as output:
         for stream in (sys.stdout, sys.stderr):

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from rlfw.storage.lock import InUseError, is_locked, locked
 from rlfw.storage.manifest import Entry, Manifest
 from rlfw.storage.run_folder import RunFolder
@@ -70,8 +72,9 @@ class Task:
         if stopping() or job_state(self.sweep, job).status == "finished":
             return
         with self._gpu(request.config["device"]) as environment:
+            compiled = self._compiled_code_folder(request.config, environment)
             process = forkserver().Process(
-                target=job_main, args=(request, dict(os.environ) | environment)
+                target=job_main, args=(request, dict(os.environ) | environment, compiled)
             )
             process.start()
             while process.exitcode is None:
@@ -95,6 +98,14 @@ class Task:
         return JobRequest(
             folder, config, manifest.amendments, manifest.plugins, manifest.working_folder
         )
+
+    def _compiled_code_folder(
+        self, config: Mapping[str, Any], gpu: Mapping[str, str]
+    ) -> Path | None:
+        """Jobs share XLA's code if they agree in all that it depends on besides the graph."""
+        run = config["run"]
+        key = repr((config["device"], run["threads"], run["deterministic"], gpu))
+        return self.scratch and self.scratch / f"xla-{xxhash.xxh64_hexdigest(key.encode())}"
 
     @contextlib.contextmanager
     def _gpu(self, device: str) -> Iterator[dict[str, str]]:

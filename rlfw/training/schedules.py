@@ -114,9 +114,9 @@ class Schedule:
 class Replay(Schedule):
     """Learns from sampled minibatches, in bursts that are each one call to the agent.
 
-    A second thread samples while the agent acts, and learns while the envs step. The two threads
-    share nothing, and the buffer takes the step only when both are done, so there is a fixed lag
-    and no race. A bandit's step can be a whole day, too long a lag, so there learning comes after.
+    A second thread samples and uploads while the agent acts, and learns while the envs step. The
+    threads share nothing, and the buffer takes the step only when both are done, so there is a
+    fixed lag and no race. A bandit's step can be a whole day, so there learning comes after it.
     """
 
     def __init__(self, env: EnvSpec, buffer: Buffer, agent: Agent, sampling: Sampling) -> None:
@@ -139,7 +139,7 @@ class Replay(Schedule):
     def prefetch(self, steps: int) -> None:
         bursts = self._take_due_bursts(steps) if self._env.sequential else []
         if bursts:
-            self._prefetched = bursts, self._learner.submit(self._sample, bursts[0])
+            self._prefetched = bursts, self._learner.submit(self._sample_ahead, bursts[0])
 
     @contextlib.contextmanager
     def learning_meanwhile(self) -> Iterator[None]:
@@ -159,6 +159,12 @@ class Replay(Schedule):
         self._learn(first_batch, bursts[0])
         for burst in bursts[1:]:
             self._learn(self._sample(burst), burst)
+
+    def _sample_ahead(self, burst: Array) -> Batch:
+        batch = self._sample(burst)
+        if upload_ahead := getattr(type(self._agent), "upload_ahead", None):
+            upload_ahead(self._agent, batch, burst)
+        return batch
 
     def _sample(self, burst: Array) -> Batch:
         return self._buffer.sample(len(burst) * self._sampling.batch_size)

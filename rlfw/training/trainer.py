@@ -22,7 +22,9 @@ class Trainer:
         self.regret: Regret | None = None
         self.timer = timer = PhaseTimer()
         env = _timed(env, timer, observe="env", step="env")
-        agent = _timed(agent, timer, act="act", learn="learn")
+        # By its class, since a wrapper that forwards all names may change a batch in its `learn`.
+        uploads = {"upload_ahead": "sample"} if hasattr(type(agent), "upload_ahead") else {}
+        agent = _timed(agent, timer, act="act", learn="learn", **uploads)
         buffer = _timed(
             buffer, timer, add="add", sample="sample", drain="sample", prioritize="sample"
         )

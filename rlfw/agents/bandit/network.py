@@ -145,13 +145,13 @@ class NetworkTrainer:
         self.burst_shape = burst = (min(settings.updates_per_day, _BURST), settings.batch_size)
         size, described = math.prod(env.observation_array.shape), env.arm_features
         self.graphs = {
-            # XLA would compile again for each number of rows.
             "embed": Graph(
                 self._embed,
                 tf.TensorSpec((None, size)),
                 tf.TensorSpec([None], tf.int64),
                 tf.TensorSpec((None, described)),
                 device=device,
+                shapes_vary=True,
             ),
             "learn": Graph(
                 self._burst,

@@ -23,7 +23,7 @@ from rlfw.agents.schedules import learning_rate_of
 from rlfw.agents.settings import MemorySettings
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.core.protocols import Policy
-from rlfw.core.seeding import generator
+from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Values
@@ -36,6 +36,9 @@ Epochs = Callable[
 
 It also takes that batch's steps, a function from observations to Q-values, and a generator.
 """
+
+_Upload = tuple[int, Callable[[], list[tf.Tensor]]]
+"""A period of the target network, and the call that makes the updates which fall in it."""
 
 _METRICS = ("loss", "td_error", "gradient_norm")
 _LEAST_LEAK = 1e-6  # The smallest share of a masked value in a target that is noticed.
@@ -91,6 +94,8 @@ class QLearner:
         self._env, self._seed = env, seed
         self._target_every = settings.target_every if isinstance(settings, ReplaySettings) else 0
         self._target_period = 0
+        self._on_gpu = device.is_gpu
+        self._uploaded: tuple[Batch, list[_Upload]] | None = None
         self.target_syncs = 0
 
         self._values, observations = values, vector_normalizers(settings, env, device)
@@ -128,8 +133,8 @@ class QLearner:
         graph = functools.partial(Graph, device=device, xla_wins=self._online.xla_wins)
         self.graphs = {
             "act": graph(self._outputs, inputs, noise),
-            "learn": graph(self._burst, rows, number, noise),
-            "examine": Graph(self._online.dead_share, observation, device=device),
+            "learn": graph(self._burst, rows, number),
+            "examine": Graph(self._online.dead_share, observation, device=device, shapes_vary=True),
             **({"sync": graph(self._sync)} if self._target_every else {}),
         }
 
@@ -137,7 +142,7 @@ class QLearner:
         noise = None
         if self._settings.noisy:  # Seeded by its period, so a resume needs no saved noise.
             rng = generator(self._seed, "noise", step // self._settings.noise_every)
-            noise = self._noise(len(observation), rng)
+            noise = rng.standard_normal((len(observation), self._online.noise_size), np.float32)
         return self._decide(observation, step, self._state.rng, noise)
 
     def policy(self, seed: int) -> Policy:
@@ -167,7 +172,7 @@ class QLearner:
     ) -> tuple[Array, dict[str, Array]]:
         if noise is None:
             noise = np.zeros((1, self._online.noise_size), np.float32)
-        outputs = {name: one.numpy() for name, one in self.graphs["act"](inputs, noise).items()}
+        outputs = self.graphs["act"](inputs, noise)
         return outputs.pop("q_values"), outputs
 
     def serve(
@@ -181,8 +186,11 @@ class QLearner:
         probabilities = self._exploration.served(q := outputs["q_values"], action_mask)
         return {"action": tf.argmax(q, axis=1), "probabilities": probabilities, **outputs}
 
-    def _noise(self, rows: int, rng: np.random.Generator) -> Array:
-        return rng.standard_normal((rows, self._online.noise_size), np.float32)
+    def upload_ahead(self, batch: Batch, steps: Array) -> None:
+        """Sends a GPU what the next `learn` will be given. It is safe to `act` meanwhile."""
+        if self._on_gpu:
+            check_masks(batch, self._env)
+            self._uploaded = batch, list(self._uploads(batch, steps))
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
         check_masks(batch, self._env)
@@ -202,6 +210,23 @@ class QLearner:
 
         The target is synced before the first update at or past each multiple of `target_every`.
         """
+        ahead, self._uploaded = self._uploaded, None
+        uploads = ahead[1] if ahead and ahead[0] is batch else self._uploads(batch, steps)
+        for period, burst in uploads:
+            if period != self._target_period:
+                self.graphs["sync"]()
+                self._target_period = period
+                self.target_syncs += 1
+            metrics, priorities = burst()
+            self._state.metrics.add(metrics)
+            if self._env.masked and np.greater(priorities, -MASKED * _LEAST_LEAK).any():
+                raise TrainingError(
+                    "A TD error is as large as the value that marks a masked action. A loss that "
+                    "sums or averages over actions must weight them by online.allowed(observation)."
+                )
+            yield priorities
+
+    def _uploads(self, batch: Batch, steps: Array) -> Iterator[_Upload]:
         size = self._settings.batch_size
         if len(batch) != len(steps) * size:
             raise ValueError(
@@ -227,20 +252,8 @@ class QLearner:
         for period, start, end in zip(
             periods.tolist(), starts, [*starts[1:], len(steps)], strict=True
         ):
-            if period != self._target_period:
-                self.graphs["sync"]()
-                self._target_period = period
-                self.target_syncs += 1
             part = map_tensors(operator.itemgetter(slice(start * size, end * size)), rows)
-            noise = self._noise(2 * (end - start), self._state.rng)
-            metrics, priorities = self.graphs["learn"](part, rates[start:end], noise)
-            self._state.metrics.add(metrics)
-            if self._env.masked and np.greater(priorities, -MASKED * _LEAST_LEAK).any():
-                raise TrainingError(
-                    "A TD error is as large as the value that marks a masked action. A loss that "
-                    "sums or averages over actions must weight them by online.allowed(observation)."
-                )
-            yield priorities
+            yield period, self.graphs["learn"].upload(part, rates[start:end])
 
     def examine(self, observation: Values) -> Mapping[str, float]:
         return {"dead_units": float(self.graphs["examine"](observation))}
@@ -254,9 +267,7 @@ class QLearner:
         q = masked(self._values.values(q) if self._values else q, inputs.action_mask)
         return {"q_values": q} if memory is None else {"q_values": q, "memory": memory}
 
-    def _burst(
-        self, rows: _Rows, rates: tf.Tensor, noise: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def _burst(self, rows: _Rows, rates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Makes one update per learning rate, each with a row of noise for either network.
 
         Returns each update's metrics, `[updates, 3]`, and the priorities, `[updates, batch]`.
@@ -265,6 +276,10 @@ class QLearner:
         if self._values:
             rewards = self._values.rewards(batch.reward_t, batch.discount_t)
             batch, unit = batch._replace(reward_t=rewards), self._values.factor
+
+        key = [derive_seed(self._seed, "learning") % 2**63, self._optimizer.variables["updates"]]
+        shape = 2 * tf.size(rates), self._online.noise_size
+        noise = tf.random.stateless_normal(shape, key) if shape[1] else tf.zeros(shape)
 
         minibatches = by_update(rows._replace(batch=batch), size)
         # The target network is fixed through a burst, so one large pass serves all its updates.
