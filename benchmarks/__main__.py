@@ -12,6 +12,7 @@ from benchmarks import (
     coverage,
     curves,
     daily,
+    feeding,
     kills,
     learning,
     policies,
@@ -19,11 +20,17 @@ from benchmarks import (
     reports,
     shop,
     speed,
+    stablehlo,
     sweeps,
 )
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
-    "breakout-speed": lambda flags: speed.breakout(flags.peer_python),
+    "breakout-speed": lambda flags: speed.atari("breakout", flags.peer_python),
+    "pong-speed": lambda flags: speed.atari("pong", flags.peer_python),
+    "seaquest-speed": lambda flags: speed.atari("seaquest", flags.peer_python),
+    "battle-zone-speed": lambda flags: speed.atari("battle_zone", flags.peer_python),
+    "feeding": lambda _: feeding.rates(),
+    "stablehlo": lambda flags: stablehlo.replay(flags.peer_python),
     "cartpole-speed": lambda flags: speed.cartpole(flags.peer_python),
     "policy-speed": lambda flags: policies.speed(flags.peer_python),
     "long-run": lambda _: speed.long_run(),

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from pathlib import Path
 
 from benchmarks.turns import Player
 from rlfw.config.composition import Composer
@@ -21,5 +22,5 @@ class _PlayingTracker(Player):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         overrides = [*sys.argv[2:], "eval.episodes=0", f"run.dir='{folder}'"]
-        job = Composer(default_registry()).compose(overrides)
+        job = Composer(default_registry(working_folder=Path(__file__).parent)).compose(overrides)
         run_job(job, {"The race": lambda: _PlayingTracker(int(sys.argv[1]), job.config.run.steps)})

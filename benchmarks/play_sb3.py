@@ -11,10 +11,11 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from benchmarks.turns import Player
 
 
-def breakout(flags: argparse.Namespace) -> DQN:
+def atari(flags: argparse.Namespace) -> DQN:
     """The work of `experiment=nature_dqn`."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    env = make_atari_env("BreakoutNoFrameskip-v4", n_envs=flags.envs, seed=0)
+    name = flags.task.title().replace("_", "")
+    env = make_atari_env(f"{name}NoFrameskip-v4", n_envs=flags.envs, seed=0)
     optimizer = {
         "optimizer_class": torch.optim.RMSprop,
         "optimizer_kwargs": {"alpha": 0.95, "eps": 0.01, "centered": True},
@@ -60,12 +61,12 @@ def cartpole(flags: argparse.Namespace) -> DQN:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["breakout", "cartpole"])
+    parser.add_argument("task", help="cartpole, or a game such as battle_zone")
     for name in ("--envs", "--steps", "--learning-starts", "--warm-up"):
         parser.add_argument(name, type=int, required=True)
-    parser.add_argument("--adam", action="store_true", help="its default optimizer, on Breakout")
+    parser.add_argument("--adam", action="store_true", help="its default optimizer, on Atari")
     flags = parser.parse_args()
-    model = {"breakout": breakout, "cartpole": cartpole}[flags.task](flags)
+    model = cartpole(flags) if flags.task == "cartpole" else atari(flags)
     player = Player(flags.warm_up, flags.steps)
 
     def advance(*_: object) -> bool:

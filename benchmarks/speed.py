@@ -2,17 +2,14 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from benchmarks import play_product
 from benchmarks.turns import Side, Timing, race
 from rlfw.machine.devices import count_cores
 
 # Without these, glibc gives PyTorch's large buffers back to the kernel after every update.
 MALLOC = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
-_BREAKOUT_PEER = "breakout --learning-starts 1000 --warm-up 1400 --envs 8"
-# Of the Nature network, a pass over one observation takes 18.7 MFLOP, and its gradient 30.8. A step
-# is one pass to act, and 8 rows of an update, which each take two passes and a gradient.
-_FLOP_PER_STEP = 18.7e6 + 8 * (2 * 18.7e6 + 30.8e6)
+_ATARI_PEER = "--learning-starts 1000 --warm-up 1400 --envs 8"
 
 
 def ours(warm_up: int, overrides: str, **environment: str) -> Side:
@@ -32,31 +29,27 @@ def _compare(timings: Mapping[str, Timing]) -> Iterator[str]:
         yield f"{name}: {timing.rate:,.0f} steps/s, {timing.seconds:.1f} s, {ratio}"
 
 
-def breakout(peer_python: str) -> Iterator[str]:
-    """6,000 steps, after 1,000 of filling the buffer and 400 of learning."""
-    task = "experiment=nature_dqn run.steps=7400 agent.learning_starts=1000 buffer.capacity=100000"
-    timings = race(
-        {
-            "rlfw": ours(1400, task),
-            "rlfw, 8 envs": ours(1400, f"{task} env.num_envs=8"),
-            "SB3, RMSProp": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400"),
-            "SB3, Adam": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 7400 --adam"),
-            "emulator": ours(1400, "experiment=nature_dqn run.steps=7400 agent=random"),
-            "product": Side([sys.executable, "-m", play_product.__name__, "6000"]),
-        }
+def atari(game: str, peer_python: str) -> Iterator[str]:
+    """3,000 steps, after 1,000 of filling the buffer and 400 of learning."""
+    task = (
+        f"experiment=nature_dqn env.game={game} run.steps=4400 agent.learning_starts=1000 "
+        f"buffer.capacity=100000 env.workers={count_cores()}"
     )
-    flops = timings.pop("product").rate * 2 * play_product.SIZE**3
-    emulated = timings.pop("emulator").rate
-    yield from _compare(timings)
-    yield f"a matrix product: {flops / 1e9:.0f} GFLOP/s; a random agent: {emulated:.0f} steps/s"
-    # The emulator takes one core.
-    limit = 1 / (_FLOP_PER_STEP / flops + 1 / (emulated * count_cores()))
-    yield f"the limit: {limit:.0f} steps/s, of which rlfw makes {timings['rlfw'].rate / limit:.0%}"
+    exact, peer = f"{task} run.precision=float32", f"{game} {_ATARI_PEER} --steps 4400"
+    sides = {
+        "rlfw": ours(1400, exact),
+        "rlfw, dense": ours(1400, f"{exact} run.distinct_patches=false"),
+        "SB3, RMSProp": _peer(peer_python, peer),
+        "SB3, Adam": _peer(peer_python, f"{peer} --adam"),
+    }
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        sides["rlfw, bfloat16"] = ours(1400, f"{task} run.precision=mixed_bfloat16")
+    return _compare(race(sides))
 
 
 def peer_rate(peer_python: str) -> float:
     """The peer alone on Breakout, over 3,000 steps."""
-    return race({"": _peer(peer_python, f"{_BREAKOUT_PEER} --steps 4400 --adam")})[""].rate
+    return race({"": _peer(peer_python, f"breakout {_ATARI_PEER} --steps 4400 --adam")})[""].rate
 
 
 def cartpole(peer_python: str) -> Iterator[str]:
