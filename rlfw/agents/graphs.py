@@ -12,6 +12,7 @@ from rlfw.core.specs import Device, ObservationSpec
 from rlfw.core.types import ALIGNMENT, Array, aligned_bytes
 
 _SHARE_FROM_BYTES = 2**19
+_ROUND_ROWS = 16
 
 
 class Graph:
@@ -34,7 +35,8 @@ class Graph:
         self._specs = [spec for spec in tf.nest.flatten(signature) if spec is not None]
         self._eager = tf.config.functions_run_eagerly()
         xla = bool(device.xla) if shapes_vary else device.compiles(xla_wins)
-        self._packs = xla and device.is_gpu and bool(self._specs) and not self._eager
+        self._compiled = xla and not self._eager
+        self._packs = self._compiled and device.is_gpu and bool(self._specs)
         if self._eager:
             return
         with tf.device(self._device):
@@ -52,6 +54,19 @@ class Graph:
         Gives one tensor or a list of them, on the device, or a dict of NumPy arrays.
         """
         return self.upload(*arguments)()
+
+    def by_row(self, *arguments: Any, usual_rows: int) -> dict[str, Array]:
+        """Calls a graph whose inputs and named outputs are all `[rows, ...]`.
+
+        XLA compiles again for each number of rows, so an unusual one is padded to a round one.
+        """
+        rows = len(next(array for array in tf.nest.flatten(arguments) if array is not None))
+        size = rows + -rows % _ROUND_ROWS if self._compiled and rows != usual_rows else rows
+        if size == rows:
+            outputs: dict[str, Array] = self(*arguments)
+            return outputs
+        padded = map_tensors(lambda x: np.resize(x, (size, *x.shape[1:])), arguments)
+        return {name: array[:rows] for name, array in self(*padded).items()}
 
     def upload(self, *arguments: Any) -> Callable[[], Any]:
         """Returns the call, ready to be made. A compiled graph on a GPU takes one transfer."""

@@ -12,7 +12,12 @@ from typing import Any
 from rlfw.core.errors import UsageError
 from rlfw.core.run_settings import RunSettings
 from rlfw.core.specs import Device
-from rlfw.machine.process import add_flag, keep_freed_memory, set_tensorflow_environment
+from rlfw.machine.process import (
+    add_flag,
+    keep_freed_memory,
+    set_tensorflow_environment,
+    uncollected,
+)
 
 _GPU_READ_EVERY = 64  # Updates.
 
@@ -22,7 +27,8 @@ _log = logging.getLogger(__name__)
 def import_tensorflow() -> Any:
     """Call this before anything else imports TensorFlow, which reads its settings only once."""
     set_tensorflow_environment()
-    with _stderr_to_log():
+    first = "tensorflow" not in sys.modules
+    with _stderr_to_log(), uncollected() if first else contextlib.nullcontext():
         import tensorflow as tf
     return tf
 

@@ -1,8 +1,12 @@
 """Sets up the process before TensorFlow starts: its environment variables and its allocator."""
 
+import atexit
+import contextlib
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
 
 
 def set_tensorflow_environment() -> None:
@@ -17,6 +21,21 @@ def add_flag(variable: str, flag: str) -> None:
     """Adds `--name=value` to the flags in an environment variable, unless they have that name."""
     if flag.partition("=")[0] not in (flags := os.environ.get(variable, "")):
         os.environ[variable] = f"{flags} {flag}".strip()
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Keeps the garbage collector off a large import, whose objects it would keep walking."""
+    enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        atexit.register(gc.unfreeze)  # ale-py complains of emulators that are never freed.
+        if enabled:
+            gc.enable()
 
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3

@@ -73,3 +73,11 @@ def test_packing_and_uploading_ahead_change_no_result(task, train, monkeypatch):
     assert kernels
     for name in kernels:
         np.testing.assert_allclose(found[name], expected[name], atol=1e-4, err_msg=name)
+
+
+def test_few_rows_are_padded_so_that_xla_compiles_for_few_shapes():
+    graph = Graph(lambda x: {"twice": 2 * x}, tf.TensorSpec([None, 1]), device=Device())
+    for rows in (1, 2, 3, 15, 16, 17):
+        given = np.arange(rows, dtype=np.float32)[:, None]
+        assert_same(graph.by_row(given, usual_rows=3), {"twice": 2 * given})
+    assert set(graph._unpacking) == {((3, 1),), ((16, 1),), ((32, 1),)}

@@ -110,7 +110,7 @@ class PPO:
         """Draws actions, or without `rng` takes the most likely ones."""
         inputs = self._inputs.arrays_of(observation)
         noise = noise_for(self._env.action, len(observation), rng)
-        outputs = self.graphs["act"](inputs, noise)
+        outputs = self.graphs["act"].by_row(inputs, noise, usual_rows=self._env.num_envs)
         memories = {name: outputs.pop(name) for name in inputs.memories}
         action = outputs.pop("action", outputs["sample"])
         probabilities, propensity = outputs.pop("probabilities", None), None

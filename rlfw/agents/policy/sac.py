@@ -48,7 +48,7 @@ class SAC:
     def __init__(self, settings: SACSettings, env: EnvSpec, seed: int, device: Device) -> None:
         assert isinstance(env.action, Continuous)
         self._settings, self._action, size = settings, env.action, len(env.action.low)
-        self._learning_rate = learning_rate_of(settings)
+        self._learning_rate, self._num_envs = learning_rate_of(settings), env.num_envs
         self._scale = reward_scale(settings, env, device)
 
         def policy_head(layers: Layers, x: Features) -> Features:
@@ -110,14 +110,13 @@ class SAC:
 
     def _actions(self, observation: Observation, noise: Array) -> Array:
         values = self._inputs.arrays_of(observation).observation
-        actions: Array = self.graphs["act"](values, noise).numpy()
-        return actions
+        return self.graphs["act"].by_row(values, noise, usual_rows=self._num_envs)["action"]
 
     def serve(self, observation: Values) -> Mapping[str, tf.Tensor]:
-        return {"action": self._acted(observation, tf.constant(0.0))}
+        return self._acted(observation, tf.constant(0.0))
 
-    def _acted(self, observation: Values, noise: tf.Tensor) -> tf.Tensor:
-        return within_bounds(self._action, self._sampled(observation, noise)[0])
+    def _acted(self, observation: Values, noise: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"action": within_bounds(self._action, self._sampled(observation, noise)[0])}
 
     def _sampled(
         self, observation: Values, noise: tf.Tensor, training: bool = False

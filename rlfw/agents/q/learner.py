@@ -171,8 +171,9 @@ class QLearner:
         self, inputs: Inputs, noise: Array | None = None
     ) -> tuple[Array, dict[str, Array]]:
         if noise is None:
-            noise = np.zeros((1, self._online.noise_size), np.float32)
-        outputs = self.graphs["act"](inputs, noise)
+            rows = len(tf.nest.flatten(inputs.observation)[0])
+            noise = np.zeros((rows, self._online.noise_size), np.float32)
+        outputs = self.graphs["act"].by_row(inputs, noise, usual_rows=self._env.num_envs)
         return outputs.pop("q_values"), outputs
 
     def serve(

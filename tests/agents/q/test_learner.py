@@ -89,7 +89,8 @@ def test_actions_are_drawn_with_the_scheduled_epsilon(exploring, step, epsilon):
 
 def test_the_network_runs_even_when_every_action_is_random(exploring, monkeypatch):
     graph, calls = exploring.graphs["act"], []
-    monkeypatch.setitem(exploring.graphs, "act", lambda *given: calls.append(0) or graph(*given))
+    upload = graph.upload
+    monkeypatch.setattr(graph, "upload", lambda *given: calls.append(0) or upload(*given))
     exploring.act(STATES, 0)
     assert len(calls) == 1
 
