@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from rlfw.storage.lock import is_locked, locked
-from tests.runs import contents, ending
+from rlfw.sweeps.task import Task
+from tests.runs import contents, ending, tiny
 from tests.sweeps.folders import (
     BANDIT,
     FORKS_JOBS,
@@ -236,3 +237,19 @@ def test_a_sweep_does_not_adopt_a_run_that_has_a_jobs_number(cli):
     cli("run", *RANDOM, "run.dir=sweep/7")
     refused = cli("run", "-m", *RANDOM, "run.dir=sweep")
     assert (refused.status, "sweep/7 already holds a run" in refused.err) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_job_reuses_the_compiled_code_of_another_and_still_equals_a_lone_run(train, monkeypatch):
+    run, compiled = Task._run, []
+
+    def listing(task, *arguments):
+        run(task, *arguments)
+        compiled.append({file: file.stat().st_mtime_ns for file in task.scratch.glob("xla-*/*")})
+
+    monkeypatch.setattr(Task, "_run", listing)
+    task = tiny("cartpole", "dqn", "run.xla=true")
+    sweep, alone = train(*task, "-m", "seed=0,1"), train(*task, "seed=1")
+    assert compiled[0]
+    assert compiled[1] == compiled[0]
+    assert ending(sweep.folder / "1") == ending(alone.folder)
