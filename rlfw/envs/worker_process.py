@@ -8,18 +8,15 @@ import pickle
 import queue
 import signal
 import sys
-import threading
-import time
 import traceback
+import types
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.envs.lockstep import Lockstep
-from rlfw.envs.workers import Assignment, Reply, SharedObservations, worker_name
-
-_GRACE_SECONDS = 1.0  # For the envs to close, once the run is gone.
+from rlfw.envs.workers import RUNS_SIGNALS, Assignment, Reply, SharedObservations, worker_name
 
 
 class _Server:
@@ -42,6 +39,8 @@ class _Server:
                 self._env.close()
 
     def _make(self) -> None:
+        for name, folders in self._assignment.packages.items():
+            sys.modules.setdefault(name, types.ModuleType(name)).__path__ = folders
         self._env = pickle.loads(self._assignment.pickled_maker)(self._assignment.rows)
         own, first = self._env.spec, self._assignment.spec
         if (own.observation, own.action) != (first.observation, first.action):
@@ -70,23 +69,21 @@ class _Server:
         return reply
 
 
-def _end_with_the_run(lifeline: int) -> None:
-    """Kills this process and its children when the run's is gone, even in a step that hangs."""
-    os.read(lifeline, 1)
-    time.sleep(_GRACE_SECONDS)
-    os.killpg(0, signal.SIGKILL)
-
-
 def main() -> None:
-    # A scheduler signals every process, and the run needs its envs to save a checkpoint.
-    # SIG_IGN would pass on to the programs that an env starts.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)
-    threading.Thread(target=_end_with_the_run, args=[os.dup(0)], daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     channel, memory = map(int, sys.argv[1:])
     os.set_inheritable(channel, False)
-    with contextlib.suppress(EOFError, ConnectionError), Connection(channel) as connection:
+    connection = Connection(channel)
+    for number in RUNS_SIGNALS:
+        signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to the envs' programs.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, RUNS_SIGNALS)
+
+    def in_an_envs_fork() -> None:
+        connection.close()  # Left open, it would hide this process's death from the run.
+        for number in RUNS_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    os.register_at_fork(after_in_child=in_an_envs_fork)
+    with contextlib.suppress(EOFError, ConnectionError), connection:
         _Server(connection.recv(), memory).serve(connection)
 
 

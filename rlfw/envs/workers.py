@@ -6,6 +6,7 @@ Workers are new interpreters, not forks: a fork of a process with threads can ha
 """
 
 import contextlib
+import fcntl
 import itertools
 import logging
 import mmap
@@ -16,8 +17,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.machinery import NamespaceLoader
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import cloudpickle
@@ -30,7 +33,11 @@ from rlfw.envs.lockstep import Lockstep, Outcome
 from rlfw.envs.settings import CORES
 
 _T = TypeVar("_T")
-_CLOSING_SECONDS = 5
+_CLOSING_SECONDS = 3
+_LINUX = sys.platform == "linux"
+
+RUNS_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+"""A scheduler sends these to every process. Workers outlast them, so that the run can be saved."""
 
 
 def count_workers(requested: int | Literal["auto"], num_envs: int, worth_it: int) -> int:
@@ -72,6 +79,7 @@ class Assignment(NamedTuple):
     pickled_maker: bytes
     rows: range
     spec: EnvSpec
+    packages: dict[str, list[str]]
 
 
 @dataclass
@@ -90,12 +98,13 @@ class WorkerEnvs:
             self._pickled_maker = cloudpickle.dumps(make)
         except (pickle.PicklingError, TypeError) as error:
             raise UsageError(
-                f"What makes this env cannot be sent to a worker: {error}. Set env.workers=0."
+                f"What makes this env cannot be sent to a worker: {error}. Use 0 workers."
             ) from error
         self._spec = spec
         edges = [spec.num_envs * number // count for number in range(count + 1)]
         self._rows = list(itertools.starmap(range, itertools.pairwise(edges)))
         self._workers: list[_Worker] = []
+        self._closed = False
 
     def observe(self) -> Observation:
         self._start()
@@ -125,41 +134,70 @@ class WorkerEnvs:
         return [reply.result for reply in replies]
 
     def _start(self) -> None:
+        if self._closed:
+            raise TrainingError("The env is closed, and its workers have ended.")
         if self._workers:
             return
-        # A file without a name leaves nothing behind after a kill, and /dev/shm is often small.
-        linux = hasattr(os, "memfd_create")
-        with os.fdopen(os.memfd_create("rlfw")) if linux else tempfile.TemporaryFile() as file:
-            self._shared = SharedObservations(self._spec, file.fileno())
-            self._workers += (_Worker(rows, file.fileno()) for rows in self._rows)
-        for worker in self._workers:
-            worker.send(Assignment(self._pickled_maker, worker.rows, self._spec))
-        self._results()
+        try:
+            # A file without a name leaves nothing behind after a kill, and /dev/shm is often small.
+            with os.fdopen(os.memfd_create("rlfw")) if _LINUX else tempfile.TemporaryFile() as file:
+                self._shared = SharedObservations(self._spec, file.fileno())
+                self._workers += (_Worker(rows, file.fileno()) for rows in self._rows)
+            for worker in self._workers:
+                worker.send(Assignment(self._pickled_maker, worker.rows, self._spec, _packages()))
+            self._results()
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
+        self._closed, deadline = True, time.monotonic() + _CLOSING_SECONDS
         for worker in self._workers:
             worker.connection.close()
         while self._workers:
-            self._workers.pop().wait()
+            self._workers.pop().end(deadline - time.monotonic())
+
+
+def _packages() -> dict[str, list[str]]:
+    """The folders of each package that was made by hand, as that of the local plugins is."""
+    members = {name: getattr(one, "__dict__", {}) for name, one in list(sys.modules.items())}
+    return {
+        name: one["__path__"]
+        for name, one in members.items()
+        if isinstance(one.get("__loader__"), NamespaceLoader) and type(one["__path__"]) is list
+    }
 
 
 class _Worker:
-    """The run's end of one worker process, whose own end is `worker_process.py`."""
+    """The run's end of one worker process, whose own end is `worker_process.py`.
+
+    The worker leads a process group, which also holds the programs that its envs start.
+    """
 
     def __init__(self, rows: range, memory: int) -> None:
         self.rows = rows
         self.connection, other_end = multiprocessing.Pipe()
-        descriptors = other_end.fileno(), memory
-        settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENCV_FOR_THREADS_NUM": "1"}
-        with other_end:
+        lifeline, held = os.pipe()
+        self._lifeline = os.fdopen(held, "wb")
+        descriptors = other_end.fileno(), memory, lifeline
+        paths = os.pathsep.join(path for path in sys.path if isinstance(path, str))
+        program = [sys.executable, "-B", "-P", "-m", "rlfw.envs.worker_process"]
+        # The worker inherits this mask, and lifts it once it has handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, RUNS_SIGNALS)
+        try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rlfw.envs.worker_process", *map(str, descriptors)],
-                env=os.environ | settings,
-                stdin=subprocess.PIPE,
+                [*program, *map(str, descriptors[:2])],
+                env=os.environ | {"PYTHONPATH": paths, "OPENCV_FOR_THREADS_NUM": "1"},
+                stdin=subprocess.DEVNULL,
                 stdout=2,  # What an env prints must not mix with --json.
                 pass_fds=descriptors,
                 start_new_session=True,
             )
+            _kill_when_closed(lifeline, group=self._process.pid)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            other_end.close()
+            os.close(lifeline)
 
     def send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` says how the worker ended.
@@ -169,7 +207,7 @@ class _Worker:
         try:
             reply: Reply = self.connection.recv()
         except (EOFError, ConnectionError):
-            status = self.wait()
+            status = self.end(_CLOSING_SECONDS)
             cause = f"ended with status {status}"
             if status < 0:
                 cause = f"was killed by {signal.Signals(-status).name}"
@@ -177,13 +215,25 @@ class _Worker:
             raise TrainingError(f"{worker_name(self.rows)} {cause}.") from None
         return reply
 
-    def wait(self) -> int:
-        """Gives the process time to close its envs, and returns its exit status."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_CLOSING_SECONDS)
-        with self._process:
-            self._process.kill()
-        return self._process.returncode
+    def end(self, seconds: float) -> int:
+        """Gives the worker time to close its envs, kills its group, and returns its exit status."""
+        if not self._lifeline.closed:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+            with self._lifeline, contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait()
+
+
+def _kill_when_closed(pipe: int, group: int) -> None:
+    """Has Linux kill a process group when a pipe's other end closes, as it does at a `kill -9`.
+
+    A thread in the worker could not do that while a step hangs in C code.
+    """
+    if _LINUX:
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def worker_name(rows: range) -> str:

@@ -26,7 +26,7 @@ _NAMING = (*_TASK, *_FILES, *map(choosing_key, ("buffer", "agent", *COMPONENTS))
 _HASH_DIGITS = 6
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
-    r"seed|device|env\.workers|eval\.(every|episodes)"
+    r"seed|device|eval\.(every|episodes)"
     r"|run\.(dir|log_every|threads|xla|distinct_patches|deterministic|trackers)"
     r"|(checkpoint|debug|wandb|tensorboard|sweep)(\..*)?"
 )
@@ -81,6 +81,8 @@ class SplitConfig:
             raise ValueError("it lacks seed, env.name or agent.name")
         if isinstance(paths := flat.get("env.path"), list) and len(paths) == 1:
             flat["env.path"] = paths[0]
+        if flat["env.name"] in ("atari", "gym"):  # A plugin's env may have workers of another kind.
+            flat.pop("env.workers", None)
         trackers = flat["run.trackers"] if isinstance(flat.get("run.trackers"), list) else []
         values = {key: spell(value) for key, value in flat.items() if _matters(key, trackers)}
         # A run whose settings a resume changed is not a seed of the setting with which it ended.

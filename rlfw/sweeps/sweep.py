@@ -41,14 +41,7 @@ from rlfw.tracking.wandb import sync_command
 from rlfw.training.signals import Interrupted, Poll, deferred_signals
 
 _LAUNCHER, _SWEEPER = "hydra.launcher.", "hydra.sweeper."
-_WITHOUT_EFFECT_ON_RESULTS = (
-    "wandb.",
-    "tensorboard.",
-    "checkpoint.",
-    "device",
-    "run.threads",
-    "env.workers",
-)
+_WITHOUT_EFFECT_ON_RESULTS = ("wandb.", "tensorboard.", "checkpoint.", "device", "run.threads")
 
 _log = logging.getLogger(__name__)
 

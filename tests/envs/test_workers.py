@@ -1,10 +1,13 @@
 import contextlib
 import logging
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -12,6 +15,7 @@ import psutil
 import pytest
 from gymnasium import spaces
 
+from rlfw.config.discovery import default_registry
 from rlfw.core.errors import NotRestoredError, TrainingError, UsageError
 from rlfw.core.types import Decision
 from rlfw.envs.atari import AtariEnv
@@ -20,6 +24,7 @@ from rlfw.envs.settings import CORES, AtariSettings, GymSettings
 from rlfw.envs.workers import WorkerEnvs, count_workers
 from rlfw.plugin import gym_env
 from tests.fakes import assert_same
+from tests.plugins.making import write
 from tests.runs import ending, tiny
 
 
@@ -102,9 +107,45 @@ def test_workers_give_the_steps_and_the_state_of_one_process_and_go_on_from_its_
 def test_an_id_that_a_script_has_registered_works_in_workers(monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("Room-v0", room(), max_episode_steps=2)
     monkeypatch.setitem(gymnasium.registry, "Room-v0", spec)
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("not text")])
     alone, shared = (GymEnv(GymSettings(id="Room-v0", num_envs=2, workers=n), 0) for n in (0, 1))
     with contextlib.closing(shared):
-        assert_same(play(shared, 5), play(alone, 5))
+        assert_same(play(shared, 5), steps := play(alone, 5))
+    made = gym_env(lambda: gymnasium.make("Room-v0"), 0, num_envs=2, env_workers=1)
+    with contextlib.closing(made):
+        assert_same(play(made, 5), steps)
+
+
+@pytest.mark.slow
+def test_a_worker_runs_the_local_plugin_of_the_folder_that_was_loaded_last(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for reward in (1, 2):
+        write(Path(f"project_{reward}/rlfw_plugins/paid.py"), _PAID.format(reward=reward))
+        default_registry(working_folder=Path(f"project_{reward}").resolve())
+    make = sys.modules["rlfw_plugins.paid"].make
+    with contextlib.closing(gym_env(make, 0, num_envs=1, env_workers=1)) as env:
+        assert play(env, 1)[1]["reward"] == 2
+
+
+_PAID = """
+import gymnasium
+
+def make():
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: {reward})
+
+def register(registry):
+    pass
+"""
+
+
+@pytest.mark.slow
+def test_after_a_failed_start_the_env_gives_no_observations():
+    run, made = os.getpid(), room()
+    env = gym_env(lambda: made() if os.getpid() == run else 1 / 0, 0, num_envs=1, env_workers=1)
+    with pytest.raises(TrainingError, match="ZeroDivisionError"):
+        env.observe()
+    with pytest.raises(TrainingError, match="closed"):
+        env.observe()
 
 
 def test_workers_start_only_when_the_env_is_used():
@@ -121,6 +162,11 @@ def test_workers_start_only_when_the_env_is_used():
         (lambda: 1 / 0, TrainingError, r"(?s)env 0 to 1 raised ZeroDivisionError: div.*in step"),
         (lambda: sys.exit(7), TrainingError, "The worker of env 0 to 1 ended with status 7"),
         (lambda: os.kill(os.getpid(), 9), TrainingError, "was killed by SIGKILL, perhaps"),
+        (
+            lambda: multiprocessing.Process(target=time.sleep, args=[600]).start() or os._exit(3),
+            TrainingError,
+            "ended with status 3",
+        ),
         (lambda: np.nan, UsageError, r"Room gave observation\['heat'\]\[0\] = nan"),
     ],
 )
@@ -154,7 +200,7 @@ def test_warnings_reach_the_runs_log_and_that_of_bounds_comes_once(caplog):
 
 def test_a_maker_that_cannot_be_pickled_is_refused():
     lock = threading.Lock()
-    with pytest.raises(UsageError, match=r"cannot be sent to a worker.*lock.*env.workers=0"):
+    with pytest.raises(UsageError, match=r"cannot be sent to a worker.*lock.*0 workers"):
         gym_env(room(lambda: lock), 0, env_workers=2)
 
 
@@ -201,14 +247,14 @@ def test_a_run_ends_alike_with_any_workers_also_when_a_resume_changes_them(train
 
 
 _HANGS = """
-import gymnasium, numpy, subprocess, time
+import ctypes, gymnasium, numpy, subprocess
 from rlfw.plugin import Decision, gym_env
 
 class Hanging(gymnasium.Wrapper):
     def step(self, action):
         subprocess.Popen(["sleep", "60"])
         print("hanging", flush=True)
-        time.sleep(60)
+        ctypes.PyDLL(None).sleep(60)  # It holds the GIL.
 
 env = gym_env(lambda: Hanging(gymnasium.make("CartPole-v1")), 0, num_envs=1, env_workers=1)
 env.step(Decision(numpy.zeros(1, int)))
@@ -222,8 +268,7 @@ def test_a_hanging_worker_and_its_children_end_with_a_killed_run():
         family = psutil.Process(run.pid).children(recursive=True)
         run.kill()
         assert len(family) == 2
-        assert run.stderr.read() == ""  # It ends when the last process that holds it does.
-        assert not any(running(one) for one in psutil.wait_procs(family, timeout=1)[1])
+        assert not any(running(one) for one in psutil.wait_procs(family, timeout=3)[1])
 
 
 def running(process):

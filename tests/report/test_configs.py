@@ -8,9 +8,10 @@ from pathlib import Path
 import gymnasium
 import pytest
 
+from rlfw.report.configs import SplitConfig
 from tests.fakes import TINY_DQN
 from tests.plugins.making import local, write
-from tests.report.folders import iqms, ranking, report, run, sweep
+from tests.report.folders import config, iqms, ranking, report, run, sweep
 from tests.runs import LINEAR, tiny
 
 ENV = """
@@ -136,3 +137,9 @@ def test_the_env_that_a_plugin_makes_by_its_id_counts_as_its_source(train, site)
         edit(site / "own_prices.py", f"PRICE = {price}")
         train("env=mine", "agent=random", "run.steps=8", "eval.episodes=1", f"seed={seed}")
     assert len(report(".").groups) == 2
+
+
+@pytest.mark.parametrize(("env", "pooled"), [("gym", True), ("call_centre", False)])
+def test_workers_tell_runs_apart_only_in_a_plugins_env(env, pooled):
+    few, many = (SplitConfig.of(config(0, {"env.name": env, "env.workers": n})) for n in (2, 20))
+    assert (few.values == many.values) == pooled

@@ -164,6 +164,17 @@ def test_what_cannot_work_is_refused_with_the_reason(train, overrides, reason):
     assert (run.status, reason in run.err) == (2, True), run.err
 
 
+@pytest.mark.slow
+def test_a_dense_policy_trains_beside_a_convolutional_value_network(train):
+    local(
+        "torsos",
+        "def register(registry):\n"
+        "    registry.add('value_network', 'c', lambda _, x, y: x.convolution('c', y, 32, 8, 4))\n",
+    )
+    networks = "agent.network=mlp", "agent.value_network=c", "env.frame_size=84", "run.xla=null"
+    assert train(*tiny("breakout", "ppo"), *networks).summary["updates"] > 0
+
+
 @pytest.mark.slow_except(agent=["ppo"])
 @pytest.mark.parametrize(("agent", "value"), [("ppo", "value"), ("sac", "critic/1")])
 def test_plugins_replace_the_policy_network_and_the_value_network_apart(train, agent, value):

@@ -93,7 +93,8 @@ class PPO:
         first = tf.TensorSpec([None], tf.bool) if settings.recurrent else None
         rows = _Rows(inputs, first, rows_of(env.action.array), number, number, number)
         scalars = tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
-        graph = functools.partial(Graph, device=device, xla_wins=self._actor.xla_wins)
+        xla_wins = self._actor.xla_wins and (self._critic or self._actor).xla_wins
+        graph = functools.partial(Graph, device=device, xla_wins=xla_wins)
         self.graphs = {
             "act": graph(self._acted, inputs, tf.TensorSpec([None, width])),
             "learn": graph(self._epoch, rows, number, *scalars),

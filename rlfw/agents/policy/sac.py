@@ -85,7 +85,8 @@ class SAC:
         observation, vector = self._inputs.observation, rows_of(env.action.array)
         number = tf.TensorSpec([None])
         rows = _Rows(observation, vector, number, number, observation, number, vector, vector)
-        graph = functools.partial(Graph, device=device, xla_wins=self._actor.xla_wins)
+        xla_wins = self._actor.xla_wins and self._critics[0].xla_wins
+        graph = functools.partial(Graph, device=device, xla_wins=xla_wins)
         self.graphs = {
             "act": graph(self._acted, observation, vector),
             "learn": graph(self._burst, rows, number),

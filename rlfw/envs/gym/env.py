@@ -104,7 +104,7 @@ class GymEnv(Lockstep):
             masked=singles[0].action_mask is not None,
         )
         self._local = LocalEnvs(singles)
-        registered = gymnasium.registry.get(first.spec.id) if first.spec and not make else None
+        registered = gymnasium.registry.get(first.spec.id) if first.spec else None
         in_worker = functools.partial(_in_worker, settings, seed, make, options, registered)
         super().__init__(WorkerEnvs(in_worker, spec, workers) if workers else self._local, spec)
 
