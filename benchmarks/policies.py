@@ -14,20 +14,20 @@ from rlfw.config.discovery import default_registry
 from rlfw.machine.devices import count_cores
 
 _TASKS = {
-    "env=pendulum": 5,
-    "env=cartpole agent=ppo": 5,
-    "experiment=ppo_lunar_lander": 3,
-    "experiment=ppo_hopper": 3,
-    "experiment=ppo_half_cheetah": 3,
-    "experiment=sac_half_cheetah": 2,
-    "experiment=ppo_door_key": 3,
-    "experiment=ppo_memory": 3,
-    "experiment=ppo_memory agent.recurrent=false": 3,
-    "experiment=dqn_taxi": 3,
-    "experiment=ppo_taxi": 3,
-    "experiment=ppo_pong": 1,
+    "env=pendulum": range(5),
+    "env=cartpole agent=ppo": range(5),
+    "experiment=ppo_lunar_lander": range(3),
+    "experiment=ppo_hopper": range(3),
+    "experiment=ppo_half_cheetah": range(3),
+    "experiment=sac_half_cheetah": range(2),
+    "experiment=ppo_door_key": range(3),
+    "experiment=ppo_memory": range(3),
+    "experiment=ppo_memory agent.recurrent=false": range(3),
+    "experiment=dqn_taxi": range(3),
+    "experiment=ppo_taxi": range(3),
+    "experiment=ppo_pong": range(1, 2),
 }
-"""Each with its number of seeds."""
+"""Each with its seeds."""
 _AGAINST_PEER = ("experiment=ppo_hopper", "experiment=ppo_half_cheetah")
 _RACES = {
     "env=cartpole agent=ppo": (4096, 53_248),
@@ -48,17 +48,19 @@ def _line(name: str, scores: list[float]) -> str:
 
 
 def scores() -> Iterator[str]:
-    for task, count in _TASKS.items():
-        runs = sweep(f"{task} run.threads=1 seed=range({count})")
+    for task, seeds in _TASKS.items():
+        runs = sweep(f"{task} run.threads=1 seed=range({seeds.start},{seeds.stop})")
         yield _line(task, [run.summary["eval_return"] for run in runs])
 
 
 def peer_scores(python: str) -> Iterator[str]:
     for task in _AGAINST_PEER:
-        seeds = range(_TASKS[task])
+        seeds = _TASKS[task]
         commands = [_peer_command(python, "stable_baselines3", f"{task} seed={n}") for n in seeds]
         with ThreadPoolExecutor(count_cores()) as pool:
-            yield _line(task, [float(line) for line in pool.map(subprocess.check_output, commands)])
+            outputs = pool.map(subprocess.check_output, commands)
+            # MuJoCo may print a warning before the score.
+            yield _line(task, [float(output.split()[-1]) for output in outputs])
 
 
 def speed(python: str) -> Iterator[str]:

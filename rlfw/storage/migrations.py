@@ -103,6 +103,9 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     if migrated["agent"]["name"] == "pqn":
         memory = {"recurrent": False, "memory_units": 64, "sequence_length": 16}
         migrated["agent"] = memory | migrated["agent"]
+    if env in ("atari", "gym"):
+        migrated["env"] = {"workers": "auto"} | migrated["env"]
+    migrated["run"] = {"distinct_patches": False} | migrated.get("run", {})
     if env == "atari" and "normalize_observations" in migrated["agent"]:
         migrated["agent"] = migrated["agent"] | {"normalize_observations": True}
     others = ("atari", "bandit", "news", "wheel", "classification", "statlog", "mushroom", "logs")

@@ -98,9 +98,11 @@ def test_outputs_and_gradients_are_those_of_the_dense_layers(case):
 def test_bfloat16_is_as_near_to_float32_as_in_the_dense_layers():
     shape = 4, 44, 44
     exact = output_and_gradients(network(shape, distinct=False), screens(shape))
-    halved = network(shape, distinct=True, precision="mixed_bfloat16")
-    for found, expected in zip(output_and_gradients(halved, screens(shape)), exact, strict=True):
-        assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
+    halved = (network(shape, distinct=one, precision="mixed_bfloat16") for one in (True, False))
+    results = (output_and_gradients(model, screens(shape)) for model in halved)
+    for distinct, dense, true in zip(*results, exact, strict=True):
+        allowed = 1.5 * np.linalg.norm(dense - true) + 0.01 * np.linalg.norm(true)
+        assert np.linalg.norm(distinct - true) < allowed
 
 
 def test_blank_frames_take_one_cell_in_each_layer():

@@ -23,7 +23,7 @@ from rlfw.agents.schedules import learning_rate_of
 from rlfw.agents.settings import MemorySettings
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.core.protocols import Policy
-from rlfw.core.seeding import derive_seed, generator
+from rlfw.core.seeding import generator
 from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Values
@@ -133,7 +133,7 @@ class QLearner:
         graph = functools.partial(Graph, device=device, xla_wins=self._online.xla_wins)
         self.graphs = {
             "act": graph(self._outputs, inputs, noise),
-            "learn": graph(self._burst, rows, number),
+            "learn": graph(self._burst, rows, number, noise),
             "examine": Graph(self._online.dead_share, observation, device=device, shapes_vary=True),
             **({"sync": graph(self._sync)} if self._target_every else {}),
         }
@@ -142,7 +142,7 @@ class QLearner:
         noise = None
         if self._settings.noisy:  # Seeded by its period, so a resume needs no saved noise.
             rng = generator(self._seed, "noise", step // self._settings.noise_every)
-            noise = rng.standard_normal((len(observation), self._online.noise_size), np.float32)
+            noise = self._noise(len(observation), rng)
         return self._decide(observation, step, self._state.rng, noise)
 
     def policy(self, seed: int) -> Policy:
@@ -187,9 +187,13 @@ class QLearner:
         probabilities = self._exploration.served(q := outputs["q_values"], action_mask)
         return {"action": tf.argmax(q, axis=1), "probabilities": probabilities, **outputs}
 
+    def _noise(self, rows: int, rng: np.random.Generator) -> Array:
+        return rng.standard_normal((rows, self._online.noise_size), np.float32)
+
     def upload_ahead(self, batch: Batch, steps: Array) -> None:
         """Sends a GPU what the next `learn` will be given. It is safe to `act` meanwhile."""
-        if self._on_gpu:
+        # An upload's noise comes from the generator that acting draws from.
+        if self._on_gpu and not self._settings.noisy:
             check_masks(batch, self._env)
             self._uploaded = batch, list(self._uploads(batch, steps))
 
@@ -254,7 +258,8 @@ class QLearner:
             periods.tolist(), starts, [*starts[1:], len(steps)], strict=True
         ):
             part = map_tensors(operator.itemgetter(slice(start * size, end * size)), rows)
-            yield period, self.graphs["learn"].upload(part, rates[start:end])
+            noise = self._noise(2 * (end - start), self._state.rng)
+            yield period, self.graphs["learn"].upload(part, rates[start:end], noise)
 
     def examine(self, observation: Values) -> Mapping[str, float]:
         return {"dead_units": float(self.graphs["examine"](observation))}
@@ -268,7 +273,9 @@ class QLearner:
         q = masked(self._values.values(q) if self._values else q, inputs.action_mask)
         return {"q_values": q} if memory is None else {"q_values": q, "memory": memory}
 
-    def _burst(self, rows: _Rows, rates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _burst(
+        self, rows: _Rows, rates: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Makes one update per learning rate, each with a row of noise for either network.
 
         Returns each update's metrics, `[updates, 3]`, and the priorities, `[updates, batch]`.
@@ -277,10 +284,6 @@ class QLearner:
         if self._values:
             rewards = self._values.rewards(batch.reward_t, batch.discount_t)
             batch, unit = batch._replace(reward_t=rewards), self._values.factor
-
-        key = [derive_seed(self._seed, "learning") % 2**63, self._optimizer.variables["updates"]]
-        shape = 2 * tf.size(rates), self._online.noise_size
-        noise = tf.random.stateless_normal(shape, key) if shape[1] else tf.zeros(shape)
 
         minibatches = by_update(rows._replace(batch=batch), size)
         # The target network is fixed through a burst, so one large pass serves all its updates.

@@ -14,6 +14,7 @@ from rlfw.machine.installation import installed_versions, pip
 MODULES = {
     "numpy": "numpy",
     "ale-py": "ale_py",
+    "cloudpickle": "cloudpickle",
     "gin-config": "gin",
     "gymnasium": "gymnasium",
     "hydra-core": "hydra",
