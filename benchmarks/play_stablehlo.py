@@ -35,8 +35,9 @@ def replay(program: Path) -> str:
         return outputs
 
     times: list[float] = []
-    pairs = zip(call(), arrays("output"), strict=False)  # XLA adds the updated variables once more.
-    error = max(_relative_error(np.asarray(found), expected) for found, expected in pairs)
+    # XLA adds the updated variables once more.
+    outputs = zip(call(), saved["strides"], arrays("output"), strict=False)
+    error = max(_relative_error(np.ravel(found)[::n], expected) for found, n, expected in outputs)
     times.clear()
     while sum(times) < _SECONDS:
         call()

@@ -2,7 +2,8 @@
 
 `python -m benchmarks.stablehlo FOLDER` writes `NAME.mlir` and `NAME.npz` for each function: the
 program, and the inputs of a real call with the outputs that TensorFlow gives on the CPU.
-`play_stablehlo.py` replays them.
+`play_stablehlo.py` replays them. To keep the folder small enough to send, a large variable is first
+filled with repeats of its start, and only a sample of a large output is saved.
 """
 
 import subprocess
@@ -20,6 +21,7 @@ from rlfw.config.discovery import default_registry
 from rlfw.machine.devices import import_tensorflow
 from rlfw.training.assembly import assemble
 
+_KEPT_ENTRIES = 4099  # A prime, so that a kernel's rows differ. The repeats compress to nothing.
 _REPLAY = "buffer.capacity=1000 agent.learning_starts=200"
 TASKS = {
     "nature_dqn": f"experiment=nature_dqn {_REPLAY}",
@@ -72,15 +74,18 @@ def _save_call(tf: Any, concrete: Any, arguments: Any, updates: int, path: Path)
     tensors = list(map(tf.constant, arrays))
     function = tf.function(call, jit_compile=True, autograph=False)
     program = function.experimental_get_compiler_ir(*tensors)(stage="stablehlo")
+    for variable in concrete.variables:
+        variable.assign(np.resize(np.ravel(variable.numpy())[:_KEPT_ENTRIES], variable.shape))
     variables = {id(variable.handle): variable for variable in concrete.variables}
     captured = function.get_concrete_function(*tensors).captured_inputs
     arrays += [variables.get(id(tensor), tensor).numpy() for tensor in captured]
     arrays = [array for array in arrays if array.size]  # An empty one is no argument for XLA.
-    outputs = [output.numpy() for output in function(*tensors)]
+    outputs = [np.ravel(output) for output in function(*tensors)]
+    strides = [output.size // _KEPT_ENTRIES + 1 for output in outputs]
     path.with_suffix(".mlir").write_text(program)
     named = {f"input_{number}": array for number, array in enumerate(arrays)}
-    named |= {f"output_{number}": array for number, array in enumerate(outputs)}
-    np.savez_compressed(path.with_suffix(".npz"), updates=updates, **named)
+    named |= {f"output_{n}": array[:: strides[n]] for n, array in enumerate(outputs)}
+    np.savez_compressed(path.with_suffix(".npz"), updates=updates, strides=strides, **named)
 
 
 def replay(peer_python: str) -> Iterator[str]:
