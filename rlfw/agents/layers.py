@@ -45,7 +45,12 @@ def _affine(
     return tf.add_n([product, tf.broadcast_to(bias, tf.shape(product))])
 
 
-class _WideDense(keras.layers.Dense):
+class _AffineDense(keras.layers.Dense):
+    """Faster than Keras's with a wide kernel. In 16 bits, its bias's gradient is also more exact.
+
+    Keras's adds that up in 16 bits, so that in bfloat16 a sum of ones never passes 512.
+    """
+
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return _affine(inputs, self.kernel, self.bias, training)
 
@@ -239,8 +244,8 @@ class Layers:
         """Adds a dense layer, without an activation. `gain` scales orthogonal initial weights."""
         options = self._layer_options(name, fan_in=x.shape[-1], gain=gain)
         if not (self._noise_scale and may_be_noisy):
-            wide = x.shape[-1] * units >= _WIDE_KERNEL
-            return (_WideDense if wide else keras.layers.Dense)(units, **options)(x)
+            plain = x.shape[-1] * units < _WIDE_KERNEL and self.precision == "float32"
+            return (keras.layers.Dense if plain else _AffineDense)(units, **options)(x)
         noise_start, self.noise_size = self.noise_size, self.noise_size + x.shape[-1] + units
         return _NoisyDense(units, self._noise_scale, noise_start, **options)(x, self.noise)
 

@@ -23,10 +23,14 @@ from rlfw.agents.layers import Convolution, Features, FrameInput, PixelwiseLayer
 from rlfw.core.specs import Device
 from rlfw.core.types import Array
 
-_LARGEST_SHARE = 0.7
+_LARGEST_SHARE = 0.45
 """Of the dense multiply-adds. When more than this remains, the dense layers are as fast."""
-_LEAST_MULTIPLY_ADDS = 1_000_000
+_LEAST_MULTIPLY_ADDS = 2_000_000
 """Of one observation. With fewer, looking for the distinct cells costs more than it can save."""
+_BFLOAT16_COST = 0.55
+"""Of a multiply-add, against float32. Finding and adding up the cells costs the same in both."""
+_ROUND_CELLS = 64
+"""oneDNN generates code for each new shape of a product, which takes longer than the product."""
 
 
 def with_distinct_patches(model: keras.Model, device: Device) -> keras.Model:
@@ -39,7 +43,8 @@ def with_distinct_patches(model: keras.Model, device: Device) -> keras.Model:
             chains[id(output)] = _Chain(inputs[0], [layer], output)
         elif inputs and (chain := chains.get(id(inputs[0]))) and _can_follow(layer):
             layers = [*chain.layers, layer]
-            if isinstance(layer, Convolution) and _multiply_adds(layers) >= _LEAST_MULTIPLY_ADDS:
+            cost = _multiply_adds(layers) * _relative_cost(layer)
+            if isinstance(layer, Convolution) and cost >= _LEAST_MULTIPLY_ADDS:
                 # The layers before this one drop out of the model, unless another reads them.
                 output = DistinctPatches(layers, device)(chain.frames)
             chains[id(output)] = _Chain(chain.frames, layers, output)
@@ -74,6 +79,10 @@ def _multiply_adds(layers: Sequence[keras.Layer]) -> int:
     )
 
 
+def _relative_cost(layer: keras.Layer) -> float:
+    return _BFLOAT16_COST if layer.compute_dtype == "bfloat16" else 1.0
+
+
 class DistinctPatches(keras.layers.Layer):
     """Computes what a chain of layers does, from uint8 frames to a convolution's output.
 
@@ -95,7 +104,7 @@ class DistinctPatches(keras.layers.Layer):
         weights = [(weight, weight.value.read_value()) for weight in self.weights]
         with keras.StatelessScope(weights):
             output = tf.cond(
-                share <= _LARGEST_SHARE,
+                share <= _LARGEST_SHARE * _relative_cost(self._chain[-1]),
                 lambda: self._distinct(cells, terms, frames.shape),
                 lambda: self._dense(frames),
             )
@@ -113,9 +122,9 @@ class DistinctPatches(keras.layers.Layer):
         """
         convolutions, rows = _convolutions(self._chain), tf.shape(frames)[0]
         first_cells, numbers = _distinct_rows(self._cells(frames))
-        count, terms, work = _count(first_cells), [], 0.0
+        terms, work = [], 0.0
         for layer, following in zip(convolutions, [*convolutions[1:], None], strict=True):
-            work += count * math.prod(layer.kernel.shape)
+            work += tf.cast(tf.reduce_max(numbers) + 1, tf.float32) * math.prod(layer.kernel.shape)
             span = layer.kernel_size[0] // layer.strides[0]
             windows = _windows(layer, following.strides[0] if following else 1)
             by_position = tf.transpose(tf.reshape(numbers, (rows, -1)))
@@ -123,9 +132,8 @@ class DistinctPatches(keras.layers.Layer):
             read = tf.reshape(read, (-1, windows.shape[1]))
             if following:
                 read, numbers = _distinct_rows(read)
-                count = _count(read)
             terms.append(tf.reshape(read, (-1, span**2)) * span**2 + tf.range(span**2))
-        return first_cells, terms, work / (_count(frames) * _multiply_adds(self._chain))
+        return first_cells, terms, work / (tf.cast(rows, tf.float32) * _multiply_adds(self._chain))
 
     def _cells_of(self, frames: tf.Tensor) -> tf.Tensor:
         """Cuts frames into the first convolution's cells, with each cell's bytes in one row."""
@@ -159,15 +167,12 @@ class DistinctPatches(keras.layers.Layer):
         return x
 
 
-def _count(rows: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.shape(rows)[0], tf.float32)
-
-
 def _distinct_rows(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns each distinct row once, and for every row its position among those."""
+    """Returns each distinct row once, padded to a round count, and every row's place among them."""
     fingerprints, numbers = tf.unique(tf.bitcast(tf.fingerprint(rows), tf.int64))
-    last = tf.math.unsorted_segment_max(tf.range(tf.size(numbers)), numbers, tf.size(fingerprints))
-    return tf.gather(rows, last), numbers
+    count = tf.size(fingerprints) + -tf.size(fingerprints) % _ROUND_CELLS
+    last = tf.math.unsorted_segment_max(tf.range(tf.size(numbers)), numbers, count)
+    return tf.gather(rows, tf.maximum(last, 0)), numbers
 
 
 def _windows(layer: Convolution, group: int) -> Array:
@@ -184,11 +189,12 @@ def _convolved(layer: Convolution, cells: tf.Tensor, terms: tf.Tensor) -> tf.Ten
     """Multiplies cells by every part of the kernel, and adds up `terms`: `[outputs, filters]`."""
     size, (side, _, channels, filters) = layer.strides[0], layer.kernel.shape
     span, entries = side // size, size * size * channels
-    kernel, bias = (tf.cast(one.value, cells.dtype) for one in (layer.kernel, layer.bias))
+    kernel = tf.cast(layer.kernel.value, cells.dtype)
     parts = tf.transpose(tf.reshape(kernel, (span, size, span, -1, filters)), (1, 3, 0, 2, 4))
     products = tf.matmul(tf.reshape(cells, (-1, entries)), tf.reshape(parts, (entries, -1)))
     output_of_term = tf.range(tf.size(terms)) // span**2
     sums = tf.sparse.segment_sum(
         tf.reshape(products, (-1, filters)), tf.reshape(terms, [-1]), output_of_term
     )
-    return tf.nn.bias_add(sums, bias)
+    # In bfloat16, the bias's gradient would lose most of the thousands of rows that it adds up.
+    return tf.cast(tf.nn.bias_add(tf.cast(sums, tf.float32), layer.bias.value), cells.dtype)

@@ -96,13 +96,27 @@ def test_outputs_and_gradients_are_those_of_the_dense_layers(case):
 
 @pytest.mark.slow
 def test_bfloat16_is_as_near_to_float32_as_in_the_dense_layers():
-    shape = 4, 44, 44
-    exact = output_and_gradients(network(shape, distinct=False), screens(shape))
-    halved = (network(shape, distinct=one, precision="mixed_bfloat16") for one in (True, False))
-    results = (output_and_gradients(model, screens(shape)) for model in halved)
+    """A background cell's gradient has thousands of terms, which a sum in bfloat16 would lose."""
+    shape = 4, 84, 84
+    frames = screens(shape, rows=64)
+    exact = output_and_gradients(network(shape, distinct=False), frames)
+    halved = [network(shape, distinct=one, precision="mixed_bfloat16") for one in (True, False)]
+    assert layer_of(halved[0]).remaining_share(frames) < 0.2
+    results = (output_and_gradients(model, frames) for model in halved)
     for distinct, dense, true in zip(*results, exact, strict=True):
         allowed = 1.5 * np.linalg.norm(dense - true) + 0.01 * np.linalg.norm(true)
         assert np.linalg.norm(distinct - true) < allowed
+
+
+@pytest.mark.parametrize("distinct", [False, True])
+def test_in_bfloat16_the_gradients_of_a_large_batch_lose_no_rows(distinct):
+    shape, options = (2, 12, 12), {"kind": "tiny", "distinct": distinct}
+    halved, exact = (
+        output_and_gradients(network(shape, precision=one, **options), screens(shape, rows=2048))
+        for one in ("mixed_bfloat16", "float32")
+    )
+    for found, expected in zip(halved, exact, strict=True):
+        assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
 
 
 def test_blank_frames_take_one_cell_in_each_layer():
@@ -111,6 +125,11 @@ def test_blank_frames_take_one_cell_in_each_layer():
     dense = 3 * (400 * kernels[0] + 81 * kernels[1] + 49 * kernels[2])
     share = layer.remaining_share(np.zeros((3, 4, 84, 84), np.uint8))
     assert float(share) == pytest.approx(sum(kernels) / dense)
+
+
+def test_batches_with_a_few_more_distinct_cells_share_their_shapes():
+    rows = (tf.range(count)[:, None] for count in (65, 100, 128, 129))
+    assert [len(patches._distinct_rows(one)[0]) for one in rows] == [128, 128, 128, 192]
 
 
 def test_frames_without_repeats_go_through_the_dense_layers(monkeypatch):
