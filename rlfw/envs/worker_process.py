@@ -16,7 +16,8 @@ from typing import Any
 
 from rlfw.core.errors import TrainingError, UsageError
 from rlfw.envs.lockstep import Lockstep
-from rlfw.envs.workers import RUNS_SIGNALS, Assignment, Reply, SharedObservations, worker_name
+from rlfw.envs.workers import Assignment, Reply, SharedObservations, worker_name
+from rlfw.machine.process import STOP_SIGNALS
 
 
 class _Server:
@@ -73,13 +74,16 @@ def main() -> None:
     channel, memory = map(int, sys.argv[1:])
     os.set_inheritable(channel, False)
     connection = Connection(channel)
-    for number in RUNS_SIGNALS:
+    # Otherwise a worker that wakes takes the run's core, before the next one has its actions.
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has it, and not every sandbox.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to the envs' programs.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, RUNS_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def in_an_envs_fork() -> None:
         connection.close()  # Left open, it would hide this process's death from the run.
-        for number in RUNS_SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
 
     os.register_at_fork(after_in_child=in_an_envs_fork)

@@ -31,13 +31,11 @@ from rlfw.core.specs import EnvSpec
 from rlfw.core.types import Array, Observation, named_arrays
 from rlfw.envs.lockstep import Lockstep, Outcome
 from rlfw.envs.settings import CORES
+from rlfw.machine.process import STOP_SIGNALS
 
 _T = TypeVar("_T")
 _CLOSING_SECONDS = 3
 _LINUX = sys.platform == "linux"
-
-RUNS_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
-"""A scheduler sends these to every process. Workers outlast them, so that the run can be saved."""
 
 
 def count_workers(requested: int | Literal["auto"], num_envs: int, worth_it: int) -> int:
@@ -143,8 +141,9 @@ class WorkerEnvs:
             with os.fdopen(os.memfd_create("rlfw")) if _LINUX else tempfile.TemporaryFile() as file:
                 self._shared = SharedObservations(self._spec, file.fileno())
                 self._workers += (_Worker(rows, file.fileno()) for rows in self._rows)
+            packages = _packages()
             for worker in self._workers:
-                worker.send(Assignment(self._pickled_maker, worker.rows, self._spec, _packages()))
+                worker.send(Assignment(self._pickled_maker, worker.rows, self._spec, packages))
             self._results()
         except BaseException:
             self.close()
@@ -183,7 +182,7 @@ class _Worker:
         paths = os.pathsep.join(path for path in sys.path if isinstance(path, str))
         program = [sys.executable, "-B", "-P", "-m", "rlfw.envs.worker_process"]
         # The worker inherits this mask, and lifts it once it has handlers.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, RUNS_SIGNALS)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             self._process = subprocess.Popen(
                 [*program, *map(str, descriptors[:2])],

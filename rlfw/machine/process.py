@@ -6,7 +6,11 @@ import ctypes
 import gc
 import os
 import platform
+import signal
 from collections.abc import Iterator
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+"""A scheduler sends these to every process. A run's helpers outlast them, so that it can save."""
 
 
 def set_tensorflow_environment() -> None:

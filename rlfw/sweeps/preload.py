@@ -4,9 +4,10 @@ import contextlib
 import importlib
 import signal
 
-# A terminal and a scheduler signal every process. The server must outlive that to report how its
-# jobs ended, and a job listens only once it can save itself.
-for _number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+from rlfw.machine.process import STOP_SIGNALS
+
+# The server must live to report how its jobs ended, and a job listens only once it can save itself.
+for _number in STOP_SIGNALS:
     signal.signal(_number, signal.SIG_IGN)
 
 # A job that needs what fails here meets the fault again, and reports it.
