@@ -29,6 +29,7 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "pong-speed": lambda flags: speed.atari("pong", flags.peer_python),
     "seaquest-speed": lambda flags: speed.atari("seaquest", flags.peer_python),
     "battle-zone-speed": lambda flags: speed.atari("battle_zone", flags.peer_python),
+    "patch-shares": lambda flags: speed.patch_shares(flags.runs),
     "feeding": lambda _: feeding.rates(),
     "stablehlo": lambda flags: stablehlo.replay(flags.peer_python),
     "cartpole-speed": lambda flags: speed.cartpole(flags.peer_python),

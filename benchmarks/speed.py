@@ -1,5 +1,6 @@
 """Steps per second against Stable-Baselines3, which gets the best of several set-ups."""
 
+import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -43,8 +44,13 @@ def atari(game: str, peer_python: str) -> Iterator[str]:
         "SB3, Adam": _peer(peer_python, f"{peer} --adam"),
     }
     if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
-        sides["rlfw, bfloat16"] = ours(1400, f"{task} run.precision=mixed_bfloat16")
+        sides["rlfw, bfloat16 by default"] = ours(1400, task)
     return _compare(race(sides))
+
+
+def patch_shares(runs: Path) -> Iterator[str]:
+    command = [sys.executable, "-m", "benchmarks.patches", str(runs)]
+    yield from subprocess.check_output(command, text=True).splitlines()
 
 
 def peer_rate(peer_python: str) -> float:

@@ -71,7 +71,7 @@ class _Activation(keras.layers.Activation, PixelwiseLayer):
     pass
 
 
-class _LayerNorm(PixelwiseLayer):
+class LayerNorm(PixelwiseLayer):
     """Layer normalisation (Ba et al. 2016), fused: separate ops can cost as much as the layer."""
 
     def __init__(self, device: Device, **options: Any) -> None:
@@ -278,7 +278,7 @@ class Layers:
         return self.memory_output
 
     def layer_norm(self, name: str, x: Features) -> Features:
-        return _LayerNorm(self._device, name=self._claim_name(name), dtype=self.precision)(x)
+        return LayerNorm(self._device, name=self._claim_name(name), dtype=self.precision)(x)
 
     def activation(self, x: Features, name: str = "relu") -> Features:
         self.hidden.append(_Activation(name, dtype=self.precision)(x))

@@ -19,7 +19,7 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rlfw.agents.graphs import fused
-from rlfw.agents.layers import Convolution, Features, FrameInput, PixelwiseLayer
+from rlfw.agents.layers import Convolution, Features, FrameInput, LayerNorm, PixelwiseLayer
 from rlfw.core.specs import Device
 from rlfw.core.types import Array
 
@@ -43,8 +43,7 @@ def with_distinct_patches(model: keras.Model, device: Device) -> keras.Model:
             chains[id(output)] = _Chain(inputs[0], [layer], output)
         elif inputs and (chain := chains.get(id(inputs[0]))) and _can_follow(layer):
             layers = [*chain.layers, layer]
-            cost = _multiply_adds(layers) * _relative_cost(layer)
-            if isinstance(layer, Convolution) and cost >= _LEAST_MULTIPLY_ADDS:
+            if isinstance(layer, Convolution) and _is_costly(layers):
                 # The layers before this one drop out of the model, unless another reads them.
                 output = DistinctPatches(layers, device)(chain.frames)
             chains[id(output)] = _Chain(chain.frames, layers, output)
@@ -66,6 +65,12 @@ def _can_follow(layer: keras.Layer) -> bool:
         down, across = layer.strides
         return layer.padding == "valid" and down == across and not layer.kernel_size[0] % down
     return isinstance(layer, PixelwiseLayer)
+
+
+def _is_costly(layers: Sequence[keras.Layer]) -> bool:
+    """A normalisation of every pixel takes about as long as the smallest networks' convolutions."""
+    cost = _multiply_adds(layers) * _relative_cost(layers[-1])
+    return cost >= _LEAST_MULTIPLY_ADDS or any(isinstance(one, LayerNorm) for one in layers)
 
 
 def _convolutions(layers: Sequence[keras.Layer]) -> list[Convolution]:

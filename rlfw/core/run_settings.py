@@ -46,7 +46,7 @@ class RunSettings(Settings):
         True, "On a CPU, convolve a patch that a batch of frames repeats only once."
     )
     precision: Literal["float32", "mixed_bfloat16", "mixed_float16", "auto"] = setting(
-        "float32", "Of a Q agent's hidden layers (auto: bfloat16 where the device has it)."
+        "auto", "Of the hidden layers (auto: bfloat16 on frames, if the device has it)."
     )
     deterministic: bool = setting(
         True, "Make a GPU as repeatable as a CPU is. Off, it may be faster."

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -271,6 +271,9 @@ class Demand:
     """The fields of `Decision.extras`, which come back in `Batch.extras`."""
 
 
+Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
+
+
 @dataclass(frozen=True)
 class Device:
     """Where an agent keeps its weights and computes."""
@@ -278,7 +281,7 @@ class Device:
     name: str = "/device:CPU:0"
     xla: bool | None = None
     """Whether to compile with XLA; None leaves it to the agent."""
-    precision: str = "float32"
+    precision: Precision = "float32"
     """The Keras policy for an agent that can mix precisions. Its weights stay float32."""
     read_every: int = 1
     """Updates between reads of their metrics, each of which waits for the device."""
@@ -290,5 +293,5 @@ class Device:
         return "GPU" in self.name
 
     def compiles(self, wins_on_cpu: bool) -> bool:
-        """Whether XLA compiles a graph whose shapes are fixed. On a GPU it always wins."""
+        """Whether XLA compiles a graph whose shapes are fixed. On a GPU, it saves launches."""
         return (wins_on_cpu or self.is_gpu) if self.xla is None else self.xla

@@ -33,7 +33,10 @@ def import_tensorflow() -> Any:
     return tf
 
 
-def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -> Device:
+def start_tensorflow(
+    requested: str, run: RunSettings, *, frames: bool = False, quiet: bool = False
+) -> Device:
+    """Picks the device and the precision. Only networks on `frames` gain from bfloat16."""
     tf = import_tensorflow()
     keep_freed_memory()
     with _stderr_to_log():
@@ -46,10 +49,11 @@ def start_tensorflow(requested: str, run: RunSettings, *, quiet: bool = False) -
     elif requested == "auto" and not quiet:
         _log.info("No GPU was found, so this run uses the CPU.")
     read_every = 1 if index is None else _GPU_READ_EVERY
-    precision: str = run.precision
+    precision, fast = run.precision, _has_bfloat16(tf, None if index is None else gpus[index])
     if precision == "auto":
-        fast = _has_bfloat16(tf, None if index is None else gpus[index])
-        precision = "mixed_bfloat16" if fast else "float32"
+        precision = "mixed_bfloat16" if fast and frames else "float32"
+    elif precision == "mixed_bfloat16" and not fast:
+        _log.warning("This device only emulates bfloat16, so run.precision=float32 is faster.")
     distinct_patches = run.distinct_patches and index is None
     return Device(visible[0].name, run.xla, precision, read_every, distinct_patches)
 

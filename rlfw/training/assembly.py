@@ -1,6 +1,7 @@
 """Builds the parts that a config names, after the checks that need no TensorFlow."""
 
 import contextlib
+import dataclasses
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,8 @@ _STEPS_FOR_WORKERS = 5000  # A shorter run would not win back the second that th
 
 @dataclass(frozen=True)
 class Assembly:
+    config: Config
+    """The one to save: it has the precision that `auto` chose, which a resume must keep."""
     trainer: Trainer
     device: Device
     operative_gin: str
@@ -76,8 +79,7 @@ def assemble(
         demand = check_parts(config, env, memory.free_bytes() if runs_here else None).demand
         idle.refuse(idle_keys(config, env, typed))
         sources = sources_of(config, env)
-        device = start_tensorflow(config.device, config.run)
-        _import_parts(config)
+        config, device = _start(config, env)
         with contextlib.ExitStack() as stack:
             for instrument in config.instruments:
                 stack.enter_context(instrument.context())
@@ -90,7 +92,7 @@ def assemble(
             agent, unread = _make_agent(config, env, device, {*typed, *asked})
             idle.refuse({key: why for key, why in unread.items() if key in typed})
             trainer = Trainer(env, buffer, agent, demand)
-            yield Assembly(trainer, device, gin_bridge.operative_config(), sources, unread)
+            yield Assembly(config, trainer, device, gin_bridge.operative_config(), sources, unread)
 
 
 def idle_keys(config: Config, env: Env, typed: Collection[str]) -> idle.Idle:
@@ -119,8 +121,7 @@ def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agen
     """Builds the env and the agent alone, which is all that a policy needs."""
     with contextlib.closing(make_env(config)) as env:
         config.agent.settings.demand(env.spec)
-        device = start_tensorflow(config.device, config.run)
-        _import_parts(config)
+        config, device = _start(config, env)
         with gin_bridge.bound(_gin_settings(config, saved_gin)):
             yield env, config.agent.part.make(config.agent.settings, env.spec, 0, device)
 
@@ -144,10 +145,13 @@ def make_env(config: Config) -> Env:
     return build_env(config.env, config.gymnasium, derive_seed(config.seed, "env"), cores)
 
 
-def _import_parts(config: Config) -> None:
-    """Imports the parts' modules, before which gin does not know their names."""
+def _start(config: Config, env: Env) -> tuple[Config, Device]:
+    """Starts TensorFlow, and imports the parts, before which gin does not know their names."""
+    device = start_tensorflow(config.device, config.run, frames=bool(env.spec.frame_arrays))
     for part in (config.buffer.part, config.agent.part, *config.agent.components):
         part.load()
+    run = dataclasses.replace(config.run, precision=device.precision)
+    return dataclasses.replace(config, run=run), device
 
 
 def _gin_settings(config: Config, saved: Path | None) -> GinSettings:

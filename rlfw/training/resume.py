@@ -62,6 +62,7 @@ def resume_job(
         client = stack.enter_context(client_process(config.wandb))
         changed = [change.key for change in amended.changes]
         assembly = stack.enter_context(assemble(config, folder.gin_file, typed=changed))
+        config = assembly.config
         origin, history = provenance(config, assembly), History.of(before)
         restored: State = {}
         if checkpoint:

@@ -42,6 +42,8 @@ def run_job(
             assembly = stack.enter_context(assemble(config, typed=composed.typed, asked=[DOUBLE]))
             for ignored in assembly.unread.values():
                 _log.warning(f"By default, {ignored}")
+            config = assembly.config
+            folder.write_config(in_folder(config, folder.path).to_dict())
             write_text(folder.gin_file, assembly.operative_gin)
             journal.keep_in(folder.log_file)
         assembly.sources.copy_to(folder.source_folder)

@@ -65,7 +65,7 @@ def test_a_wide_layer_has_the_gradients_of_a_plain_one(monkeypatch):
 
 
 def test_layer_norm_standardises_each_row_and_then_scales_and_shifts_it():
-    layer = layers._LayerNorm(Device())
+    layer = layers.LayerNorm(Device())
     layer.build((None, 2))
     layer.gamma.assign([2, 3])
     layer.beta.assign([0, 10])

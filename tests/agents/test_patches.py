@@ -119,6 +119,13 @@ def test_in_bfloat16_the_gradients_of_a_large_batch_lose_no_rows(distinct):
         assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("normalised", [False, True])
+def test_a_tiny_network_looks_for_repeats_only_if_it_is_normalised(monkeypatch, normalised):
+    monkeypatch.undo()
+    model = network((4, 42, 42), distinct=True, kind="tiny", convolution_norm=normalised)
+    assert (layer_of(model) is not None) == normalised
+
+
 def test_blank_frames_take_one_cell_in_each_layer():
     layer = layer_of(network((4, 84, 84), distinct=True))
     kernels = 8 * 8 * 4 * 32, 4 * 4 * 32 * 64, 3 * 3 * 64 * 64

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 import tests.envs.test_gym  # noqa: F401  It registers Unrepeatable-v0.
+from rlfw.machine import devices
 from rlfw.storage.run_folder import RunFolder
 from rlfw.training import evaluation, provenance
 from tests.runs import (
@@ -65,6 +66,28 @@ def test_a_run_without_graphs_resumes_exactly(train, cli, parts):
     cli("resume", str(stopped.folder))
     assert (stopped.summary["resumed_from"], stopped.summary["exact"]) == ([90], True)
     assert ending(stopped.folder) == ending(train(*tiny(*parts, *LONGER)).folder)
+
+
+@pytest.mark.parametrize(
+    ("env", "has_bfloat16", "chosen"),
+    [
+        ("breakout", True, "mixed_bfloat16"),
+        ("breakout", False, "float32"),
+        ("cartpole", True, "float32"),
+    ],
+)
+def test_a_run_keeps_the_precision_that_auto_chose_on_its_first_processor(
+    train, cli, monkeypatch, env, has_bfloat16, chosen
+):
+    monkeypatch.setattr(devices, "_has_bfloat16", lambda *_: has_bfloat16)
+    with at_step(32, interrupt):
+        run = train(*tiny(env, "random", "buffer=deque", "eval.episodes=0"))
+    assert yaml.safe_load((run.folder / "config.yaml").read_text())["run"]["precision"] == chosen
+
+    monkeypatch.setattr(devices, "_has_bfloat16", lambda *_: not has_bfloat16)
+    resumed = cli("resume", str(run.folder))
+    assert (run.summary["hardware"]["precision"], run.summary["changes"]) == (chosen, [])
+    assert ("only emulates bfloat16" in resumed.err) == (chosen == "mixed_bfloat16")
 
 
 @pytest.mark.slow
