@@ -58,6 +58,11 @@ class _AffineDense(keras.layers.Dense):
 class Convolution(keras.layers.Conv2D):
     """As `Layers` makes it: square, with a bias and no activation, which `patches` relies on."""
 
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        if self.compute_dtype == "float32":
+            return super().call(inputs)
+        return self.convolution_op(inputs, self.kernel) + self.bias  # As in `_AffineDense`.
+
 
 class PixelwiseLayer(keras.layers.Layer):
     """A layer whose output at a pixel depends on that pixel's channels alone."""

@@ -10,7 +10,7 @@ a batch, two of them share a fingerprint in one batch of 10^12, and one patch is
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -98,6 +98,7 @@ class DistinctPatches(keras.layers.Layer):
         super().__init__()
         self._chain = tuple(layers)
         self._cells = fused(self._cells_of, device)
+        self._spread = fused(_spread, device)
         self.built = True
 
     def compute_output_spec(self, frames: Features) -> Features:
@@ -161,10 +162,28 @@ class DistinctPatches(keras.layers.Layer):
         x = tf.reshape(tf.bitcast(cells, tf.uint8), (-1, frames[1], size, size, *frames[4:]))
         for layer in self._chain:
             if isinstance(layer, Convolution):
-                x = _convolved(layer, x, next(remaining))
+                # XLA compiles for each number of outputs, which only the last layer keeps.
+                summed = self._summed_quickly if layer is self._chain[-1] else _summed
+                x = _convolved(layer, x, next(remaining), summed)
             else:
                 x = layer.of_pixels(x)
         return tf.reshape(x, (-1, *self._chain[-1].output.shape[1:]))
+
+    def _summed_quickly(self, products: tf.Tensor, terms: tf.Tensor) -> tf.Tensor:
+        """`_summed`, with a gradient that is several times as fast as TensorFlow's own."""
+
+        @tf.custom_gradient
+        def summed(products: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+            cells = tf.shape(products)[0]
+
+            def gradient(upstream: tf.Tensor) -> tf.Tensor:
+                powers = tf.constant([2**n for n in range(9, 31)])  # So that XLA compiles for few.
+                rounded = tf.reduce_min(tf.where(powers >= cells, powers, powers[-1]))
+                return self._spread(upstream, terms, rounded)[:cells]
+
+            return _summed(products, terms), gradient
+
+        return tf.ensure_shape(summed(products), (None, products.shape[2]))
 
     def _dense(self, x: tf.Tensor) -> tf.Tensor:
         for layer in self._chain:
@@ -190,16 +209,30 @@ def _windows(layer: Convolution, group: int) -> Array:
     return squares.swapaxes(1, 2).reshape(down * across, -1)
 
 
-def _convolved(layer: Convolution, cells: tf.Tensor, terms: tf.Tensor) -> tf.Tensor:
+def _convolved(
+    layer: Convolution, cells: tf.Tensor, terms: tf.Tensor, summed: Callable[..., tf.Tensor]
+) -> tf.Tensor:
     """Multiplies cells by every part of the kernel, and adds up `terms`: `[outputs, filters]`."""
     size, (side, _, channels, filters) = layer.strides[0], layer.kernel.shape
     span, entries = side // size, size * size * channels
     kernel = tf.cast(layer.kernel.value, cells.dtype)
     parts = tf.transpose(tf.reshape(kernel, (span, size, span, -1, filters)), (1, 3, 0, 2, 4))
     products = tf.matmul(tf.reshape(cells, (-1, entries)), tf.reshape(parts, (entries, -1)))
-    output_of_term = tf.range(tf.size(terms)) // span**2
-    sums = tf.sparse.segment_sum(
-        tf.reshape(products, (-1, filters)), tf.reshape(terms, [-1]), output_of_term
-    )
+    sums = summed(tf.reshape(products, (-1, span**2, filters)), terms)
     # In bfloat16, the bias's gradient would lose most of the thousands of rows that it adds up.
     return tf.cast(tf.nn.bias_add(tf.cast(sums, tf.float32), layer.bias.value), cells.dtype)
+
+
+def _summed(products: tf.Tensor, terms: tf.Tensor) -> tf.Tensor:
+    """Adds up each output's `terms` of `[cells, parts, filters]`."""
+    parts, filters = products.shape[1:]
+    output_of_term = tf.range(tf.size(terms)) // parts
+    flat = tf.reshape(products, (-1, filters))
+    return tf.sparse.segment_sum(flat, tf.reshape(terms, [-1]), output_of_term)
+
+
+def _spread(upstream: tf.Tensor, terms: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
+    """Adds each output's gradient to each of its terms, in float32: `[cells, parts, filters]`."""
+    exact, by_part = tf.cast(upstream, tf.float32), tf.unstack(terms // terms.shape[1], axis=1)
+    sums = [tf.math.unsorted_segment_sum(exact, cell, cells) for cell in by_part]
+    return tf.cast(tf.stack(sums, axis=1), upstream.dtype)

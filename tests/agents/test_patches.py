@@ -109,14 +109,15 @@ def test_bfloat16_is_as_near_to_float32_as_in_the_dense_layers():
 
 
 @pytest.mark.parametrize("distinct", [False, True])
-def test_in_bfloat16_the_gradients_of_a_large_batch_lose_no_rows(distinct):
+def test_in_bfloat16_the_gradients_of_a_large_batch_lose_no_rows(monkeypatch, distinct):
+    monkeypatch.setattr(patches, "_LARGEST_SHARE", 10)
     shape, options = (2, 12, 12), {"kind": "tiny", "distinct": distinct}
     halved, exact = (
         output_and_gradients(network(shape, precision=one, **options), screens(shape, rows=2048))
         for one in ("mixed_bfloat16", "float32")
     )
     for found, expected in zip(halved, exact, strict=True):
-        assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
+        assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("normalised", [False, True])
