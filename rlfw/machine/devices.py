@@ -34,9 +34,9 @@ def import_tensorflow() -> Any:
 
 
 def start_tensorflow(
-    requested: str, run: RunSettings, *, frames: bool = False, quiet: bool = False
+    requested: str, run: RunSettings, *, mixable: bool = False, quiet: bool = False
 ) -> Device:
-    """Picks the device and the precision. Only networks on `frames` gain from bfloat16."""
+    """Picks the device and the precision. `auto` is bfloat16 only for a `mixable` network."""
     tf = import_tensorflow()
     keep_freed_memory()
     with _stderr_to_log():
@@ -51,7 +51,7 @@ def start_tensorflow(
     read_every = 1 if index is None else _GPU_READ_EVERY
     precision, fast = run.precision, _has_bfloat16(tf, None if index is None else gpus[index])
     if precision == "auto":
-        precision = "mixed_bfloat16" if fast and frames else "float32"
+        precision = "mixed_bfloat16" if fast and mixable else "float32"
     elif precision == "mixed_bfloat16" and not fast:
         _log.warning("This device only emulates bfloat16, so run.precision=float32 is faster.")
     distinct_patches = run.distinct_patches and index is None

@@ -153,7 +153,22 @@ class RunFinder:
                 self.runs.append(_read(folder, *self._planned.get(real, (None, None))))
             except (UsageError, StorageError) as error:
                 self.warnings.append(f"{error} That run is left out.")
+        self._resolve_precisions()
         self._label_contents()
+
+    def _resolve_precisions(self) -> None:
+        """Gives a run whose config says `auto` the precision that it had, or that its task had.
+
+        A job that has not started, or that failed to, has chosen none.
+        """
+        had = [run.summary.get("hardware", {}).get("precision") for run in self.runs]
+        by_task = {run.config.task: one for run, one in zip(self.runs, had, strict=True) if one}
+        for index, (run, own) in enumerate(zip(self.runs, had, strict=True)):
+            if run.config.values.get("run.precision") == "auto":
+                precision = own or by_task.get(run.config.task, "float32")
+                values = {**run.config.values, "run.precision": precision}
+                config = dataclasses.replace(run.config, values=values)
+                self.runs[index] = dataclasses.replace(run, config=config)
 
     def _label_contents(self) -> None:
         """Tells apart the runs whose code or data have the same name but other content."""

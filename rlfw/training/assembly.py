@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rlfw.config import gin_bridge, idle
 from rlfw.config.kinds import build_env
@@ -15,7 +15,7 @@ from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.extensions import Preprocessing
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
-from rlfw.core.specs import Demand, Device
+from rlfw.core.specs import Demand, Device, Precision
 from rlfw.machine import memory
 from rlfw.machine.devices import count_cores, start_tensorflow
 from rlfw.storage.checkpoint import Checkpoint
@@ -121,6 +121,8 @@ def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agen
     """Builds the env and the agent alone, which is all that a policy needs."""
     with contextlib.closing(make_env(config)) as env:
         config.agent.settings.demand(env.spec)
+        if config.run.precision == "mixed_bfloat16" and _is_mixable(config, env):
+            config = with_precision(config, "auto")  # This device may only emulate bfloat16.
         config, device = _start(config, env)
         with gin_bridge.bound(_gin_settings(config, saved_gin)):
             yield env, config.agent.part.make(config.agent.settings, env.spec, 0, device)
@@ -147,11 +149,20 @@ def make_env(config: Config) -> Env:
 
 def _start(config: Config, env: Env) -> tuple[Config, Device]:
     """Starts TensorFlow, and imports the parts, before which gin does not know their names."""
-    device = start_tensorflow(config.device, config.run, frames=bool(env.spec.frame_arrays))
+    device = start_tensorflow(config.device, config.run, mixable=_is_mixable(config, env))
     for part in (config.buffer.part, config.agent.part, *config.agent.components):
         part.load()
-    run = dataclasses.replace(config.run, precision=device.precision)
-    return dataclasses.replace(config, run=run), device
+    return with_precision(config, device.precision), device
+
+
+def with_precision(config: Config, precision: Precision | Literal["auto"]) -> Config:
+    return dataclasses.replace(config, run=dataclasses.replace(config.run, precision=precision))
+
+
+def _is_mixable(config: Config, env: Env) -> bool:
+    """Only networks on frames gain from bfloat16, and a plugin's layers may not take it."""
+    own_layers = {"network", "head"} & config.agent.settings.plugged.keys()
+    return bool(env.spec.frame_arrays) and not own_layers
 
 
 def _gin_settings(config: Config, saved: Path | None) -> GinSettings:

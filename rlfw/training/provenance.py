@@ -52,9 +52,7 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[s
         for name, old in before.get(group, {}).items():
             new = now[group].get(name)
             if new != old and name not in _HARMLESS:
-                fix = (
-                    f" run.{name}={old} restores that." if name in ("threads", "precision") else ""
-                )
+                fix = f" run.threads={old} restores that." if name == "threads" else ""
                 yield f"The run had {name} {old}, and now has {new}.{fix}"
 
 

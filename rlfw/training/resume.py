@@ -9,7 +9,7 @@ from typing import Any
 
 from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry
-from rlfw.config.saved import Amended, amend_for_resume
+from rlfw.config.saved import Amended, Change, amend_for_resume
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State, section
@@ -19,12 +19,14 @@ from rlfw.storage.lock import locked
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.wandb import client_process
-from rlfw.training.assembly import assemble, fitting
+from rlfw.training.assembly import assemble, fitting, with_precision
 from rlfw.training.job import Job, Result, in_folder
 from rlfw.training.provenance import History, differences, provenance
 from rlfw.training.signals import deferred_signals
 from rlfw.training.sources import GIN, Sources
 from rlfw.training.trainer import Trainer
+
+_PRECISION = "run.precision"
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +63,9 @@ def resume_job(
         _warn_of_lost_trackers(before, registry)
         client = stack.enter_context(client_process(config.wandb))
         changed = [change.key for change in amended.changes]
+        precision = before.get("hardware", {}).get("precision")
+        if precision and config.run.precision == "auto" and _PRECISION not in changed:
+            config = with_precision(config, precision)  # Only its summary has the choice.
         assembly = stack.enter_context(assemble(config, folder.gin_file, typed=changed))
         config = assembly.config
         origin, history = provenance(config, assembly), History.of(before)
@@ -77,7 +82,7 @@ def resume_job(
 
         if step < config.run.steps:
             _note_edits(before, origin, assembly.sources, history, folder, step)
-        history.note_resume(step, amended.changes)
+        history.note_resume(step, _resolved(amended.changes, precision, config.run.precision))
         folder.write_config(in_folder(config, path).to_dict())
         write_text(folder.gin_file, assembly.operative_gin)
         journal.keep_in(folder.log_file)
@@ -85,6 +90,12 @@ def resume_job(
         _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
         job = Job(config, folder, assembly.trainer, origin, client, history, restored)
         return job.run(poll, quiet=quiet)
+
+
+def _resolved(typed: Sequence[Change], before: str | None, now: str) -> list[Change]:
+    """Returns the changes, with that of the precision between values that `auto` has chosen."""
+    precision = [] if before in (None, now) else [Change(_PRECISION, before, now)]
+    return [change for change in typed if change.key != _PRECISION] + precision
 
 
 def _note_edits(

@@ -80,7 +80,7 @@ def test_auto_mixes_precisions_on_a_gpu_that_has_bfloat16(
 ):
     details = {"compute_capability": capability}
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: details)
-    device = start_tensorflow("gpu", RunSettings(), frames=True)
+    device = start_tensorflow("gpu", RunSettings(), mixable=True)
     assert (device.precision, device.read_every) == (precision, 64)
 
 
@@ -91,5 +91,5 @@ def test_and_on_a_processor_that_has_it(two_gpus, monkeypatch, tmp_path, flags, 
     (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
     monkeypatch.setattr(devices, "Path", lambda _: tmp_path / "cpuinfo")
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
-    assert start_tensorflow("cpu", RunSettings(), frames=True).precision == precision
-    assert start_tensorflow("cpu", RunSettings(), frames=False).precision == "float32"
+    assert start_tensorflow("cpu", RunSettings(), mixable=True).precision == precision
+    assert start_tensorflow("cpu", RunSettings(), mixable=False).precision == "float32"

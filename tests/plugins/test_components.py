@@ -8,6 +8,7 @@ import tensorflow as tf
 from rlfw.config.composition import Composer
 from rlfw.config.discovery import default_registry
 from rlfw.core.errors import ForeignKeysError, MisfitError
+from rlfw.machine import devices
 from rlfw.plugin import Minibatch
 from tests.fakes import TINY_ATARI, TINY_DQN
 from tests.plugins.making import from_the_docs, local
@@ -201,3 +202,11 @@ def test_a_tracker_that_lacks_a_method_costs_a_warning(train):
     assert run.status == 0
     assert "run.trackers=mine of the plugin mine" in run.err
     assert "no attribute 'log'" in run.err
+
+
+@pytest.mark.slow
+def test_a_plugins_network_gets_float32_on_a_processor_with_bfloat16(train, monkeypatch):
+    monkeypatch.setattr(devices, "_has_bfloat16", lambda *_: True)
+    from_the_docs("rlfw_plugins/pooled.py")
+    run = train(*TINY, "env=pong", *TINY_ATARI, "agent.network=pooled")
+    assert run.summary["hardware"]["precision"] == "float32"

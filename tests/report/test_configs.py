@@ -54,6 +54,14 @@ def test_of_true_repeats_the_newest_counts():
     assert list(iqms(ranking()).values()) == [2]
 
 
+@pytest.mark.parametrize("chosen", ["float32", "mixed_bfloat16"])
+def test_a_run_that_never_chose_a_precision_joins_those_that_did(chosen):
+    run(1, {"run.precision": chosen}, hardware={"precision": chosen})
+    run(2, {"run.precision": "auto"}, seed=1, hardware={"precision": chosen})
+    run(None, {"run.precision": "auto"}, seed=2, status="failed", rows=[])
+    assert [len(group.runs) for group in report().groups] == [3]
+
+
 def test_a_job_that_has_not_started_joins_the_newest_content():
     sweep("s", {"uniform": [1, 2, None]})
     for job, sha256 in enumerate("ab"):

@@ -88,6 +88,17 @@ def test_a_run_keeps_the_precision_that_auto_chose_on_its_first_processor(
     resumed = cli("resume", str(run.folder))
     assert (run.summary["hardware"]["precision"], run.summary["changes"]) == (chosen, [])
     assert ("only emulates bfloat16" in resumed.err) == (chosen == "mixed_bfloat16")
+    assert "emulates" not in cli("eval", str(run.folder), "--episodes", "1").err
+
+
+@pytest.mark.parametrize(
+    ("typed", "changes"), [("auto", []), ("mixed_float16", [("float32", "mixed_float16")])]
+)
+def test_a_resume_records_a_precision_only_if_it_differs(train, cli, typed, changes):
+    with at_step(32, interrupt):
+        run = train(*tiny("cartpole", "random", "buffer=deque", "eval.episodes=0"))
+    assert cli("resume", str(run.folder), f"run.precision={typed}").status == 0
+    assert [(change["old"], change["new"]) for change in run.summary["changes"]] == changes
 
 
 @pytest.mark.slow
