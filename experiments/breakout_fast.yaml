@@ -14,6 +14,7 @@ agent:
   hidden_units: [256]
   layer_norm: true
   motion_gain: 4
+  frame_mean: 0.16
   dueling: true
   n_step: 3
   learning_rate: 6e-4
