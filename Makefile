@@ -63,5 +63,5 @@ bench: setup $(PEERS)/installed
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --extra optuna --extra slurm \
-		--extra video --extra mujoco --extra box2d \
+		--extra video --extra mujoco --extra box2d --extra serve \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock

@@ -18,10 +18,12 @@ from benchmarks import (
     policies,
     recipes,
     reports,
+    service,
     shop,
     speed,
     stablehlo,
     sweeps,
+    vw_logs,
 )
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
@@ -64,6 +66,10 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "daily-scale": lambda _: daily.scale(),
     "daily-latency": lambda _: daily.latency(),
     "daily-news": lambda _: daily.news(),
+    "service-load": lambda _: service.load(),
+    "service-survival": lambda _: service.survival(),
+    "service-news": lambda _: service.news(),
+    "vw-logs": lambda flags: vw_logs.estimates(flags.peer_python),
     "estimate-coverage": lambda _: coverage.coverage(),
     "estimate-hard-cases": lambda _: coverage.hard_cases(),
     "daily-formats": lambda _: daily.formats(),

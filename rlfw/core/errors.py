@@ -1,7 +1,10 @@
 """The errors that rlfw raises on purpose, and the wording that they share."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e]")
 
 
 class UsageError(ValueError):
@@ -52,7 +55,12 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Iterable[str], most: int = 6) -> str:
     items = list(names)
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
+    return escaped(", ".join(items[:most])) + more
+
+
+def escaped(text: str) -> str:
+    """Spells out the characters that would start a line or steer a terminal, as `\\n`."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def suggestion(name: str, known: Iterable[str], *, prefix: str = "", otherwise: str = "") -> str:

@@ -148,6 +148,8 @@ class AgentSettings(Settings):
     """The fields that belong beside a score, because they set how the policy plays."""
     uses_tensorflow: ClassVar[bool] = True
     """Whether the agent needs TensorFlow. False spares a daily model's callers that import."""
+    acts_with_tensorflow: ClassVar[bool] = True
+    """False spares them that too, if the agent needs it only on a device that `trains`."""
     plugged: ClassVar[Mapping[str, Loadable]] = {}
     """The plugins' components that these settings name, by kind."""
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}

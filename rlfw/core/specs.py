@@ -287,6 +287,8 @@ class Device:
     """Updates between reads of their metrics, each of which waits for the device."""
     distinct_patches: bool = False
     """Whether convolutions on frames may compute each distinct patch once. For a CPU only."""
+    trains: bool = True
+    """Whether the agent will learn. If not, it acts from the state that it is given."""
 
     @property
     def is_gpu(self) -> bool:

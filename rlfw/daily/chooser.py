@@ -25,8 +25,9 @@ from rlfw.daily.config import DailyConfig
 from rlfw.daily.model import Learner, amended
 from rlfw.daily.store import Store, now
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
-from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, check_arms, open_log, read_available
+from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, open_contexts, read_available
 from rlfw.logs.schema import Schema, warn_of_undescribed, warn_of_unseen
+from rlfw.logs.settings import check_arms
 from rlfw.storage.files import atomic_write, writing
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
@@ -41,6 +42,7 @@ class Chooser:
     """One version of a model, loaded to choose among a set of arms."""
 
     version: int
+    made: str
     config: DailyConfig
     schema: Schema
     learner: Learner
@@ -57,7 +59,7 @@ class Chooser:
         schema = Schema.from_state(section("schema", saved.state))
         learner = Learner.of(config, schema, section("learner", saved.state), trains=False)
         live = schema.arm_index.live(config.form.arms.idle_days)
-        return cls(saved.number, config, schema, learner, live)
+        return cls(saved.number, saved.made, config, schema, learner, live)
 
     def with_arms(self, arms: ArmsTable | ArmList) -> Self:
         """Returns a copy that chooses among `arms` only."""
@@ -195,7 +197,7 @@ def write_decisions(
     taken = out.exists() and (not out.is_file() or (contexts.exists() and out.samefile(contexts)))
     if taken or str(out) == "-":
         raise UsageError(f"-o {out} must name a file, other than that of the contexts.")
-    table, rows, time = open_log(contexts, actor.config.form.columns), 0, now()
+    table, rows, time = open_contexts(contexts, actor.config.form.columns), 0, now()
     for name in filter(table.has, {actor.config.form.columns.reward, "reward"}):
         _log.warning(f"{contexts} has a column {name}, which is not the reward of these actions.")
     if replaced := list(filter(table.has, WRITTEN)):

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from rlfw.config import idle
@@ -17,7 +18,9 @@ from rlfw.core.protocols import AgentSettings, BufferSettings
 from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.core.specs import EnvTraits
+from rlfw.logs.events.table import implied_columns
 from rlfw.logs.settings import SECTIONS, LogFormat
+from rlfw.tables.settings import ReadSettings
 
 PARTS = ("agent", "buffer")
 
@@ -51,9 +54,14 @@ class DailyConfig:
     """What `agent=` and `buffer=` named, which may be files of the user's."""
 
     @classmethod
-    def compose(cls, overrides: Sequence[str], composer: Composer) -> Self:
-        assignments(overrides)
-        draft = composer.draft(["env=logs", *overrides])
+    def compose(
+        cls, overrides: Sequence[str], composer: Composer, logs: Sequence[Path] = ()
+    ) -> Self:
+        """Composes a new model's settings, with any that the format of its `logs` implies."""
+        typed = assignments(overrides)
+        implied = implied_columns(logs, ReadSettings(encoding=typed.get("columns.encoding")))
+        columns = [f"columns.{k}={v}" for k, v in implied.items() if f"columns.{k}" not in typed]
+        draft = composer.draft(["env=logs", *columns, *overrides])
         drop_superseded(draft.values, draft.typed, composer.registry)
         options = {group: draft.choices[group] for group in PARTS}
         config = cls.from_dict(draft.values | {"options": options}, composer.registry)

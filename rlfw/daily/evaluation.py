@@ -1,5 +1,6 @@
 """Estimates from logs what a model, or the uniform policy, would have earned."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from rlfw.daily.config import DailyConfig, assignments
 from rlfw.daily.model import Model
 from rlfw.daily.store import Store
 from rlfw.logs import inference
-from rlfw.logs.arms import ArmsTable
+from rlfw.logs.arms import ArmList, ArmsTable
 from rlfw.logs.batches import TrainingBatch
 from rlfw.logs.evaluator import PolicyEvaluator, lacks_propensities, offered_arms
 from rlfw.logs.files import LogFiles
@@ -26,9 +27,9 @@ from rlfw.tables.profile import typed_name
 
 
 def evaluate_uniform(files: LogFiles, overrides: Sequence[str], composer: Composer) -> Evaluation:
-    form = DailyConfig.compose(overrides, composer).form
+    form = DailyConfig.compose(overrides, composer, files.logs).form
     ingestor = Ingestor(form)
-    schema, _ = inference.from_logs(files.logs, (), form, ingestor.times)
+    schema, _ = inference.from_logs(dataclasses.replace(files, arms=()), form, ingestor.times)
     offered: set[str] = set()
     for path in files.arms:
         offered.update(ArmsTable.open(path, form).read(Encoder([]), ingestor.times).labels)
@@ -55,9 +56,21 @@ def evaluate_model(
         cautions.append(Caution("trained_on", message, withholds=True))
     form = model.config.form
     contextual = bool(arm_index.ids) or lacks_propensities(batches)
-    if contextual and form.columns.features is None:
+    of_events = any(batch.of_events for batch in batches)
+    if contextual and form.columns.features is None and not of_events:
         cautions += _leaks(model.schema, max(batches, key=lambda batch: batch.rows))
     evaluator = PolicyEvaluator(batches, model.schema, form, contextual=contextual)
+    # In a log of events, each request brings its own arms.
+    offered = None if of_events and not arm_list else _offered(model, arm_list, evaluator, cautions)
+    evaluator.accumulate(model.learner.agent.policy(0), sums := EstimatorSums(), offered)
+    return evaluate(sums, cautions, sign=form.sign)
+
+
+def _offered(
+    model: Model, arm_list: ArmList | None, evaluator: PolicyEvaluator, cautions: list[Caution]
+) -> set[str] | None:
+    """Returns the arms that the model would offer, and adds cautions where the log's differ."""
+    arm_index, form = model.schema.arm_index, model.config.form
     warn_of_undescribed(arm_index.candidates(evaluator.labels))
     live = arm_list.on_day() if arm_list else arm_index.live(form.arms.idle_days)
     if absent := sorted(set(live) - set(evaluator.labels)):
@@ -79,8 +92,7 @@ def evaluate_model(
                 f"({listed(others)}), and is evaluated without them. To offer them, use --arms."
             )
             cautions.append(Caution("other_arms", message))
-    evaluator.accumulate(model.learner.agent.policy(0), sums := EstimatorSums(), offered)
-    return evaluate(sums, cautions, sign=form.sign)
+    return offered
 
 
 def _leaks(schema: Schema, batch: TrainingBatch) -> Iterator[Caution]:
@@ -100,16 +112,16 @@ def _batches(
 ) -> tuple[list[TrainingBatch], list[Caution]]:
     """Reads the logs, and returns their rows with cautions about any that were left out."""
     batches = [batch for _, ready in ingestor.ingest(files, schema) for batch in ready]
-    pending = f"The reward windows of {counted(ingestor.pending.rows, 'row')} are still open"
+    pending = f"The reward windows of {counted(ingestor.pending_rows, 'row')} are still open"
     advice = "Once all rewards up to some time have come, say so with --until TIME."
     if not ingestor.seen_rows.dated:
         advice = "Once all their rewards have come, add rewards.window_hours=0."
     if not batches:
         raise UsageError(
-            f"{pending}. {advice}" if ingestor.pending.rows else "The logs have no rows."
+            f"{pending}. {advice}" if ingestor.pending_rows else "The logs have no rows."
         )
     cautions = []
-    if ingestor.pending.rows:
+    if ingestor.pending_rows:
         cautions.append(Caution("pending", f"{pending}, so they are left out. {advice}"))
     if repeats := ingestor.skipped.total():
         cautions.append(

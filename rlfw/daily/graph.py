@@ -76,7 +76,7 @@ class Graph:
         self, schema: Schema, serve: Callable[..., Mapping[str, Any]], version: int, sign: int
     ) -> None:
         """`sign` turns the agent's scores into the log's own terms."""
-        self._sign = sign
+        self._sign, self._reserved = sign, schema.arm_index.reserved
         taken = {"arms", "available", "self"}
         self._serve, self._version, self._known_arms = serve, version, len(schema.arm_index.ids)
         self.contexts = _Columns(schema.encoder, "", taken)
@@ -107,7 +107,8 @@ class Graph:
             available = tf.ones((tf.shape(contexts)[0], tf.size(ids)), bool)
         each_has_one = tf.reduce_all(tf.reduce_any(available, axis=1))
         with tf.control_dependencies([tf.Assert(each_has_one, ["A row has no available arm."])]):
-            features = self.arms(given) if self.arms.inputs else None
+            padding = [(0, 0), (0, self._reserved)]
+            features = tf.pad(self.arms(given), padding) if self.arms.inputs else None
             answer = self._serve(tf.identity(contexts), ids, available, features)
         version = tf.fill(tf.shape(contexts)[:1], tf.constant(self._version, tf.int64))
         drawn = tf.argmax(tf.equal(answer["action"][:, None], ids), axis=1)

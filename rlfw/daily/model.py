@@ -96,11 +96,12 @@ class Learner:
 
     @functools.cached_property
     def _device(self) -> Device:
-        if self._config.agent.settings.uses_tensorflow:
-            if self._trains:
-                return start_tensorflow(self._config.top.device, RunSettings(), quiet=True)
+        settings = self._config.agent.settings
+        if settings.uses_tensorflow and self._trains:
+            return start_tensorflow(self._config.top.device, RunSettings(), quiet=True)
+        if settings.uses_tensorflow and settings.acts_with_tensorflow:
             import_tensorflow()  # A caller's own devices stay as they are.
-        return Device()
+        return Device(trains=self._trains)
 
     @property
     def agent(self) -> Agent:
@@ -154,7 +155,7 @@ class Learner:
     def learn(self, batch: TrainingBatch) -> None:
         """Learns a batch by filling and draining the buffer, as often as it takes."""
         form, schema = self._config.form, self._schema
-        arms = schema.learn(batch, form.columns)
+        arms = schema.learn(batch, form)
         bounded = getattr(self._config.agent.settings, "loss", None) == "log"
         self._grow(min(MOST_ARMS, schema.arm_index.in_use()))
         if isinstance(agent := self.agent, KeepsRows):
@@ -221,7 +222,7 @@ class Model:
         cls, config: DailyConfig, typed: Mapping[str, Any], schema: Schema, ingestor: Ingestor
     ) -> Self:
         """Makes a model. For wide rows, lowers the buffer and memory sizes unless `typed`."""
-        row_bytes = 4 * (schema.width + len(schema.arm_index.encoder.features))
+        row_bytes = 4 * (schema.width + schema.arm_index.width)
         for (group, name), size in _BYTES_OF_ROWS.items():
             choice, most = getattr(config, group), size // row_bytes
             if f"{group}.{name}" not in typed and getattr(choice.settings, name, 0) > most:

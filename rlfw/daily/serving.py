@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -14,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import UsageError
-from rlfw.core.types import Array, Observation
+from rlfw.core.types import Observation
 from rlfw.daily.chooser import Chooser
 from rlfw.daily.store import registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
-from rlfw.logs.columns import open_log
-from rlfw.tables.encoder import Column, Encoder
-from rlfw.tables.source import normalised_text
-from rlfw.tables.table import BOOLEANS, LARGEST, Table
+from rlfw.logs.columns import open_contexts
+from rlfw.logs.events.features import flat_features
+from rlfw.tables.rows import compact_row
+from rlfw.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class DailyModel:
             raise UsageError("A row maps column names to values. For a table, use act_table.")
         row, actor, schema = dict(row), self._actor, self._actor.schema
         arms, available = self._offer(row)
-        contexts = schema.expand(_compact_row(schema.encoder, row))
+        contexts = schema.expand(compact_row(schema.encoder, self._flat(row)))
         decision = actor.policy(seed)(Observation(contexts, arms.arms(available[None])))
 
         def by_label(values: Any) -> dict[str, float]:
@@ -105,10 +104,22 @@ class DailyModel:
             scores=by_label(decision.scores),
         )
 
+    def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Adds the features that a row's lists and objects give, as those of a request do."""
+        if not self._optional:
+            return row
+        nested = {str(key): one for key, one in row.items() if isinstance(one, dict | list)}
+        flat = flat_features(nested)
+        return row | {name: flat[name] for name in flat.keys() & self._optional}
+
+    @functools.cached_property
+    def _optional(self) -> set[str]:
+        return {column.name for column in self._actor.schema.encoder.columns if column.optional}
+
     def _offer(self, row: Mapping[str, Any]) -> tuple[Candidates, Any]:
         actor, arms = self._actor, self._live
         name = (actor.config.form.columns.available or "").casefold()
-        cells = [row[key] for key in row if str(key).casefold() == name]
+        cells = [row[key] for key in row if str(key).casefold() == name] if name else []
         if name and not cells:
             self._refuse_misnamed_list(row, name)
         if (labels := actor.listed(cells[0] if cells else None)) is None:
@@ -140,7 +151,7 @@ class DailyModel:
         rows. `scores` adds `score:LABEL` and `probability:LABEL` for each arm.
         """
         if isinstance(table, str | os.PathLike):
-            opened = open_log(Path(table), self._actor.config.form.columns)
+            opened = open_contexts(Path(table), self._actor.config.form.columns)
         else:
             opened = Table.of(table, "The table")
         parts = self._actor.decide(opened, seed, scores=scores)
@@ -149,47 +160,3 @@ class DailyModel:
 
 def _has_mappings(items: Iterable[Any]) -> bool:
     return any(isinstance(item, Mapping) for item in items)
-
-
-class _UnusualError(Exception):
-    """A value needs the table reader, which either reads it or says what is wrong."""
-
-
-def _compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
-    """Returns `[1, columns]` as `Encoder.compact` does, but many times faster for one row."""
-    cells = {" ".join(str(key).split()).casefold(): value for key, value in row.items()}
-    try:
-        if len(cells) < len(row):
-            raise _UnusualError
-        values = [
-            _value(encoder, one, cells.get(one.name) if one.optional else cells[one.name])
-            for one in encoder.columns
-        ]
-        return np.array([values], np.float32)
-    except (_UnusualError, KeyError):
-        return encoder.compact(next(Table.of([row], "The row").chunks()))
-
-
-def _value(encoder: Encoder, column: Column, cell: object) -> float:
-    if isinstance(cell, np.float32 | np.float16):
-        cell = float(str(cell))  # As a table spells it.
-    elif isinstance(cell, np.bool_ | np.integer):
-        cell = cell.item()
-    if cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell)):
-        return math.nan
-    if column.kind == "number":
-        return _number(column, cell)
-    if not isinstance(cell, str | int):
-        raise _UnusualError
-    text = normalised_text(cell) if isinstance(cell, str) else str(cell).lower()
-    if column.kind == "boolean":
-        return (BOOLEANS | {"0": 0.0, "1": 1.0})[text.lower()]
-    return encoder.codes[column.name].get(text, column.bucket) if text else math.nan
-
-
-def _number(column: Column, cell: object) -> float:
-    if isinstance(cell, str) and cell.isascii() and cell.lstrip("-").replace(".", "", 1).isdigit():
-        cell = math.inf if cell.startswith("--") else float(cell)
-    if isinstance(cell, bool) or not isinstance(cell, int | float) or abs(cell) > LARGEST:
-        raise _UnusualError
-    return max(-column.limit, min(column.limit, (cell - column.mean) / column.deviation))

@@ -95,6 +95,11 @@ class Store:
         names = (file.name for file in self.folder.glob(f"{_VERSIONS}/*.json"))
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{6,}\.json", name))
 
+    def signature(self) -> tuple[int, int] | None:
+        """Returns a value that changes with the newest version, or None if there is none."""
+        numbers = self.numbers()
+        return (numbers[-1], self._file(numbers[-1]).stat().st_mtime_ns) if numbers else None
+
     def _marked_format(self) -> object:
         """Returns the folder's format, or None if its marker is missing or damaged.
 
@@ -169,11 +174,7 @@ class Store:
     def changing(self) -> Iterator[None]:
         """Holds the writer's lock. A folder made here is deleted again unless it gets a version."""
         with writing(self.folder), contextlib.ExitStack() as stack:
-            if self.folder.is_file() or (self._has_other_files() and not self.numbers()):
-                raise UsageError(
-                    f"{self.folder} exists, and is no daily model. The model's folder comes "
-                    "first, before any logs. Name a new one."
-                )
+            self.check_usable()
             is_new = not self.folder.exists()
             self.folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(self.folder))
@@ -182,6 +183,14 @@ class Store:
             finally:
                 if is_new and not self.numbers():
                     shutil.rmtree(self.folder, ignore_errors=True)
+
+    def check_usable(self) -> None:
+        """Refuses a path that is neither a model nor a place for a new one."""
+        if self.folder.is_file() or (self._has_other_files() and not self.numbers()):
+            raise UsageError(
+                f"{self.folder} exists, and is no daily model. The model's folder comes "
+                "first, before any logs. Name a new one."
+            )
 
     def _has_other_files(self) -> bool:
         return any(entry.name not in _OURS for entry in self.folder.glob("*"))

@@ -87,6 +87,8 @@ class _DayReports:
             )
             live = [*arm_index.live(self._form.arms.idle_days), *arm_index.described, *others]
             offered = offered_arms(arm_index, live, evaluator.arms_by_day)
+            if any(batch.of_events for batch in own):  # Each request brings its own arms.
+                offered = None
             evaluator.accumulate(policy, self._sums[day], offered)
             for records in itertools.chain.from_iterable(map(TrainingBatch.record_batches, own)):
                 self._rows[day] += len(records)
@@ -162,9 +164,12 @@ def train(
                 base = restored(base, store.read(), composer.registry)
             model = Model.of(base, typed, composer.registry, training_in=folder)
             return _train(store, model, base, files)
-        config = DailyConfig.compose(overrides, composer)
+        config = DailyConfig.compose(overrides, composer, files.logs)
         ingestor = Ingestor(config.form, folder)
-        schema, findings = inference.from_logs(files.logs, files.arms, config.form, ingestor.times)
+        try:
+            schema, findings = inference.from_logs(files, config.form, ingestor.times)
+        except inference.AllPendingError as waiting:
+            return TrainResult(version=0, changed=False, arms=0, pending=waiting.rows)
         result = _train(store, Model.new(config, typed, schema, ingestor), None, files)
         return dataclasses.replace(result, findings=findings)
 
@@ -206,7 +211,7 @@ def _train(store: Store, model: Model, base: Version | None, files: LogFiles) ->
         changed=changed,
         arms=len(arm_index.live(config.form.arms.idle_days)),
         days=results,
-        pending=ingestor.pending.rows,
+        pending=ingestor.pending_rows,
         late_rewards=ingestor.pending.too_late,
         unchanged_files=ingestor.unchanged_files,
         unseen=unseen,

@@ -19,9 +19,12 @@ from rlfw.core.state import State
 from rlfw.core.types import Arms, Array
 from rlfw.logs import hashing
 from rlfw.logs.batches import deserialized, serialized
-from rlfw.logs.columns import check_arms, labels
-from rlfw.logs.settings import LogFormat
-from rlfw.tables.encoder import Encoder
+from rlfw.logs.columns import labels
+from rlfw.logs.events.features import Features
+from rlfw.logs.events.table import feature_cells
+from rlfw.logs.settings import LogFormat, check_arms
+from rlfw.tables.encoder import Column, Encoder
+from rlfw.tables.rows import compact_leniently
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
@@ -168,8 +171,10 @@ class ArmIndex:
     An arm gets its id when it is first learned, so ids do not depend on what an arms file lists.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, reserved: int = 0) -> None:
         self.encoder = encoder
+        self.reserved = reserved
+        """How many features follow the encoder's. They are 0 until a later column takes them."""
         self.ids: dict[str, int] = {}
         self._spans: dict[str, list[int]] = {}
         """The first and last day on which each learned arm had a row."""
@@ -182,6 +187,19 @@ class ArmIndex:
         kinds = [pa.string() if one.kind == "category" else pa.float32() for one in encoder.columns]
         empty = [pa.array([], kind) for kind in (pa.string(), pa.int64(), pa.uint64(), *kinds)]
         self._set_table(self._records(empty))
+
+    @property
+    def width(self) -> int:
+        """The size of an arm's encoded features."""
+        return len(self.encoder.features) + self.reserved
+
+    def compact(self, arms: Sequence[Features]) -> Array:
+        return compact_leniently(self.encoder, arms)
+
+    def expand(self, compact: Array) -> Array:
+        features = np.zeros((len(compact), self.width), np.float32)
+        features[:, : len(self.encoder.features)] = self.encoder.expand(compact)
+        return features
 
     def _records(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
         features = (f"feature:{column.name}" for column in self.encoder.columns)
@@ -197,7 +215,14 @@ class ArmIndex:
             if label not in self._versions or checks[row] != checks[kept[-1]]:
                 self._versions.setdefault(label, []).append((day, len(kept)))
                 kept.append(row)
-        self._table = table.take(np.array(kept, np.int64))
+        self._table: pa.RecordBatch = table.take(np.array(kept, np.int64))
+
+    def add_column(self, column: Column) -> None:
+        """Gives some of the `reserved` features to a column, which all arms lack so far."""
+        self.encoder = Encoder([*self.encoder.columns, column])
+        self.reserved -= len(column.features)
+        gaps = _plain(column.prepare(column.gaps(len(self._table))))
+        self._table = self._records([*self._table.columns, gaps])
 
     def describe(self, arm_list: ArmList, since: int | None) -> None:
         """Records the arms' spellings and features.
@@ -215,6 +240,26 @@ class ArmIndex:
                 [*map(pa.array, (arm_list.labels, days, check)), *arm_list.features]
             )
             self._set_table(pa.concat_batches([self._table, rows]))
+
+    def describe_from_events(self, arms: Mapping[str, Features], day: int) -> None:
+        """Records the features that a day's rows gave some arms."""
+        rows, described = list(arms.values()), self.described
+        cells = {column.name: feature_cells(rows, column.name) for column in self.encoder.columns}
+        parts = map(self.encoder.prepare, Table.of(cells, "The arms", lenient=True).chunks())
+        features = [pa.concat_arrays(map(_plain, one)) for one in zip(*parts, strict=True)]
+        self.describe(ArmList(list(arms), {}, None, features or None), day)
+        self.described = described
+
+    def add_categories(self, arms: Iterable[tuple[Features, int]]) -> None:
+        """Gives category slots to the values of some arms, each of which has a number of rows."""
+        counts = {column.name: Counter[str]() for column in self.encoder.columns if column.spare}
+        for features, rows in arms:
+            for name in counts.keys() & features.keys():
+                value = features[name]
+                text = normalised_text(value if isinstance(value, str) else str(value).lower())
+                counts[name][text] += rows
+        columns = self.encoder.columns
+        self.encoder = Encoder([one.with_categories(counts.get(one.name, {})) for one in columns])
 
     @property
     def known(self) -> set[str]:
@@ -291,15 +336,20 @@ class ArmIndex:
 
         Arms that were never learned borrow the next free ids.
         """
+        ordered, ids = self.ordered(labels)
+        written = self.written(ordered)
+        if not self.encoder.columns:
+            return Candidates(ordered, written, ids, None, [])
+        compact = self.encoder.compact_prepared(self._cells(ordered, day), len(ids))
+        undescribed = [label for label in labels if label not in self._versions]
+        return Candidates(ordered, written, ids, self.expand(compact), undescribed)
+
+    def ordered(self, labels: Collection[str]) -> tuple[list[str], Array]:
+        """Returns some arms in the order of their ids, and those ids."""
         known = sorted((label for label in labels if label in self.ids), key=self.ids.__getitem__)
         new = [label for label in labels if label not in self.ids]
         ids = np.array([*map(self.ids.get, known), *range(len(self.ids), len(self.ids) + len(new))])
-        written = self.written(known + new)
-        if not self.encoder.columns:
-            return Candidates(known + new, written, ids, None, [])
-        compact = self.encoder.compact_prepared(self._cells(known + new, day), len(ids))
-        undescribed = [label for label in labels if label not in self._versions]
-        return Candidates(known + new, written, ids, self.encoder.expand(compact), undescribed)
+        return known + new, ids
 
     def _cells(self, labels: Sequence[str], day: int | None) -> list[pa.Array]:
         def row(label: str) -> int | None:
@@ -331,11 +381,13 @@ class ArmIndex:
             "unlisted": dict(self._unlisted),
             "features": serialized(self._table),
             "columns": self.encoder.get_state()["columns"],
+            "reserved": self.reserved,
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        arm_index = cls(Encoder.from_state({"columns": state["columns"], "unseen": {}}))
+        encoder = Encoder.from_state({"columns": state["columns"], "unseen": {}})
+        arm_index = cls(encoder, state["reserved"])
         arm_index._spans = {label: span for label, *span in state["learned"]}
         arm_index.ids = {label: number for number, label in enumerate(arm_index._spans)}
         arm_index._spellings = dict(state["spellings"])

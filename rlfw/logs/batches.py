@@ -16,12 +16,14 @@ import pyarrow as pa
 from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
-from rlfw.logs.columns import check_arms
+from rlfw.logs.settings import check_arms
 from rlfw.tables.encoder import Column
 from rlfw.tables.settings import MOST_CATEGORIES
 
 FEATURE_PREFIX = "feature:"
 """Precedes a feature's name in a record batch."""
+OWN_FEATURES, OFFERED_FEATURES = "arm_features", "offered_features"
+"""In the rows of a log of events, the features of the arm that was taken and of each on offer."""
 
 
 class ScratchFile:
@@ -97,11 +99,14 @@ class TrainingBatch:
     """The day's name: a date, or a file's name."""
     rows: int = 0
     has_propensities: bool = False
+    of_events: bool = False
+    """Whether rows come from a log of events, whose features were known before each decision."""
     blocks: list[Block] = field(default_factory=list)
 
     def append(self, records: pa.RecordBatch, scratch: ScratchFile) -> None:
         self.rows += len(records)
         self.has_propensities |= not np.isnan(records["propensity"].to_numpy()).all()
+        self.of_events |= OWN_FEATURES in records.schema.names
         self.blocks.append(scratch.put(serialized(records)))
 
     def record_batches(self) -> Iterator[pa.RecordBatch]:
@@ -117,7 +122,7 @@ class TrainingBatch:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for records in self.record_batches():
             for name, column in zip(records.schema.names, records.columns, strict=True):
-                if pa.types.is_list(column.type):
+                if pa.types.is_list(column.type) and name != OFFERED_FEATURES:
                     column = column.flatten().dictionary_encode()
                 if pa.types.is_dictionary(column.type):
                     times = np.bincount(column.indices.to_numpy())
@@ -129,7 +134,7 @@ class TrainingBatch:
     def _check(self, name: str, values: int) -> None:
         if name in ("action", "available"):
             check_arms(values, f"Day {self.name}")
-        elif values > MOST_CATEGORIES + 1:  # One may be the empty cell.
+        elif values > MOST_CATEGORIES + 1 and not self.of_events:  # One may be the empty cell.
             raise UsageError(
                 f"On day {self.name}, column {name.removeprefix(FEATURE_PREFIX)} has over "
                 f"{MOST_CATEGORIES:,} categories, which is the limit. Group its values."

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import re
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +15,12 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Array
 from rlfw.logs import hashing
-from rlfw.logs.settings import MOST_ARMS, ROLES, ColumnSettings, LogFormat
+from rlfw.logs.events.table import ROLE_COLUMNS, EventTable, event_reader
+from rlfw.logs.settings import ROLES, ColumnSettings, LogFormat
 from rlfw.tables.encoder import coded
 from rlfw.tables.lists import read_lists
 from rlfw.tables.settings import ReadSettings
+from rlfw.tables.source import is_list
 from rlfw.tables.table import BOOLEANS, Chunk, Table
 from rlfw.tables.times import Times
 
@@ -38,7 +41,7 @@ _UNITS = ((_PERSON_ID, False), (_PEOPLE, True), (_SESSION_ID, False), ("session|
 _FEWEST_UNITS = 20
 DAY = 86_400 * 10**6
 """A day in microseconds, the unit of all times."""
-_LARGEST_REWARD = 1e30
+LARGEST_REWARD = 1e30
 _FURTHEST_DAYS_AHEAD = 400
 
 
@@ -57,7 +60,25 @@ class Roles:
     version: str | None
 
 
-def open_log(path: Path, columns: ColumnSettings) -> Table:
+def open_log(
+    path: Path, form: LogFormat, until: str | None = None, features: Collection[str] = ()
+) -> Table:
+    """Opens a table or a log of events. The latter has a column for each of `features`."""
+    if read := event_reader(path, form.columns):
+        return EventTable(path, read, form, until, features)
+    return _open_table(path, form.columns)
+
+
+def open_contexts(path: Path, columns: ColumnSettings) -> Table:
+    if event_reader(path, columns):
+        raise UsageError(
+            f"{path} is a log in a format of Vowpal Wabbit, which only train and evaluate read. "
+            "Give the contexts as a table, with a column for each feature."
+        )
+    return _open_table(path, columns)
+
+
+def _open_table(path: Path, columns: ColumnSettings) -> Table:
     table = _in_acts_format(path, columns) or Table(path, columns)
     if columns.time:
         table.take_from_folders(columns.time)
@@ -93,6 +114,8 @@ def _written_by_act(table: Table, columns: ColumnSettings) -> bool:
 
 
 def find_roles(table: Table, form: LogFormat) -> Roles:
+    if isinstance(table, EventTable):
+        return _event_roles(table, form.columns)
     names = {role: getattr(form.columns, role) for role in ROLES}
     optional = {"propensity"} if names["propensity"] == "propensity" else set()
     if form.rewards.window_hours is not None:
@@ -111,6 +134,25 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
     version = table.find(WRITTEN[-1]) if table.has(WRITTEN[-1]) else None
     unit = find_unit(table, form.columns)
     return Roles(action=str(found.pop("action")), unit=unit, version=version, **found)
+
+
+def _event_roles(table: EventTable, columns: ColumnSettings) -> Roles:
+    if columns.time and "time" not in table.roles and next(table.chunks(), None):
+        raise UsageError(
+            f"{table.path} has no times, and the model has columns.time={columns.time}. "
+            "Train a model without it on such files."
+        )
+    return Roles(
+        action="_action",
+        reward="_reward",
+        propensity="_propensity",
+        time="_time" if columns.time else None,
+        id="_id" if "id" in table.roles else None,
+        available="_available",
+        position=None,
+        unit=find_unit(table, columns),
+        version=None,
+    )
 
 
 def find_unit(table: Table, columns: ColumnSettings) -> str | None:
@@ -146,6 +188,8 @@ def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
     names |= {name: role for role in ROLES if (name := getattr(columns, role)) is not None}
     found = {table.find(name): what for name, what in names.items() if table.has(name)}
     scores = (name for name in table.names if name.startswith((SCORE, PROBABILITY)))
+    if isinstance(table, EventTable):
+        found = dict.fromkeys(found, "a name that rlfw daily act uses") | ROLE_COLUMNS
     return found | dict.fromkeys(scores, "a score")
 
 
@@ -158,8 +202,8 @@ def read_rewards(chunk: Chunk, name: str | None, *, may_wait: bool = False) -> A
         words, rows = chunk.categories(name)
         truth = np.array([BOOLEANS.get(word.lower(), np.nan) for word in words])[rows]
         values, unread = np.where(unread, truth, values), unread & np.isnan(truth)
-    if (bad := unread | (np.abs(values) > _LARGEST_REWARD)).any():
-        problem = f"is not a reward, which is a number within ±{_LARGEST_REWARD:g}. Correct it."
+    if (bad := unread | (np.abs(values) > LARGEST_REWARD)).any():
+        problem = f"is not a reward, which is a number within ±{LARGEST_REWARD:g}. Correct it."
         raise chunk.fault(int(bad.argmax()), name, problem)
     if not may_wait and (gaps := np.isnan(values)).any():
         problem = "is no reward. Fill it in, or delete the row."
@@ -191,6 +235,8 @@ def read_available(chunk: Chunk, name: str | None, settings: ColumnSettings) -> 
     """Reads each row's list of available arms, which is null where the row lists none."""
     if not name:
         return pa.nulls(len(chunk), pa.list_(pa.string()))
+    if is_list(cells := chunk.columns[name]):
+        return cells
     return read_lists(chunk, name, settings.list_separator)
 
 
@@ -205,11 +251,3 @@ def labels(chunk: Chunk, name: str, what: str) -> pa.DictionaryArray:
         problem = f"is not {what}, and each row needs one. Fill it in, or delete the row."
         raise chunk.fault(int(np.argmax(rows == values.index(""))), name, problem)
     return coded(values, rows)
-
-
-def check_arms(count: int, where: str) -> None:
-    if count > MOST_ARMS:
-        raise UsageError(
-            f"{where} has over {MOST_ARMS:,} arms, which is the limit. Check columns.action, "
-            "or narrow the candidates down before the bandit."
-        )

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.types import Arms, Array, Decision, Observation
+from rlfw.logs.arm_features import consistent_runs
 from rlfw.logs.arms import ArmIndex
-from rlfw.logs.batches import TrainingBatch
-from rlfw.logs.columns import check_arms
+from rlfw.logs.batches import OFFERED_FEATURES, TrainingBatch
 from rlfw.logs.schema import Schema
-from rlfw.logs.settings import LogFormat
+from rlfw.logs.settings import LogFormat, check_arms
 from rlfw.ope.reward_model import RewardModel
 from rlfw.ope.sums import EstimatorSums
 
@@ -26,6 +26,8 @@ _MOST_SLOTS = 100
 # An arm that would have had this many rows on a day, and has none, was not on offer.
 _MISSED_ROWS = 12
 _NEARLY_ALL = 0.95
+# A row whose arms have features of their own may need a call of the policy, which counts as this.
+_PAIRS_PER_CALL = 200
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,14 @@ class LoggedRows:
         arms = dataclasses.replace(self.arms, available=self.arms.available[rows])
         logged = (self.column, self.reward, self.propensity, self.predicted, self.unit, self.target)
         return LoggedRows(self.contexts[rows], arms, *(array[rows] for array in logged))
+
+    def among(self, columns: Array, features: Array) -> "LoggedRows":
+        """Returns the rows with only some arms, in order, which have these `features`."""
+        arms = Arms(
+            ids=self.arms.ids[columns], available=self.arms.available[:, columns], features=features
+        )
+        column, predicted = np.searchsorted(columns, self.column), self.predicted[:, columns]
+        return dataclasses.replace(self, arms=arms, column=column, predicted=predicted)
 
     def terms(self, decision: Decision) -> dict[str, Array]:
         """Returns the arguments of `EstimatorSums.add` for a policy's decision on these rows."""
@@ -97,7 +107,9 @@ class PolicyEvaluator:
         )
         self.labels = sorted({*taken, *also, *listed})
         check_arms(len({*taken, *listed}), "This stretch of the log")
-        pairs = sum(batch.rows for batch in batches) * len(self.labels)
+        row_by_row = schema.arm_index.width and any(batch.of_events for batch in batches)
+        per_row = max(len(self.labels), _PAIRS_PER_CALL if row_by_row else 0)
+        pairs = sum(batch.rows for batch in batches) * per_row
         self._share = min(1, most_pairs / pairs)
         self._slots = pa.array(slots[:_MOST_SLOTS], pa.string())
         self._model = RewardModel(self._width, len(self.labels), len(self._slots))
@@ -142,7 +154,7 @@ class PolicyEvaluator:
                 predicted = self._model.predict(
                     fold, contexts[:, : self._width], self._slot(records)
                 )
-                yield LoggedRows(
+                logged = LoggedRows(
                     contexts,
                     candidates.arms(available),
                     candidates.columns_of(records["action"]),
@@ -152,6 +164,11 @@ class PolicyEvaluator:
                     records["unit"].to_numpy(),
                     self._schema.targets(records, self._form),
                 )
+                if candidates.features is None or OFFERED_FEATURES not in records.schema.names:
+                    yield logged
+                    continue
+                for rows, *arms in consistent_runs(records, self._schema.arm_index, candidates):
+                    yield logged.take(rows).among(*arms)
 
     def accumulate(
         self, policy: Policy, sums: EstimatorSums, offered: Collection[str] | None

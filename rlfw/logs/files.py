@@ -10,7 +10,9 @@ import xxhash
 
 from rlfw.core.errors import UsageError, listed
 
-_TABLE = re.compile(r"\.(csv|tsv|tab|txt|parquet|pq|jsonl|ndjson|json)(\.gz)?$|\.zip$", re.I)
+_TABLE = re.compile(
+    r"\.(csv|tsv|tab|txt|parquet|pq|jsonl|ndjson|json|dsjson|vw)(\.gz)?$|\.zip$", re.I
+)
 
 _log = logging.getLogger(__name__)
 

@@ -14,21 +14,23 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import UsageError, counted, listed
-from rlfw.logs import screening
+from rlfw.logs import arm_features, screening
 from rlfw.logs.arms import ARM_PREFIX, ArmIndex, ArmsTable
 from rlfw.logs.columns import (
-    check_arms,
     find_roles,
     find_unit,
     labels,
+    open_contexts,
     open_log,
     read_times,
     reserved,
 )
+from rlfw.logs.events.table import ROLE_COLUMNS, EventTable
+from rlfw.logs.files import LogFiles
 from rlfw.logs.reader import TIME, TOTALS, ActionCasing, arrival_days, read_records
-from rlfw.logs.schema import CLIP_DEVIATIONS, Schema, rescaled, reserved_slots
+from rlfw.logs.schema import CLIP_DEVIATIONS, Schema, for_later_days, rescaled
 from rlfw.logs.screening import DaySample, warn_left_out
-from rlfw.logs.settings import ColumnSettings, LogFormat
+from rlfw.logs.settings import ColumnSettings, LogFormat, check_arms
 from rlfw.tables.encoder import FURTHEST, Column, Encoder
 from rlfw.tables.fitting import checked_encoder, fit_columns
 from rlfw.tables.last_line import finished_chunks
@@ -44,6 +46,17 @@ _STUB = 0.1
 _log = logging.getLogger(__name__)
 
 
+class AllPendingError(UsageError):
+    """The service's log has no row yet but those that wait for rewards."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(
+            f"The reward windows of {counted(rows, 'row')} are still open. Wait for them to "
+            "close, or once all rewards up to some time have come, say so with --until TIME."
+        )
+        self.rows = rows
+
+
 class Finding(NamedTuple):
     """What one column was taken for, in words for the user."""
 
@@ -53,18 +66,16 @@ class Finding(NamedTuple):
 
 def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> tuple[Schema, list[Finding]]:
     """Infers a schema from a sample of contexts, as `init` does."""
-    table = open_log(path, form.columns)
+    table = open_contexts(path, form.columns)
     if form.columns.available:
         table.find(form.columns.available, "columns.available")
     return _infer(table, table.chunks(), arms, form, None)
 
 
-def from_logs(
-    logs: Sequence[Path], arms: Sequence[Path], form: LogFormat, times: Times
-) -> tuple[Schema, list[Finding]]:
+def from_logs(files: LogFiles, form: LogFormat, times: Times) -> tuple[Schema, list[Finding]]:
     """Infers a schema from the logs' first day alone, so that later days cannot change it."""
-    tables, last_day = _first_logs(logs, form, times)
-    actions, names = Counter[str](), tables[0].names
+    tables, last_day = _first_logs(files, form, times)
+    actions, names, arms = Counter[str](), tables[0].names, files.arms
 
     def chunks(table: Table) -> Iterator[Chunk]:
         roles = find_roles(table, form)
@@ -86,6 +97,8 @@ def from_logs(
     schema, findings = _infer(tables[0], first_rows, arms, form, times)
     if arm_list := schema.read_arms(arms[:1], form, times, None):
         schema.arm_index.set_listed(arm_list.on_day(min))
+    elif isinstance(tables[0], EventTable):
+        schema.arm_index.note_logged(sorted(actions), last_day)
     else:
         casing = ActionCasing((), quiet=True)
         logged = {casing.arm_of(label) for label, _ in actions.most_common()}
@@ -106,9 +119,10 @@ def _infer(
     if first is None:
         raise UsageError(f"{table.path} has no rows below its header.")
     rest = [name for name in table.names if name not in others] if settings.features is None else []
-    is_log = bool(times) or table.has(settings.reward)
+    of_events = isinstance(table, EventTable)
+    may_leak = (bool(times) or table.has(settings.reward)) and not of_events
     left_out = _excluded_columns(first, rest, settings)
-    named = (name for name in rest if is_log and screening.is_named_as_outcome(name))
+    named = (name for name in rest if may_leak and screening.is_named_as_outcome(name))
     outcomes = {name: screening.OUTCOME for name in named if name not in settings.categorical}
     codes = [name for name in rest if name not in left_out and screening.has_codes(first, name)]
     fitted = dataclasses.replace(settings, categorical=(*settings.categorical, *codes))
@@ -122,7 +136,8 @@ def _infer(
             "rlfw daily init can take them from a larger sample."
         )
     columns = [_robust(column, sample.parts) for column in encoder.columns]
-    if times and rest:
+    columns = [dataclasses.replace(column, optional=of_events) for column in columns]
+    if times and may_leak and rest:
         outcomes |= _leaks(columns, sample.parts, form, times)
     for name, reason in outcomes.items():
         warn_left_out(name, left_out.setdefault(name, reason))
@@ -142,11 +157,22 @@ def _infer(
     )
 
     identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
-    unverified = names if is_log and rest else []
+    unverified = names if may_leak and rest else []
     schema = Schema(encoder, identity, tags, ArmIndex(Encoder([])), left_out, unverified)
     if arms:
         findings += _add_arm_features(schema, ArmsTable.open(arms[0], form), form)
+    elif of_events:
+        findings += _add_events_arm_features(schema, sample.parts, form)
     return schema, findings
+
+
+def _add_events_arm_features(
+    schema: Schema, sample: Sequence[Chunk], form: LogFormat
+) -> list[Finding]:
+    events = (chunk.columns for chunk in sample if isinstance(chunk.table, EventTable))
+    offers = ((cells["_available"], cells["_offered_features"]) for cells in events)
+    schema.fit_arms(arm_features.variants(offers), form)
+    return [Finding(ARM_PREFIX + one.name, _kind(one)) for one in schema.arm_index.encoder.columns]
 
 
 def _add_arm_features(schema: Schema, arms: ArmsTable, form: LogFormat) -> list[Finding]:
@@ -220,22 +246,18 @@ def _fit(
     chunks: Iterable[Chunk] | None,
     spare: int | None,
 ) -> tuple[Encoder, int]:
-    def for_later_days(column: Column) -> Column:
-        if column.kind == "category":
-            return dataclasses.replace(column, spare=reserved_slots(len(column.categories), spare))
-        if column.kind == "number" and not column.deviation:  # It may vary on later days.
-            return dataclasses.replace(column, deviation=max(1.0, abs(column.mean)))
-        return column
-
     columns, rows = fit_columns(table, settings, list(without), chunks, complete=False)
-    return checked_encoder(table, [*map(for_later_days, columns)], settings.prefix), rows
+    columns = [for_later_days(column, spare) for column in columns]
+    return checked_encoder(table, columns, settings.prefix), rows
 
 
 def _findings(
     table: Table, encoder: Encoder, others: dict[str, str], prefix: str = ""
 ) -> list[Finding]:
     kinds = {column.name: _kind(column) for column in encoder.columns} | others
-    return [Finding(prefix + name, kinds.get(name, "left out")) for name in table.names]
+    hidden = ROLE_COLUMNS if isinstance(table, EventTable) else ()
+    names = (name for name in table.names if name not in hidden)
+    return [Finding(prefix + name, kinds.get(name, "left out")) for name in names]
 
 
 def _kind(column: Column) -> str:
@@ -265,7 +287,7 @@ def _warn_of_unnamed_roles(
         "available": [name for name in rest if name in ("available", "candidates")],
     }
     for role, names in guesses.items():
-        if names and role not in others.values():
+        if names and role not in others.values() and not isinstance(table, EventTable):
             _log.warning(
                 f"Column {names[0]} may be the {role} column. "
                 f"If it is, set columns.{role}={typed_name(names[0])}."
@@ -278,17 +300,18 @@ class _Span(NamedTuple):
     first: int
     last: int
     rows: Counter[int]
-    table: Table
+    path: Path
 
 
-def _first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[list[Table], int]:
+def _first_logs(files: LogFiles, form: LogFormat, times: Times) -> tuple[list[Table], int]:
     """Returns the files that are learned first, and the last day that belongs to the sample.
 
     A file that overlaps another in time is left out: as a copy, it would make ids look repeated.
     """
-    spans = []
-    for path in logs:
-        table = open_log(path, form.columns)
+    spans, pending = [], 0
+    for path in files.logs:
+        table = open_log(path, form, files.until)
+        pending += table.reading.pending if isinstance(table, EventTable) else 0
         name, rows, ends = find_roles(table, form).time, Counter[int](), []
         for chunk in finished_chunks(table):
             if name is None:
@@ -298,11 +321,17 @@ def _first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[li
             rows.update(dict(zip(days.tolist(), counts.tolist(), strict=True)))
             ends += [int(values.min()), int(values.max())]
         if rows:
-            spans.append(_Span(min(arrival_days(rows).values()), min(ends), max(ends), rows, table))
+            spans.append(_Span(min(arrival_days(rows).values()), min(ends), max(ends), rows, path))
+    if not spans and pending:
+        raise AllPendingError(pending)
     if not spans:
-        raise UsageError(f"There are no rows in {listed([*map(str, logs)]) or 'the logs'}.")
-    spans.sort(key=lambda span: span[:2])
-    taken = spans[:1]
+        raise UsageError(f"There are no rows in {listed([*map(str, files.logs)]) or 'the logs'}.")
+    taken, day = _first_spans(sorted(spans, key=lambda span: span[:2]))
+    return [open_log(span.path, form, files.until) for span in taken], day
+
+
+def _first_spans(spans: Sequence[_Span]) -> tuple[list[_Span], int]:
+    taken = [spans[0]]
     for span in spans:
         if span.arrival == taken[0].arrival and span.first > taken[-1].last:
             taken.append(span)
@@ -312,4 +341,4 @@ def _first_logs(logs: Sequence[Path], form: LogFormat, times: Times) -> tuple[li
         if so_far >= _STUB * statistics.median_high(rows[other] for other in later):
             break
         day = later[0]
-    return [span.table for span in taken], day
+    return taken, day

@@ -39,6 +39,7 @@ class Ingestor:
 
         # The rest describes one call, and is not saved.
         self.unchanged_files = 0
+        self._pending_in_logs = 0
         self.skipped: Counter[int] = Counter()
         """By day, how many rows were known or excluded."""
         self.trained_on = 0
@@ -52,6 +53,11 @@ class Ingestor:
         if self.clock is None or not self.seen_rows.dated:
             return self.clock and self.clock // DAY
         return int(self.times.days(np.array([self.clock]))[0])
+
+    @property
+    def pending_rows(self) -> int:
+        """How many rows wait for rewards: in the model, or in the service's log."""
+        return self.pending.rows + self._pending_in_logs
 
     def ingest(self, files: LogFiles, schema: Schema) -> Iterator[tuple[int, list[TrainingBatch]]]:
         """Reads and checks every file now, and returns a lazy iterator of the new rows.
@@ -67,8 +73,10 @@ class Ingestor:
             raise UsageError(
                 "--until needs columns.time. To close all windows: rewards.window_hours=0."
             )
-        reader = LogReader(self._form, schema, self.times, self._scratch)
+        reader = LogReader(self._form, schema, self.times, self._scratch, files.until)
         logs = list(filter(None, map(reader.partitions, self._unread(files.logs))))
+        self._pending_in_logs = reader.pending
+        self.pending.too_late += reader.late_rewards
         schema.arm_index.note_spellings(reader.spellings)
         unfinished = self.pending.add_reward_files(
             self._unread(files.rewards), self.times, self.today or 0
@@ -76,7 +84,7 @@ class Ingestor:
         self._signatures -= {*map(file_signature, (*reader.unfinished, *unfinished))}
         pa.default_memory_pool().release_unused()  # Before training needs as much again.
         until = self.times.parse(files.until, "--until") if files.until else None
-        return self._ready_batches(logs, until)
+        return self._ready_batches(logs, until, joins=bool(files.rewards))
 
     def _unread(self, paths: Iterable[Path]) -> list[Path]:
         signatures = {file_signature(path): path for path in paths}
@@ -88,13 +96,16 @@ class Ingestor:
         return unread
 
     def _ready_batches(
-        self, logs: list[list[DayPartition]], until: int | None
+        self, logs: list[list[DayPartition]], until: int | None, *, joins: bool
     ) -> Iterator[tuple[int, list[TrainingBatch]]]:
+        """If the call `joins` files of rewards, even rows that have their own wait for those."""
         for partitions in _in_arrival_order(logs) if self.seen_rows.dated else logs:
-            day, statuses = self.seen_rows.admit(partitions)
             batches = []
-            for partition, own in zip(partitions, statuses, strict=True):
-                batches += self._add_partition(day, partition, own)
+            for _, group in itertools.groupby(partitions, lambda partition: partition.has_ids):
+                day, statuses = self.seen_rows.admit(alike := list(group))
+                for partition, own in zip(alike, statuses, strict=True):
+                    waits = joins or not partition.joined
+                    batches += self._add_partition(day, partition, own, waits=waits)
             if batches:
                 yield self.today or 0, batches
         if batches := self._closed_batches(until):
@@ -102,7 +113,7 @@ class Ingestor:
         self.pending.drop_stale_rewards(self.seen_rows, self.clock)
 
     def _add_partition(
-        self, day: int, partition: DayPartition, rows: RowStatus
+        self, day: int, partition: DayPartition, rows: RowStatus, *, waits: bool
     ) -> list[TrainingBatch]:
         """Takes a partition's new rows, and returns the batches that are ready as a result."""
         self.skipped.update({day: int(np.sum(~rows.new))})
@@ -117,7 +128,7 @@ class Ingestor:
                 self.trained_on += int(np.sum(learned & rows.new))
             self._refuse_time_jump(partition)
             self.clock = last if self.clock is None else max(self.clock, last)
-        if self._form.rewards.window_hours is None:
+        if self._form.rewards.window_hours is None or not waits:
             return self._closed_batches() + self._batches((day, one) for one in record_batches)
         for records in record_batches:
             self.pending.hold(day, records)

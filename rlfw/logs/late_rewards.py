@@ -174,8 +174,11 @@ class PendingDecisions:
         self._given[day] += len(row) + int(np.sum(~np.isnan(records["reward"].to_numpy())))
         reward = np.nan_to_num(records["reward"].to_numpy(), nan=settings.default)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
-        merge = np.maximum if settings.repeats == "max" else np.add
-        reward[row[starts]] = merge.reduceat(values, starts)
+        if settings.repeats == "first":
+            reward[row[starts]] = values[np.lexsort((times[timely], row))[starts]]
+        else:
+            merge = np.maximum if settings.repeats == "max" else np.add
+            reward[row[starts]] = merge.reduceat(values, starts)
         return replaced(records, reward=reward)
 
     def drop_stale_rewards(self, seen_rows: SeenRows, clock: int | None) -> None:

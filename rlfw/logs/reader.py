@@ -2,13 +2,14 @@
 
 The rows become Arrow record batches with the columns `key`, `time`, `action`, `reward`,
 `propensity`, `position`, `available` and `unit`, and then the features as `Column.read` gives them.
+Those of a log of events have the arms' features too.
 """
 
 import dataclasses
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,10 +21,16 @@ from rlfw.core.errors import UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
 from rlfw.logs import hashing, screening
-from rlfw.logs.batches import FEATURE_PREFIX, ScratchFile, replaced, serialized
+from rlfw.logs.batches import (
+    FEATURE_PREFIX,
+    OFFERED_FEATURES,
+    OWN_FEATURES,
+    ScratchFile,
+    replaced,
+    serialized,
+)
 from rlfw.logs.columns import (
     Roles,
-    check_arms,
     find_roles,
     find_unit,
     labels,
@@ -35,14 +42,15 @@ from rlfw.logs.columns import (
     read_times,
     reserved,
 )
+from rlfw.logs.events.table import EventTable
 from rlfw.logs.overlap import fingerprints
 from rlfw.logs.schema import Schema
 from rlfw.logs.screening import warn_left_out
-from rlfw.logs.settings import ColumnSettings, LogFormat
+from rlfw.logs.settings import ColumnSettings, LogFormat, check_arms
 from rlfw.tables.encoder import Column
 from rlfw.tables.last_line import finished_chunks
 from rlfw.tables.profile import Profile
-from rlfw.tables.table import Chunk
+from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
 TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|\(?all\)?):?$"
@@ -59,6 +67,9 @@ class DayPartition:
     day: int
     first: int
     last: int
+    has_ids: bool
+    joined: bool
+    """Whether the rows' rewards are final, as those of a log of events are."""
     rows: int = 0
     blocks: list[Block] = field(default_factory=list)
     hashes: list[Block] = field(default_factory=list)
@@ -96,6 +107,8 @@ def read_records(
         "available": read_available(chunk, roles.available, form.columns),
         "unit": _units(chunk, roles.unit) if roles.unit else zeros.view(np.uint64),
     }
+    if isinstance(chunk.table, EventTable):
+        columns |= {name: chunk.columns[f"_{name}"] for name in (OWN_FEATURES, OFFERED_FEATURES)}
     columns |= {FEATURE_PREFIX + column.name: column.read(chunk) for column in features}
     return pa.record_batch(columns)
 
@@ -103,12 +116,17 @@ def read_records(
 class LogReader:
     """Reads the logs of one call into a scratch file."""
 
-    def __init__(self, form: LogFormat, schema: Schema, times: Times, scratch: ScratchFile) -> None:
+    def __init__(
+        self, form: LogFormat, schema: Schema, times: Times, scratch: ScratchFile, until: str | None
+    ) -> None:
+        self._until = until
         self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
         self.spellings: dict[str, str] = {}
         """How each action was first written."""
         self.unfinished: list[Path] = []
-        """The files whose last row was left out."""
+        """The files that may give more rows later, even if they do not change."""
+        self.pending = self.late_rewards = 0
+        """Counts from the logs of `rlfw daily serve`, which hold their own rewards."""
         self._known_arms = schema.arm_index.known
         self._casing = ActionCasing(self._known_arms)
         former = [dataclasses.replace(one, optional=True) for one in schema.identity.columns]
@@ -116,22 +134,15 @@ class LogReader:
         self._new_columns = _NewColumns(schema, form.columns)
 
     def partitions(self, path: Path) -> list[DayPartition]:
-        table = open_log(path, self.form.columns)
+        settings = self.form.columns
+        unit = [settings.unit.casefold()] if settings.unit and settings.unit != "auto" else []
+        table = open_log(
+            path, self.form, self._until, [*(one.name for one in self._features), *unit]
+        )
         roles, rows = find_roles(table, self.form), 0
         partitions: dict[int, DayPartition] = {}
-        propensities, totals = _PropensityCheck(roles.propensity), _TotalsCheck(roles)
-        known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
-        known[roles.action] = self._casing.labels
-        for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
-            totals.check_words(chunk, self._known_arms)
-            records = read_records(chunk, roles, self._features, self.form, self.times)
-            propensities.check(chunk, records["propensity"].to_numpy())
-            totals.check_sum(chunk, records)
-            for name, cells in self._new_columns.read(chunk).items():
-                records = records.append_column(FEATURE_PREFIX + name, cells)
-            hashes = self._hashes(chunk, records, roles)
-            records = self._casing.merged(records)
-            _check_available(chunk, roles.available, records["available"], records["action"])
+        has_ids, joined = roles.id is not None, isinstance(table, EventTable)
+        for chunk, records, hashes in self._checked(table, roles):
             for label, written in chunk.spellings(roles.action).items():
                 self.spellings.setdefault(label, written)
             times = records["time"].to_numpy()
@@ -141,7 +152,9 @@ class LogReader:
                 part = records if len(own) == len(records) else records.take(own)
                 check_arms(len(part["action"].indices.unique()), f"A day of {path}")
                 first, last = int(times[own].min()), int(times[own].max())
-                partition = partitions.setdefault(day, DayPartition(path, day, first, last))
+                partition = partitions.setdefault(
+                    day, DayPartition(path, day, first, last, has_ids, joined)
+                )
                 partition.first = min(partition.first, first)
                 partition.last = max(partition.last, last)
                 partition.rows += len(own)
@@ -149,7 +162,33 @@ class LogReader:
                 partition.hashes.append(self.scratch.put(hashes[:, own]))
             rows += len(chunk)
         table.log_reading(rows)
+        if isinstance(table, EventTable):
+            self.pending += table.reading.pending
+            self.late_rewards += table.reading.late_rewards
+            self.unfinished += [path] if table.unfinished else []
         return [partitions[day] for day in sorted(partitions)]
+
+    def _checked(self, table: Table, roles: Roles) -> Iterator[tuple[Chunk, pa.RecordBatch, Array]]:
+        """Yields each chunk with its records and hashes.
+
+        A program wrote a log of events, so it has no row of totals and no label in the wrong case.
+        """
+        propensities, totals = _PropensityCheck(roles.propensity), _TotalsCheck(roles)
+        known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
+        known[roles.action], edited = self._casing.labels, not isinstance(table, EventTable)
+        for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
+            if edited:
+                totals.check_words(chunk, self._known_arms)
+            records = read_records(chunk, roles, self._features, self.form, self.times)
+            propensities.check(chunk, records["propensity"].to_numpy())
+            for name, cells in self._new_columns.read(chunk).items():
+                records = records.append_column(FEATURE_PREFIX + name, cells)
+            hashes = self._hashes(chunk, records, roles)
+            if edited:
+                totals.check_sum(chunk, records)
+                records = self._casing.merged(records)
+                _check_available(chunk, roles.available, records["available"], records["action"])
+            yield chunk, records, hashes
 
     def _hashes(self, chunk: Chunk, records: pa.RecordBatch, roles: Roles) -> Array:
         """Computes `DayPartition.hashes`, from the cells' values and not their spelling.
@@ -159,6 +198,8 @@ class LogReader:
         tags = (_text(chunk, tag) for tag in self.schema.tags)
         features = self.schema.identity_features(records)
         context = [*map(hashing.of_column, [*features, *tags])]
+        if isinstance(chunk.table, EventTable):
+            context = [] if roles.id else [*context, _hashed_offers(records[OFFERED_FEATURES])]
         when, action, *logged, reward = (
             hashing.of_column(records[name])
             for name in ("time", "action", "propensity", "position", "reward")
@@ -173,6 +214,10 @@ class LogReader:
         drawn = (uncased, rounded, records["position"], _text(chunk, roles.version))
         decision = [*map(hashing.of_column, drawn)]
         return np.stack([fingerprints([when, *context], decision, reward), content, when])
+
+
+def _hashed_offers(offers: pa.Array) -> Array:
+    return hashing.of_column(pc.binary_join(offers, b"").cast(pa.string()))
 
 
 class _TotalsCheck:
@@ -289,7 +334,7 @@ class _NewColumns:
         if not (filled := np.flatnonzero(cells.to_numpy(zero_copy_only=False))).size:
             return None
         reason = screening.exclusion_reason(chunk, name)
-        if screening.is_named_as_outcome(name):
+        if screening.is_named_as_outcome(name) and not isinstance(chunk.table, EventTable):
             reason = screening.OUTCOME
         elif TIME.search(cells[int(filled[0])].as_py()):
             reason = "a time"

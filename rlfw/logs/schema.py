@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -16,10 +16,18 @@ from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import ArraySpec, Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Transitions
-from rlfw.logs.arms import ArmIndex, ArmList, ArmsTable, Candidates
-from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
+from rlfw.logs import arm_features
+from rlfw.logs.arms import ARM_PREFIX, ArmIndex, ArmList, ArmsTable, Candidates
+from rlfw.logs.batches import (
+    FEATURE_PREFIX,
+    OFFERED_FEATURES,
+    OWN_FEATURES,
+    TrainingBatch,
+    cells_of,
+)
+from rlfw.logs.events.features import Features
 from rlfw.logs.positions import PositionBias
-from rlfw.logs.screening import FEWEST_ROWS, DaySample, warn_left_out
+from rlfw.logs.screening import FEWEST_ROWS, ID, DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
 from rlfw.tables.encoder import FEWEST_FOR_A_PLACE, Column, Encoder
 from rlfw.tables.settings import MOST_FEATURES
@@ -32,6 +40,7 @@ CLIP_DEVIATIONS = 10.0
 _WILD = 30.0
 _OFF_SCALE = 3.0
 _MOST_GROWN_CATEGORIES = 500
+_RESERVED_ARM_FEATURES = 24
 
 _log = logging.getLogger(__name__)
 
@@ -66,12 +75,12 @@ class Schema:
             num_envs=self.step_rows(arms),
             sequential=False,
             changing_arms=True,
-            arm_features=len(self.arm_index.encoder.features),
+            arm_features=self.arm_index.width,
         )
 
     def step_rows(self, arms: int) -> int:
         """Returns how many rows to process at once, so that the arrays stay small."""
-        return _STEP_ENTRIES // (self.width + len(self.arm_index.encoder.features) + 4 * arms) + 1
+        return _STEP_ENTRIES // (self.width + self.arm_index.width + 4 * arms) + 1
 
     def expand(self, compact: Array) -> Array:
         if not self.encoder.columns:
@@ -108,10 +117,12 @@ class Schema:
         """
         sample, ignored = DaySample.of(batch), {name.casefold() for name in settings.ignore}
         names = [column.name for column in self.encoder.columns]
-        fresh = sample.new_columns({*names, *self.left_out, *ignored})
-        unverified, columns = [*self.unverified, *(column.name for column in fresh)], []
+        fresh = sample.new_columns({*names, *self.left_out, *ignored}, sparse=batch.of_events)
+        doubtful = () if batch.of_events else fresh
+        unverified, columns = [*self.unverified, *(column.name for column in doubtful)], []
         for column in (*self.encoder.columns, *fresh):
-            if column.name in unverified and (reason := sample.leak(column)):
+            tested = column.name in unverified and not batch.of_events
+            if tested and (reason := sample.leak(column)):
                 self.left_out[column.name] = reason
                 warn_left_out(column.name, reason)
             if column.name.casefold() not in ignored and column.name not in self.left_out:
@@ -135,9 +146,53 @@ class Schema:
         }
         return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
 
-    def learn(self, batch: TrainingBatch, settings: ColumnSettings) -> Candidates:
+    def fit_arms(self, sample: Sequence[Features], form: LogFormat) -> None:
+        """Gives a new schema the arms' features that a log of events has, and room for more."""
+        if columns := self._new_arm_columns(sample, form):
+            self.arm_index = ArmIndex(Encoder(columns), _RESERVED_ARM_FEATURES)
+
+    def _new_arm_columns(self, sample: Sequence[Features], form: LogFormat) -> list[Column]:
+        known = {column.name for column in self.arm_index.encoder.columns}
+        known |= {name.removeprefix(ARM_PREFIX) for name in self.left_out if ARM_PREFIX in name}
+        known |= {name.casefold() for name in form.arms.ignore}
+        categorical, columns = {name.casefold() for name in form.arms.categorical}, []
+        for name, column in arm_features.fit_arm_columns(sample, known, categorical).items():
+            if column is None:
+                self.left_out[ARM_PREFIX + name] = ID
+            else:
+                columns.append(for_later_days(column, form.columns.spare_categories))
+        return [dataclasses.replace(column, limit=CLIP_DEVIATIONS) for column in columns]
+
+    def _learn_arm_features(self, batch: TrainingBatch, form: LogFormat) -> None:
+        """Takes up the arms' new features and categories in a batch of events."""
+
+        def events() -> Iterator[pa.RecordBatch]:
+            return (one for one in batch.record_batches() if OWN_FEATURES in one.schema.names)
+
+        offers = ((records["available"], records[OFFERED_FEATURES]) for records in events())
+        arm_index, unused = self.arm_index, []
+        for column in self._new_arm_columns(arm_features.variants(offers), form):
+            room = arm_index.reserved - len(column.features) + column.spare
+            if room >= 0:
+                arm_index.add_column(
+                    dataclasses.replace(column, spare=min(column.spare, room // 4))
+                )
+                _log.info(f"Day {batch.name}: new feature of the arms: {column.name}.")
+            else:
+                self.left_out[ARM_PREFIX + column.name] = "there is no room for it"
+                unused.append(column.name)
+        if unused:
+            _log.warning(
+                f"The model has no room for these new features of the arms: {listed(unused)}. "
+                f"To use them, train a new model on the logs from {batch.name} on."
+            )
+        if arm_index.encoder.columns:
+            arm_index.add_categories(arm_features.counted_variants(events()))
+            arm_index.describe_from_events(arm_features.latest(events()), batch.day)
+
+    def learn(self, batch: TrainingBatch, form: LogFormat) -> Candidates:
         """Gives slots to the batch's new categories and ids to its new arms. Returns its arms."""
-        columns, counts = [], batch.counts
+        columns, counts, settings = [], batch.counts, form.columns
         for old in self.encoder.columns:
             values = counts.get(FEATURE_PREFIX + old.name, Counter())
             columns.append(new := old.with_categories(values))
@@ -146,6 +201,8 @@ class Schema:
             if gained := new.categories[len(old.categories) :]:
                 _log.info(f"Day {batch.name}: new in column {old.name}: {listed(gained)}.")
         self.encoder = Encoder(columns)
+        if batch.of_events:
+            self._learn_arm_features(batch, form)
         self.arm_index.learn(counts["action"], batch.day)
         offered = counts.get("available", Counter()).items()
         self.arm_index.note_logged(
@@ -154,7 +211,8 @@ class Schema:
         if settings.position and settings.position_bias == "remove":
             self.positions.add(batch.record_batches(), sorted(counts["action"]), counts["position"])
         candidates = self.arm_index.candidates(list(counts["action"]), batch.day)
-        warn_of_undescribed(candidates)
+        if not batch.of_events:
+            warn_of_undescribed(candidates)
         return candidates
 
     def targets(self, records: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
@@ -167,6 +225,9 @@ class Schema:
 
     def transitions(self, records: pa.RecordBatch, arms: Candidates, targets: Array) -> Transitions:
         contexts, columns = self.contexts(records), arms.columns_of(records["action"])
+        features = None if arms.features is None else arms.features[columns]
+        if features is not None and OWN_FEATURES in records.schema.names:
+            features = arm_features.of_taken_arms(records, self.arm_index, features)
         return Transitions(
             observation=contexts,
             action=arms.ids[columns].astype(np.int32),
@@ -175,7 +236,7 @@ class Schema:
             truncated=np.zeros(len(records), bool),
             next_observation=contexts,
             propensity=records["propensity"].to_numpy().astype(np.float32),
-            arm_features=None if arms.features is None else arms.features[columns],
+            arm_features=features,
         )
 
     def get_state(self) -> State:
@@ -257,6 +318,15 @@ def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | 
     return column
 
 
+def for_later_days(column: Column, spare: int | None) -> Column:
+    """Gives a column that was just fitted room for the values that later days may bring."""
+    if column.kind == "category":
+        return dataclasses.replace(column, spare=reserved_slots(len(column.categories), spare))
+    if column.kind == "number" and not column.deviation:
+        return dataclasses.replace(column, deviation=max(1.0, abs(column.mean)))
+    return column
+
+
 def reserved_slots(categories: int, given: int | None) -> int:
     """Returns how many slots a column keeps free for later categories."""
     return min(64, max(8, categories // 2)) if given is None else given
@@ -272,4 +342,6 @@ def feature_map(old: Encoder, new: Encoder) -> FeatureMap:
         if column.kind == "number" and (was := before.get(column.name)):
             scale[place] = was.deviation / column.deviation
             shift[place] = (was.mean - column.mean) / column.deviation
+        elif column.name not in before and column.missing:  # The old rows lack it.
+            shift[new.features.index(f"{column.name} is missing")] = 1
     return FeatureMap(source, scale, shift)

@@ -15,6 +15,7 @@ from scipy.special import chdtrc
 from rlfw.core.types import Array
 from rlfw.logs import hashing
 from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
+from rlfw.logs.events.table import EventTable
 from rlfw.tables.encoder import Column
 from rlfw.tables.profile import typed_name
 from rlfw.tables.table import Chunk
@@ -32,7 +33,9 @@ _OUTCOME = re.compile(
 )
 _NAMED_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|guid))$|[a-z]I[dD]$")
 _Part = TypeVar("_Part", Chunk, pa.RecordBatch)
-_MOST_CODES, _FEWEST_FOR_AN_ID = 50, 50
+MOST_CODES = 50
+"""The most values that a column of digits may have, and be taken for categories."""
+_FEWEST_FOR_AN_ID = 50
 _SAMPLE_ROWS = 20_000
 FEWEST_ROWS = 30
 """The fewest values from which a column is tested and scaled."""
@@ -46,11 +49,12 @@ _log = logging.getLogger(__name__)
 
 def exclusion_reason(chunk: Chunk, name: str) -> str | None:
     """Says what a column is, if its name or its first cells show that it is not a feature."""
-    if PROPENSITY.fullmatch(name):
-        return "perhaps the propensity"
-    counts = pc.utf8_is_decimal(chunk.cells(name)[:100]).true_count
-    if POSITION.fullmatch(name) and (counts or name.endswith(("position", "slot"))):
-        return "perhaps the position"
+    if not isinstance(chunk.table, EventTable):
+        if PROPENSITY.fullmatch(name):
+            return "perhaps the propensity"
+        counts = pc.utf8_is_decimal(chunk.cells(name)[:100]).true_count
+        if POSITION.fullmatch(name) and (counts or name.endswith(("position", "slot"))):
+            return "perhaps the position"
     return ID if _is_whole_id(chunk, name) and not has_codes(chunk, name) else None
 
 
@@ -59,9 +63,17 @@ def is_named_as_outcome(name: str) -> bool:
 
 
 def has_codes(chunk: Chunk, name: str) -> bool:
-    """Whether a column is named as an id but has few values, as a shop's or a country's id does."""
+    """Whether a column is named as an id but has few values, as a shop's or a country's id does.
+
+    In a log of events, few numbers that were given as text are codes too.
+    """
+    cells = chunk.columns[name]
+    if isinstance(chunk.table, EventTable) and pa.types.is_string(cells.type):
+        values = cells.unique()
+        if len(values) <= MOST_CODES and pc.utf8_is_decimal(values).true_count:
+            return True
     named = _NAMED_ID.search(chunk.table.written_name(name).strip())
-    return bool(named) and len(chunk.columns[name].unique()) <= min(_MOST_CODES, len(chunk) / 3)
+    return bool(named) and len(cells.unique()) <= min(MOST_CODES, len(chunk) / 3)
 
 
 def _is_whole_id(chunk: Chunk, name: str) -> bool:
@@ -225,8 +237,11 @@ class DaySample:
     def leak(self, column: Column) -> str | None:
         return self._outcomes.reason(self.values(column), categories=column.kind == "category")
 
-    def new_columns(self, known: Collection[str]) -> list[Column]:
-        """Returns the columns outside `known` that vary enough to be tested and scaled."""
+    def new_columns(self, known: Collection[str], *, sparse: bool) -> list[Column]:
+        """Returns the columns outside `known` that vary enough to be tested and scaled.
+
+        If `sparse`, it counts as varying that only some rows have a value.
+        """
         kinds = {pa.float64(): "number", pa.float32(): "boolean"}
         found = {
             name: Column(name, kinds.get(field.type, "category"), optional=True)  # type: ignore[arg-type]
@@ -234,11 +249,17 @@ class DaySample:
             for field in records.schema
             if (name := field.name.removeprefix(FEATURE_PREFIX)) != field.name and name not in known
         }
-        return [
-            dataclasses.replace(column, unseen=column.kind == "category")
-            for _, column in sorted(found.items())
-            if len(values := _present(self.values(column))) >= FEWEST_ROWS and np.ptp(values)
-        ]
+        columns = []
+        for _, column in sorted(found.items()):
+            present = _present(values := self.values(column))
+            marks_gaps = sparse and len(present) < len(values)
+            if len(present) >= FEWEST_ROWS and (marks_gaps or np.ptp(present)):
+                if column.kind == "number" and not np.ptp(present):
+                    mean = float(present[0])
+                    column = dataclasses.replace(column, mean=mean, deviation=max(1.0, abs(mean)))
+                unseen = column.kind == "category"
+                columns.append(dataclasses.replace(column, missing=marks_gaps, unseen=unseen))
+        return columns
 
 
 def _as_numbers(parts: Sequence[pa.Array]) -> Array:

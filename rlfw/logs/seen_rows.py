@@ -120,8 +120,8 @@ class SeenRows:
     @property
     def days(self) -> set[int]:
         """The days of which rows have been seen, other than excluded ones."""
-        days = self.ids.days if self._by_id else (file.day for file in self._files)
-        return set(days) - self.excluded
+        files = (file for file in self._files if not (self._by_id and file.with_rewards))
+        return {*self.ids.days, *(file.day for file in files)} - self.excluded
 
     def for_evaluation(self) -> Self:
         """Returns a copy that has seen no rows, and that numbers new days after these."""
@@ -153,9 +153,12 @@ class SeenRows:
             self._files += [file for file in source._files if file.day == day]
 
     def admit(self, partitions: Sequence[DayPartition]) -> tuple[int, list[RowStatus]]:
-        """Records the new rows of one day's partitions. Returns the day, and each row's status."""
+        """Records the new rows of one day's partitions. Returns the day, and each row's status.
+
+        Either all of the partitions have ids, or none.
+        """
         hashes = [partition.load_hashes() for partition in partitions]
-        if self._by_id:
+        if partitions[0].has_ids:
             return self._admit_by_id(partitions, hashes)
         statuses, shared = [], self._shared(partitions[0].day, hashes)
         for partition, own, compare in zip(partitions, hashes, shared, strict=True):
@@ -260,7 +263,7 @@ class SeenRows:
     def contains(self, partition: DayPartition) -> Array:
         """Returns which of a partition's rows have been seen, without recording them."""
         hashes = partition.load_hashes()
-        if self._by_id:
+        if partition.has_ids:
             return self.ids.contains(hashes[0])
         learned = copy.copy(self)
         learned._files = [file for file in self._files if file.day not in self.excluded]

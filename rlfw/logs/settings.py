@@ -21,6 +21,14 @@ _MAYBE_A_COST = re.compile(
 )
 
 
+def check_arms(count: int, where: str) -> None:
+    if count > MOST_ARMS:
+        raise UsageError(
+            f"{where} has over {MOST_ARMS:,} arms, which is the limit. Check columns.action, "
+            "or narrow the candidates down before the bandit."
+        )
+
+
 def _take_as_names(settings: Settings, *keys: str) -> None:
     for key in keys:
         given = getattr(settings, key)
@@ -78,7 +86,9 @@ class RewardSettings(ReadSettings):
         None, "How long a decision waits for its reward (null: it is in the log).", low=0, high=1e5
     )
     default: float = setting(0.0, "The reward when none came in time.", low=-1e30, high=1e30)
-    repeats: Literal["max", "sum"] = setting("max", "What several rewards for one row count as.")
+    repeats: Literal["max", "sum", "first"] = setting(
+        "max", "What several rewards for one row count as."
+    )
     id: str | None = setting(None, "A reward file's column of ids (null: as in the log).")
     value: str | None = setting(
         None, "A reward file's column of rewards (null: as in the log, or else 1)."

@@ -53,6 +53,7 @@ def state_to_2(state: State) -> State:
         new[f"{_WAITING}/held/{number}"] = DerivedBlock(block, unscale)
     positions = {"slots": [], "rewards": [], "pairs": [], "additive": False, "largest": 0.0}
     return without_decay_floor(new, "learner/agent") | {
+        "schema/arms/reserved": 0,
         "schema/identity": state["schema/columns"],
         "schema/left_out": {},
         "schema/unverified": [],

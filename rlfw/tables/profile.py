@@ -20,6 +20,7 @@ from rlfw.tables.table import BOOLEANS, Chunk
 
 _MIN_ID_ROWS = 50
 _MAX_NUMBERS_AMONG_WORDS = 20
+_MOST_LENIENT_CATEGORIES = 1_000
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Profile:
         self._rows = self._numbers = self._words = 0
         self._mean = self._squares = 0.0
         self._low, self._high, self._whole = math.inf, -math.inf, True
-        self._has_codes = False
+        self._has_codes = self._lenient = False
         self._first_word_error: UsageError | None = None
         self._values: set[str] = set()
         self._distinct_numbers: set[float] = set()
@@ -42,7 +43,7 @@ class Profile:
 
     def add(self, chunk: Chunk) -> None:
         """Adds a chunk's cells. Refuses a column of too many categories as soon as that shows."""
-        self._rows += len(chunk)
+        self._rows, self._lenient = self._rows + len(chunk), chunk.table.lenient
         if self._distinct <= MOST_CATEGORIES:
             self._add_values(chunk)
         if not (self._categorical or self._has_codes or self._words > 1000 + 4 * self._numbers):
@@ -66,7 +67,7 @@ class Profile:
             self._has_codes = True
             return
         values, words = chunk.try_numbers(self._name)
-        if words.any() and not self._words:
+        if words.any() and not self._words and not self._lenient:
             self._first_word_error = chunk.fault(
                 int(words.argmax()),
                 self._name,
@@ -99,7 +100,8 @@ class Profile:
     @property
     def _is_id(self) -> bool:
         many = self._filled >= _MIN_ID_ROWS and self._distinct >= 0.9 * self._filled
-        return many and not self._categorical
+        too_many = self._lenient and self._distinct > _MOST_LENIENT_CATEGORIES
+        return (many or too_many) and not self._categorical
 
     @property
     def _ignore_advice(self) -> str:
@@ -113,6 +115,8 @@ class Profile:
         words = {value.lower() for value in values.difference(MISSING)}
         if self._is_id or not self._filled:
             why = "nearly every row has its own value, as in an id or a time"
+            if self._distinct < 0.9 * self._filled:
+                why = f"it has over {_MOST_LENIENT_CATEGORIES:,} values"
             _log.warning(
                 f"Column {self._name} is left out: {why if self._filled else 'it is empty'}. "
                 f"To silence this, {self._ignore_advice}."
@@ -140,7 +144,7 @@ class Profile:
             raise self._first_word_error
         counts_rows = self._high - self._low < 1.1 * self._numbers
         named_as_id = re.search(r"(^|[\W_])id$", self._name)
-        if self._is_id and self._whole and (counts_rows or named_as_id):
+        if self._is_id and self._whole and not self._lenient and (counts_rows or named_as_id):
             _log.warning(
                 f"Column {self._name} looks like an id. If it is one, {self._ignore_advice}."
             )

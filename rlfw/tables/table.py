@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlfw.core.errors import UsageError, counted, listed, suggestion
+from rlfw.core.errors import UsageError, counted, escaped, listed, suggestion
 from rlfw.core.types import Array
 from rlfw.tables.columnar import MemorySource, ParquetSource
 from rlfw.tables.delimited import DelimitedSource
 from rlfw.tables.files import File
 from rlfw.tables.json_lines import JsonLinesSource
 from rlfw.tables.settings import MAX_CELL_BYTES, MAX_COLUMNS, ReadSettings
-from rlfw.tables.source import Source, is_missing, is_number, normalised, to_text
+from rlfw.tables.source import NumberNotation, Source, is_missing, is_number, normalised, to_text
 
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 LARGEST = 1e100
@@ -32,6 +32,12 @@ _log = logging.getLogger(__name__)
 
 class Table:
     """A table whose header has been read. A column is found by name, in any case and spacing."""
+
+    lenient = False
+    """Whether a feature's cell of the wrong kind counts as missing, and is not refused.
+
+    Rows that came from requests cannot be corrected, and one of them must not stop training.
+    """
 
     def __init__(
         self,
@@ -47,11 +53,13 @@ class Table:
         self._set_source(source)
 
     @classmethod
-    def of(cls, data: object, title: str) -> "Table":
+    def of(cls, data: object, title: str, *, lenient: bool = False) -> "Table":
         """Wraps a data frame, a dict of columns or a list of rows. Messages call it `title`."""
         table = cls.__new__(cls)
         table.path, table.settings, table.encoding = Path(title), ReadSettings(), None
         table._set_source(MemorySource(data, title))
+        if lenient:
+            table.lenient, table.source.notation = True, NumberNotation(".")
         return table
 
     def _set_source(self, source: Source) -> None:
@@ -69,7 +77,7 @@ class Table:
 
     def _index_columns(self) -> dict[str, int]:
         """Maps each named column, in lower case, to its index in the header."""
-        names = enumerate(map(_tidy_name, self.source.header))
+        names = enumerate(map(tidy_name, self.source.header))
         named = {index: name for index, name in names if not _UNNAMED.fullmatch(name)}
         if not named:
             raise UsageError(f"{self.path} is empty, or has no named column.")
@@ -113,7 +121,7 @@ class Table:
         raise UsageError(f"{key}: {message}" if key else message)
 
     def _lookup(self, name: str) -> str | None:
-        name = _tidy_name(name)
+        name = tidy_name(name)
         for spelling in (name, name.casefold()):
             if spelling in self._indices or spelling in self._partitions:
                 return spelling
@@ -150,7 +158,7 @@ def _open(file: File, names: Sequence[str]) -> tuple[Source, str | None]:
     return DelimitedSource(file, names), file.encoding
 
 
-def _tidy_name(name: str) -> str:
+def tidy_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
@@ -162,7 +170,7 @@ class Chunk:
     lines: Array
     """`[rows]`: the line of the file on which each starts; in Parquet, the row's number."""
     columns: Mapping[str, pa.Array]
-    """Strings without nulls, or numbers that pass `is_number`."""
+    """Strings without nulls, or numbers that pass `is_number`. A log of events has lists too."""
     unterminated: bool = False
     """Whether the file ends in the chunk's last cell, without a line end."""
 
@@ -181,9 +189,9 @@ class Chunk:
     def fault(self, row: int, name: str, problem: str) -> UsageError:
         """An error that names the file, the line, the column and the cell, and then `problem`."""
         cell = self.cells(name)[int(row)].as_py()
-        shown = f'"{cell[:60]}"' if cell else "the empty cell"
+        shown = f'"{escaped(cell[:60])}"' if cell else "the empty cell"
         place = f"{self.table.source.unit} {self.lines[row]:,}"
-        column = _tidy_name(self.table.written_name(name))
+        column = tidy_name(self.table.written_name(name))
         return UsageError(f"{self.table.path}, {place}, column {column}: {shown} {problem}")
 
     def categories(self, name: str) -> tuple[list[str], Array]:
@@ -213,7 +221,7 @@ class Chunk:
     def numbers(self, name: str) -> Array:
         """Returns float64 values, NaN where one is missing. Any other cell is refused."""
         values, invalid = self.try_numbers(name)
-        if invalid.any():
+        if invalid.any() and not self.table.lenient:
             raise self.fault(int(invalid.argmax()), name, "is not a finite number. Correct it.")
         return values
 
@@ -223,14 +231,14 @@ class Chunk:
         known = BOOLEANS | {"0": 0.0, "1": 1.0}
         truth: Array = np.array([known.get(value.lower(), np.nan) for value in values])[codes]
         invalid = np.isnan(truth) & ~is_missing(self.cells(name)).to_numpy(zero_copy_only=False)
-        if invalid.any():
+        if invalid.any() and not self.table.lenient:
             raise self.fault(int(invalid.argmax()), name, "is neither true nor false. Correct it.")
         return truth
 
 
 def _check_cell_sizes(chunk: Chunk) -> None:
     for name, column in chunk.columns.items():
-        if not is_number(column) and column.nbytes > MAX_CELL_BYTES:
+        if pa.types.is_string(column.type) and column.nbytes > MAX_CELL_BYTES:
             sizes = pc.binary_length(column).to_numpy()
             if sizes.max() > MAX_CELL_BYTES:
                 problem = f"has over {MAX_CELL_BYTES:,} bytes, which is the limit for a cell."

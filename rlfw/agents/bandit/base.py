@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -10,9 +11,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-import scipy.linalg  # noqa: F401  It has a BLAS of its own, which `_BLAS` must find.
-from threadpoolctl import ThreadpoolController
 
+from rlfw.agents.bandit.blas import one_blas_thread
 from rlfw.agents.bandit.exploration import ActionSet
 from rlfw.agents.bandit.settings import BanditAgentSettings
 from rlfw.agents.drawing import draw
@@ -26,9 +26,6 @@ from rlfw.core.types import Arms, Array, Batch, Decision, Learned, Observation
 if TYPE_CHECKING:
     import tensorflow as tf
 
-# BLAS is held to one thread: more only spin on matrices this small, and the result would depend
-# on the number of cores.
-_BLAS = ThreadpoolController().select(user_api="blas")
 # Rows are scored in chunks, so that no array has more entries than this.
 _CHUNK_ENTRIES = 2**20
 # The id in a slot that no arm has.
@@ -166,7 +163,8 @@ class BanditAgent(ABC):
         entries_per_pair = self._entries_per_pair(len(arms.ids), len(contexts))
         step = _CHUNK_ENTRIES // len(arms.ids) // entries_per_pair + 1
         chunks = []
-        with _BLAS.limit(limits=1):
+        # For one row, setting the limit would take as long as the scoring.
+        with one_blas_thread() if len(contexts) > 1 else contextlib.nullcontext():
             for start in range(0, max(1, len(contexts)), step):
                 rows = slice(start, start + step)
                 action_set = ActionSet(arms.ids, arms.available[rows], np, self._rounding)
@@ -232,7 +230,7 @@ class BanditAgent(ABC):
             Decision(np.unique(rows.action)).checked_action(self._env.num_actions)
         self._check_rewards(rows.reward)
         reused = self._slots.admit(rows.action, self.rows_learned)
-        with _BLAS.limit(limits=1):
+        with one_blas_thread():
             learned = self._update(rows, reused, self._days_ended)
         self._days_ended = 0
         self.rows_learned += len(batch)
@@ -259,7 +257,7 @@ class BanditAgent(ABC):
         }
 
     def set_state(self, state: State) -> None:
-        with _BLAS.limit(limits=1):
+        with one_blas_thread():
             self._set_model_state(state)
         self._slots.set_state(section("slots", state))
         self.rows_learned, self._days_ended = state["rows_learned"], state["days_ended"]

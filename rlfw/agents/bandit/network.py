@@ -1,8 +1,7 @@
-"""The neural bandit's reward network, its gradient updates and its adaptive weight decay."""
+"""The neural bandit's reward network, and its gradient updates."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from types import ModuleType
 
 import numpy as np
@@ -11,7 +10,7 @@ import tensorflow as tf
 from rlfw.agents.bandit.base import Rows
 from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import MAX_SHORTCUT, NeuralBanditSettings, last_layer_width
-from rlfw.agents.graphs import Graph, repeat
+from rlfw.agents.graphs import Graph, read_variables, repeat, write_variables
 from rlfw.agents.networks import Network
 from rlfw.agents.optimizers import Adam
 from rlfw.core.extensions import FeatureMap
@@ -29,13 +28,6 @@ _OWN_DECAY, _OWN_INTERCEPT_DECAY = 100.0, 3.0
 # The step of the weights' moving average (Polyak averaging), which smooths out minibatch noise.
 _AVERAGING = 0.02
 _BURST = 16  # Updates in one call of the graph.
-
-# The constants of `AdaptiveDecay`.
-_MIN_DECAY, _MAX_DECAY = 0.3, 30.0
-_STEP, _MAX_Z_SCORE = 0.3, 2.0
-_ROWS_PER_STEP = 200
-_PER_NOISE, _MAX_FLOOR, _NOISE_DISCOUNT = 4.0, 12.0, 0.5
-_FEATURES_PER_UNIT = 8
 
 
 class _Embedding:
@@ -194,6 +186,16 @@ class NetworkTrainer:
         both = self.graphs["learn"](*rows[:3], target, weight.astype(np.float32), constants).numpy()
         return both[:, :-1].astype(np.float64), float(both[:, -1].mean())
 
+    def weights(self) -> dict[str, Array]:
+        """Returns those of the network that acts."""
+        return read_variables(self.averaged.variables)
+
+    def get_state(self) -> State:
+        return read_variables(self.variables)
+
+    def set_state(self, state: State) -> None:
+        write_variables(self.variables, state)
+
     def forget(self, slots: Array) -> None:
         """Resets the own weights of `slots` to zero, in both networks and in the optimizer."""
         for name, variable in self.variables.items():
@@ -257,56 +259,3 @@ class NetworkTrainer:
         for name, weight in self._weights.items():
             average = self.averaged.variables[name]
             average.assign_add(share * (weight - average))
-
-
-@dataclass
-class AdaptiveDecay:
-    """Tunes the weight decay, so that one default suits clean labels and rare clicks.
-
-    Rows that are not yet learned are a free validation set. If shrinking what the hidden layer adds
-    would have lowered their loss, the network is fitting noise and the decay rises. Otherwise it
-    falls. The step follows the z-score of that slope.
-    """
-
-    strength: float = 2.0
-    rows: int = 0
-    slope: float = 0.0
-    slope_squares: float = 0.0
-    noise_powers: list[float] | None = field(default_factory=lambda: [0.0, 0.0])
-    """Discounted sums of the errors' squares and fourth powers. None sets no floor."""
-
-    @property
-    def floor(self) -> float:
-        """The least decay under the squared loss, from the variance of the noisiest rows.
-
-        The slopes cannot show noise that few rows hold, and the network would memorise those rows.
-        """
-        squares, fourths = self.noise_powers or (0, 0)
-        return min(_MAX_FLOOR, _PER_NOISE * fourths / squares) if squares else 0.0
-
-    def begin(self, contexts: Array) -> None:
-        """Sets the initial decay under the squared loss.
-
-        The more features share the signal, the less each weight holds.
-        """
-        varying = np.count_nonzero(np.ptp(contexts, axis=0))
-        self.strength = max(self.strength, min(_MAX_FLOOR, varying / _FEATURES_PER_UNIT))
-
-    def observe_noise(self, error: Array, weight: Array) -> None:
-        """Updates the floor from the errors on rows that the network has trained on."""
-        if self.noise_powers:
-            squares = np.square(error)
-            today = np.sum(weight * squares), np.sum(weight * squares**2)
-            self.noise_powers = (_NOISE_DISCOUNT * np.array(self.noise_powers) + today).tolist()
-
-    def observe(self, error: Array, hidden_output: Array) -> None:
-        """Updates the decay from the errors on rows that are not yet learned."""
-        slopes = error * hidden_output
-        self.rows += len(slopes)
-        self.slope += float(np.sum(slopes))
-        self.slope_squares += float(np.sum(slopes**2))
-        if self.rows >= _ROWS_PER_STEP and self.slope_squares:
-            score = self.slope / math.sqrt(self.slope_squares)
-            factor = math.exp(_STEP * np.clip(score, -_MAX_Z_SCORE, _MAX_Z_SCORE))
-            self.strength = float(np.clip(self.strength * factor, _MIN_DECAY, _MAX_DECAY))
-            self.rows, self.slope, self.slope_squares = 0, 0.0, 0.0

@@ -10,12 +10,12 @@ import numpy as np
 
 from rlfw.agents.bandit.adaptive import AdaptiveBandit
 from rlfw.agents.bandit.base import Rows, ScoringInput
+from rlfw.agents.bandit.decay import AdaptiveDecay
+from rlfw.agents.bandit.frozen import FrozenNetwork
 from rlfw.agents.bandit.memory import ReplayMemory, systematic_sample
-from rlfw.agents.bandit.network import AdaptiveDecay, NetworkTrainer
 from rlfw.agents.bandit.posteriors import LastLayerPosterior, Predictions
 from rlfw.agents.bandit.rewards import RewardScale
 from rlfw.agents.bandit.settings import NeuralBanditSettings
-from rlfw.agents.graphs import read_variables, write_variables
 from rlfw.core.errors import TrainingError
 from rlfw.core.extensions import FeatureMap
 from rlfw.core.seeding import generator
@@ -50,8 +50,12 @@ class NeuralBandit(AdaptiveBandit):
         super().__init__(settings, env, seed, per_pair)
         self._settings = settings
         self._rng = generator(seed, "learning")
-        self._trainer = NetworkTrainer(settings, env, seed, device)
-        self.variables, self.graphs = self._trainer.variables, self._trainer.graphs
+        if device.trains:
+            from rlfw.agents.bandit.network import NetworkTrainer  # It imports TensorFlow.
+
+            self._trainer = NetworkTrainer(settings, env, seed, device)
+            self.variables, self.graphs = self._trainer.variables, self._trainer.graphs
+        self._network = self._trainer if device.trains else FrozenNetwork()
         self.memory = ReplayMemory(self._context_size, env.arm_features)
         self._scale = RewardScale(log=settings.loss != "squared")
         self._decay = AdaptiveDecay()
@@ -64,7 +68,7 @@ class NeuralBandit(AdaptiveBandit):
     def _predict(self, inputs: ScoringInput) -> tuple[Array, Array]:
         settings, action_set, xp = self._settings, inputs.action_set, inputs.action_set.xp
         contexts, arms = _soft_clip(inputs.contexts, xp), _soft_clip(inputs.arm_features, xp)
-        features, arm_weights = self._trainer.embed(contexts, inputs.slots, arms, xp)
+        features, arm_weights = self._network.embed(contexts, inputs.slots, arms, xp)
         output = xp.asarray(xp.matmul(features, xp.transpose(arm_weights)), np.float64)
         rewards = self._scale.reward(output, xp)
         excess = self._excess(rewards, inputs)
@@ -258,11 +262,10 @@ class NeuralBandit(AdaptiveBandit):
     def weights(self) -> Mapping[str, Array]:
         posterior = self._last_layer.get_state() if self._last_layer else {}
         scale = np.array(dataclasses.astuple(self._scale))
-        network = read_variables(self._trainer.averaged.variables)
-        return network | prefixed("last_layer", posterior) | {"reward_scale": scale}
+        return self._network.weights() | prefixed("last_layer", posterior) | {"reward_scale": scale}
 
     def _model_state(self) -> State:
-        return read_variables(self.variables) | {
+        return self._trainer.get_state() | {
             **prefixed("memory", self.memory.get_state()),
             **prefixed("last_layer", self._last_layer.get_state() if self._last_layer else {}),
             "reward_scale": dataclasses.asdict(self._scale),
@@ -272,7 +275,7 @@ class NeuralBandit(AdaptiveBandit):
         }
 
     def _set_model_state(self, state: State) -> None:
-        write_variables(self.variables, state)
+        self._network.set_state(state)
         self.memory.set_state(section("memory", state))
         if self._last_layer:
             self._last_layer.set_state(section("last_layer", state))

@@ -152,6 +152,7 @@ class NeuralBanditSettings(AdaptiveSettings):
         *("weight_decay", "learning_rate", "batch_size", "updates_per_day"),
     )
     evaluation = ("exploration", "alpha", "greed", "epsilon", "floor")
+    acts_with_tensorflow = False
 
     exploration: Literal["ucb", "thompson", "squarecb", "epsilon_greedy"] = setting(
         "ucb", "How predictions become probabilities."

@@ -6,6 +6,7 @@ _COMMANDS = {
     "init": "Make a model for day zero, from the arms and a sample of contexts.",
     "train": "Learn the rows of some logs that the model has not seen.",
     "act": "Choose an arm for each row of a file.",
+    "serve": "Rank actions and take rewards over HTTP, as Personalizer did, and log them.",
     "evaluate": "Estimate from logs what a model would have earned.",
     "history": "List a model's versions.",
     "rollback": "Go back to an earlier version, and exclude a bad day.",
@@ -23,6 +24,7 @@ examples:
   rlfw daily train model logs/ columns.action=article columns.reward=click columns.time=shown_at
   rlfw daily act model readers.csv -o decisions.csv
   rlfw daily evaluate model today.csv
+  rlfw daily serve model --logs logs/ --port 8000 --train-every 1h
 
 `rlfw daily COMMAND --help` says more, and `rlfw list daily` shows the settings.\
 """

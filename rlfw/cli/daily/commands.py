@@ -1,6 +1,7 @@
 """Parses the arguments of each daily command, and runs it."""
 
 import argparse
+import importlib.util
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,9 +19,11 @@ from rlfw.daily.rollback import roll_back
 from rlfw.daily.store import Store, registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable
 from rlfw.logs.files import LogFiles
+from rlfw.machine.installation import needs_extra
 from rlfw.tracking.journal import Journal
 
 _SETTINGS_HELP = "KEY=VALUE sets a setting; `rlfw list daily` shows them."
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def init(arguments: list[str]) -> None:
@@ -124,6 +127,38 @@ def act(arguments: list[str]) -> None:
         output.print_json({"rows": rows, "model_version": actor.version, "unseen": unseen})
     else:
         print(f"Wrote {counted(rows, 'decision')} of version {actor.version} to {flags.out}")
+
+
+def serve(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "rlfw daily serve",
+        description="Answer Personalizer's rank, reward and activate calls, and log them.",
+        epilog="A key in RLFW_API_KEY is asked of every call but /health.",
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", type=path, help="the model's folder, which need not exist yet")
+    add("overrides", metavar="KEY=VALUE", nargs="*", help=_SETTINGS_HELP)
+    add("--logs", metavar="FOLDER", type=path, required=True, help="where to write the log")
+    add("--port", metavar="N", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    add("--host", default="127.0.0.1", help="any but loopback needs a key (default: 127.0.0.1)")
+    add("--workers", metavar="N", type=int, default=1, help="processes that answer (default: 1)")
+    add("--train-every", metavar="TIME", type=_seconds, help="such as 30s, 10m, 1h or 1d")
+    flags = parser.parse_intermixed_args(arguments)
+    if not (0 <= flags.port < 2**16 and 1 <= flags.workers <= 256):
+        parser.error("--port is from 0 to 65535, and --workers from 1 to 256")
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+        raise needs_extra("rlfw daily serve", "serve")
+    from rlfw.daily.service import server
+
+    with Journal():
+        server.serve(server.ServiceOptions(**vars(flags)))
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,5}(?:\.\d+)?)([smhd])", text)
+    if not found or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"{text} is not a time such as 30s, 10m, 1h or 1d")
+    return float(found[1]) * _SECONDS[found[2]]
 
 
 def evaluate(arguments: list[str]) -> None:

@@ -74,6 +74,10 @@ def print_training(result: TrainResult, model: str) -> None:
         rows = counted(sum(day.rows for day in result.days), "row")
         arms = counted(result.arms, "live arm")
         print(f"Learned {rows}. {model} is now at version {result.version}, with {arms}.")
+    elif not (result.version or result.arms):
+        print(
+            f"No reward window has closed yet, so there is no {model}. To close them: --until TIME."
+        )
     else:
         print(f"Nothing is new. {model} stays at version {result.version}.")
 

@@ -21,6 +21,7 @@ from rlfw.envs.bandit.log_settings import LogsSettings
 from rlfw.logs import hashing, inference
 from rlfw.logs.batches import TrainingBatch
 from rlfw.logs.evaluator import LoggedRows, PolicyEvaluator, lacks_propensities
+from rlfw.logs.events.table import implied_columns
 from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
 from rlfw.logs.ingestion import Ingestor
@@ -67,8 +68,11 @@ class Backtest:
 
     @classmethod
     def read(cls, files: LogFiles, form: LogFormat) -> Self:
+        implied = implied_columns(files.logs, form.columns).items()
+        names: dict[str, Any] = {k: getattr(form.columns, k) or name for k, name in implied}
+        form = dataclasses.replace(form, columns=dataclasses.replace(form.columns, **names))
         ingestor = Ingestor(form)
-        schema, findings = inference.from_logs(files.logs, files.arms, form, ingestor.times)
+        schema, findings = inference.from_logs(files, form, ingestor.times)
         days, warned = [], False
         arms = len(schema.arm_index.live(form.arms.idle_days))
         ready = ingestor.ingest(files, schema)
@@ -82,7 +86,7 @@ class Backtest:
                         f"From day {batch.name}, rlfw daily train would have other features "
                         f"({schema.changes(other)}). A run keeps those of the first day."
                     )
-                schema.learn(batch, form.columns)
+                schema.learn(batch, form)
             arms = max(arms, schema.arm_index.in_use())
             # The arms' ids only grow, so the days can share them.
             arm_index, positions = copy.copy(schema.arm_index), copy.copy(schema.positions)

@@ -1,0 +1,151 @@
+"""Reads DSJSON, the log of Personalizer and of Vowpal Wabbit's Decision Service."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import orjson
+
+from rlfw.core.errors import UsageError
+from rlfw.logs.events import service_log
+from rlfw.logs.events.event import Event, Reading
+from rlfw.logs.events.features import Features, flat_features
+from rlfw.tables.files import File
+from rlfw.tables.source import normalised_text
+
+_ROUNDING = 1e-5
+_WRONG_TYPES = (AttributeError, LookupError, TypeError, ValueError)
+
+_log = logging.getLogger(__name__)
+
+
+def is_dsjson(file: File, head: bytes) -> bool:
+    for line in head.split(b"\n", 100)[:100]:
+        with contextlib.suppress(orjson.JSONDecodeError):
+            if isinstance(record := orjson.loads(line), dict):
+                labelled = {"_label_cost", "_label_probability", "_outcomes"} & record.keys()
+                has_actions = isinstance(context := record.get("c"), dict) and "_multi" in context
+                return bool(labelled or has_actions or _is_observation(record))
+    named = ".dsjson" in (suffix.lower() for suffix in file.path.suffixes)
+    return named or bool(service_log.SEGMENT.fullmatch(file.path.name))
+
+
+def _is_observation(record: Mapping[str, Any]) -> bool:
+    return "EventId" in record and ("RewardValue" in record or "ActionTaken" in record)
+
+
+def read_dsjson(file: File, reading: Reading) -> Iterator[Event]:
+    reading.format, join, sampled = "DSJSON", service_log.Join(file.path, reading), False
+    for number, record in _records(file, reading):
+        with _naming_the_line(file, number):
+            join.add(record)
+    rewards = join.rewards()
+    for number, record in _records(file, reading):
+        if _is_observation(record) and "c" not in record:
+            continue
+        with _naming_the_line(file, number):
+            sampled |= bool(record.get("pdrop"))
+            joins = service_log.RULE in record
+            reward = rewards.get(record["EventId"]) if joins else _own_reward(record, reading)
+            event = None if reward is None else _event(number, record, reward)
+        if event:
+            yield event
+    if sampled:
+        _log.warning(f"{file.path} was sampled (pdrop). Each event counts once all the same.")
+
+
+def _records(file: File, reading: Reading) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields the objects with their line numbers. Personalizer's checkpoints are lists."""
+    for first, data in file.blocks():
+        lines = data.split(b"\n")
+        for number, line in enumerate(lines, first):
+            try:
+                record = orjson.loads(line) if line.strip() else []
+            except orjson.JSONDecodeError as error:
+                if number == first + len(lines) - 1:
+                    reading.cut = True
+                    return
+                problem = f"is not JSON ({error.msg}). DSJSON has one whole event on each line."
+                raise file.line_error(number, problem) from None
+            if isinstance(record, dict):
+                yield number, record
+        if lines[-1]:  # What a writer adds from now on starts in the middle of a line.
+            return
+
+
+@contextlib.contextmanager
+def _naming_the_line(file: File, number: int) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise file.line_error(number, f"cannot be read. {error}") from None
+    except _WRONG_TYPES as error:
+        problem = (
+            f"is not a DSJSON event ({error!r:.100}). One has its actions in c._multi, "
+            "the one that was taken first in a, and its cost in _label_cost."
+        )
+        raise file.line_error(number, problem) from None
+
+
+def _own_reward(record: Mapping[str, Any], reading: Reading) -> float | None:
+    """Returns the reward of an event that is joined already, or None if it is to be left out."""
+    if "_outcomes" in record or "_slots" in record["c"]:
+        raise UsageError("It has slots, and rlfw reads only events with one action.")
+    if record.get("_skipLearn"):
+        reading.left_out["are marked _skipLearn"] += 1
+        return None
+    if (cost := record.get("_label_cost")) is not None:
+        return reading.reward_of(float(cost))
+    if values := [one["v"] for one in record.get("o") or () if one.get("v") is not None]:
+        return reading.reward_of(-float(values[0]))
+    reading.left_out["have no cost"] += 1
+    return None
+
+
+def _event(line: int, record: Mapping[str, Any], reward: float) -> Event:
+    context, actions = dict(record["c"]), record["c"]["_multi"]
+    offered = [number - 1 for number in record.get("a") or range(1, len(actions) + 1)]
+    if (taken := record.get("_labelIndex")) is None:
+        taken = (record.get("_label_Action") or record["a"][0]) - 1
+    if taken not in offered or min(offered) < 0 or max(offered) >= len(actions):
+        raise UsageError("Its a, _labelIndex and c._multi do not name the same actions.")
+    if (propensity := record.get("_label_probability")) is None and record.get("p"):
+        propensity = record["p"][offered.index(taken)]
+    if propensity is not None and 1 < (propensity := float(propensity)) < 1 + _ROUNDING:
+        propensity = 1.0
+    labels = _labels(actions)
+    arms = {normalised_text(labels[n]): _action_features(actions[n]) for n in sorted(offered)}
+    del context["_multi"]
+    features = flat_features(_unwrapped(context, "FromUrl"))
+    return Event(line, labels[taken], reward, propensity, features, arms, *_id_and_time(record))
+
+
+def _id_and_time(record: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    event_id, time = (record.get(key) and str(record[key]) for key in ("EventId", "Timestamp"))
+    if event_id and normalised_text(event_id) != event_id:  # A table takes 7.0 for 7.
+        event_id = ascii(event_id)
+    return event_id or None, time or None
+
+
+def _labels(actions: list[dict[str, Any]]) -> list[str]:
+    """Returns the actions' ids, or unless each has one of its own, their positions from 0."""
+    labels = [str(action.get("_tag") or _identity(action).get("id") or "") for action in actions]
+    named = len({*map(normalised_text, labels)} - {""}) == len(actions)
+    return labels if named else [*map(str, range(len(actions)))]
+
+
+def _identity(action: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Returns the object in which Personalizer puts an action's id."""
+    return own if isinstance(own := action.get("i"), dict) and "id" in own else {}
+
+
+def _action_features(action: Mapping[str, Any]) -> Features:
+    rest = {key: value for key, value in action.items() if key != "i" or not _identity(action)}
+    return flat_features(_unwrapped(rest, "j"))
+
+
+def _unwrapped(features: dict[str, Any], key: str) -> list[Any]:
+    """Takes a request's features out of Personalizer's `key`, so that they keep their names."""
+    inner = features.pop(key) if isinstance(features.get(key), list) else []
+    return [*inner, features]

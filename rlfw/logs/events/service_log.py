@@ -1,0 +1,145 @@
+"""The log that `rlfw daily serve` writes, and how its rewards are joined with its decisions.
+
+It is DSJSON, in a file for each hour. A decision's rewards and activation are lines of their own
+in the decision's file, so each file can be read alone.
+"""
+
+import dataclasses
+import datetime
+import math
+import re
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from rlfw.logs.events.event import Reading
+from rlfw.logs.settings import RewardSettings
+
+SEGMENT = re.compile(r"decisions-\d{4}-\d\d-\d\dT\d\d\.jsonl")
+RULE = "_rewards"
+"""The key of a decision's `RewardRule`."""
+INDEX_FOLDER = ".index"
+_WRITING_SECONDS = 1.0
+"""Allowed for a reward that has got its time, and is not in the file yet."""
+_NEARLY_ALL = 0.9
+_UNSET = RewardSettings()
+
+
+def segment_name(now: datetime.datetime) -> str:
+    return f"decisions-{now:%Y-%m-%dT%H}.jsonl"
+
+
+def segments(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("*.jsonl") if SEGMENT.fullmatch(file.name))
+
+
+def lock_file(folder: Path) -> Path:
+    return folder / INDEX_FOLDER / "lock"
+
+
+def index_file(folder: Path) -> Path:
+    """The service's index is named after its lock's inode, so a copy of the folder has none."""
+    return folder / INDEX_FOLDER / f"{lock_file(folder).stat().st_ino}.sqlite"
+
+
+@dataclass(frozen=True)
+class RewardRule:
+    """How a decision gets its reward. The defaults are Personalizer's."""
+
+    window_hours: float = 1 / 6
+    default: float = 0.0
+    repeats: str = "first"
+
+    def under(self, settings: RewardSettings) -> Self:
+        """Returns the rule with the `rewards.*` that a model has set. A window of 0 is no rule."""
+        own = {name: getattr(settings, name) for name in vars(self)}
+        changed = {name: one for name, one in own.items() if one and one != getattr(_UNSET, name)}
+        return dataclasses.replace(self, **changed)
+
+
+class _Reward(NamedTuple):
+    value: float
+    request: str | None
+    """The id that the client gave its request, which a retry repeats."""
+
+
+class Join:
+    """Takes a file's lines, and then gives the reward of each decision that is settled."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._reading, self._clock = reading, _complete_until(path)
+        if reading.form.rewards.window_hours == 0:
+            self._clock = math.inf
+        elif reading.until is not None:
+            self._clock = max(self._clock, reading.until / 1e6)
+        self._decisions: dict[str, tuple[float | None, RewardRule]] = {}
+        """Each decision's time, which is None if it is deferred, and its rule."""
+        self._rules: dict[tuple[Any, ...], RewardRule] = {}
+        self._activations: dict[str, float] = {}
+        self._rewards: defaultdict[str, dict[_Reward, float]] = defaultdict(dict)
+        """Each decision's distinct rewards in order, with the times at which they first came."""
+
+    def add(self, record: Mapping[str, Any]) -> None:
+        if RULE in record:
+            if (key := tuple(record[RULE].items())) not in self._rules:
+                self._rules[key] = RewardRule(**record[RULE]).under(self._reading.form.rewards)
+            start = None if record.get("DeferredAction") else _seconds(record)
+            self._decisions.setdefault(record["EventId"], (start, self._rules[key]))
+        elif "c" in record or "Timestamp" not in record:
+            return
+        elif record.get("ActionTaken"):
+            self._activations.setdefault(record["EventId"], _seconds(record))
+        elif "RewardValue" in record:
+            reward = _Reward(float(record["RewardValue"]), record.get("RequestId"))
+            self._rewards[record["EventId"]].setdefault(reward, _seconds(record))
+
+    def rewards(self) -> dict[str, float]:
+        """A decision is settled once its window has closed.
+
+        Learning rewarded decisions sooner than the others would inflate the rewards. But where
+        the client rewards nearly every decision, and the first reward counts, there is no need to
+        wait.
+        """
+        settled, early, still_open = {}, {}, 0
+        for event_id, (start, rule) in self._decisions.items():
+            if (start := start or self._activations.get(event_id)) is None:
+                self._reading.left_out["are deferred, and not activated"] += 1
+                continue
+            end, given = start + 3600 * rule.window_hours, self._rewards.get(event_id, {})
+            timely = [reward.value for reward, came in given.items() if came <= end]
+            self._reading.late_rewards += len(given) - len(timely)
+            if end <= self._clock:
+                settled[event_id] = _merged(timely, rule)
+                continue
+            still_open += 1
+            if timely and rule.repeats == "first":
+                early[event_id] = timely[0]
+        early = early if len(early) >= _NEARLY_ALL * still_open else {}
+        self._reading.pending = still_open - len(early)
+        if unknown := len(self._rewards.keys() - self._decisions.keys()):
+            self._reading.left_out["have a reward, and no decision in this file"] += unknown
+        return settled | early
+
+
+def _merged(values: list[float], rule: RewardRule) -> float:
+    if not values:
+        return rule.default
+    return {"first": values[0], "max": max(values), "sum": sum(values)}[rule.repeats]
+
+
+def _seconds(record: Mapping[str, Any]) -> float:
+    return datetime.datetime.fromisoformat(record["Timestamp"]).timestamp()
+
+
+def _complete_until(path: Path) -> float:
+    """Returns the time up to which a file has all its rewards.
+
+    That is now in the service's own folder. A copy lacks what came after its files' last change.
+    """
+    folder = path.resolve().parent
+    if lock_file(folder).exists() and index_file(folder).exists():
+        return time.time() - _WRITING_SECONDS
+    return max(file.stat().st_mtime for file in (path, *segments(folder)[-1:])) - _WRITING_SECONDS

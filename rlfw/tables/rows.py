@@ -1,0 +1,94 @@
+"""Encodes rows of Python values as `Encoder` does a table, but many times faster for a few."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rlfw.core.types import Array
+from rlfw.tables.encoder import Column, Encoder
+from rlfw.tables.source import normalised_text
+from rlfw.tables.table import BOOLEANS, LARGEST, Table
+
+_TRUTHS = BOOLEANS | {"0": 0.0, "1": 1.0}
+
+
+class _UnusualError(Exception):
+    """A value needs the table reader, which either reads it or says what is wrong."""
+
+
+def compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
+    """Returns `[1, columns]` as `Encoder.compact` does, and refuses what that refuses."""
+    cells = {_column_name(key): value for key, value in row.items()}
+    try:
+        if len(cells) < len(row):
+            raise _UnusualError
+        values = [
+            _value(encoder, one, cells.get(one.name) if one.optional else cells[one.name])
+            for one in encoder.columns
+        ]
+        return np.array([values], np.float32)
+    except (_UnusualError, KeyError):
+        return encoder.compact(next(Table.of([row], "The row").chunks()))
+
+
+def compact_leniently(encoder: Encoder, rows: Sequence[Mapping[str, str | float]]) -> Array:
+    """Returns `[rows, columns]`. A cell that is absent, or not of its column's kind, is missing."""
+
+    def value(column: Column, cell: str | float | None) -> float:
+        try:
+            return _value(encoder, column, cell)
+        except _UnusualError:
+            return _read_alone(column, cell)
+
+    values = [value(column, row.get(column.name)) for row in rows for column in encoder.columns]
+    return np.array(values, np.float32).reshape(len(rows), len(encoder.columns))
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _read_alone(column: Column, cell: str | float) -> float:
+    table = Table.of({column.name: [cell]}, "The row", lenient=True)
+    return float(Encoder([column]).compact(next(table.chunks()))[0, 0])
+
+
+@functools.lru_cache(maxsize=8192, typed=True)
+def _column_name(key: object) -> str:
+    return " ".join(str(key).split()).casefold()
+
+
+def _value(encoder: Encoder, column: Column, cell: object) -> float:
+    if type(cell) is float and column.kind == "number" and abs(cell) <= LARGEST:
+        return _scaled(column, cell)
+    if isinstance(cell, np.generic):
+        # A short float is taken as a table spells it.
+        cell = float(str(cell)) if isinstance(cell, np.float32 | np.float16) else _plain(cell)
+    if cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell)):
+        return math.nan
+    if column.kind == "number":
+        return _number(column, cell)
+    if not isinstance(cell, str | int):
+        raise _UnusualError
+    text = normalised_text(cell) if isinstance(cell, str) else str(cell).lower()
+    if column.kind == "category":
+        return encoder.codes[column.name].get(text, column.bucket) if text else math.nan
+    if (truth := _TRUTHS.get(text.lower())) is None:
+        raise _UnusualError
+    return truth
+
+
+def _plain(cell: np.generic) -> object:
+    return cell.item() if isinstance(cell, np.bool_ | np.integer) else cell
+
+
+def _number(column: Column, cell: object) -> float:
+    if isinstance(cell, str) and cell.isascii() and cell.lstrip("-").replace(".", "", 1).isdigit():
+        cell = math.inf if cell.startswith("--") else float(cell)
+    if isinstance(cell, bool) or not isinstance(cell, int | float) or abs(cell) > LARGEST:
+        raise _UnusualError
+    return _scaled(column, cell)
+
+
+def _scaled(column: Column, number: float) -> float:
+    scaled, limit = (number - column.mean) / column.deviation, column.limit
+    return scaled if -limit <= scaled <= limit else math.copysign(limit, scaled)
