@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_dsjson(file: File, head: bytes) -> bool:
-    for line in head.split(b"\n", 100)[:100]:
+    for line in head.splitlines()[:100]:
         with contextlib.suppress(orjson.JSONDecodeError):
             if isinstance(record := orjson.loads(line), dict):
                 labelled = {"_label_cost", "_label_probability", "_outcomes"} & record.keys()
@@ -105,10 +105,10 @@ def _own_reward(record: Mapping[str, Any], reading: Reading) -> float | None:
 
 def _event(line: int, record: Mapping[str, Any], reward: float) -> Event:
     context, actions = dict(record["c"]), record["c"]["_multi"]
-    offered = [number - 1 for number in record.get("a") or range(1, len(actions) + 1)]
+    offered = [int(number) - 1 for number in record.get("a") or range(1, len(actions) + 1)]
     if (taken := record.get("_labelIndex")) is None:
-        taken = (record.get("_label_Action") or record["a"][0]) - 1
-    if taken not in offered or min(offered) < 0 or max(offered) >= len(actions):
+        taken = int(record.get("_label_Action") or record["a"][0]) - 1
+    if (taken := int(taken)) not in offered or min(offered) < 0 or max(offered) >= len(actions):
         raise UsageError("Its a, _labelIndex and c._multi do not name the same actions.")
     if (propensity := record.get("_label_probability")) is None and record.get("p"):
         propensity = record["p"][offered.index(taken)]
