@@ -229,7 +229,7 @@ class Model:
                 settings = dataclasses.replace(choice.settings, **{name: most})
                 part: dict[str, Any] = {group: dataclasses.replace(choice, settings=settings)}
                 config = dataclasses.replace(config, **part)
-        arms = len(schema.arm_index.live(config.form.arms.idle_days))
+        arms = min(MOST_ARMS, len(schema.arm_index.live(config.form.arms.idle_days)))
         return cls(config, schema, ingestor, Learner(config, schema, arms, trains=True))
 
     @classmethod

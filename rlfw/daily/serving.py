@@ -106,15 +106,20 @@ class DailyModel:
 
     def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
         """Adds the features that a row's lists and objects give, as those of a request do."""
-        if not self._optional:
+        if not self._nested_keys:
             return row
-        nested = {str(key): one for key, one in row.items() if isinstance(one, dict | list)}
-        flat = flat_features(nested)
-        return row | {name: flat[name] for name in flat.keys() & self._optional}
+        nested = {
+            str(key): one
+            for key, one in row.items()
+            if isinstance(one, dict | list) and str(key).casefold() in self._nested_keys
+        }
+        return row | flat_features(nested)
 
     @functools.cached_property
-    def _optional(self) -> set[str]:
-        return {column.name for column in self._actor.schema.encoder.columns if column.optional}
+    def _nested_keys(self) -> set[str]:
+        """The keys that the names of optional features start with, as `user` of `user.age`."""
+        names = (column.name for column in self._actor.schema.encoder.columns if column.optional)
+        return {found[1] for name in names if (found := re.match(r"([^.=]+)[.=]", name))}
 
     def _offer(self, row: Mapping[str, Any]) -> tuple[Candidates, Any]:
         actor, arms = self._actor, self._live

@@ -28,7 +28,7 @@ from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
 from rlfw.logs.ingestion import Ingestor
 from rlfw.logs.schema import Schema, warn_of_unseen
-from rlfw.logs.settings import LogFormat
+from rlfw.logs.settings import MOST_ARMS, LogFormat
 from rlfw.ope.evaluation import Evaluation, evaluate
 from rlfw.ope.sums import EstimatorSums
 from rlfw.storage.checkpoint import DamageError
@@ -71,30 +71,38 @@ class _DayReports:
         self._rewards: defaultdict[int, float] = defaultdict(float)
 
     def add(self, batches: Sequence[TrainingBatch], policy: Policy) -> None:
-        arm_index = self._schema.arm_index
         in_order = sorted(batches, key=lambda batch: batch.day)
         for day, group in itertools.groupby(in_order, lambda batch: batch.day):
             own = list(group)
-            others = arm_index.around(day)  # A few late rows show few of the arms.
-            contextual = bool(arm_index.ids) or lacks_propensities(own)
-            evaluator = PolicyEvaluator(
-                own,
-                self._schema,
-                self._form,
-                most_pairs=_MOST_EVALUATED_PAIRS,
-                also=others,
-                contextual=contextual,
-            )
-            live = [*arm_index.live(self._form.arms.idle_days), *arm_index.described, *others]
-            offered = offered_arms(arm_index, live, evaluator.arms_by_day)
-            if any(batch.of_events for batch in own):  # Each request brings its own arms.
-                offered = None
-            evaluator.accumulate(policy, self._sums[day], offered)
+            self._evaluate(day, own, policy)
             for records in itertools.chain.from_iterable(map(TrainingBatch.record_batches, own)):
                 self._rows[day] += len(records)
                 self._rewards[day] += float(np.sum(records["reward"].to_numpy()))
 
+    def _evaluate(self, day: int, own: Sequence[TrainingBatch], policy: Policy) -> None:
+        arm_index, of_events = self._schema.arm_index, any(batch.of_events for batch in own)
+        arms = {arm for one in own for name in ("action", "available") for arm in one.counts[name]}
+        if of_events and len(arms) > MOST_ARMS:
+            _log.warning(f"Day {own[0].name} has over {MOST_ARMS:,} arms, too many to evaluate.")
+            return
+        others = arm_index.around(day)  # A few late rows show few of the arms.
+        contextual = bool(arm_index.ids) or lacks_propensities(own)
+        evaluator = PolicyEvaluator(
+            own,
+            self._schema,
+            self._form,
+            most_pairs=_MOST_EVALUATED_PAIRS,
+            also=others,
+            contextual=contextual,
+        )
+        live = [*arm_index.live(self._form.arms.idle_days), *arm_index.described, *others]
+        offered = offered_arms(arm_index, live, evaluator.arms_by_day)
+        if of_events:  # Each request brings its own arms.
+            offered = None
+        evaluator.accumulate(policy, self._sums[day], offered)
+
     def results(self, ingestor: Ingestor) -> list[DayReport]:
+        estimates = {day: evaluate(sums, sign=self._form.sign) for day, sums in self._sums.items()}
         return [
             DayReport(
                 name=ingestor.seen_rows.name(day),
@@ -102,7 +110,7 @@ class _DayReports:
                 skipped=ingestor.skipped[day],
                 excluded=day in ingestor.seen_rows.excluded,
                 reward=self._rewards[day] / rows if rows else None,
-                estimate=evaluate(self._sums[day], sign=self._form.sign) if rows else None,
+                estimate=estimates.get(day),
             )
             for day in sorted(self._rows + ingestor.skipped)
         ]

@@ -128,13 +128,14 @@ class TrainingBatch:
                     times = np.bincount(column.indices.to_numpy())
                     values = column.dictionary.take(np.flatnonzero(times)).to_pylist()
                     counts[name].update(dict(zip(values, times[times > 0].tolist(), strict=True)))
-                    self._check(name, len(counts[name]))
+                    if not self.of_events:  # No request may stop training.
+                        self._check(name, len(counts[name]))
         return counts
 
     def _check(self, name: str, values: int) -> None:
         if name in ("action", "available"):
             check_arms(values, f"Day {self.name}")
-        elif values > MOST_CATEGORIES + 1 and not self.of_events:  # One may be the empty cell.
+        elif values > MOST_CATEGORIES + 1:  # One may be the empty cell.
             raise UsageError(
                 f"On day {self.name}, column {name.removeprefix(FEATURE_PREFIX)} has over "
                 f"{MOST_CATEGORIES:,} categories, which is the limit. Group its values."

@@ -15,8 +15,9 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Array
 from rlfw.logs import hashing
+from rlfw.logs.events.features import joined
 from rlfw.logs.events.table import ROLE_COLUMNS, EventTable, event_reader
-from rlfw.logs.settings import ROLES, ColumnSettings, LogFormat
+from rlfw.logs.settings import LARGEST_REWARD, ROLES, ColumnSettings, LogFormat
 from rlfw.tables.encoder import coded
 from rlfw.tables.lists import read_lists
 from rlfw.tables.settings import ReadSettings
@@ -41,7 +42,6 @@ _UNITS = ((_PERSON_ID, False), (_PEOPLE, True), (_SESSION_ID, False), ("session|
 _FEWEST_UNITS = 20
 DAY = 86_400 * 10**6
 """A day in microseconds, the unit of all times."""
-LARGEST_REWARD = 1e30
 _FURTHEST_DAYS_AHEAD = 400
 
 
@@ -63,10 +63,17 @@ class Roles:
 def open_log(
     path: Path, form: LogFormat, until: str | None = None, features: Collection[str] = ()
 ) -> Table:
-    """Opens a table or a log of events. The latter has a column for each of `features`."""
-    if read := event_reader(path, form.columns):
-        return EventTable(path, read, form, until, features)
-    return _open_table(path, form.columns)
+    """Opens a table or a log of events.
+
+    The latter has a column for each of `features` and for any that a setting names, since its
+    requests may not have had them yet.
+    """
+    columns = form.columns
+    if read := event_reader(path, columns):
+        unit = [columns.unit] if columns.unit and columns.unit != "auto" else []
+        named = (joined("", name) for name in (*unit, *columns.ignore, *columns.categorical))
+        return EventTable(path, read, form, until, [*features, *named])
+    return _open_table(path, columns)
 
 
 def open_contexts(path: Path, columns: ColumnSettings) -> Table:

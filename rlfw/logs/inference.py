@@ -87,7 +87,8 @@ def from_logs(files: LogFiles, form: LogFormat, times: Times) -> tuple[Schema, l
                 taken = labels(chunk, roles.action, "an action")
                 rows = np.bincount(taken.indices.to_numpy()).tolist()
                 actions.update(dict(zip(taken.dictionary.to_pylist(), rows, strict=True)))
-                check_arms(len(actions), f"The first day of {table.path}")
+                if not isinstance(table, EventTable):
+                    check_arms(len(actions), f"The first day of {table.path}")
                 if table.names != names:
                     gaps = dict.fromkeys(names, pa.repeat("", len(chunk)))
                     chunk = Chunk(table, chunk.lines, gaps | dict(chunk.columns))
@@ -150,7 +151,7 @@ def _infer(
     names = [column.name for column in encoder.columns]
     # What follows a decision may be corrected later, and so must not tell rows apart.
     tags = sorted(set(table.names) - {*others, *dates, *names, *outcomes})
-    filled = _filled(first, tags)
+    filled = _filled(first, tags) if screening.can_show_an_id(first) else []
     times_of_rows = (name for name in dates if name not in names)
     left_out = (
         dict.fromkeys(filled, screening.ID) | dict.fromkeys(times_of_rows, "a time") | left_out

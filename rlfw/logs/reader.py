@@ -134,11 +134,7 @@ class LogReader:
         self._new_columns = _NewColumns(schema, form.columns)
 
     def partitions(self, path: Path) -> list[DayPartition]:
-        settings = self.form.columns
-        unit = [settings.unit.casefold()] if settings.unit and settings.unit != "auto" else []
-        table = open_log(
-            path, self.form, self._until, [*(one.name for one in self._features), *unit]
-        )
+        table = open_log(path, self.form, self._until, [one.name for one in self._features])
         roles, rows = find_roles(table, self.form), 0
         partitions: dict[int, DayPartition] = {}
         has_ids, joined = roles.id is not None, isinstance(table, EventTable)
@@ -336,7 +332,7 @@ class _NewColumns:
         reason = screening.exclusion_reason(chunk, name)
         if screening.is_named_as_outcome(name) and not isinstance(chunk.table, EventTable):
             reason = screening.OUTCOME
-        elif TIME.search(cells[int(filled[0])].as_py()):
+        elif np.mean([bool(TIME.search(one)) for one in cells.take(filled[:9]).to_pylist()]) > 0.5:
             reason = "a time"
         elif name == find_unit(chunk.table, self._settings):
             reason = "the unit"
@@ -347,7 +343,8 @@ class _NewColumns:
             profile.add(chunk)
             if column := profile.column(complete=False):
                 return column
-        self._schema.left_out[name] = reason or screening.ID
+        if reason or screening.can_show_an_id(chunk):
+            self._schema.left_out[name] = reason or screening.ID
         return None
 
 

@@ -35,7 +35,7 @@ _NAMED_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|guid))$|[a-z]I[dD]$")
 _Part = TypeVar("_Part", Chunk, pa.RecordBatch)
 MOST_CODES = 50
 """The most values that a column of digits may have, and be taken for categories."""
-_FEWEST_FOR_AN_ID = 50
+_FEWEST_FOR_AN_ID, _EVENTS_FOR_AN_ID = 50, 2_000
 _SAMPLE_ROWS = 20_000
 FEWEST_ROWS = 30
 """The fewest values from which a column is tested and scaled."""
@@ -56,6 +56,14 @@ def exclusion_reason(chunk: Chunk, name: str) -> str | None:
         if POSITION.fullmatch(name) and (counts or name.endswith(("position", "slot"))):
             return "perhaps the position"
     return ID if _is_whole_id(chunk, name) and not has_codes(chunk, name) else None
+
+
+def can_show_an_id(chunk: Chunk) -> bool:
+    """Whether text that differs in nearly every row is left out for good, and not only for now.
+
+    The service's first files may be so short that a city differs in nearly every row too.
+    """
+    return not isinstance(chunk.table, EventTable) or len(chunk) >= _EVENTS_FOR_AN_ID
 
 
 def is_named_as_outcome(name: str) -> bool:

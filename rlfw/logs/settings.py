@@ -11,6 +11,7 @@ from rlfw.tables.settings import FeatureSettings, ReadSettings, TimeSettings, as
 
 MOST_ARMS = 10_000
 """The most arms that may be live at once."""
+LARGEST_REWARD = 1e30
 ROLES = ("action", "reward", "propensity", "time", "id", "available", "position")
 
 _READING = ("separator", "decimal", "encoding", "header")

@@ -20,7 +20,7 @@ from rlfw.tables.table import BOOLEANS, Chunk
 
 _MIN_ID_ROWS = 50
 _MAX_NUMBERS_AMONG_WORDS = 20
-_MOST_LENIENT_CATEGORIES = 1_000
+_MOST_LENIENT_CATEGORIES, _STRAY_SHARE = 1_000, 0.03
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Profile:
             self._values = set()
 
     def _add_numbers(self, chunk: Chunk) -> None:
-        if _has_codes(chunk.columns[self._name]):
+        if _codes(chunk.columns[self._name]) > (_STRAY_SHARE * len(chunk) if self._lenient else 0):
             self._has_codes = True
             return
         values, words = chunk.try_numbers(self._name)
@@ -158,14 +158,15 @@ class Profile:
         )
 
 
-def _has_codes(cells: pa.Array) -> bool:
-    """Whether digits are codes: they have a leading zero, or are more than a float64 holds."""
+def _codes(cells: pa.Array) -> int:
+    """Counts the cells whose digits have a leading zero, or are more than a float64 holds."""
     if is_number(cells):
-        return bool((pc.max(cells).as_py() or 0) >= 1e16 and pa.types.is_integer(cells.type))
+        is_whole = pa.types.is_integer(cells.type)
+        return int(np.sum(cells.drop_null().to_numpy() >= 10**16)) if is_whole else 0
     digits = cells.filter(pc.ascii_is_decimal(cells))
     length = pc.binary_length(digits).to_numpy()
     padded = pc.starts_with(digits, "0").to_numpy(zero_copy_only=False) & (length > 1)
-    return bool(np.any(padded | (length > 16)))
+    return int(np.sum(padded | (length > 16)))
 
 
 def typed_name(name: str) -> str:

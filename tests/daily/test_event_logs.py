@@ -109,8 +109,13 @@ def test_in_cb_adf_the_line_with_the_cost_names_the_action(text):
 
 
 def test_cb_adf_needs_no_shared_line():
-    found = rows("log.txt", "| a\n0:1:0.5 | b\n\n1:0:0.5 | a\n| b\n")
-    assert [row["_action"] for row in found] == ["1", "0"]
+    found = rows("log.txt", "| a\nitem:1:0.5 | b\n\n1:0:1 | a\n\n1:0:1 | b\n")
+    assert [row["_action"] for row in found] == ["1", "0", "0"]
+
+
+def test_an_action_may_have_a_name_and_a_tag_a_colon():
+    found = rows("log.txt", "arts:-1:0.5 10:5| a\n2:3:0.5|b c\n")
+    assert [(row["_action"], row["_reward"]) for row in found] == [("arts", 1), ("2", -3)]
 
 
 @pytest.mark.parametrize(
@@ -227,6 +232,30 @@ def test_no_request_stops_training(daily):
     assert total(daily("train", "model", "logs", *LINEAR, "agent.max_arms=3")) == 240
     assert "\x1b" not in daily.err
     assert sorted(rlfw.load_model("model").arms) == ["7.0", "Total", "total"]
+
+
+def test_a_short_first_file_and_stray_values_cost_no_feature(daily):
+    def events(day, count):
+        rng = random.Random(day)
+        for n in range(count):
+            context = {"city": f"c{rng.randrange(80) if day > 1 else n}", "action": "xy"[n % 2]}
+            context |= {"price": rng.random() if n else "05"}
+            if day > 1:
+                context |= {"page": "ab"[n % 2] if n else "at 10:30", "user": {"id": f"u{n}"}}
+            yield exported(n, context, {"a": {}, "b": {}}, n % 2, 1, day)
+
+    daily("train", "model", saved("1.json", dsjson(events(1, 55))), *LINEAR, "columns.unit=user.id")
+    assert rlfw.load_model("model").features == ["action_", "price"]
+    daily("train", "model", saved("2.json", dsjson(events(2, 300))))
+    assert rlfw.load_model("model").features == ["action_", "price", "city", "page"]
+
+
+def test_a_day_with_too_many_arms_to_evaluate_is_learned(daily, monkeypatch):
+    for module in ("rlfw.logs.settings", "rlfw.daily.training"):
+        monkeypatch.setattr(f"{module}.MOST_ARMS", 20)
+    events = (exported(n, {}, {f"{n}{arm}": {} for arm in "abc"}, 0, 1) for n in range(10))
+    (found,) = daily("train", "model", saved("1.json", dsjson(events)), *LINEAR)["days"]
+    assert (found["rows"], found["estimate"]) == (10, None)
 
 
 def test_a_backtest_reads_events(train):

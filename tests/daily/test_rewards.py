@@ -49,7 +49,7 @@ def test_a_click_after_the_window_is_counted_and_left_out(daily):
     assert (total(second), second["late_rewards"]) == (0, 1)
 
 
-@pytest.mark.parametrize(("repeats", "expected"), [("max", 3), ("sum", 7)])
+@pytest.mark.parametrize(("repeats", "expected"), [("max", 3), ("sum", 7), ("first", 2)])
 def test_repeated_rewards_count_as_told_and_a_longer_file_repeats_none(daily, repeats, expected):
     events = [(20, "01 21:00", 2), (20, "01 21:00", 2), (20, "01 22:00", 3)]
     daily("train", "m", decisions(1), *clicks(*events[:2]), *WINDOW, f"rewards.repeats={repeats}")

@@ -123,7 +123,8 @@ def test_a_model_from_tables_is_served_and_learns_each_event_once(start, daily, 
         assert total(daily("train", "model", "logs", "day.csv")) == count
     counted = metrics(client)
     assert counted["rlfw_unseen_features_total", "context", "new"] == 1
-    assert counted["rlfw_unseen_features_total", "category", "device"] == 1
+    assert counted["rlfw_unseen_features_total", "value", "device"] == 1
+    assert counted["rlfw_unseen_features_total", "value", "age"] == 1
 
 
 def test_a_clicked_decision_waits_as_long_as_the_others(client, daily, clock):
@@ -162,6 +163,13 @@ def test_a_retried_reward_counts_once(start, daily, repeats, expected):
     for value, request_id in ((1, ""), (1, ""), (3, "x"), (3, "x"), (3, "y")):
         reward(client, "a%2Fb%20c", value, headers={"x-ms-client-request-id": request_id})
     assert mean_reward(daily, "rewards.window_hours=0") == expected
+
+
+def test_a_sum_of_rewards_stays_within_the_limit(start, daily):
+    rank(client := start("rewards.repeats=sum"), eventId="e")
+    for value in (1e30, 9e29):
+        reward(client, "e", value)
+    assert mean_reward(daily, "rewards.window_hours=0") == pytest.approx(1e30)
 
 
 def test_a_late_reward_gives_way_to_the_default(start, daily, clock):

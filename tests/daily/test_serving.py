@@ -11,8 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import rlfw
+from rlfw.agents.bandit.blas import one_blas_thread
+from rlfw.agents.bandit.frozen import FrozenNetwork
+from rlfw.agents.bandit.network import NetworkTrainer
+from rlfw.agents.bandit.settings import NeuralBanditSettings
+from rlfw.core.specs import ArraySpec, Device, Discrete, EnvSpec
 from tests.daily.logs import DATED, LINEAR, NEURAL, day, read, renamed, without, write
 
 ARMS = [
@@ -135,3 +141,37 @@ def test_the_export_holds_no_rows(daily, cli):
         assert cli("export", f"m{count}", "-o", f"out{count}", "--version", "1").status == 0
         sizes.append(sum(one.stat().st_size for one in Path(f"out{count}").rglob("*")))
     assert abs(sizes[1] - sizes[0]) < 2900  # Under a byte for each further row.
+
+
+@pytest.mark.parametrize(("size", "arm_features"), [(3, 0), (200, 4)])
+def test_a_network_that_only_acts_scores_as_the_one_that_was_trained(size, arm_features):
+    spec = EnvSpec(
+        observation=ArraySpec((size,)),
+        action=Discrete(3),
+        num_envs=1,
+        changing_arms=True,
+        arm_features=arm_features,
+    )
+    rng, settings = np.random.default_rng(0), NeuralBanditSettings(hidden_units=(8, 5))
+    trainer, frozen = NetworkTrainer(settings, spec, 0, Device()), FrozenNetwork()
+    state = {k: rng.normal(size=v.shape).astype(v.dtype) for k, v in trainer.get_state().items()}
+    trainer.set_state(state)
+    frozen.set_state(state)
+    contexts, arms = (rng.random(shape, "f4") for shape in ((5, size), (3, arm_features)))
+    inputs = contexts, np.array([0, 7, settings.slots(spec)]), arms
+    for ours, expected in zip(frozen.embed(*inputs), trainer.embed(*inputs), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_last_thread_to_finish_restores_the_threads_of_blas():
+    def threads():
+        return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before, first, second = threads(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert 1 in threads()
+        second.__exit__(None, None, None)
+        assert threads() == before

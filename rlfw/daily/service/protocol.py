@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic.alias_generators import to_camel
 
 from rlfw.core.errors import escaped
-from rlfw.logs.columns import LARGEST_REWARD
+from rlfw.logs.settings import LARGEST_REWARD
 from rlfw.tables.source import normalised_text
 
 MOST_BODY_BYTES = 1_000_000

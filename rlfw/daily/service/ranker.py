@@ -21,7 +21,7 @@ class Ranking(NamedTuple):
     probabilities: dict[str, float]
     """By label: first the arm that was drawn, and then the others from the likeliest."""
     unseen: list[tuple[str, str]]
-    """The kind and name of each feature or category that the model has no use for yet."""
+    """The kind and name of each feature or value that the model has no use for yet."""
 
 
 class UniformRanker:
@@ -87,5 +87,7 @@ class ModelRanker:
         yield from (("context", name) for name in context.keys() - self._known)
         of_arms = set[str]().union(*arms.values())
         yield from (("action", name) for name in of_arms - self._known_of_arms)
-        for column in np.flatnonzero(compact == self._buckets).tolist():
-            yield "category", self._schema.encoder.columns[column].name
+        columns = self._schema.encoder.columns
+        for place in np.flatnonzero((compact == self._buckets) | np.isnan(compact)).tolist():
+            if context.get(columns[place].name, "") != "":
+                yield "value", columns[place].name

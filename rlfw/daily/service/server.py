@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
+from tqdm import tqdm
 
 from rlfw.agents.bandit.blas import one_blas_thread
 from rlfw.config.composition import Composer
@@ -214,6 +215,7 @@ def _work(options: ServiceOptions, listener: socket.socket) -> None:
         shutil.rmtree(os.environ[SHARED_FOLDER], ignore_errors=True)
         os._exit(1)
 
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a stopped worker would leak.
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     with Journal(), contextlib.suppress(KeyboardInterrupt):
         _run(open_service(options), listener)

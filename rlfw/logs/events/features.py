@@ -14,6 +14,8 @@ MOST_VALUES = 20_000
 LONGEST_NAME = 500
 _LONGEST_TEXT = 200
 _EXACT_INTEGERS = 2**53
+_RENAMED = {name: f"{name}_" for name in ("action", "propensity", "model_version", "reward")}
+"""In a table of contexts, `rlfw daily act` takes these names for its own columns."""
 
 
 def flat_features(nested: Any) -> Features:
@@ -34,7 +36,7 @@ def _flatten(features: Features, name: str, value: Any, depth: int) -> None:
     elif depth == MOST_DEPTH:
         raise UsageError(f"The features are nested over {MOST_DEPTH} deep, which is the limit.")
     elif isinstance(value, dict):
-        for key, inner in value.items():
+        for key, inner in zip(map(str, value), value.values(), strict=True):
             _flatten({} if key[:1] == "_" else features, joined(name, key), inner, depth + 1)
     else:
         for index, item in enumerate(value):
@@ -47,6 +49,7 @@ def _flatten(features: Features, name: str, value: Any, depth: int) -> None:
 
 def add_feature(features: Features, name: str, value: str | float) -> None:
     """Numbers of one name add up, and further texts count as the items of a list."""
+    name = _RENAMED.get(name, name)
     if isinstance(value, str):
         value = value[:_LONGEST_TEXT]
     elif isinstance(value, int) and abs(value) > _EXACT_INTEGERS:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from rlfw.logs.events.event import Reading
-from rlfw.logs.settings import RewardSettings
+from rlfw.logs.settings import LARGEST_REWARD, RewardSettings
 
 SEGMENT = re.compile(r"decisions-\d{4}-\d\d-\d\dT\d\d\.jsonl")
 RULE = "_rewards"
@@ -127,7 +127,8 @@ class Join:
 def _merged(values: list[float], rule: RewardRule) -> float:
     if not values:
         return rule.default
-    return {"first": values[0], "max": max(values), "sum": sum(values)}[rule.repeats]
+    total = max(-LARGEST_REWARD, min(LARGEST_REWARD, sum(values)))
+    return {"first": values[0], "max": max(values), "sum": total}[rule.repeats]
 
 
 def _seconds(record: Mapping[str, Any]) -> float:

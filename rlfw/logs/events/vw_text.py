@@ -12,11 +12,11 @@ from rlfw.logs.events.features import Features, add_feature, joined
 from rlfw.tables.files import File
 
 _OTHER_KINDS = {"ccb": "conditional contextual bandits (ccb)", "slates": "slates", "ca": "cats"}
-_START = re.compile(rb"\s*(shared\b|ccb |slates |ca |\||'|\d+[:\s|])")
+_START = re.compile(rb"\s*(shared\b|ccb |slates |ca |\||'|\d+[\s|]|[\w.-]+:[-+.\d])")
 # A time of day, as in a table whose separator is a bar, has no probability as its last part.
 _SURE_LINE = re.compile(
     rb"^\s*(shared\s*\||(ccb|slates) shared|"
-    rb"(\S+ +)*\d+:[-+.\deE]+:(0?\.\d+|[01]\.?0*(?<!00)|1\.0+|[\d.]+[eE]-\d+)( [^|\n]*)?\|)",
+    rb"(\S+ +)*[\w.-]+:[-+.\deE]+:(0?\.\d+|[01]\.?0*(?<!00)|1\.0+|[\d.]+[eE]-\d+)( [^|\n]*)?\|)",
     re.M,
 )
 _SAMPLE_LINES = 2_000
@@ -47,8 +47,8 @@ class _Line(NamedTuple):
 
 def read_vw_text(file: File, reading: Reading) -> Iterator[Event]:
     groups = list(_groups(itertools.islice(_lines(file), _SAMPLE_LINES)))
-    multiline = sum(len(one) > 1 and sum(len(line.taken) for line in one) < 2 for one in groups)
-    adf = 2 * multiline > len(groups) or any(group[0].shared for group in groups)
+    costs = [sum(len(line.taken) for line in group) for group in groups if len(group) > 1]
+    adf = 2 * sum(count < 2 for count in costs) > len(costs) or any(one[0].shared for one in groups)
     reading.format = f"Vowpal Wabbit's {'cb_adf' if adf else 'cb'} text"
     for group in _groups(_lines(file)) if adf else ([line] for line in _lines(file) if line):
         if event := _event(file, group, reading, adf=adf):
@@ -101,9 +101,10 @@ def _line(number: int, text: str) -> _Line:
     words = head.split()
     if words and words[0] in _OTHER_KINDS:
         raise UsageError(f"rlfw reads cb and cb_adf, and not {_OTHER_KINDS[words[0]]}.")
-    # The last word is a tag if it starts with an apostrophe, or if it touches the bar.
-    touches = bar and not head[-1:].isspace()
-    if words and (words[-1][0] == "'" or (touches and not re.match(r"\d+:|shared$", words[-1]))):
+    # The last word is a tag if it starts with an apostrophe, or touches the bar and is no label.
+    touches, with_colon = bar and not head[-1:].isspace(), [word for word in words if ":" in word]
+    is_label = words == ["shared"] or with_colon == words[-1:]
+    if words and (words[-1][0] == "'" or (touches and not is_label)):
         words.pop()
     shared = words[:1] == ["shared"]
     features: Features = {}
@@ -115,9 +116,9 @@ def _line(number: int, text: str) -> _Line:
 def _label(word: str) -> _Label:
     action, *parts = word.split(":")
     numbers = [_number(part) for part in parts]
-    if not action.isdecimal() or len(parts) > 2 or None in numbers:
+    if not action or len(parts) > 2 or None in numbers:
         raise UsageError(f"A label is action:cost:probability, and not {word[:60]!r}.")
-    return _Label(action.lstrip("0") or "0", *numbers)
+    return _Label((action.lstrip("0") or "0") if action.isdecimal() else action, *numbers)
 
 
 def _add_namespace(features: Features, text: str) -> None:
