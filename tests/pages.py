@@ -9,6 +9,7 @@ import re
 import shlex
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 from tests.labelled_tables import write_labelled, write_mushroom, write_statlog
 from tests.plugins.making import install, write
@@ -99,7 +100,11 @@ def follow(page, cli, site):
 def type_in(line, cli, site):
     """Runs one shell line of a page, and returns whether it is an rlfw command."""
     program, *arguments = shortened(line)
-    if program == "rlfw":
+    if arguments[:2] == ["daily", "serve"]:  # It would never end.
+        with mock.patch("uvicorn.Server.run") as run:
+            assert cli(*arguments, "--port=0").status == 0
+        run.assert_called_once()
+    elif program == "rlfw":
         before, done = summaries(), cli(*arguments)
         assert done.status == 0, f"{line}\n{done.out}{done.err}"
         check_effects(arguments, before)

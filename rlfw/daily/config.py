@@ -18,9 +18,7 @@ from rlfw.core.protocols import AgentSettings, BufferSettings
 from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.core.specs import EnvTraits
-from rlfw.logs.events.table import implied_columns
-from rlfw.logs.settings import SECTIONS, LogFormat
-from rlfw.tables.settings import ReadSettings
+from rlfw.logs.settings import SECTIONS, ColumnSettings, LogFormat
 
 PARTS = ("agent", "buffer")
 
@@ -59,7 +57,7 @@ class DailyConfig:
     ) -> Self:
         """Composes a new model's settings, with any that the format of its `logs` implies."""
         typed = assignments(overrides)
-        implied = implied_columns(logs, ReadSettings(encoding=typed.get("columns.encoding")))
+        implied = _implied_columns(logs, typed.get("columns.encoding")) if logs else {}
         columns = [f"columns.{k}={v}" for k, v in implied.items() if f"columns.{k}" not in typed]
         draft = composer.draft(["env=logs", *columns, *overrides])
         drop_superseded(draft.values, draft.typed, composer.registry)
@@ -130,6 +128,12 @@ class DailyConfig:
 
     def _refuse_idle(self, typed: Collection[str]) -> None:
         idle.refuse(idle.switched_off(self.agent, typed, EnvTraits()))
+
+
+def _implied_columns(logs: Sequence[Path], encoding: str | None) -> dict[str, str]:
+    from rlfw.logs.events.table import implied_columns  # Here, since Arrow is slow to import.
+
+    return implied_columns(logs, ColumnSettings(encoding=encoding))
 
 
 def _cannot_change(key: str, value: object, was: object) -> UsageError:

@@ -6,7 +6,6 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from rlfw.logs import columns
 from tests.daily.logs import (
     ARMS,
     DATED,
@@ -218,7 +217,7 @@ def test_a_model_can_judge_its_own_log_though_the_rows_list_retired_arms(daily, 
 def test_rows_that_together_list_more_arms_than_the_limit_are_refused(
     refused, readers, monkeypatch
 ):
-    monkeypatch.setattr(columns, "MOST_ARMS", 2)
+    monkeypatch.setattr("rlfw.logs.settings.MOST_ARMS", 2)
     file = write("c.csv", [read(readers)[0] | {"offer": offer} for offer in ("arts|news", "sport")])
     message = refused("act", "m", file, "-o", "out.csv", "columns.available=offer")
     assert "Column offer of c.csv has over 2 arms" in message

@@ -2,9 +2,13 @@
 
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from benchmarks.service_client import serving
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -29,3 +33,15 @@ def test_the_walk_through_and_the_serving_page_work_as_they_say(cli, capsys):
     assert "Learned 1,440 rows" in text
     assert "Excluded for good: 2026-03-07" in text
     assert re.search(r"1 +agent=linucb", text)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_services_page_shows_what_curl_prints(daily):
+    session = re.search(r"```console\n\$ (.*?)```", (DOCS / "service.md").read_text(), re.S)[1]
+    with serving(Path.cwd()) as server:
+        for call in session.replace("localhost:8000", f"127.0.0.1:{server.port}").split("\n$ "):
+            command, _, shown = call.rpartition("'")
+            words = [*shlex.split(f"{command}'"), "--noproxy", "*"]
+            assert subprocess.check_output(words, text=True) == shown.strip()
+    assert daily("train", "model", "logs")["days"][0]["reward"] == 1

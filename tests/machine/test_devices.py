@@ -18,6 +18,7 @@ def two_gpus(monkeypatch):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["first", "second"])
     monkeypatch.setattr(tf.config, "set_visible_devices", lambda gpus, kind: calls.append(gpus))
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *a: calls.append(a))
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {})
     monkeypatch.setattr(
         tf.config,
         "list_logical_devices",

@@ -59,7 +59,8 @@ def test_a_killed_run_resumes_exactly(trained, cli, case):
 
 @each_case("ppo", "sac")
 def test_the_loaded_policy_and_the_export_play_an_episode_alike(trained, cli, case):
-    folder, env = trained(*overrides_of(case)).folder, Strict(**CASES[case][1])
+    folder = trained(*overrides_of(case), "run.precision=float32").folder  # As an export is.
+    env = Strict(**CASES[case][1])
     assert cli("export", str(folder), "-o", "model").status == 0
     policy, model = rlfw.load_policy(folder), tf.saved_model.load("model")
     inputs = json.loads((folder.parent / "model/policy.json").read_text())["inputs"]

@@ -24,6 +24,7 @@ MODULES = {
     "matplotlib": "matplotlib",
     "ncompress": "ncompress",
     "opencv-python-headless": "cv2",
+    "orjson": "orjson",
     "pillow": "PIL.Image",
     "psutil": "psutil",
     "pyarrow": "pyarrow",
