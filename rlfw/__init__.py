@@ -11,6 +11,7 @@ from rlfw.core.errors import ProbeError, StorageError, TrainingError, UsageError
 
 if TYPE_CHECKING:
     from rlfw._api import Result, load_policy, resume, run
+    from rlfw.daily.evaluation import evaluate
     from rlfw.daily.serving import Choice, DailyModel, load_model
     from rlfw.debug.probes.attach import probe
     from rlfw.training.loaded_policy import Policy
@@ -25,6 +26,7 @@ __all__ = [
     "TrainingError",
     "UsageError",
     "__version__",
+    "evaluate",
     "load_model",
     "load_policy",
     "probe",
@@ -37,6 +39,7 @@ _HOMES = {
     **dict.fromkeys(("Choice", "DailyModel", "load_model"), "rlfw.daily.serving"),
     **dict.fromkeys(("Result", "load_policy", "resume", "run"), "rlfw._api"),
     "Policy": "rlfw.training.loaded_policy",
+    "evaluate": "rlfw.daily.evaluation",
     "probe": "rlfw.debug.probes.attach",
 }
 

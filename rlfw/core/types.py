@@ -115,6 +115,13 @@ class Decision:
     policy_state: Mapping[str, Array] = field(default_factory=dict)
     """What the policy remembers until its next step, such as a recurrent network's state."""
 
+    def shares(self, ids: Array) -> Array:
+        """Returns the probabilities of the arms `ids`, also for an agent that gives none."""
+        shares: Array = (
+            self.action[:, None] == ids if self.probabilities is None else self.probabilities
+        )
+        return shares
+
     def checked_action(self, num_actions: int) -> Array:
         """Returns a copy of discrete actions. Raises if one is out of range."""
         wrong = [action for action in self.action.tolist() if action not in range(num_actions)]

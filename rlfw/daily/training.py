@@ -23,14 +23,14 @@ from rlfw.daily.store import Store, Version, now
 from rlfw.logs import inference
 from rlfw.logs.arms import ArmList
 from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.comparison import Comparison, ComparisonSums
 from rlfw.logs.evaluator import PolicyEvaluator, lacks_propensities, offered_arms
 from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
 from rlfw.logs.ingestion import Ingestor
+from rlfw.logs.policies import AgentPolicy
 from rlfw.logs.schema import Schema, warn_of_unseen
 from rlfw.logs.settings import MOST_ARMS, LogFormat
-from rlfw.ope.evaluation import Evaluation, evaluate
-from rlfw.ope.sums import EstimatorSums
 from rlfw.storage.checkpoint import DamageError
 
 # Scoring every arm for every row of a long day would take longer than learning it.
@@ -50,7 +50,7 @@ class DayReport:
     excluded: bool
     reward: float | None
     """The mean logged reward."""
-    estimate: Evaluation | None
+    estimate: Comparison | None
 
     def brief(self) -> dict[str, Any]:
         return {"day": self.name, "rows": self.rows, "reward": self.reward}
@@ -66,7 +66,9 @@ class _DayReports:
 
     def __init__(self, schema: Schema, form: LogFormat) -> None:
         self._schema, self._form = schema, form
-        self._sums: defaultdict[int, EstimatorSums] = defaultdict(EstimatorSums)
+        self._sums: defaultdict[int, ComparisonSums] = defaultdict(
+            lambda: ComparisonSums(form.sign)
+        )
         self._rows: Counter[int] = Counter()
         self._rewards: defaultdict[int, float] = defaultdict(float)
 
@@ -96,13 +98,13 @@ class _DayReports:
             contextual=contextual,
         )
         live = [*arm_index.live(self._form.arms.idle_days), *arm_index.described, *others]
-        offered = offered_arms(arm_index, live, evaluator.arms_by_day)
-        if of_events:  # Each request brings its own arms.
-            offered = None
-        evaluator.accumulate(policy, self._sums[day], offered)
+        agent = AgentPolicy("the model", policy, self._schema)
+        if not of_events:  # There, each request brings its own arms.
+            agent.offered = offered_arms(arm_index, live, evaluator.arms_by_day)
+        self._sums[day].add(evaluator, agent)
 
     def results(self, ingestor: Ingestor) -> list[DayReport]:
-        estimates = {day: evaluate(sums, sign=self._form.sign) for day, sums in self._sums.items()}
+        estimates = {day: sums.result() for day, sums in self._sums.items()}
         return [
             DayReport(
                 name=ingestor.seen_rows.name(day),

@@ -23,7 +23,7 @@ from rlfw.logs.columns import labels
 from rlfw.logs.events.features import Features
 from rlfw.logs.events.table import feature_cells
 from rlfw.logs.settings import LogFormat, check_arms
-from rlfw.tables.encoder import Column, Encoder
+from rlfw.tables.encoder import Column, Encoder, decoded
 from rlfw.tables.rows import compact_leniently
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
@@ -106,7 +106,7 @@ class ArmsTable:
             check_arms(arms_per_day.max(), str(table.path))
         if not names:
             raise UsageError(f"{table.path} lists no arms.")
-        columns = [pa.concat_arrays(map(_plain, parts)) for parts in zip(*features, strict=True)]
+        columns = [pa.concat_arrays(map(decoded, parts)) for parts in zip(*features, strict=True)]
         dates = np.concatenate(days) if time else None
         return ArmList(names, spellings, dates, columns if described else None)
 
@@ -127,10 +127,6 @@ def _refuse_repeats(chunk: Chunk, name: str, keys: Array, seen: set[int]) -> Non
             problem = "is listed twice. Delete one; for a file of several days, set arms.time."
             raise chunk.fault(row, name, problem)
         seen.add(key)
-
-
-def _plain(column: pa.Array) -> pa.Array:
-    return column.cast(pa.string()) if pa.types.is_dictionary(column.type) else column
 
 
 @dataclass(frozen=True)
@@ -221,7 +217,7 @@ class ArmIndex:
         """Gives some of the `reserved` features to a column, which all arms lack so far."""
         self.encoder = Encoder([*self.encoder.columns, column])
         self.reserved -= len(column.features)
-        gaps = _plain(column.prepare(column.gaps(len(self._table))))
+        gaps = decoded(column.prepare(column.gaps(len(self._table))))
         self._table = self._records([*self._table.columns, gaps])
 
     def describe(self, arm_list: ArmList, since: int | None) -> None:
@@ -246,7 +242,7 @@ class ArmIndex:
         rows, described = list(arms.values()), self.described
         cells = {column.name: feature_cells(rows, column.name) for column in self.encoder.columns}
         parts = map(self.encoder.prepare, Table.of(cells, "The arms", lenient=True).chunks())
-        features = [pa.concat_arrays(map(_plain, one)) for one in zip(*parts, strict=True)]
+        features = [pa.concat_arrays(map(decoded, one)) for one in zip(*parts, strict=True)]
         self.describe(ArmList(list(arms), {}, None, features or None), day)
         self.described = described
 

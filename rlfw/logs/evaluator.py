@@ -1,26 +1,25 @@
-"""Evaluates a policy on logged rows, among the arms that the log had on each day."""
+"""Prepares logged rows for evaluating policies, among the arms that the log had on each day."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.types import Arms, Array, Decision, Observation
 from rlfw.logs.arm_features import consistent_runs
-from rlfw.logs.arms import ArmIndex
+from rlfw.logs.arms import ArmIndex, Candidates
 from rlfw.logs.batches import OFFERED_FEATURES, TrainingBatch
 from rlfw.logs.schema import Schema
 from rlfw.logs.settings import LogFormat, check_arms
-from rlfw.ope.reward_model import RewardModel
-from rlfw.ope.sums import EstimatorSums
+from rlfw.ope.reward_model import RewardModel, folds_of
 
 _MOST_SLOTS = 100
 # An arm that would have had this many rows on a day, and has none, was not on offer.
@@ -57,19 +56,9 @@ class LoggedRows:
         logged = (self.column, self.reward, self.propensity, self.predicted, self.unit, self.target)
         return LoggedRows(self.contexts[rows], arms, *(array[rows] for array in logged))
 
-    def among(self, columns: Array, features: Array) -> "LoggedRows":
-        """Returns the rows with only some arms, in order, which have these `features`."""
-        arms = Arms(
-            ids=self.arms.ids[columns], available=self.arms.available[:, columns], features=features
-        )
-        column, predicted = np.searchsorted(columns, self.column), self.predicted[:, columns]
-        return dataclasses.replace(self, arms=arms, column=column, predicted=predicted)
-
     def terms(self, decision: Decision) -> dict[str, Array]:
         """Returns the arguments of `EstimatorSums.add` for a policy's decision on these rows."""
-        probabilities, column = decision.probabilities, self.column
-        if probabilities is None:
-            probabilities = decision.action[:, None] == self.arms.ids
+        probabilities, column = decision.shares(self.arms.ids), self.column
         each = np.arange(len(column))
         return {
             "reward": self.reward,
@@ -80,8 +69,49 @@ class LoggedRows:
         }
 
 
+@dataclass(frozen=True)
+class Step:
+    """Some logged rows of one day. Arrays `[rows, labels]` have all the log's arms."""
+
+    day: int
+    records: pa.RecordBatch
+    labels: tuple[str, ...]
+    fold: Array
+    available: Array
+    column: Array
+    """Each row's action, as an index in `labels`."""
+    predicted: Array
+
+    def available_of(self, offered: Collection[str] | None) -> Array:
+        """Narrows each row that could have had any arm of `offered` to such arms."""
+        if offered is None:
+            return self.available
+        own = self.available & np.array([label in offered for label in self.labels])
+        return np.where(own.any(axis=1, keepdims=True), own, self.available)
+
+
+def observations(
+    step: Step,
+    contexts: Array,
+    arm_index: ArmIndex,
+    candidates: Candidates,
+    offered: Collection[str] | None,
+) -> Iterator[tuple[slice, Array, Observation]]:
+    """Yields a step's rows as an agent takes them, and where its arms are among the labels."""
+    places = np.argsort(candidates.columns_of(pa.array(step.labels, pa.string())))
+    available = step.available_of(offered)
+    runs: Iterable[tuple[slice, Array, Array | None]]
+    runs = [(slice(None), np.arange(len(places)), candidates.features)]
+    if candidates.features is not None and OFFERED_FEATURES in step.records.schema.names:
+        runs = consistent_runs(step.records, arm_index, candidates)
+    for rows, columns, features in runs:
+        own = places[columns]
+        arms = Arms(ids=candidates.ids[columns], available=available[rows, own], features=features)
+        yield rows, own, Observation(contexts[rows], arms)
+
+
 class PolicyEvaluator:
-    """Fits a reward model to logged rows, and gives the estimators' terms for any policy."""
+    """Fits a reward model to logged rows, and gives the rows with its predictions."""
 
     def __init__(
         self,
@@ -138,43 +168,34 @@ class PolicyEvaluator:
         slot: Array = pc.index_in(records["position"], self._slots).fill_null(0).to_numpy()
         return slot
 
-    def logged_rows(self, offered: Collection[str] | None = None) -> Iterator[LoggedRows]:
-        """Yields the rows. Each that could have had any arm of `offered` gets only such arms."""
-        places = {label: place for place, label in enumerate(self.labels)}
-        for day, steps in itertools.groupby(self._steps(), lambda step: step[0]):
-            candidates = self._schema.arm_index.candidates(self.labels, day)
-            place = np.array([places[label] for label in candidates.labels])
-            taken = np.array([label in self.arms_by_day[day] for label in candidates.labels])
-            own = np.array([offered is None or label in offered for label in candidates.labels])
-            for _, fold, records in steps:
-                contexts = self._schema.contexts(records)
-                available = candidates.available(records["available"], taken)
-                if not own.all():
-                    available &= own | ~(available & own).any(axis=1, keepdims=True)
-                predicted = self._model.predict(
-                    fold, contexts[:, : self._width], self._slot(records)
-                )
-                logged = LoggedRows(
-                    contexts,
-                    candidates.arms(available),
-                    candidates.columns_of(records["action"]),
-                    records["reward"].to_numpy(),
-                    records["propensity"].to_numpy(),
-                    predicted[:, place],
-                    records["unit"].to_numpy(),
-                    self._schema.targets(records, self._form),
-                )
-                if candidates.features is None or OFFERED_FEATURES not in records.schema.names:
-                    yield logged
-                    continue
-                for rows, *arms in consistent_runs(records, self._schema.arm_index, candidates):
-                    yield logged.take(rows).among(*arms)
+    def steps(self, *, predicting: bool = True) -> Iterator[Step]:
+        labels, ids = tuple(self.labels), np.arange(len(self.labels))
+        arms = Candidates(self.labels, self.labels, ids, None, [])
+        for day, group in itertools.groupby(self._steps(), lambda step: step[0]):
+            taken = np.array([label in self.arms_by_day[day] for label in labels])
+            for _, key, records in group:
+                predicted = np.empty((len(records), 0))
+                if predicting:
+                    contexts = self._schema.contexts(records)[:, : self._width]
+                    predicted = self._model.predict(key, contexts, self._slot(records))
+                available = arms.available(records["available"], taken)
+                column = arms.columns_of(records["action"])
+                yield Step(day, records, labels, folds_of(key), available, column, predicted)
 
-    def accumulate(
-        self, policy: Policy, sums: EstimatorSums, offered: Collection[str] | None
-    ) -> None:
-        for rows in self.logged_rows(offered):
-            sums.add(**rows.terms(policy(rows.observation)), unit=rows.unit)
+    def logged_rows(self) -> Iterator[LoggedRows]:
+        """Yields the rows as an env offers them."""
+        schema, candidates = self._schema, functools.lru_cache(1)(self._schema.arm_index.candidates)
+        for step in self.steps():
+            records, arms = step.records, candidates(step.labels, step.day)
+            reward, propensity, unit = (
+                records[n].to_numpy() for n in ("reward", "propensity", "unit")
+            )
+            contexts, targets = schema.contexts(records), schema.targets(records, self._form)
+            for rows, places, seen in observations(step, contexts, schema.arm_index, arms, None):
+                assert seen.arms is not None
+                column = np.argmax(step.column[rows, None] == places, axis=1)
+                logged = reward[rows], propensity[rows], step.predicted[rows][:, places], unit[rows]
+                yield LoggedRows(seen.values, seen.arms, column, *logged, targets[rows])
 
 
 def lacks_propensities(batches: Sequence[TrainingBatch]) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from rlfw.logs.batches import ScratchFile, TrainingBatch, deserialized, replaced
 from rlfw.logs.columns import DAY
 from rlfw.logs.files import LogFiles, file_signature
 from rlfw.logs.late_rewards import PendingDecisions
-from rlfw.logs.reader import DayPartition, LogReader, arrival_days
+from rlfw.logs.reader import CellReader, DayPartition, LogReader, arrival_days
 from rlfw.logs.schema import Schema
 from rlfw.logs.seen_rows import RowStatus, SeenRows
 from rlfw.logs.settings import LogFormat
@@ -59,7 +59,9 @@ class Ingestor:
         """How many rows wait for rewards: in the model, or in the service's log."""
         return self.pending.rows + self._pending_in_logs
 
-    def ingest(self, files: LogFiles, schema: Schema) -> Iterator[tuple[int, list[TrainingBatch]]]:
+    def ingest(
+        self, files: LogFiles, schema: Schema, also: Sequence[CellReader] = ()
+    ) -> Iterator[tuple[int, list[TrainingBatch]]]:
         """Reads and checks every file now, and returns a lazy iterator of the new rows.
 
         Each item is the value of `today`, and the batches that have become ready by then.
@@ -74,6 +76,7 @@ class Ingestor:
                 "--until needs columns.time. To close all windows: rewards.window_hours=0."
             )
         reader = LogReader(self._form, schema, self.times, self._scratch, files.until)
+        reader.also = also
         logs = list(filter(None, map(reader.partitions, self._unread(files.logs))))
         self._pending_in_logs = reader.pending
         self.pending.too_late += reader.late_rewards

@@ -9,7 +9,7 @@ import dataclasses
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,6 +55,9 @@ from rlfw.tables.times import Times
 
 TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|\(?all\)?):?$"
 TIME = re.compile(r"\b\d\d?:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{1,4}$")
+
+CellReader = Callable[[Chunk, Mapping[str, Column]], Mapping[str, pa.Array]]
+"""Reads more cells of a chunk, by name. It is told the features that are read anyway."""
 
 _log = logging.getLogger(__name__)
 
@@ -121,6 +124,7 @@ class LogReader:
     ) -> None:
         self._until = until
         self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
+        self.also: Sequence[CellReader] = ()
         self.spellings: dict[str, str] = {}
         """How each action was first written."""
         self.unfinished: list[Path] = []
@@ -179,6 +183,9 @@ class LogReader:
             propensities.check(chunk, records["propensity"].to_numpy())
             for name, cells in self._new_columns.read(chunk).items():
                 records = records.append_column(FEATURE_PREFIX + name, cells)
+            for read in self.also:
+                for name, cells in read(chunk, {one.name: one for one in self._features}).items():
+                    records = records.append_column(name, cells)
             hashes = self._hashes(chunk, records, roles)
             if edited:
                 totals.check_sum(chunk, records)

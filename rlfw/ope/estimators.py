@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from rlfw.core.statistics import Estimate
-from rlfw.ope.sums import EstimatorSums, Moments, Series
+from rlfw.ope.sums import EstimatorSums, Moments, PairedSums, Series
 
 # At the near end, the full shift would give false verdicts. This share is about that of Hall 1992.
 _INWARD_SHARE = 0.75
@@ -97,6 +97,16 @@ def lift(sums: EstimatorSums) -> Estimate | None:
     terms = sums.moments("lift")
     skew = _heavy_weight(sums, 1) * sums.moments("residual").skew
     return _weighted_estimate(sums, "lift", terms, skew, credited=sums.moments("dr").mean)
+
+
+def paired_lift(sums: PairedSums) -> Estimate | None:
+    """One policy's lift over another. Either may have the heavy weights, so it allows for both."""
+    ahead, behind = lift(sums.first), lift(sums.second)
+    if not ahead or not behind:
+        return None
+    if ahead.low is None or ahead.high is None or behind.low is None or behind.high is None:
+        return Estimate(ahead.value)
+    return Estimate(ahead.value, min(ahead.low, -behind.high), max(ahead.high, -behind.low))
 
 
 def _weighted_estimate(

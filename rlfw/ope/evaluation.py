@@ -1,5 +1,6 @@
 """Evaluates a policy on a log: the estimates, the warnings about them, and the verdict."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from rlfw.core.errors import counted
 from rlfw.core.statistics import Estimate
 from rlfw.ope import estimators
-from rlfw.ope.sums import MIN_UNUSUAL_REWARDS, EstimatorSums
+from rlfw.ope.sums import MIN_UNUSUAL_REWARDS, EstimatorSums, PairedSums
 
 Verdict = Literal["better", "worse", "inconclusive", "withheld"]
 _ESTIMATORS = {
@@ -25,6 +26,9 @@ _MIN_WEIGHTED_REWARDS = 10
 _MIN_UNITS = 10
 _MAX_WEIGHT_GAP = 0.05
 _MAX_ROW_VARIANCE_SHARE = 0.5
+# Twice the rows at which an interval would just leave out 0 give a verdict four times in five.
+_POWER = 2.0
+_MOST_ROWS_NEEDED = 1e12
 
 
 class Caution(NamedTuple):
@@ -34,6 +38,8 @@ class Caution(NamedTuple):
     message: str
     withholds: bool = False
     """Whether the verdict is withheld because of it."""
+    growth: float | None = None
+    """About how many times as many rows would settle it, if more rows can."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +56,27 @@ class Evaluation:
     dm: Estimate | None
     dr: Estimate | None
     lift: Estimate | None
+    against_dr: Estimate | None = None
+    """That of the policy which the lift is over, unless it is the logging policy."""
+
+    @property
+    def rows_needed(self) -> int | None:
+        """About how many more such rows a verdict needs, if the lift is as it was estimated."""
+        growths = [one.growth for one in self.warnings if one.withholds]
+        if self.verdict in ("better", "worse") or None in growths:
+            return None
+        value, low, high = self.lift or Estimate(0.0)
+        if low is not None and high is not None and low <= 0 <= high:
+            ratio = (value - (low if value > 0 else high)) / value if value else math.inf
+            growths.append(_POWER * ratio * ratio)
+        more = self.rows * (max(filter(None, growths), default=math.inf) - 1)
+        return math.ceil(float(f"{more:.2g}")) if 0 < more < _MOST_ROWS_NEEDED else None
 
     def to_json(self) -> dict[str, Any]:
         warnings = [{"code": one.code, "message": one.message} for one in self.warnings]
         head = {"rows": self.rows, "ess": self.ess, "verdict": self.verdict, "warnings": warnings}
-        return head | {name: _as_json(getattr(self, name)) for name in _ESTIMATORS}
+        estimates = {name: _as_json(getattr(self, name)) for name in (*_ESTIMATORS, "against_dr")}
+        return head | estimates | {"rows_needed": self.rows_needed}
 
 
 def evaluate(sums: EstimatorSums, cautions: Sequence[Caution] = (), sign: int = 1) -> Evaluation:
@@ -72,6 +94,26 @@ def evaluate(sums: EstimatorSums, cautions: Sequence[Caution] = (), sign: int = 
     verdict = _verdict(sums, estimates["lift"], warnings, sign)
     return Evaluation(
         sums.rows, estimators.effective_sample_size(sums), verdict, warnings, **estimates
+    )
+
+
+def evaluate_pair(
+    first: Evaluation, sums: PairedSums, second: str, cautions: Sequence[Caution], sign: int
+) -> Evaluation:
+    """Returns the `first` policy's evaluation with its lift over the policy named `second`."""
+    own = list(_find_warnings(sums.first))
+    others = (
+        one._replace(message=f"For {second}: {one.message[0].lower()}{one.message[1:]}")
+        for one in _find_warnings(sums.second)
+        if one not in own and one.code != "dominant_rows"
+    )
+    warnings = (*cautions, *own, *others)
+    lift, against_dr = estimators.paired_lift(sums), estimators.dr(sums.second)
+    if not sums.first.moments("r").squares:
+        lift, against_dr = (one and Estimate(one.value) for one in (lift, against_dr))
+    verdict = _verdict(sums.first, lift, warnings, sign)
+    return dataclasses.replace(
+        first, verdict=verdict, warnings=warnings, lift=lift, against_dr=against_dr
     )
 
 
@@ -114,7 +156,7 @@ def _find_warnings(sums: EstimatorSums) -> Iterator[Caution]:
             f"The rows come from {counted(units, 'unit')}, and a verdict needs {_MIN_UNITS}. "
             "If they are independent all the same, set columns.unit=null."
         )
-        yield Caution("few_units", message, True)
+        yield Caution("few_units", message, True, _MIN_UNITS / units)
     yield from _low_ess(sums, ess)
     yield from _few_rewards(sums, ess)
     yield from _weights_off(sums)
@@ -148,7 +190,7 @@ def _low_ess(sums: EstimatorSums, ess: float) -> Iterator[Caution]:
             f"The effective sample size is {ess:,.1f} of {counted(rows, 'row')}, and {effect}. "
             "Evaluate on more days, or log with more exploration."
         )
-        yield Caution("low_ess", message, too_low)
+        yield Caution("low_ess", message, too_low, _MIN_ESS / ess if ess else None)
 
 
 def _few_rewards(sums: EstimatorSums, ess: float) -> Iterator[Caution]:
@@ -156,18 +198,19 @@ def _few_rewards(sums: EstimatorSums, ess: float) -> Iterator[Caution]:
     if unusual is None:
         return
     start = f"The reward differs from its usual value in {unusual:,} of {counted(rows, 'row')}"
-    weighted = unusual * ess / rows
+    weighted, some = unusual * ess / rows, max(unusual, 1)
+    growth = max(MIN_UNUSUAL_REWARDS, _MIN_WEIGHTED_REWARDS * rows / ess) / some if ess else None
     if unusual < MIN_UNUSUAL_REWARDS:
         message = (
             f"{start}, and ranking policies takes {MIN_UNUSUAL_REWARDS}. Evaluate on more days."
         )
-        yield Caution("few_rewards", message, True)
+        yield Caution("few_rewards", message, True, growth)
     elif weighted < _MIN_WEIGHTED_REWARDS:
         message = (
             f"{start}, but after weighting they count as {weighted:.1f}, and a verdict needs "
             f"{_MIN_WEIGHTED_REWARDS}. Evaluate on more days, or log with more exploration."
         )
-        yield Caution("few_rewards", message, True)
+        yield Caution("few_rewards", message, True, growth)
 
 
 def _weights_off(sums: EstimatorSums) -> Iterator[Caution]:
@@ -201,4 +244,9 @@ def _dominant_rows(sums: EstimatorSums) -> Iterator[Caution]:
             f"rows. Weights reach {sums.extremes('w')[1]:,.4g}. Look for a wrong propensity or "
             "an outlying reward, or evaluate on more days."
         )
-        yield Caution("dominant_rows", message, True)
+        yield Caution("dominant_rows", message, True, _growth_to_dilute(share))
+
+
+def _growth_to_dilute(share: float) -> float | None:
+    """Returns by how much the other rows must grow, to hold as much variance as the one."""
+    return share / (1 - share) if share < 1 else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlfw.core.types import Array
 
-_FOLDS = 3
+FOLDS = 3
 _MAX_FEATURES = 64
 _MAX_SLOTS = 128
 _MAX_SUMS = 2_500_000  # In each fold: 20 MB.
@@ -40,10 +40,10 @@ class RewardModel:
         self._features = min(context_size, _MAX_FEATURES, max(affordable, 0))
         self._signs = np.random.default_rng(0).choice([-1.0, 1.0], context_size)
         own = 1 + self._features
-        self._by_arm = np.zeros((_FOLDS, arms, own, own + others))
-        self._totals = np.zeros((_FOLDS, own + others, own + others))
+        self._by_arm = np.zeros((FOLDS, arms, own, own + others))
+        self._totals = np.zeros((FOLDS, own + others, own + others))
         # Each fold's first reward, so that the sums stay exact for rewards far from 0.
-        self._origins = np.full(_FOLDS, np.nan)
+        self._origins = np.full(FOLDS, np.nan)
         self._fits: dict[int, _RidgeFit] = {}
 
     def add(self, row: Array, context: Array, arm: Array, slot: Array, reward: Array) -> None:
@@ -56,7 +56,7 @@ class RewardModel:
             )
 
     def _add(self, row: Array, context: Array, arm: Array, slot: Array, reward: Array) -> None:
-        folds, own = _folds(row), 1 + self._features
+        folds, own = folds_of(row), 1 + self._features
         columns = np.zeros((len(row), self._totals.shape[1]))
         columns[:, :own] = self._project(context)
         columns[np.arange(len(row)), own + self._capped(slot)] = 1
@@ -78,7 +78,7 @@ class RewardModel:
 
     def predict(self, row: Array, context: Array, slot: Array) -> Array:
         """Returns the predicted rewards, `[rows, arms]` in float64."""
-        folds, features, slot = _folds(row), self._project(context), self._capped(slot)
+        folds, features, slot = folds_of(row), self._project(context), self._capped(slot)
         predictions = np.empty((len(row), self._arms))
         for fold in np.unique(folds).tolist():
             if fold not in self._fits:
@@ -124,12 +124,12 @@ class RewardModel:
         return capped
 
 
-def _folds(row: Array) -> Array:
+def folds_of(row: Array) -> Array:
     """Deals each three rows to the three folds, in a scrambled turn, since logs can be periodic."""
-    block, place = np.divmod(row.astype(np.uint64), _FOLDS)
+    block, place = np.divmod(row.astype(np.uint64), FOLDS)
     mixed = block * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> 31)) * np.uint64(0xBF58476D1CE4E5B9)
-    folds: Array = (((mixed >> 32) + place) % _FOLDS).astype(int)
+    folds: Array = (((mixed >> 32) + place) % FOLDS).astype(int)
     return folds
 
 

@@ -1,5 +1,6 @@
 """The running sums of a log, from which every off-policy estimate is computed."""
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -85,14 +86,15 @@ class EstimatorSums:
     Its size is fixed, and how the rows are chunked changes it only by rounding.
     """
 
-    def __init__(self) -> None:
-        self.rows = 0
+    def __init__(self, clustered: Sequence[Series] = _CLUSTERED_SERIES) -> None:
+        """Only the `clustered` series are also summed by unit, which takes most of the size."""
+        self.rows, self._clustered = 0, clustered
         self._moments = np.zeros((4, len(_SERIES)))
         # Each series' first value. Sums of distances from it stay exact for rewards far from 0.
         self._origins = np.full(len(_SERIES), np.nan)
         self._ranges = np.array([[np.inf], [-np.inf]]).repeat(len(_SERIES), 1)
         self._rewards, self._counts = np.zeros(0), np.zeros(0)
-        self._clusters = np.zeros((2, len(_CLUSTERED_SERIES), _CLUSTERS))
+        self._clusters = np.zeros((2, len(clustered), _CLUSTERS))
         """Each cluster's weight, and its weighted sum of distances from the origin."""
         self.has_units = False
 
@@ -105,15 +107,18 @@ class EstimatorSums:
         predicted: Array,
         expected: Array,
         unit: Array | None = None,
+        against: Array | None = None,
     ) -> None:
         """Adds logged rows. Each argument is `[rows]`.
 
         `propensity` is the logging policy's probability of the logged action, or NaN.
         `chance` is the evaluated policy's. `predicted` is the reward model's value
         for that action, and `expected` its mean under the evaluated policy. Rows with the same
-        `unit`, other than 0, need not be independent.
+        `unit`, other than 0, need not be independent. The lift is over the logging policy, or over
+        one whose `chance` and `expected` are `against`, `[2, rows]`.
         """
-        columns = np.array([reward, propensity, chance, predicted, expected], float)
+        other = (propensity, predicted) if against is None else against
+        columns = np.array([reward, propensity, chance, predicted, expected, *other], float)
         unit = np.zeros(len(reward), np.uint64) if unit is None else unit
         self.has_units |= bool(unit.any())
         own = np.arange(self.rows, self.rows + len(reward), dtype=np.uint64)
@@ -126,15 +131,16 @@ class EstimatorSums:
                 )
 
     def _add(self, columns: Array, cluster: Array) -> None:
-        reward, propensity, chance, predicted, expected = columns
+        reward, propensity, chance, predicted, expected, other_chance, other_expected = columns
         known = ~np.isnan(propensity)
         every, w = np.ones(len(reward)), np.where(known, chance / propensity, 0)
+        other_w = np.where(known, other_chance / propensity, 1)
         series: dict[Series, tuple[Array, Array]] = {
             "logged": (reward, every),
             "dm": (expected, every),
             "ips": (w * reward, known),
             "dr": (doubly_robust(reward, propensity, chance, predicted, expected), known),
-            "lift": (expected - predicted + (w - 1) * (reward - predicted), known),
+            "lift": (expected - other_expected + (w - other_w) * (reward - predicted), known),
             "w": (w, known),
             "residual": (reward - predicted, known),
             "r": (reward, known),
@@ -148,7 +154,7 @@ class EstimatorSums:
         self._origins[fresh] = values[fresh, counted[fresh].argmax(1)]
         distances = np.where(counted, values - self._origins[:, None], 0)
         self._moments = _merge(self._moments, _summarise(distances, weights))
-        for row, index in enumerate(map(_SERIES.index, _CLUSTERED_SERIES)):
+        for row, index in enumerate(map(_SERIES.index, self._clustered)):
             weighted = weights[index] * distances[index]
             self._clusters[0, row] += np.bincount(cluster, weights[index], _CLUSTERS)
             self._clusters[1, row] += np.bincount(cluster, weighted, _CLUSTERS)
@@ -181,7 +187,7 @@ class EstimatorSums:
 
     def by_unit(self, series: Series) -> tuple[Array, Array]:
         """Each unit's weight in the series, and the weighted sum of its distances from the mean."""
-        weight, sums = self._clusters[:, _CLUSTERED_SERIES.index(series)]
+        weight, sums = self._clusters[:, self._clustered.index(series)]
         gaps = sums - weight * self._moments[1, _SERIES.index(series)]
         return weight[weight > 0], gaps[weight > 0]
 
@@ -197,3 +203,15 @@ class EstimatorSums:
         self.rows, self.has_units = int(state["rows"]), state["has_units"]
         for name in _STATE_ARRAYS:
             setattr(self, f"_{name}", np.array(state[name], float))
+
+
+class PairedSums:
+    """The sums of two policies on the same rows, each with its lift over the other."""
+
+    def __init__(self) -> None:
+        self.first, self.second = (EstimatorSums(("logged", "dr", "lift")) for _ in range(2))
+
+    def add(self, logged: Mapping[str, Array], first: Array, second: Array) -> None:
+        """Takes each policy's `chance` and `expected`, and the rest of `EstimatorSums.add`."""
+        self.first.add(**logged, chance=first[0], expected=first[1], against=second)
+        self.second.add(**logged, chance=second[0], expected=second[1], against=first)

@@ -96,6 +96,11 @@ def coded(values: Sequence[str], rows: Array) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(rows, pa.array(values, pa.string()))
 
 
+def decoded(cells: pa.Array) -> pa.Array:
+    """Returns `coded` text as plain strings, and any other cells as they are."""
+    return cells.cast(pa.string()) if pa.types.is_dictionary(cells.type) else cells
+
+
 class Encoder:
     """Encodes chunks as features, in three stages: `prepare`, `compact_prepared` and `expand`.
 

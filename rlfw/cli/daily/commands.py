@@ -14,7 +14,7 @@ from rlfw.core.run_settings import TopSettings
 from rlfw.daily import training
 from rlfw.daily.chooser import Chooser, write_decisions
 from rlfw.daily.config import assignments
-from rlfw.daily.evaluation import evaluate_model, evaluate_uniform
+from rlfw.daily.evaluation import ModelVersion, compare, named_policy
 from rlfw.daily.rollback import roll_back
 from rlfw.daily.store import Store, registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable
@@ -165,21 +165,27 @@ def evaluate(arguments: list[str]) -> None:
     parser = _model_parser(
         "evaluate",
         "Estimate what MODEL would have earned on the logs' rows. "
-        "The MODEL uniform is the uniform policy over the logs' actions.",
+        "In its place may stand MODEL@VERSION, uniform, arm:LABEL for a single arm, or column:NAME "
+        "for the arm that a column of the log names.",
     )
     _add_logs(parser)
+    parser.add_argument(
+        "--against",
+        metavar="POLICY",
+        help="compare with any such policy, or a version's number, and not with the log's own",
+    )
     flags = parser.parse_intermixed_args(arguments)
     with Journal(quiet=flags.json):
         files, overrides = _logs_and_overrides(flags)
         if not files.logs:
             parser.error("name a log")
-        if flags.model != "uniform":
-            folder = path(flags.model)
-            found = evaluate_model(folder, files, overrides, _composer(flags), flags.version)
-        elif flags.version is None:
-            found = evaluate_uniform(files, overrides, _composer(flags))
-        else:
-            parser.error("uniform has no versions. For a folder of that name, write ./uniform")
+        policy = named_policy(flags.model)
+        if isinstance(policy, ModelVersion) and flags.version is not None:
+            policy = policy._replace(number=flags.version)
+        elif flags.version is not None:
+            parser.error(f"{policy} has no versions. For a folder of that name, write ./{policy}")
+        against = None if flags.against is None else named_policy(flags.against, policy)
+        found = compare(policy, against, files, overrides, _composer(flags))
     if flags.json:
         output.print_json(found.to_json())
     else:

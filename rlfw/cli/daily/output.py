@@ -11,15 +11,26 @@ from rlfw.core.statistics import Estimate
 from rlfw.daily.rollback import Rollback
 from rlfw.daily.store import Version
 from rlfw.daily.training import DayReport, TrainResult
+from rlfw.logs.comparison import Comparison
 from rlfw.logs.inference import Finding
 from rlfw.ope.evaluation import Evaluation
 from rlfw.storage.run_folder import to_yaml
 from rlfw.tracking.table import aligned, one_line
 
-_HEADER = ("Day", "Rows", "Skipped", "Reward", "Estimate", "95% interval", "Verdict")
+_HEADER = (
+    "Day",
+    "Rows",
+    "Skipped",
+    "Reward",
+    "Estimate",
+    "95% interval",
+    "Verdict",
+    "Over uniform",
+    "Over the best arm",
+)
 _VERDICTS = {
-    "better": "better than the logging policy",
-    "worse": "worse than the logging policy",
+    "better": "better than {}",
+    "worse": "worse than {}",
     "inconclusive": "inconclusive: the lift's interval holds 0",
     "withheld": "withheld: the data cannot support a verdict",
 }
@@ -57,13 +68,15 @@ def print_training(result: TrainResult, model: str) -> None:
     print_findings(result.findings)
     if result.days:
         print(aligned([_HEADER, *map(_day_row, result.days)], right=range(1, 5)))
-    if estimates := [day.estimate for day in result.days if day.estimate]:
+    if estimates := [day.estimate.evaluation for day in result.days if day.estimate]:
         rest = (
             ""
             if all(one.dr for one in estimates)
             else " Without propensities, it is the direct method's."
         )
         print(f"An estimate is the doubly robust reward of the model before that day.{rest}")
+        if needed := _needed(estimates[-1]):
+            print(f"For the last day, a verdict {needed}.")
         for one in estimates[-1].warnings:
             print(f"{one.code}: {one.message}")
     if result.unchanged_files:
@@ -83,16 +96,28 @@ def print_training(result: TrainResult, model: str) -> None:
 
 
 def _day_row(day: DayReport) -> list[str]:
-    found, verdict = day.estimate, "excluded" if day.excluded else "-"
+    found, verdict = day.estimate and day.estimate.evaluation, "excluded" if day.excluded else "-"
     if found:
-        causes = ", ".join(one.code for one in found.warnings if one.withholds)
-        verdict = found.verdict + (f" ({causes})" if causes else "")
+        verdict = _verdict(found)
     estimate = found.dr or found.dm if found else None
     counts = [f"{day.rows:,}", f"{day.skipped:,}"]
-    return [day.name, *counts, _figure(day.reward), _value(estimate), _interval(estimate), verdict]
+    figures = [_figure(day.reward), _value(estimate), _interval(estimate)]
+    baselines = day.estimate.baselines.values() if day.estimate else ()
+    lifts = [f"{_value(one.lift, '+')} {one.verdict}" if one.lift else "-" for one in baselines]
+    return [day.name, *counts, *figures, verdict, *(lifts or ["-", "-"])]
 
 
-def print_evaluation(found: Evaluation) -> None:
+def _needed(found: Evaluation) -> str:
+    return f"needs about {found.rows_needed:,} more rows" if found.rows_needed else ""
+
+
+def _verdict(found: Evaluation) -> str:
+    causes = ", ".join(dict.fromkeys(one.code for one in found.warnings if one.withholds))
+    return found.verdict + (f" ({causes})" if causes else "")
+
+
+def print_evaluation(comparison: Comparison) -> None:
+    found, against = comparison.evaluation, comparison.against
     ess = "" if found.ess is None else f", with an effective sample size of {found.ess:,.1f}"
     print(f"{counted(found.rows, 'row')}{ess}.\n")
     estimates = {
@@ -102,10 +127,19 @@ def print_evaluation(found: Evaluation) -> None:
         "Direct method": found.dm,
         "Doubly robust": found.dr,
     }
+    estimates |= {f"That of {against}": found.against_dr} if against else {}
     rows = [[title, _value(one), _interval(one)] for title, one in estimates.items()]
     rows.append(["Lift", _value(found.lift, "+"), _interval(found.lift, "+")])
     print(aligned([["", "Per row", "95% interval"], *rows], right=[1]))
-    print(f"\nVerdict: {_VERDICTS[found.verdict]}.")
+    titles = "Lift over uniform", f"Lift over the best arm ({listed(comparison.best_arms, 3)})"
+    baselines = [
+        [title, _value(one.lift, "+"), _interval(one.lift, "+"), _verdict(one), _needed(one)]
+        for title, one in zip(titles, comparison.baselines.values(), strict=True)
+    ]
+    if found.lift:
+        print(f"\n{aligned(baselines, right=[1])}")
+    verdict = _VERDICTS[found.verdict].format(one_line(against or "the logging policy"))
+    print(f"\nVerdict: {verdict}." + (f" It {_needed(found)}." if found.rows_needed else ""))
     for one in found.warnings:
         print(f"{one.code}: {one_line(one.message)}")
 

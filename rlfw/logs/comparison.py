@@ -1,0 +1,75 @@
+"""Compares a policy with the log's own, with baselines, and with any other, on the same rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlfw.core.types import Array
+from rlfw.logs.evaluator import PolicyEvaluator, Step
+from rlfw.logs.policies import BestArmPolicy, LogPolicy
+from rlfw.ope.evaluation import Caution, Evaluation, evaluate, evaluate_pair
+from rlfw.ope.sums import EstimatorSums, PairedSums
+
+
+@dataclass(frozen=True)
+class Comparison:
+    evaluation: Evaluation
+    """Its lift and verdict are against the policy `against`, or else the logging policy."""
+    against: str | None
+    baselines: dict[str, Evaluation]
+    """The same against `uniform` and `best_arm`."""
+    best_arms: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("against_dr", "lift", "verdict", "rows_needed", "warnings")
+        documents = {name: one.to_json() for name, one in self.baselines.items()}
+        baselines = {name: {key: one[key] for key in keys} for name, one in documents.items()}
+        baselines["best_arm"]["arms"] = self.best_arms
+        return self.evaluation.to_json() | {"against": self.against, "baselines": baselines}
+
+
+class ComparisonSums:
+    """Takes the rows of one evaluator or more."""
+
+    def __init__(self, sign: int) -> None:
+        self._sign, self._own = sign, EstimatorSums()
+        self._pairs: dict[str, PairedSums] = {}
+        self._against: str | None = None
+        self._best_arms: set[str] = set()
+
+    def add(
+        self, evaluator: PolicyEvaluator, policy: LogPolicy, against: LogPolicy | None = None
+    ) -> None:
+        best = BestArmPolicy(evaluator.steps(predicting=False), self._sign)
+        others = {"uniform": LogPolicy(), "best_arm": best} | ({"": against} if against else {})
+        self._against = against.name if against else None
+        self._best_arms.update(best.arms)
+        for step in evaluator.steps():
+            logged = {
+                name: step.records[name].to_numpy() for name in ("reward", "propensity", "unit")
+            }
+            logged["predicted"] = step.predicted[np.arange(len(step.column)), step.column]
+            chance, expected = own = _terms(policy, step)
+            self._own.add(**logged, chance=chance, expected=expected)
+            for name, other in others.items():
+                self._pairs.setdefault(name, PairedSums()).add(logged, own, _terms(other, step))
+
+    def result(self, cautions: Sequence[Caution] = ()) -> Comparison:
+        own = evaluate(self._own, cautions, self._sign)
+        names = {"uniform": LogPolicy.name, "best_arm": BestArmPolicy.name}
+        baselines = {
+            key: evaluate_pair(own, self._pairs[key], name, cautions, self._sign)
+            for key, name in names.items()
+        }
+        if against := self._against:
+            own = evaluate_pair(own, self._pairs[""], against, cautions, self._sign)
+        return Comparison(own, against, baselines, sorted(self._best_arms))
+
+
+def _terms(policy: LogPolicy, step: Step) -> Array:
+    """Returns the policy's probability of each logged action, and its mean predicted reward."""
+    probabilities = policy.probabilities(step)
+    chance = probabilities[np.arange(len(step.column)), step.column]
+    return np.array([chance, np.vecdot(probabilities, step.predicted)])
