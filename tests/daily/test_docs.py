@@ -14,9 +14,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.slow
-def test_the_walk_through_and_the_serving_page_work_as_they_say(cli, capsys):
+def test_the_walk_through_and_the_pages_that_use_its_model_work_as_they_say(cli, capsys):
     printed = {}
-    for page in ("daily.md", "serving.md"):
+    for page in ("daily.md", "serving.md", "estimates.md"):
         for language, code in re.findall(
             r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.S
         ):
@@ -31,6 +31,7 @@ def test_the_walk_through_and_the_serving_page_work_as_they_say(cli, capsys):
     assert "Verdict: better" in text
     assert 0.25 < float(re.search(r"Doubly robust +([\d.]+)", text)[1]) < 0.35
     assert "Learned 1,440 rows" in text
+    assert "Verdict: better than arm:sport" in text
     assert "Excluded for good: 2026-03-07" in text
     assert re.search(r"1 +agent=linucb", text)
 
