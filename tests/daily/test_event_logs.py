@@ -123,6 +123,7 @@ def test_an_action_may_have_a_name_and_a_tag_a_colon():
     [
         "time|action|reward\n12:30:01|a|1\n",
         "12:30:01|a|1\n12:30:00|b|0\n",
+        '{"EventId": "e", "action": "a", "RewardValue": 1}\n',
         "action | reward\n1 | 0\n",
         '{"a": [1], "c": {"x": 1}, "action": "a", "reward": 1}\n',
     ],

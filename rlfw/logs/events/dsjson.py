@@ -14,6 +14,7 @@ from rlfw.logs.events.features import Features, flat_features
 from rlfw.tables.files import File
 from rlfw.tables.source import normalised_text
 
+_OWN_KEYS = {"_label_cost", "_label_probability", "_outcomes"}
 _ROUNDING = 1e-5
 _WRONG_TYPES = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -24,9 +25,11 @@ def is_dsjson(file: File, head: bytes) -> bool:
     for line in head.splitlines()[:100]:
         with contextlib.suppress(orjson.JSONDecodeError):
             if isinstance(record := orjson.loads(line), dict):
-                labelled = {"_label_cost", "_label_probability", "_outcomes"} & record.keys()
                 has_actions = isinstance(context := record.get("c"), dict) and "_multi" in context
-                return bool(labelled or has_actions or _is_observation(record))
+                if has_actions or _OWN_KEYS & record.keys():
+                    return True
+                if not _is_observation(record):  # A table may have such columns too.
+                    return False
     named = ".dsjson" in (suffix.lower() for suffix in file.path.suffixes)
     return named or bool(service_log.SEGMENT.fullmatch(file.path.name))
 
