@@ -25,9 +25,9 @@ from rlfw.daily.config import DailyConfig
 from rlfw.daily.model import Learner, amended
 from rlfw.daily.store import Store, now
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
-from rlfw.logs.columns import PROBABILITY, SCORE, WRITTEN, open_contexts, read_available
+from rlfw.logs.columns import PROBABILITY, SCORE, open_contexts, read_available
 from rlfw.logs.schema import Schema, warn_of_undescribed, warn_of_unseen
-from rlfw.logs.settings import check_arms
+from rlfw.logs.settings import WRITTEN, check_arms
 from rlfw.storage.files import atomic_write, writing
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table

@@ -18,7 +18,6 @@ from rlfw.daily.store import Store, registry_for_model
 from rlfw.logs import inference
 from rlfw.logs.arms import ArmList, ArmsTable
 from rlfw.logs.batches import TrainingBatch
-from rlfw.logs.columns import WRITTEN
 from rlfw.logs.comparison import Comparison, ComparisonSums
 from rlfw.logs.evaluator import PolicyEvaluator, lacks_propensities, offered_arms
 from rlfw.logs.events.table import ROLE_COLUMNS
@@ -28,7 +27,7 @@ from rlfw.logs.policies import AgentPolicy, ArmPolicy, ColumnPolicy, FunctionPol
 from rlfw.logs.reader import CellReader
 from rlfw.logs.schema import Schema, warn_of_undescribed
 from rlfw.logs.screening import DaySample
-from rlfw.logs.settings import LogFormat
+from rlfw.logs.settings import WRITTEN, LogFormat
 from rlfw.ope.evaluation import Caution
 from rlfw.tables.encoder import Encoder
 from rlfw.tables.profile import typed_name
@@ -121,13 +120,9 @@ def _policy(name: PolicyName, models: Mapping[ModelVersion, Model], form: LogFor
         roles = (getattr(form.columns, role) for role in ("action", "reward", "propensity"))
         return FunctionPolicy(name, [*filter(None, roles), *WRITTEN, "reward", *ROLE_COLUMNS])
     kind, _, rest = name.partition(":")
-    return (
-        LogPolicy()
-        if kind == "uniform"
-        else ArmPolicy(rest)
-        if kind == "arm"
-        else ColumnPolicy(rest)
-    )
+    if kind == "uniform":
+        return LogPolicy()
+    return ArmPolicy(rest) if kind == "arm" else ColumnPolicy(rest)
 
 
 def _flaws(model: Model, ingestor: Ingestor, batches: Sequence[TrainingBatch]) -> Iterator[Caution]:

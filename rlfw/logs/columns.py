@@ -17,7 +17,7 @@ from rlfw.core.types import Array
 from rlfw.logs import hashing
 from rlfw.logs.events.features import joined
 from rlfw.logs.events.table import ROLE_COLUMNS, EventTable, event_reader
-from rlfw.logs.settings import LARGEST_REWARD, ROLES, ColumnSettings, LogFormat
+from rlfw.logs.settings import LARGEST_REWARD, ROLES, WRITTEN, ColumnSettings, LogFormat
 from rlfw.tables.encoder import coded
 from rlfw.tables.lists import read_lists
 from rlfw.tables.settings import ReadSettings
@@ -25,8 +25,6 @@ from rlfw.tables.source import is_list
 from rlfw.tables.table import BOOLEANS, Chunk, Table
 from rlfw.tables.times import Times
 
-WRITTEN = ("action", "propensity", "model_version")
-"""The columns that `act` adds to the contexts."""
 SCORE, PROBABILITY = "score:", "probability:"
 """Prefixes of the columns that `act --scores` adds for each arm."""
 _PEOPLE = (

@@ -1,5 +1,6 @@
 """Compares a policy with the log's own, with baselines, and with any other, on the same rows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +36,7 @@ class ComparisonSums:
 
     def __init__(self, sign: int) -> None:
         self._sign, self._own = sign, EstimatorSums()
-        self._pairs: dict[str, PairedSums] = {}
+        self._pairs: defaultdict[str, PairedSums] = defaultdict(PairedSums)
         self._against: str | None = None
         self._best_arms: set[str] = set()
 
@@ -54,7 +55,7 @@ class ComparisonSums:
             chance, expected = own = _terms(policy, step)
             self._own.add(**logged, chance=chance, expected=expected)
             for name, other in others.items():
-                self._pairs.setdefault(name, PairedSums()).add(logged, own, _terms(other, step))
+                self._pairs[name].add(logged, own, _terms(other, step))
 
     def result(self, cautions: Sequence[Caution] = ()) -> Comparison:
         own = evaluate(self._own, cautions, self._sign)

@@ -16,6 +16,7 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError, counted, listed
 from rlfw.logs import arm_features, screening
 from rlfw.logs.arms import ARM_PREFIX, ArmIndex, ArmsTable
+from rlfw.logs.casing import ActionCasing
 from rlfw.logs.columns import (
     find_roles,
     find_unit,
@@ -27,7 +28,8 @@ from rlfw.logs.columns import (
 )
 from rlfw.logs.events.table import ROLE_COLUMNS, EventTable
 from rlfw.logs.files import LogFiles
-from rlfw.logs.reader import TIME, TOTALS, ActionCasing, arrival_days, read_records
+from rlfw.logs.reader import TIME, arrival_days, read_records
+from rlfw.logs.row_checks import TOTALS
 from rlfw.logs.schema import CLIP_DEVIATIONS, Schema, for_later_days, rescaled
 from rlfw.logs.screening import DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat, check_arms

@@ -75,8 +75,7 @@ class Ingestor:
             raise UsageError(
                 "--until needs columns.time. To close all windows: rewards.window_hours=0."
             )
-        reader = LogReader(self._form, schema, self.times, self._scratch, files.until)
-        reader.also = also
+        reader = LogReader(self._form, schema, self.times, self._scratch, files.until, also)
         logs = list(filter(None, map(reader.partitions, self._unread(files.logs))))
         self._pending_in_logs = reader.pending
         self.pending.too_late += reader.late_rewards

@@ -30,8 +30,8 @@ class LogPolicy:
 
     name = "uniform"
 
-    def __init__(self, offered: Collection[str] | None = None) -> None:
-        self.offered = offered
+    def __init__(self) -> None:
+        self.offered: Collection[str] | None = None
         """The arms that the policy chooses among, or None for all of each row's."""
         self._rows = self._misplaced = 0.0
 

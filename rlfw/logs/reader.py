@@ -7,9 +7,8 @@ Those of a log of events have the arms' features too.
 
 import dataclasses
 import logging
-import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,9 +25,9 @@ from rlfw.logs.batches import (
     OFFERED_FEATURES,
     OWN_FEATURES,
     ScratchFile,
-    replaced,
     serialized,
 )
+from rlfw.logs.casing import ActionCasing
 from rlfw.logs.columns import (
     Roles,
     find_roles,
@@ -44,6 +43,7 @@ from rlfw.logs.columns import (
 )
 from rlfw.logs.events.table import EventTable
 from rlfw.logs.overlap import fingerprints
+from rlfw.logs.row_checks import PropensityCheck, TotalsCheck, check_available
 from rlfw.logs.schema import Schema
 from rlfw.logs.screening import warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat, check_arms
@@ -53,7 +53,6 @@ from rlfw.tables.profile import Profile
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
 
-TOTALS = r"(?i)^((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|average|\(?all\)?):?$"
 TIME = re.compile(r"\b\d\d?:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{1,4}$")
 
 CellReader = Callable[[Chunk, Mapping[str, Column]], Mapping[str, pa.Array]]
@@ -120,11 +119,16 @@ class LogReader:
     """Reads the logs of one call into a scratch file."""
 
     def __init__(
-        self, form: LogFormat, schema: Schema, times: Times, scratch: ScratchFile, until: str | None
+        self,
+        form: LogFormat,
+        schema: Schema,
+        times: Times,
+        scratch: ScratchFile,
+        until: str | None,
+        also: Sequence[CellReader],
     ) -> None:
-        self._until = until
+        self._until, self._also = until, also
         self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
-        self.also: Sequence[CellReader] = ()
         self.spellings: dict[str, str] = {}
         """How each action was first written."""
         self.unfinished: list[Path] = []
@@ -173,7 +177,7 @@ class LogReader:
 
         A program wrote a log of events, so it has no row of totals and no label in the wrong case.
         """
-        propensities, totals = _PropensityCheck(roles.propensity), _TotalsCheck(roles)
+        propensities, totals = PropensityCheck(roles.propensity), TotalsCheck(roles)
         known = {one.name: list(one.categories) for one in self.schema.encoder.columns}
         known[roles.action], edited = self._casing.labels, not isinstance(table, EventTable)
         for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
@@ -183,14 +187,14 @@ class LogReader:
             propensities.check(chunk, records["propensity"].to_numpy())
             for name, cells in self._new_columns.read(chunk).items():
                 records = records.append_column(FEATURE_PREFIX + name, cells)
-            for read in self.also:
+            for read in self._also:
                 for name, cells in read(chunk, {one.name: one for one in self._features}).items():
                     records = records.append_column(name, cells)
             hashes = self._hashes(chunk, records, roles)
             if edited:
                 totals.check_sum(chunk, records)
                 records = self._casing.merged(records)
-                _check_available(chunk, roles.available, records["available"], records["action"])
+                check_available(chunk, roles.available, records["available"], records["action"])
             yield chunk, records, hashes
 
     def _hashes(self, chunk: Chunk, records: pa.RecordBatch, roles: Roles) -> Array:
@@ -198,11 +202,7 @@ class LogReader:
 
         The content of a row with an id leaves out its reward, which may be filled in later.
         """
-        tags = (_text(chunk, tag) for tag in self.schema.tags)
-        features = self.schema.identity_features(records)
-        context = [*map(hashing.of_column, [*features, *tags])]
-        if isinstance(chunk.table, EventTable):
-            context = [] if roles.id else [*context, _hashed_offers(records[OFFERED_FEATURES])]
+        context = self._context_hashes(chunk, records, roles)
         when, action, *logged, reward = (
             hashing.of_column(records[name])
             for name in ("time", "action", "propensity", "position", "reward")
@@ -218,65 +218,16 @@ class LogReader:
         decision = [*map(hashing.of_column, drawn)]
         return np.stack([fingerprints([when, *context], decision, reward), content, when])
 
-
-def _hashed_offers(offers: pa.Array) -> Array:
-    return hashing.of_column(pc.binary_join(offers, b"").cast(pa.string()))
-
-
-class _TotalsCheck:
-    """Refuses the row in which a spreadsheet adds up the others."""
-
-    _PROBLEM = "looks like a row of totals, not a decision. Delete the row."
-
-    def __init__(self, roles: Roles) -> None:
-        self._roles, self._sum, self._terms = roles, 0.0, 0
-
-    def check_words(self, chunk: Chunk, arms: Collection[str]) -> None:
-        """Looks for a word such as "Total" in the actions, and in the first column's last cell."""
-        for name in (self._roles.action, chunk.table.names[0]):
-            found = pc.match_substring_regex(cells := chunk.cells(name), TOTALS)
-            if 0 < found.true_count <= max(1, len(chunk) / 1000) and len(chunk) > 5:
-                row = pc.index(found, True).as_py()
-                if name == self._roles.action:
-                    is_total = cells[row].as_py() not in arms
-                else:
-                    is_total = row == len(chunk) - 1 and "all" not in cells[row].as_py().lower()
-                if is_total:
-                    raise chunk.fault(row, name, self._PROBLEM)
-
-    def check_sum(self, chunk: Chunk, records: pa.RecordBatch) -> None:
-        """Looks for a last row with an action of its own and the sum of the rewards above it.
-
-        This finds a row of totals in any language.
-        """
-        reward = np.nan_to_num(records["reward"].to_numpy())
-        action = records["action"].indices.to_numpy()
-        self._sum += reward[:-1].sum()
-        self._terms += int(np.count_nonzero(reward[:-1]))
-        is_sum = (
-            self._terms >= 5 and self._sum and math.isclose(reward[-1], self._sum, rel_tol=1e-3)
-        )
-        if is_sum and action[-1] not in action[:-1]:
-            raise chunk.fault(len(chunk) - 1, self._roles.action, self._PROBLEM)
-        self._sum += reward[-1]
-
-
-class _PropensityCheck:
-    """Refuses a file that has propensities in only some of its rows."""
-
-    def __init__(self, name: str | None) -> None:
-        self._name, self._any = name, False
-        self._gap: UsageError | None = None
-
-    def check(self, chunk: Chunk, values: Array) -> None:
-        if self._name is None:
-            return
-        if (gaps := np.isnan(values)).any() and not self._gap:
-            problem = "is no propensity, and other rows have one. Fill it in, or delete the row."
-            self._gap = chunk.fault(int(gaps.argmax()), self._name, problem)
-        self._any |= not gaps.all()
-        if self._gap and self._any:
-            raise self._gap
+    def _context_hashes(self, chunk: Chunk, records: pa.RecordBatch, roles: Roles) -> list[Array]:
+        """An event with an id needs none. Without one, its arms' features count as context."""
+        of_events = isinstance(chunk.table, EventTable)
+        if of_events and roles.id:
+            return []
+        tags = (_text(chunk, tag) for tag in self.schema.tags)
+        columns = [*self.schema.identity_features(records), *tags]
+        if of_events:
+            columns.append(pc.binary_join(records[OFFERED_FEATURES], b"").cast(pa.string()))
+        return [*map(hashing.of_column, columns)]
 
 
 def _units(chunk: Chunk, name: str) -> Array:
@@ -287,23 +238,6 @@ def _units(chunk: Chunk, name: str) -> Array:
 def _text(chunk: Chunk, name: str | None) -> pa.DictionaryArray:
     """Reads a column as text, or as empty cells if the table lacks it."""
     return Column(name or "", "category", optional=True).read(chunk)
-
-
-def _check_available(chunk: Chunk, name: str | None, lists: pa.Array, action: pa.Array) -> None:
-    if name is None:
-        return
-    row = pc.list_parent_indices(lists).to_numpy()
-    place = pc.index_in(lists.flatten(), action.dictionary).fill_null(-1).to_numpy()
-    valid = lists.is_null().to_numpy(zero_copy_only=False).copy()
-    valid[row[place == action.indices.to_numpy()[row]]] = True
-    if not valid.all():
-        first = int(valid.argmin())
-        raise chunk.fault(
-            first,
-            name,
-            f'lacks the row\'s action, "{action[first].as_py()}". '
-            "Correct it, or set columns.list_separator.",
-        )
 
 
 class _NewColumns:
@@ -353,49 +287,3 @@ class _NewColumns:
         if reason or screening.can_show_an_id(chunk):
             self._schema.left_out[name] = reason or screening.ID
         return None
-
-
-def _folded(label: str) -> str:
-    """Returns a label in lower case, unless it is a code such as `A`, `aB3` or `Ab3`."""
-    plain = label in (label.upper(), label.title()) or not any(map(str.isdigit, label))
-    return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
-
-
-class ActionCasing:
-    """Maps labels that differ only in case to one arm, such as POLITICS to politics.
-
-    A label that the model knows stays an arm of its own. Among new ones, the commonest wins.
-    """
-
-    def __init__(self, known: Iterable[str], *, quiet: bool = False) -> None:
-        self._quiet = quiet
-        self._arms = {label: label for label in known}
-        self._by_fold = {_folded(label): label for label in sorted(self._arms)}
-
-    @property
-    def labels(self) -> list[str]:
-        return list(self._arms)
-
-    def arm_of(self, label: str) -> str:
-        if label not in self._arms:
-            self._arms[label] = arm = self._by_fold.setdefault(_folded(label), label)
-            if arm != label and not self._quiet:
-                _log.warning(f'The action "{label}" is taken for "{arm}".')
-        return self._arms[label]
-
-    def merged(self, records: pa.RecordBatch) -> pa.RecordBatch:
-        """Returns the rows with one spelling for each arm in `action` and `available`."""
-        action, lists = records["action"], records["available"]
-        records = replaced(records, action=self._of(action))
-        if len(listed := lists.flatten()):
-            labels = self._of(listed.dictionary_encode()).cast(pa.string())
-            lists = pa.ListArray.from_arrays(lists.offsets, labels, mask=lists.is_null())
-            records = replaced(records, available=lists)
-        return records
-
-    def _of(self, cells: pa.DictionaryArray) -> pa.DictionaryArray:
-        labels = cells.dictionary.to_pylist()
-        for place in np.argsort(-np.bincount(cells.indices.to_numpy()), kind="stable"):
-            self.arm_of(labels[place])
-        arms = pa.array(map(self.arm_of, labels), pa.string()).dictionary_encode()
-        return pa.DictionaryArray.from_arrays(arms.indices.take(cells.indices), arms.dictionary)

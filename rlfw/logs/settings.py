@@ -13,6 +13,8 @@ MOST_ARMS = 10_000
 """The most arms that may be live at once."""
 LARGEST_REWARD = 1e30
 ROLES = ("action", "reward", "propensity", "time", "id", "available", "position")
+WRITTEN = ("action", "propensity", "model_version")
+"""The columns that `act` adds to the contexts."""
 
 _READING = ("separator", "decimal", "encoding", "header")
 _COST = re.compile("costs?|loss")
@@ -86,7 +88,9 @@ class RewardSettings(ReadSettings):
     window_hours: float | None = setting(
         None, "How long a decision waits for its reward (null: it is in the log).", low=0, high=1e5
     )
-    default: float = setting(0.0, "The reward when none came in time.", low=-1e30, high=1e30)
+    default: float = setting(
+        0.0, "The reward when none came in time.", low=-LARGEST_REWARD, high=LARGEST_REWARD
+    )
     repeats: Literal["max", "sum", "first"] = setting(
         "max", "What several rewards for one row count as."
     )

@@ -9,9 +9,7 @@ import numpy as np
 from rlfw.core.types import Array
 from rlfw.tables.encoder import Column, Encoder
 from rlfw.tables.source import normalised_text
-from rlfw.tables.table import BOOLEANS, LARGEST, Table
-
-_TRUTHS = BOOLEANS | {"0": 0.0, "1": 1.0}
+from rlfw.tables.table import LARGEST, TRUTHS, Table
 
 
 class _UnusualError(Exception):
@@ -72,7 +70,7 @@ def _value(encoder: Encoder, column: Column, cell: object) -> float:
     text = normalised_text(cell) if isinstance(cell, str) else str(cell).lower()
     if column.kind == "category":
         return encoder.codes[column.name].get(text, column.bucket) if text else math.nan
-    if (truth := _TRUTHS.get(text.lower())) is None:
+    if (truth := TRUTHS.get(text.lower())) is None:
         raise _UnusualError
     return truth
 

@@ -23,6 +23,8 @@ from rlfw.tables.settings import MAX_CELL_BYTES, MAX_COLUMNS, ReadSettings
 from rlfw.tables.source import NumberNotation, Source, is_missing, is_number, normalised, to_text
 
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+TRUTHS = BOOLEANS | {"0": 0.0, "1": 1.0}
+"""The cells of a column that is known to be boolean."""
 LARGEST = 1e100
 """The largest magnitude that is read as a number. Its square is still finite."""
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
@@ -228,8 +230,7 @@ class Chunk:
     def booleans(self, name: str) -> Array:
         """Returns 0 or 1, or NaN where a value is missing. Any other cell is refused."""
         values, codes = self.categories(name)
-        known = BOOLEANS | {"0": 0.0, "1": 1.0}
-        truth: Array = np.array([known.get(value.lower(), np.nan) for value in values])[codes]
+        truth: Array = np.array([TRUTHS.get(value.lower(), np.nan) for value in values])[codes]
         invalid = np.isnan(truth) & ~is_missing(self.cells(name)).to_numpy(zero_copy_only=False)
         if invalid.any() and not self.table.lenient:
             raise self.fault(int(invalid.argmax()), name, "is neither true nor false. Correct it.")

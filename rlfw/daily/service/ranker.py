@@ -60,7 +60,7 @@ class ModelRanker:
         policy = self._agent.policy(derive_seed(self._seed, event_id))
         decision = policy(Observation(self._schema.expand(compact), offered))
         drawn = ids == decision.action[0]
-        shares = drawn * 1.0 if decision.probabilities is None else decision.probabilities[0]
+        shares = 1.0 * decision.shares(ids)[0]
         scores = shares if decision.scores is None else decision.scores[0]
         order = np.lexsort((scores, shares, drawn))[::-1]
         ranked = zip(order.tolist(), np.minimum(shares[order], 1).tolist(), strict=True)

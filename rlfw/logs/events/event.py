@@ -29,7 +29,7 @@ class Reading:
     """A time in microseconds up to which all rewards have come, if the user says so."""
     format: str = ""
     left_out: Counter[str] = field(default_factory=Counter)
-    """Counts the events that are not to be learned, by the end of the sentence "... events"."""
+    """Counts the events that are not to be learned, by the end of the phrase "events that ..."."""
     pending: int = 0
     """How many decisions still wait for rewards."""
     late_rewards: int = 0

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from rlfw.core.errors import UsageError, escaped
+from rlfw.logs.settings import WRITTEN
 from rlfw.tables.table import tidy_name
 
 Features = dict[str, str | float]
@@ -14,7 +15,7 @@ MOST_VALUES = 20_000
 LONGEST_NAME = 500
 _LONGEST_TEXT = 200
 _EXACT_INTEGERS = 2**53
-_RENAMED = {name: f"{name}_" for name in ("action", "propensity", "model_version", "reward")}
+_RENAMED = {name: f"{name}_" for name in (*WRITTEN, "reward")}
 """In a table of contexts, `rlfw daily act` takes these names for its own columns."""
 
 
