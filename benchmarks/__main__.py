@@ -24,6 +24,7 @@ from benchmarks import (
     speed,
     stablehlo,
     sweeps,
+    tags,
     vw_logs,
 )
 
@@ -74,6 +75,7 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "estimate-coverage": lambda _: coverage.coverage(),
     "estimate-hard-cases": lambda _: coverage.hard_cases(),
     "comparison-coverage": lambda _: comparisons.coverage(),
+    "daily-tags": lambda _: tags.regrets(),
     "daily-formats": lambda _: daily.formats(),
     "daily-many-ids": lambda _: daily.many_ids(),
     "daily-many-arms": lambda _: daily.many_arms(),

@@ -8,7 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from rlfw.logs.schema import Schema
+from rlfw.tables import words
 from rlfw.tables.encoder import Column, Encoder
+
+_SEPARATOR = "|"
 
 
 class _Vocabulary:
@@ -33,15 +36,14 @@ class _Columns:
         self.vocabularies = {
             name: _Vocabulary(encoder.codes[column.name], column.bucket)
             for name, column in self.inputs.items()
-            if column.kind == "category"
+            if column.has_categories
         }
 
     def specs(self) -> dict[str, tf.TensorSpec]:
+        numeric = ("number", "boolean")
         return {
-            name: tf.TensorSpec(
-                [None], tf.string if name in self.vocabularies else tf.float64, name
-            )
-            for name in self.inputs
+            name: tf.TensorSpec([None], tf.float64 if one.kind in numeric else tf.string, name)
+            for name, one in self.inputs.items()
         }
 
     def __call__(self, given: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -49,6 +51,12 @@ class _Columns:
 
     def _features(self, name: str, values: tf.Tensor) -> tf.Tensor:
         column: Column = self.inputs[name]
+        if column.kind == "text":
+            return _word_features(values, column.buckets)
+        if column.kind == "list":
+            items = tf.strings.split(tf.strings.lower(values, "utf-8"), _SEPARATOR)
+            codes = self.vocabularies[name](items.flat_values)
+            return _multi_hot(items, codes, len(column.features))
         if name in self.vocabularies:
             codes = self.vocabularies[name](values)
             missing = tf.constant(column.bucket - 1 if column.missing else -1, tf.int64)
@@ -60,6 +68,25 @@ class _Columns:
             )
         known = tf.where(gaps, 0.0, tf.cast(values, tf.float32))
         return tf.stack([known, tf.cast(gaps, tf.float32)][: len(column.features)], axis=1)
+
+
+def _multi_hot(rows: tf.RaggedTensor, codes: tf.Tensor, width: int) -> tf.Tensor:
+    ones = tf.one_hot(codes, width)
+    return tf.minimum(tf.math.unsorted_segment_sum(ones, rows.value_rowids(), rows.nrows()), 1)
+
+
+def _word_features(text: tf.Tensor, width: int) -> tf.Tensor:
+    text = tf.strings.lower(text, "utf-8")
+    for pattern, replacement in words.SPLITS:
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    split = tf.strings.split(text)
+    starts = tf.io.decode_raw(split.flat_values, tf.uint8, fixed_length=len(words.FACTORS))
+    hashes = tf.reduce_sum(tf.cast(starts, tf.int64) * words.FACTORS, axis=1) % words.PRIME
+    features = tf.maximum(
+        *(_multi_hot(split, one % width, width) for one in (hashes, hashes // width))
+    )
+    entries = tf.maximum(tf.reduce_sum(features, axis=1, keepdims=True), words.FULL_ENTRIES)
+    return features * tf.sqrt(words.FULL_ENTRIES / entries)
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:

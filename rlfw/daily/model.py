@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from rlfw.agents.bandit.settings import LinearSettings
 from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import FeatureMap
@@ -30,7 +31,7 @@ from rlfw.machine.devices import import_tensorflow, start_tensorflow
 
 # A drain makes about a dozen copies of the buffer's rows.
 _BYTES_OF_ROWS = {("buffer", "capacity"): 30 * 10**6, ("agent", "memory"): 200 * 10**6}
-
+_QUICK_REGRESSION = 2_500  # Features.
 
 _log = logging.getLogger(__name__)
 
@@ -221,7 +222,11 @@ class Model:
     def new(
         cls, config: DailyConfig, typed: Mapping[str, Any], schema: Schema, ingestor: Ingestor
     ) -> Self:
-        """Makes a model. For wide rows, lowers the buffer and memory sizes unless `typed`."""
+        """Makes a model, with less text, buffer and memory if rows are wide, unless `typed`."""
+        arms = min(MOST_ARMS, len(schema.arm_index.live(config.form.arms.idle_days)))
+        if not any(key.endswith(".text_features") for key in typed):
+            while _is_too_wide(config, schema.spec(arms)) and schema.narrow_text():
+                pass
         row_bytes = 4 * (schema.width + schema.arm_index.width)
         for (group, name), size in _BYTES_OF_ROWS.items():
             choice, most = getattr(config, group), size // row_bytes
@@ -229,7 +234,6 @@ class Model:
                 settings = dataclasses.replace(choice.settings, **{name: most})
                 part: dict[str, Any] = {group: dataclasses.replace(choice, settings=settings)}
                 config = dataclasses.replace(config, **part)
-        arms = min(MOST_ARMS, len(schema.arm_index.live(config.form.arms.idle_days)))
         return cls(config, schema, ingestor, Learner(config, schema, arms, trains=True))
 
     @classmethod
@@ -266,6 +270,15 @@ class Model:
             **prefixed("intake", self.ingestor.get_state()),
             **prefixed("learner", self.learner.get_state()),
         }
+
+
+def _is_too_wide(config: DailyConfig, spec: EnvSpec) -> bool:
+    """Whether the agent refuses so many features, or would be slow with them."""
+    try:
+        (settings := config.agent.settings).demand(spec)
+    except UsageError:
+        return True
+    return isinstance(settings, LinearSettings) and settings.features(spec) > _QUICK_REGRESSION
 
 
 def amended(version: Version, typed: Mapping[str, Any], registry: Registry) -> DailyConfig:

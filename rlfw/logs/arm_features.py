@@ -1,6 +1,7 @@
 """The arms' features in a log of events, where they may differ from one row to the next."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
@@ -16,6 +17,7 @@ from rlfw.logs.events.table import commonest, feature_cells
 from rlfw.logs.screening import MOST_CODES
 from rlfw.tables.encoder import Column
 from rlfw.tables.profile import Profile
+from rlfw.tables.settings import FeatureSettings
 from rlfw.tables.table import Table
 
 _SAMPLE_SIZE = 20_000
@@ -36,19 +38,22 @@ def variants(offers: Iterable[tuple[pa.Array, pa.Array]]) -> list[Features]:
 
 
 def fit_arm_columns(
-    sample: Sequence[Features], known: Collection[str], categorical: Collection[str]
+    sample: Sequence[Features], known: Collection[str], settings: FeatureSettings
 ) -> dict[str, Column | None]:
     """Infers the encoding of each feature that is not `known` and differs between arms.
 
-    One that cannot be a feature, such as a title, has None.
+    One that cannot be a feature, such as an id, has None.
     """
     counts = Counter(name for features in sample for name in features if name not in known)
-    columns = {}
+    columns, categorical = {}, {name.casefold() for name in settings.categorical}
     for name in sorted(commonest(counts)):
         values = {features.get(name) for features in sample}
         if len(values) > 1:
-            words = len(values) <= MOST_CODES and all(isinstance(v, str | None) for v in values)
-            profile = Profile(name, "arms.", categorical=words or name in categorical)
+            words = (
+                v is None or (isinstance(v, str) and not re.search("[ |;]", v)) for v in values
+            )
+            has_codes = len(values) <= MOST_CODES and all(words)
+            profile = Profile(name, settings, categorical=has_codes or name in categorical)
             table = Table.of({name: feature_cells(sample, name)}, "The arms", lenient=True)
             for chunk in table.chunks():
                 profile.add(chunk)

@@ -24,7 +24,7 @@ from rlfw.logs.events.features import Features
 from rlfw.logs.events.table import feature_cells
 from rlfw.logs.settings import LogFormat, check_arms
 from rlfw.tables.encoder import Column, Encoder, decoded
-from rlfw.tables.rows import compact_leniently
+from rlfw.tables.rows import compact_leniently, items_of
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
@@ -180,7 +180,7 @@ class ArmIndex:
         """The arms of the files that were read since the model was loaded."""
         self._unlisted: dict[str, int] = {}
         """The last day of each arm that has appeared in the logs since the last arms file."""
-        kinds = [pa.string() if one.kind == "category" else pa.float32() for one in encoder.columns]
+        kinds = [decoded(one.prepare(one.gaps(0))).type for one in encoder.columns]
         empty = [pa.array([], kind) for kind in (pa.string(), pa.int64(), pa.uint64(), *kinds)]
         self._set_table(self._records(empty))
 
@@ -249,11 +249,13 @@ class ArmIndex:
     def add_categories(self, arms: Iterable[tuple[Features, int]]) -> None:
         """Gives category slots to the values of some arms, each of which has a number of rows."""
         counts = {column.name: Counter[str]() for column in self.encoder.columns if column.spare}
+        lists = {column.name: column for column in self.encoder.columns if column.kind == "list"}
         for features, rows in arms:
             for name in counts.keys() & features.keys():
                 value = features[name]
                 text = normalised_text(value if isinstance(value, str) else str(value).lower())
-                counts[name][text] += rows
+                for category in items_of(lists[name], text) if name in lists else [text]:
+                    counts[name][category] += rows
         columns = self.encoder.columns
         self.encoder = Encoder([one.with_categories(counts.get(one.name, {})) for one in columns])
 
@@ -306,7 +308,8 @@ class ArmIndex:
         for column, cells in zip(self.encoder.columns, self._cells(labels, day), strict=True):
             counts: Counter[str] = Counter()
             for label, value in zip(labels, cells.to_pylist(), strict=True):
-                counts[value] += rows[label]
+                for category in value or () if column.is_compound else [value]:
+                    counts[category] += rows[label]
             columns.append(column.with_categories(counts) if column.spare else column)
         self.encoder = Encoder(columns)
 
@@ -355,7 +358,8 @@ class ArmIndex:
             return versions[max(0, later - 1)][1]
 
         columns = self._table.take(pa.array(map(row, labels), pa.int64())).columns[3:]
-        return [one.fill_null("" if one.type == pa.string() else np.nan) for one in columns]
+        gaps = {pa.string(): "", pa.float32(): np.nan}
+        return [one.fill_null(gaps[one.type]) if one.type in gaps else one for one in columns]
 
     def forget_old_features(self, today: int) -> None:
         """Drops features that were replaced long ago, and old ones of arms that are not listed."""

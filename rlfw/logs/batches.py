@@ -17,7 +17,7 @@ from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
 from rlfw.logs.settings import check_arms
-from rlfw.tables.encoder import Column
+from rlfw.tables.encoder import CELL_TYPES, Column
 from rlfw.tables.settings import MOST_CATEGORIES
 
 FEATURE_PREFIX = "feature:"
@@ -122,13 +122,14 @@ class TrainingBatch:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for records in self.record_batches():
             for name, column in zip(records.schema.names, records.columns, strict=True):
-                if pa.types.is_list(column.type) and name != OFFERED_FEATURES:
+                if is_list := column.type == CELL_TYPES["list"]:
                     column = column.flatten().dictionary_encode()
                 if pa.types.is_dictionary(column.type):
                     times = np.bincount(column.indices.to_numpy())
                     values = column.dictionary.take(np.flatnonzero(times)).to_pylist()
                     counts[name].update(dict(zip(values, times[times > 0].tolist(), strict=True)))
-                    if not self.of_events:  # No request may stop training.
+                    # No request may stop training, and a list's rare items share a feature.
+                    if not self.of_events and (name == "available" or not is_list):
                         self._check(name, len(counts[name]))
         return counts
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Array
 from rlfw.logs import hashing
-from rlfw.logs.events.features import joined
+from rlfw.logs.events.features import NO_LISTS, ListNames, joined
 from rlfw.logs.events.table import ROLE_COLUMNS, EventTable, event_reader
 from rlfw.logs.settings import LARGEST_REWARD, ROLES, WRITTEN, ColumnSettings, LogFormat
 from rlfw.tables.encoder import coded
@@ -59,7 +59,11 @@ class Roles:
 
 
 def open_log(
-    path: Path, form: LogFormat, until: str | None = None, features: Collection[str] = ()
+    path: Path,
+    form: LogFormat,
+    until: str | None = None,
+    features: Collection[str] = (),
+    lists: ListNames = NO_LISTS,
 ) -> Table:
     """Opens a table or a log of events.
 
@@ -69,8 +73,9 @@ def open_log(
     columns = form.columns
     if read := event_reader(path, columns):
         unit = [columns.unit] if columns.unit and columns.unit != "auto" else []
-        named = (joined("", name) for name in (*unit, *columns.ignore, *columns.categorical))
-        return EventTable(path, read, form, until, [*features, *named])
+        kinds = (*columns.categorical, *(columns.lists or ()), *(columns.text or ()))
+        named = (joined("", name) for name in (*unit, *columns.ignore, *kinds))
+        return EventTable(path, read, form, until, [*features, *named], lists)
     return _open_table(path, columns)
 
 

@@ -4,13 +4,19 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from rlfw.core.types import Array
 
 
 def of_column(column: pa.Array) -> Array:
-    """Hashes each cell of a column of text, whole numbers or floats."""
+    """Hashes each cell of a column of text, whole numbers or floats, or of lists in any order."""
+    if pa.types.is_list(column.type):
+        sums = np.zeros(len(column), np.uint64)
+        rows = pc.list_parent_indices(column).to_numpy()
+        np.add.at(sums, rows, combined([of_column(column.flatten())]))
+        return sums
     if pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
         coded = column.dictionary_encode()
         texts = coded.dictionary.cast(pa.binary()).to_pylist()

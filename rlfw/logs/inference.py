@@ -268,8 +268,11 @@ def _kind(column: Column) -> str:
         return f"feature: number, centre {column.mean:.4g}, scale {column.deviation:.4g}"
     if column.kind == "boolean":
         return "feature: boolean"
+    if column.kind == "text":
+        return "feature: text, as hashed words"
     shown = listed([category[:20] for category in column.categories], 4)
-    return f"feature: categories, {len(column.categories):,} so far ({shown})"
+    what = "lists of items" if column.kind == "list" else "categories"
+    return f"feature: {what}, {len(column.categories):,} so far ({shown})"
 
 
 def _warn_of_unnamed_roles(

@@ -17,6 +17,7 @@ from rlfw.logs.schema import Schema
 from rlfw.ope.evaluation import Caution
 from rlfw.ope.reward_model import FOLDS
 from rlfw.tables.encoder import Column, decoded
+from rlfw.tables.lists import read_lists
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk
 
@@ -143,7 +144,9 @@ class FunctionPolicy(LogPolicy):
         hidden = {table.find(name) for name in self._hidden if table.has(name)}
         for name in (name for name in table.names if name not in hidden):
             kind = features[name].kind if name in features else "category"
-            if kind == "category":
+            if kind == "list":
+                values = read_lists(chunk, name, features[name].separator or None)
+            elif kind in ("category", "text"):
                 values = pc.if_else(pc.equal(text := chunk.cells(name), ""), None, text)
             else:
                 values = pa.array(features[name].read(chunk).to_numpy(), from_pandas=True)

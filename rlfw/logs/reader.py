@@ -142,7 +142,8 @@ class LogReader:
         self._new_columns = _NewColumns(schema, form.columns)
 
     def partitions(self, path: Path) -> list[DayPartition]:
-        table = open_log(path, self.form, self._until, [one.name for one in self._features])
+        names = [one.name for one in self._features]
+        table = open_log(path, self.form, self._until, names, self.schema.lists)
         roles, rows = find_roles(table, self.form), 0
         partitions: dict[int, DayPartition] = {}
         has_ids, joined = roles.id is not None, isinstance(table, EventTable)
@@ -280,7 +281,7 @@ class _NewColumns:
         if reason:
             warn_left_out(name, reason)
         else:
-            profile = Profile(name, "columns.", categorical=screening.has_codes(chunk, name))
+            profile = Profile(name, self._settings, categorical=screening.has_codes(chunk, name))
             profile.add(chunk)
             if column := profile.column(complete=False):
                 return column

@@ -25,12 +25,12 @@ from rlfw.logs.batches import (
     TrainingBatch,
     cells_of,
 )
-from rlfw.logs.events.features import Features
+from rlfw.logs.events.features import Features, ListNames
 from rlfw.logs.positions import PositionBias
 from rlfw.logs.screening import FEWEST_ROWS, ID, DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
 from rlfw.tables.encoder import FEWEST_FOR_A_PLACE, Column, Encoder
-from rlfw.tables.settings import MOST_FEATURES
+from rlfw.tables.settings import MOST_FEATURES, MOST_ITEMS
 from rlfw.tables.times import Times
 
 # Bounds the numbers in the arrays of one step.
@@ -41,6 +41,7 @@ _WILD = 30.0
 _OFF_SCALE = 3.0
 _MOST_GROWN_CATEGORIES = 500
 _RESERVED_ARM_FEATURES = 24
+_FEWEST_BUCKETS = 16
 
 _log = logging.getLogger(__name__)
 
@@ -67,6 +68,25 @@ class Schema:
     def width(self) -> int:
         """The size of an encoded context. Without features, a context is a single 0."""
         return max(1, len(self.encoder.features))
+
+    @property
+    def lists(self) -> ListNames:
+        encoders = self.encoder, self.arm_index.encoder
+        return ListNames(*([c.name for c in e.columns if c.kind == "list"] for e in encoders))
+
+    def narrow_text(self) -> bool:
+        """Halves a new schema's widest column of text. Returns False if none can be halved."""
+        columns = (*self.encoder.columns, *self.arm_index.encoder.columns)
+        if (widest := max((one.buckets for one in columns), default=0)) <= _FEWEST_BUCKETS:
+            return False
+        for owner in (self, self.arm_index):
+            owner.encoder = Encoder(
+                [
+                    dataclasses.replace(one, buckets=min(one.buckets, widest // 2))
+                    for one in owner.encoder.columns
+                ]
+            )
+        return True
 
     def spec(self, arms: int) -> EnvSpec:
         return EnvSpec(
@@ -128,6 +148,8 @@ class Schema:
             if column.name.casefold() not in ignored and column.name not in self.left_out:
                 counts = batch.counts.get(FEATURE_PREFIX + column.name, Counter[str]())
                 column = with_reserved_slots(column, counts, settings.spare_categories)
+                if column.kind == "text" and not column.buckets:
+                    column = dataclasses.replace(column, buckets=settings.text_features)
                 columns.append(rescaled(column, sample.values(column)))
         encoder = Encoder(columns)
         if encoder.columns == self.encoder.columns or len(encoder.features) > MOST_FEATURES:
@@ -142,7 +164,7 @@ class Schema:
             "new features": [name for name in new if name not in old],
             "no longer features": [name for name in old if name not in new],
             "on a new scale": [name for name in changed if new[name].kind == "number"],
-            "with more category slots": [n for n in changed if new[n].kind == "category"],
+            "with more category slots": [n for n in changed if new[n].has_categories],
         }
         return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
 
@@ -155,8 +177,8 @@ class Schema:
         known = {column.name for column in self.arm_index.encoder.columns}
         known |= {name.removeprefix(ARM_PREFIX) for name in self.left_out if ARM_PREFIX in name}
         known |= {name.casefold() for name in form.arms.ignore}
-        categorical, columns = {name.casefold() for name in form.arms.categorical}, []
-        for name, column in arm_features.fit_arm_columns(sample, known, categorical).items():
+        columns = []
+        for name, column in arm_features.fit_arm_columns(sample, known, form.arms).items():
             if column is None:
                 self.left_out[ARM_PREFIX + name] = ID
             else:
@@ -307,10 +329,12 @@ def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | 
 
     If `spare` is set, only a new column gets more slots.
     """
-    if column.kind != "category":
+    if not column.has_categories:
         return column
     known = {"", *column.categories}
     needed = sum(count >= FEWEST_FOR_A_PLACE and v not in known for v, count in counts.items())
+    if column.kind == "list":
+        needed = max(0, min(needed, MOST_ITEMS - len(column.categories)))
     size = len(column.categories) + needed
     fresh = not column.categories and not column.spare
     if fresh or (spare is None and column.spare < needed and size <= _MOST_GROWN_CATEGORIES):
@@ -320,7 +344,7 @@ def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | 
 
 def for_later_days(column: Column, spare: int | None) -> Column:
     """Gives a column that was just fitted room for the values that later days may bring."""
-    if column.kind == "category":
+    if column.has_categories:
         return dataclasses.replace(column, spare=reserved_slots(len(column.categories), spare))
     if column.kind == "number" and not column.deviation:
         return dataclasses.replace(column, deviation=max(1.0, abs(column.mean)))

@@ -16,7 +16,7 @@ from rlfw.core.types import Array
 from rlfw.logs import hashing
 from rlfw.logs.batches import FEATURE_PREFIX, TrainingBatch, cells_of
 from rlfw.logs.events.table import EventTable
-from rlfw.tables.encoder import Column
+from rlfw.tables.encoder import CELL_TYPES, Column
 from rlfw.tables.profile import typed_name
 from rlfw.tables.table import Chunk
 
@@ -39,6 +39,7 @@ _FEWEST_FOR_AN_ID, _EVENTS_FOR_AN_ID = 50, 2_000
 _SAMPLE_ROWS = 20_000
 FEWEST_ROWS = 30
 """The fewest values from which a column is tested and scaled."""
+_ORDERED = ("number", "boolean")
 _CERTAIN = 0.98
 _EVIDENCE = 14.0
 """Minus the logarithm of the probability that chance alone gives a finding."""
@@ -243,16 +244,16 @@ class DaySample:
         return _as_numbers([cells_of(records, column) for records in self._record_batches])
 
     def leak(self, column: Column) -> str | None:
-        return self._outcomes.reason(self.values(column), categories=column.kind == "category")
+        return self._outcomes.reason(self.values(column), categories=column.kind not in _ORDERED)
 
     def new_columns(self, known: Collection[str], *, sparse: bool) -> list[Column]:
         """Returns the columns outside `known` that vary enough to be tested and scaled.
 
         If `sparse`, it counts as varying that only some rows have a value.
         """
-        kinds = {pa.float64(): "number", pa.float32(): "boolean"}
+        kinds = {cell_type: kind for kind, cell_type in CELL_TYPES.items()}
         found = {
-            name: Column(name, kinds.get(field.type, "category"), optional=True)  # type: ignore[arg-type]
+            name: Column(name, kinds.get(field.type, "category"), optional=True)
             for records in self._record_batches
             for field in records.schema
             if (name := field.name.removeprefix(FEATURE_PREFIX)) != field.name and name not in known
@@ -265,12 +266,14 @@ class DaySample:
                 if column.kind == "number" and not np.ptp(present):
                     mean = float(present[0])
                     column = dataclasses.replace(column, mean=mean, deviation=max(1.0, abs(mean)))
-                unseen = column.kind == "category"
+                unseen = column.has_categories
                 columns.append(dataclasses.replace(column, missing=marks_gaps, unseen=unseen))
         return columns
 
 
 def _as_numbers(parts: Sequence[pa.Array]) -> Array:
+    if pa.types.is_list(parts[0].type):
+        return np.unique(np.concatenate([*map(hashing.of_column, parts)]), return_inverse=True)[1]
     if not pa.types.is_dictionary(parts[0].type):
         return np.concatenate([part.to_numpy() for part in parts])
     codes: Array = (

@@ -63,9 +63,6 @@ class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
     features: tuple[str, ...] | None = setting(
         None, "The columns to learn from (null: the rest that are known before a decision)."
     )
-    list_separator: str | None = setting(
-        None, "What separates the arms in an available cell (null: from the file)."
-    )
     spare_categories: int | None = setting(
         None,
         "Slots in each column for later categories (null: 8 to 64, and more as they fill).",
@@ -76,8 +73,6 @@ class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
     def __post_init__(self) -> None:
         _take_as_names(self, *ROLES, "unit", "features")
         super().__post_init__()
-        if self.list_separator is not None and len(self.list_separator) != 1:
-            raise UsageError(f"columns.list_separator={self.list_separator} must be one character.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,6 +74,14 @@ class Format:
             raise StorageError(f"The {document} of {folder} is damaged: {error!r}.") from error
 
 
+_PLAIN_COLUMNS: dict[str, Any] = {
+    "lists": [],
+    "list_separator": None,
+    "text": [],
+    "text_features": 256,
+}
+
+
 def _without_normalizers(config: Mapping[str, Any]) -> Mapping[str, Any]:
     if "epsilon_end" not in config["agent"]:  # Not by name, since plugins extend DQN's settings.
         return config
@@ -89,7 +97,8 @@ def _config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     if "columns" in config:
         bias = "keep" if config["columns"]["position"] else "remove"
         added = {"goal": "maximize", "position_bias": bias, "unit": "auto"}
-        config["columns"] = added | config["columns"]
+        config["columns"] = _PLAIN_COLUMNS | added | config["columns"]
+        config["arms"] = _PLAIN_COLUMNS | config["arms"]
     return config
 
 
@@ -103,6 +112,8 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     if migrated["agent"]["name"] == "pqn":
         memory = {"recurrent": False, "memory_units": 64, "sequence_length": 16}
         migrated["agent"] = memory | migrated["agent"]
+    if env == "classification":
+        migrated["env"] = _PLAIN_COLUMNS | migrated["env"]
     if env in ("atari", "gym"):
         migrated["env"] = {"workers": "auto"} | migrated["env"]
     migrated["run"] = {"distinct_patches": False} | migrated.get("run", {})

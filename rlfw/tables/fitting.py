@@ -50,8 +50,11 @@ def fit_columns(
     prefix = settings.prefix
     ignored = {table.find(name, f"{prefix}ignore") for name in settings.ignore}
     categorical = {table.find(name, f"{prefix}categorical") for name in settings.categorical}
+    for key in ("lists", "text"):
+        for name in getattr(settings, key) or ():
+            table.find(name, prefix + key)
     profiles = [
-        Profile(name, prefix, categorical=name in categorical)
+        Profile(name, settings, categorical=name in categorical)
         for name in sorted(set(table.names) - ignored - set(without))
     ]
     rows = 0
@@ -80,6 +83,7 @@ def checked_encoder(table: Table, columns: Sequence[Column], prefix: str) -> Enc
 def _describe_columns(columns: Sequence[Column]) -> str:
     parts = []
     adjectives = {"number": "numeric", "boolean": "boolean", "category": "categorical"}
+    adjectives |= {"list": "list", "text": "text"}
     for kind, adjective in adjectives.items():
         names = [
             f"{column.name}: {len(column.categories):,}" if column.categories else column.name

@@ -98,7 +98,7 @@ def warn_of_leaks(encoder: Encoder, compact: Array, target: Array, prefix: str) 
     by_chance = len(target) * (1 - np.sum(shares**2))
     if by_chance < 5 * len(shares):
         return
-    for column, values in zip(encoder.columns, compact.T, strict=True):
+    for column, values in zip(encoder.columns, compact.T, strict=False):
         changes = np.count_nonzero(np.diff(target[np.argsort(values[sample], kind="stable")]))
         if changes < len(shares) + 0.02 * by_chance:
             _log.warning(

@@ -16,7 +16,7 @@ from rlfw.core.types import Array
 from rlfw.tables.source import normalised, trimmed
 from rlfw.tables.table import Chunk, Table
 
-_SEPARATORS = "|;,"
+SEPARATORS = "|;,"
 _NULLS = ("null", "NULL", "None", "nan", "NaN")
 _NUMBER = r"(?:-?\d+\.?\d*(?:e[-+]?\d+)?|nan)"
 _BARE = r"""[^\s"',\[\]{}\\][^",\[\]{}\\]*"""
@@ -59,11 +59,14 @@ def read_lists(chunk: Chunk, name: str, separator: str | None) -> pa.Array:
         rows.append(rest[fits])
         parts.append(_to_labels(pieces, quoted=True))
         rest = rest[~fits]
-    parsed = []
+    parsed: list[list[str]] = []
     for row, cell in zip(rest, cells.take(rest).to_pylist(), strict=True):
         try:
             parsed.append(_parse_list(cell))
         except (ValueError, SyntaxError):
+            if chunk.table.lenient:
+                parsed.append([])
+                continue
             problem = 'is not a whole list of labels. Write it as ["a", "b"] or as a|b.'
             raise chunk.fault(pc.index(coded.indices, row).as_py(), name, problem) from None
     parts.append(_to_labels(pa.array(parsed, pa.list_(pa.string()))))
@@ -95,11 +98,11 @@ def _detect_separator(table: Table, name: str) -> str | None:
     for chunk in table.chunks():
         cells = chunk.cells(name).unique()
         cells = cells.filter(~_match(cells, _BRACKETED))
-        held |= {sign for sign in _SEPARATORS if _match(cells, f"[{sign}]").any()}
+        held |= {sign for sign in SEPARATORS if _match(cells, f"[{sign}]").any()}
         digits = digits and bool(_match(cells, r"^(\d+(\.0+)?(\s+|$))*$").all())
-        if _SEPARATORS[0] in held:
+        if SEPARATORS[0] in held:
             break
-    return min(held, key=_SEPARATORS.index, default=" " if digits else None)
+    return min(held, key=SEPARATORS.index, default=" " if digits else None)
 
 
 def _to_labels(pieces: pa.Array, *, quoted: bool = False) -> pa.Array:

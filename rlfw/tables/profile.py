@@ -1,5 +1,6 @@
 """Infers a column's kind and scale from one pass over it, in bounded memory."""
 
+import functools
 import logging
 import math
 import re
@@ -13,8 +14,9 @@ import pyarrow.compute as pc
 
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
+from rlfw.tables.compound import SAMPLE_CELLS, compound_column
 from rlfw.tables.encoder import Column
-from rlfw.tables.settings import MOST_CATEGORIES
+from rlfw.tables.settings import MOST_CATEGORIES, FeatureSettings
 from rlfw.tables.source import MISSING, is_number
 from rlfw.tables.table import BOOLEANS, Chunk
 
@@ -28,9 +30,10 @@ _log = logging.getLogger(__name__)
 class Profile:
     """Collects a column's statistics chunk by chunk, and infers its encoding from them."""
 
-    def __init__(self, name: str, prefix: str, *, categorical: bool = False) -> None:
-        """Messages name the keys of `FeatureSettings` with `prefix`."""
-        self._name, self._prefix, self._categorical = name, prefix, categorical
+    def __init__(self, name: str, settings: FeatureSettings, *, categorical: bool = False) -> None:
+        self._name, self._settings, self._prefix = name, settings, settings.prefix
+        self._categorical = categorical
+        self._sample: list[str] = []
         self._rows = self._numbers = self._words = 0
         self._mean = self._squares = 0.0
         self._low, self._high, self._whole = math.inf, -math.inf, True
@@ -44,11 +47,19 @@ class Profile:
     def add(self, chunk: Chunk) -> None:
         """Adds a chunk's cells. Refuses a column of too many categories as soon as that shows."""
         self._rows, self._lenient = self._rows + len(chunk), chunk.table.lenient
+        if len(self._sample) < SAMPLE_CELLS and not is_number(chunk.columns[self._name]):
+            cells = chunk.cells(self._name)
+            filled = cells.filter(pc.not_equal(cells, ""))
+            self._sample += filled[: SAMPLE_CELLS - len(self._sample)].to_pylist()
+        if self._is_named_compound:
+            return
         if self._distinct <= MOST_CATEGORIES:
             self._add_values(chunk)
         if not (self._categorical or self._has_codes or self._words > 1000 + 4 * self._numbers):
             self._add_numbers(chunk)
-        if self._distinct > MOST_CATEGORIES and not (self._is_numeric or self._is_id):
+        if self._distinct > MOST_CATEGORIES and not (
+            self._is_numeric or self._is_id or self._compound
+        ):
             raise UsageError(
                 f"Column {self._name} of {chunk.table.path} has over {MOST_CATEGORIES:,} "
                 f"categories, which is the limit. Group its values, or {self._ignore_advice}."
@@ -98,6 +109,17 @@ class Profile:
         return not self._words or (varied and self._numbers >= 4 * self._words)
 
     @property
+    def _is_named_compound(self) -> bool:
+        names = (*(self._settings.lists or ()), *(self._settings.text or ()))
+        return self._name.casefold() in map(str.casefold, names)
+
+    @functools.cached_property
+    def _compound(self) -> Column | None:
+        if self._categorical and not self._is_named_compound:
+            return None
+        return compound_column(self._name, self._sample, self._settings)
+
+    @property
     def _is_id(self) -> bool:
         many = self._filled >= _MIN_ID_ROWS and self._distinct >= 0.9 * self._filled
         too_many = self._lenient and self._distinct > _MOST_LENIENT_CATEGORIES
@@ -111,6 +133,8 @@ class Profile:
         """Returns the column's encoding, or None, with a warning, if it cannot be a feature."""
         if self._is_numeric:
             return self._number_column(complete)
+        if self._compound:
+            return self._compound
         values = self._values - {""}
         words = {value.lower() for value in values.difference(MISSING)}
         if self._is_id or not self._filled:

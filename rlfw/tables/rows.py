@@ -17,7 +17,7 @@ class _UnusualError(Exception):
 
 
 def compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
-    """Returns `[1, columns]` as `Encoder.compact` does, and refuses what that refuses."""
+    """Returns one row as `Encoder.compact` does, and refuses what that refuses."""
     cells = {_column_name(key): value for key, value in row.items()}
     try:
         if len(cells) < len(row):
@@ -26,28 +26,57 @@ def compact_row(encoder: Encoder, row: Mapping[str, object]) -> Array:
             _value(encoder, one, cells.get(one.name) if one.optional else cells[one.name])
             for one in encoder.columns
         ]
-        return np.array([values], np.float32)
+        return _with_compounds(encoder, np.array([values], np.float32), [cells], lenient=False)
     except (_UnusualError, KeyError):
         return encoder.compact(next(Table.of([row], "The row").chunks()))
 
 
 def compact_leniently(encoder: Encoder, rows: Sequence[Mapping[str, str | float]]) -> Array:
-    """Returns `[rows, columns]`. A cell that is absent, or not of its column's kind, is missing."""
+    """Returns compact rows. A cell that is absent, or not of its column's kind, is missing."""
 
     def value(column: Column, cell: str | float | None) -> float:
         try:
             return _value(encoder, column, cell)
         except _UnusualError:
-            return _read_alone(column, cell)
+            return float(_read_alone(column, cell, True)[0])
 
     values = [value(column, row.get(column.name)) for row in rows for column in encoder.columns]
-    return np.array(values, np.float32).reshape(len(rows), len(encoder.columns))
+    compact = np.array(values, np.float32).reshape(len(rows), len(encoder.columns))
+    return _with_compounds(encoder, compact, rows, lenient=True)
+
+
+def items_of(column: Column, cell: str) -> list[str]:
+    """Returns the items of one cell of a column of lists."""
+    (chunk,) = Table.of({column.name: [cell]}, "The row", lenient=True).chunks()
+    return list(column.read(chunk).flatten().to_pylist())
+
+
+def _with_compounds(
+    encoder: Encoder, compact: Array, rows: Sequence[Mapping[str, object]], *, lenient: bool
+) -> Array:
+    if encoder.compact_width == len(encoder.columns):
+        return compact
+
+    def features(column: Column, cell: object) -> Array:
+        if isinstance(cell, list) and all(isinstance(item, str | int) for item in cell):
+            cell = tuple(cell)
+        elif not isinstance(cell, str | int | float | None):
+            raise _UnusualError
+        return _read_alone(column, cell, lenient)[1:]
+
+    compounds = [
+        np.reshape([features(one, row.get(one.name)) for row in rows], (-1, len(one.features)))
+        for one in encoder.columns
+        if one.is_compound
+    ]
+    return np.hstack([compact, *compounds], dtype=np.float32)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _read_alone(column: Column, cell: str | float) -> float:
-    table = Table.of({column.name: [cell]}, "The row", lenient=True)
-    return float(Encoder([column]).compact(next(table.chunks()))[0, 0])
+def _read_alone(column: Column, cell: object, lenient: bool) -> Array:
+    table = Table.of({column.name: [cell]}, "The row", lenient=lenient)
+    compact: Array = Encoder([column]).compact(next(table.chunks()))[0]
+    return compact
 
 
 @functools.lru_cache(maxsize=8192, typed=True)
@@ -58,6 +87,8 @@ def _column_name(key: object) -> str:
 def _value(encoder: Encoder, column: Column, cell: object) -> float:
     if type(cell) is float and column.kind == "number" and abs(cell) <= LARGEST:
         return _scaled(column, cell)
+    if column.is_compound:
+        return 0.0
     if isinstance(cell, np.generic):
         # A short float is taken as a table spells it.
         cell = float(str(cell)) if isinstance(cell, np.float32 | np.float16) else _plain(cell)

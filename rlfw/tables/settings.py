@@ -14,6 +14,8 @@ MAX_LINE_BYTES, MAX_CELL_BYTES = 2_000_000, 500_000
 MAX_COLUMNS = 5_000
 MOST_CATEGORIES = 10_000
 """The most categories in one column."""
+MOST_ITEMS = 500
+"""The most items of a column of lists that get features of their own."""
 MOST_FEATURES = 20_000
 """The most features in an encoded row."""
 MAX_LABELS = 1_000
@@ -101,13 +103,27 @@ class FeatureSettings(Settings):
 
     ignore: tuple[str, ...] = setting((), "Columns to leave out.")
     categorical: tuple[str, ...] = setting((), "Columns to take as categories, even of numbers.")
+    lists: tuple[str, ...] | None = setting(
+        None, "The columns of lists, which give a feature for each item (null: detected)."
+    )
+    list_separator: str | None = setting(
+        None, "What separates the items of a list without brackets (null: from the file)."
+    )
+    text: tuple[str, ...] | None = setting(
+        None, "The columns of text, which give hashed words (null: detected)."
+    )
+    text_features: int = setting(256, "The features of a column of text.", low=8, high=16_384)
 
     def __post_init__(self) -> None:
-        for key in ("ignore", "categorical"):
-            given = getattr(self, key)
-            names = given if isinstance(given, list | tuple) else [given]
-            object.__setattr__(self, key, [as_name(name) for name in names])
+        for key in ("ignore", "categorical", "lists", "text"):
+            if (given := getattr(self, key)) is not None:
+                names = given if isinstance(given, list | tuple) else [given]
+                object.__setattr__(self, key, [as_name(name) for name in names])
         super().__post_init__()
+        if self.list_separator is not None and len(self.list_separator) != 1:
+            raise UsageError(
+                f"{self.prefix}list_separator={self.list_separator} must be one character."
+            )
 
 
 def as_name(value: object) -> object:

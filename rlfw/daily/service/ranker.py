@@ -12,7 +12,7 @@ from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.types import Arms, Array, Observation
 from rlfw.daily.chooser import Chooser
 from rlfw.logs.arms import ARM_PREFIX
-from rlfw.logs.events.features import Features
+from rlfw.logs.events.features import Features, gathered
 from rlfw.logs.settings import RewardSettings
 from rlfw.tables.rows import compact_leniently
 
@@ -41,6 +41,7 @@ class ModelRanker:
         self.rewards, form = chooser.config.form.rewards, chooser.config.form
         self._agent, self._schema = chooser.learner.agent, chooser.schema
         self._seed, self._arm_index = chooser.config.top.seed, chooser.schema.arm_index
+        self._lists = chooser.schema.lists
         self._stored_features = functools.lru_cache(maxsize=2**14)(self._stored)
 
         encoder, left_out = self._schema.encoder, self._schema.left_out
@@ -54,6 +55,9 @@ class ModelRanker:
 
     def rank(self, context: Features, arms: Mapping[str, Features], event_id: str) -> Ranking:
         labels, ids = self._arm_index.ordered(arms)
+        if any(lists := self._lists):
+            context = gathered(context, lists.context)
+            arms = {label: gathered(features, lists.arms) for label, features in arms.items()}
         compact = compact_leniently(self._schema.encoder, [context])
         features = self._features(labels, arms)
         offered = Arms(ids=ids, available=np.ones((1, len(ids)), bool), features=features)
@@ -64,7 +68,7 @@ class ModelRanker:
         scores = shares if decision.scores is None else decision.scores[0]
         order = np.lexsort((scores, shares, drawn))[::-1]
         ranked = zip(order.tolist(), np.minimum(shares[order], 1).tolist(), strict=True)
-        unseen = list(self._unseen(context, compact[0], arms))
+        unseen = list(self._unseen(context, compact[0, : len(self._buckets)], arms))
         return Ranking({labels[place]: share for place, share in ranked}, unseen)
 
     def _features(self, labels: list[str], arms: Mapping[str, Features]) -> Array | None:

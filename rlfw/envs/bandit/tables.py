@@ -42,7 +42,7 @@ class Examples:
 
     encoder: Encoder
     compact: Array
-    """`[rows, columns]`, for `encoder.expand`."""
+    """The rows, for `encoder.expand`."""
     labels: Array
     """`[rows]`: the best arm."""
     arms: Sequence[str]
@@ -135,7 +135,7 @@ def _uci_examples(
 
 
 def _compact(table: Table, encoder: Encoder, rows: int) -> Array:
-    compact, done = np.empty((rows, len(encoder.columns)), np.float32), 0
+    compact, done = np.empty((rows, encoder.compact_width), np.float32), 0
     for chunk in table.chunks():
         start, done = done, done + len(chunk)
         if done <= rows:

@@ -1,7 +1,10 @@
 """Flattens nested features into named cells, alike for a request and for its line in a log."""
 
 import functools
-from typing import Any
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from rlfw.core.errors import UsageError, escaped
 from rlfw.logs.settings import WRITTEN
@@ -17,6 +20,27 @@ _LONGEST_TEXT = 200
 _EXACT_INTEGERS = 2**53
 _RENAMED = {name: f"{name}_" for name in (*WRITTEN, "reward")}
 """In a table of contexts, `rlfw daily act` takes these names for its own columns."""
+
+
+class ListNames(NamedTuple):
+    """The features that a model has learned from tables as columns of lists."""
+
+    context: Sequence[str]
+    arms: Sequence[str]
+
+
+NO_LISTS = ListNames((), ())
+
+
+def gathered(features: Features, names: Sequence[str]) -> Features:
+    """Puts the items of the lists `names`, which flattening has spread, back into one cell each."""
+    for name in names:
+        is_item = re.compile(rf"{re.escape(name)}(=|\.\d+$)").match
+        if keys := list(filter(is_item, features)):
+            items = [k[len(name) + 1 :] if k[len(name)] == "=" else features[k] for k in keys]
+            rest = {key: features[key] for key in features.keys() - keys}
+            features = rest | {name: json.dumps(items, ensure_ascii=False)}
+    return features
 
 
 def flat_features(nested: Any) -> Features:

@@ -14,7 +14,7 @@ from rlfw.core.errors import counted
 from rlfw.logs.batches import ScratchFile
 from rlfw.logs.events.dsjson import is_dsjson, read_dsjson
 from rlfw.logs.events.event import Event, Reading
-from rlfw.logs.events.features import Features
+from rlfw.logs.events.features import Features, ListNames, gathered
 from rlfw.logs.events.vw_text import is_vw_text, read_vw_text
 from rlfw.logs.settings import LogFormat
 from rlfw.tables.encoder import FEWEST_FOR_A_PLACE
@@ -87,12 +87,21 @@ class EventTable(Table):
     lenient = True
 
     def __init__(
-        self, path: Path, read: Reader, form: LogFormat, until: str | None, keep: Collection[str]
+        self,
+        path: Path,
+        read: Reader,
+        form: LogFormat,
+        until: str | None,
+        keep: Collection[str],
+        lists: ListNames,
     ) -> None:
         """The table has the columns `keep`, even if no event does."""
         self.path, self.settings, self.encoding = path, form.columns, None
         self.reading = Reading(form, Times(form.columns).parse(until, "--until") if until else None)
-        source = _EventSource(read(File(path, form.columns), self.reading), keep)
+        events = read(File(path, form.columns), self.reading)
+        if any(lists):
+            events = (_with_lists(event, lists) for event in events)
+        source = _EventSource(events, keep)
         source.format, self._unread = self.reading.format, source.unread
         self.roles = source.roles
         """The roles of which some event has a value."""
@@ -114,6 +123,11 @@ class EventTable(Table):
                 f"Left out of {self.path}: {counted(self._unread, 'rare feature')}. "
                 f"The limit is the {MOST_COLUMNS} commonest."
             )
+
+
+def _with_lists(event: Event, lists: ListNames) -> Event:
+    arms = event.arms and {label: gathered(one, lists.arms) for label, one in event.arms.items()}
+    return event._replace(context=gathered(event.context, lists.context), arms=arms)
 
 
 class _EventSource:
