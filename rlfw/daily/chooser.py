@@ -1,12 +1,9 @@
-"""Draws an arm for each row of a table, and writes the rows with their decisions."""
+"""Draws an arm, or a page of arms, for each row of a table."""
 
-import contextlib
 import dataclasses
 import functools
 import json
-import logging
 import secrets
-import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,24 +14,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlfw.config.registry import Registry
-from rlfw.core.errors import UsageError, listed, suggestion
+from rlfw.core.errors import UsageError, counted, suggestion
 from rlfw.core.protocols import Policy
+from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.state import section
-from rlfw.core.types import Decision, Observation
+from rlfw.core.types import Array, Decision, Observation
 from rlfw.daily.config import DailyConfig
+from rlfw.daily.holdout import Assignment, Holdout
 from rlfw.daily.model import Learner, amended
-from rlfw.daily.store import Store, now
+from rlfw.daily.store import Store
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
-from rlfw.logs.columns import PROBABILITY, SCORE, open_contexts, read_available
-from rlfw.logs.schema import Schema, warn_of_undescribed, warn_of_unseen
-from rlfw.logs.settings import WRITTEN, check_arms
-from rlfw.storage.files import atomic_write, writing
+from rlfw.logs.columns import PROBABILITY, SCORE, read_available
+from rlfw.logs.schema import Schema, warn_of_undescribed
+from rlfw.logs.settings import HOLDOUT, MOST_SLOTS, PAGE, SLOT, check_arms
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
-from rlfw.tables.writing import table_writer
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -145,40 +140,90 @@ class Chooser:
             cells[row] = json.dumps(kept, ensure_ascii=False)
         return {name: pa.array(cells, pa.string())}
 
+    @functools.cached_property
+    def holdout(self) -> Holdout | None:
+        return Holdout.of(self.config, self.schema)
+
+    @property
+    def page_columns(self) -> tuple[str, str]:
+        """The columns that get a row's slot, and its page."""
+        columns = self.config.form.columns
+        return columns.position or SLOT, columns.page or PAGE
+
     def decide(
-        self, table: Table, seed: int | None, *, scores: bool
+        self, table: Table, seed: int | None, *, scores: bool, slots: int | None = None
     ) -> Iterator[tuple[Chunk, pa.Table]]:
         """Yields the table's rows in parts, each with the columns of its decisions.
 
-        A table without rows gives one empty part.
+        With `slots`, each row comes once for each. A table without rows gives one empty part.
         """
+        check_slots(slots)
+        if slots and (slot := self.page_columns[0]).casefold() in self.schema.encoder.codes:
+            raise UsageError(
+                f"The model has a feature {slot}, so the slots need another name. Give "
+                "columns.position=NAME."
+            )
+        seed, done, count = secrets.randbits(63) if seed is None else seed, 0, slots or 1
         arms, name, encoder = self.candidates(table), self._available(table), self.schema.encoder
-        live, policy = np.isin(arms.labels, self.live), None
-        step = self.schema.step_rows(len(arms.labels))
+        live, rng = np.isin(arms.labels, self.live), generator(seed, "holdout")
+        step, policy = self.schema.step_rows(len(arms.labels)) // count + 1, None
+        prefix = f"{derive_seed(seed, self.made, table.path.name):x}"
         for whole in table.chunks():
-            lists = self._lists(whole, name)
-            compact = encoder.compact(whole)
-            policy = policy or self.policy(seed)
+            lists, compact = self._lists(whole, name), encoder.compact(whole)
+            policy, assignment = policy or self.policy(seed), self._assignment(whole)
             for start in range(0, len(whole), step):
                 rows = np.arange(start, min(start + step, len(whole)))
-                chunk, available = whole.take(rows), arms.available(lists[start:][:step], live)
-                if name and not (offered := available.any(axis=1)).all():
-                    problem = "leaves none of today's arms. Correct it, or the arms file."
-                    raise chunk.fault(int(offered.argmin()), name, problem)
+                available = arms.available(lists[start:][:step], live)
+                _check_enough_arms(whole.take(rows), name, available, count)
                 observation = Observation(self.schema.expand(compact[rows]), arms.arms(available))
-                yield chunk, self._columns(policy(observation), arms, scores=scores)
+                own = assignment and assignment.take(rows)
+                deciding = own.applied(policy, arms.labels, rng) if own else policy
+                decision = _by_row(fill_slots(deciding, observation, count))
+                chunk, pages = whole.take(rows.repeat(count)), (done + rows + 1).repeat(count)
+                more = (
+                    self._page_cells(chunk, [f"{prefix}-{n}" for n in pages], count)
+                    if slots
+                    else {}
+                )
+                held = own.held_out.repeat(count) if own else None
+                yield chunk, self._columns(decision, arms, held, more, scores=scores)
+            done += len(whole)
         if policy is None:
             none, cells = np.empty((0, len(live))), pa.array([], pa.string())
             nothing = Decision(arms.ids[:0], none[:, 0], none, none)
             chunk = Chunk(table, np.empty(0, int), dict.fromkeys(table.names, cells))
-            yield chunk, self._columns(nothing, arms, scores=scores)
+            more = self._page_cells(chunk, [], count) if slots else {}
+            held = np.empty(0, bool) if self.holdout else None
+            yield chunk, self._columns(nothing, arms, held, more, scores=scores)
 
-    def _columns(self, decision: Decision, arms: Candidates, *, scores: bool) -> pa.Table:
+    def _assignment(self, chunk: Chunk) -> Assignment | None:
+        return self.holdout.of_chunk(chunk) if self.holdout else None
+
+    def _page_cells(self, chunk: Chunk, made_up: list[str], slots: int) -> dict[str, pa.Array]:
+        """A page keeps the name that the contexts give it, as a page's or a decision's id."""
+        table, columns, (slot, page) = chunk.table, self.config.form.columns, self.page_columns
+        given = next(
+            (name for name in (columns.page, columns.id) if name and table.has(name)), None
+        )
+        names = chunk.cells(table.find(given)) if given else pa.array(made_up, pa.string())
+        return {slot: pa.array(np.arange(len(chunk)) % slots + 1), page: names}
+
+    def _columns(
+        self,
+        decision: Decision,
+        arms: Candidates,
+        held_out: Array | None,
+        more: Mapping[str, pa.Array],
+        *,
+        scores: bool,
+    ) -> pa.Table:
         labels = pa.array(arms.written, pa.string())
         columns = {
             "action": labels.take(np.searchsorted(arms.ids, decision.action)),
             "propensity": pa.array(decision.propensity, pa.float64()),
             "model_version": np.full(len(decision.action), self.version),
+            **({} if held_out is None else {HOLDOUT: held_out}),
+            **more,
         }
         for prefix, values in ((SCORE, decision.scores), (PROBABILITY, decision.probabilities)):
             if scores and values is not None:
@@ -187,63 +232,37 @@ class Chooser:
         return pa.table(columns)
 
 
-def write_decisions(
-    actor: Chooser, contexts: Path, out: Path, *, seed: int | None, scores: bool, escape: bool
-) -> int:
-    """Writes the contexts to `out` with a decision in each row, and returns the number of rows.
-
-    `out` appears only once it is complete.
-    """
-    taken = out.exists() and (not out.is_file() or (contexts.exists() and out.samefile(contexts)))
-    if taken or str(out) == "-":
-        raise UsageError(f"-o {out} must name a file, other than that of the contexts.")
-    table, rows, time = open_contexts(contexts, actor.config.form.columns), 0, now()
-    for name in filter(table.has, {actor.config.form.columns.reward, "reward"}):
-        _log.warning(f"{contexts} has a column {name}, which is not the reward of these actions.")
-    if replaced := list(filter(table.has, WRITTEN)):
-        _log.warning(f"The new decisions replace {', '.join(replaced)} of {contexts}.")
-    later = [column.name for column in actor.schema.encoder.columns if column.optional]
-    if absent := [name for name in later if not table.has(name)]:
-        _log.warning(f"{contexts} lacks the features {listed(absent)}, which count as average.")
-    typed = not {".parquet", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, out.suffixes))
-    with writing(out), contextlib.ExitStack() as stack:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        stream = stack.enter_context(atomic_write(out.resolve()))
-        write = stack.enter_context(table_writer(stream, out.name, escape=escape))
-        for chunk, decisions in actor.decide(table, seed, scores=scores):
-            columns = _context_columns(actor, chunk, typed=typed) | _id_and_time(actor, chunk, time)
-            write(pa.table(columns | dict(zip(decisions.column_names, decisions, strict=True))))
-            rows += len(chunk)
-    table.log_reading(rows)
-    warn_of_unseen(actor.schema.encoder.unseen)
-    return rows
+def check_slots(slots: int | None) -> None:
+    if slots is not None and not (isinstance(slots, int | np.integer) and 1 <= slots <= MOST_SLOTS):
+        raise UsageError(f"A page has from 1 to {MOST_SLOTS} slots, and not {slots!r}.")
 
 
-def _context_columns(actor: Chooser, chunk: Chunk, *, typed: bool) -> dict[str, pa.Array]:
-    """Returns the cells as they were written, but for numbers that may have a decimal comma.
-
-    If the output is `typed`, all numeric and boolean features are converted.
-    """
-    table, given = chunk.table, {name: chunk.cells(name) for name in chunk.columns}
-    cells = {
-        name: column
-        for name, column in (given | actor.narrowed(chunk)).items()
-        if name not in WRITTEN and not name.startswith((SCORE, PROBABILITY))
-    }
-    for column in (one for one in actor.schema.encoder.columns if table.has(one.name)):
-        name = table.find(column.name)
-        if column.kind == "number" and (typed or not table.source.notation.point_first):
-            cells[name] = pa.array(chunk.numbers(name), from_pandas=True)
-        elif column.kind == "boolean" and typed:
-            cells[name] = pa.array(chunk.booleans(name), from_pandas=True).cast(pa.bool_())
-    return {table.written_name(name).strip(): column for name, column in cells.items()}
+def _check_enough_arms(chunk: Chunk, name: str | None, available: Array, slots: int) -> None:
+    if (offered := available.sum(axis=1)).min() >= slots:
+        return
+    left = counted(int(offered.min()), "arm")
+    if not name:
+        raise UsageError(f"There are {slots} slots to fill, and only {left}.")
+    problem = f"leaves {left} for {slots} slots" if slots > 1 else "leaves none of today's arms"
+    raise chunk.fault(int(offered.argmin()), name, f"{problem}. Correct it, or the arms file.")
 
 
-def _id_and_time(actor: Chooser, chunk: Chunk, time: str) -> dict[str, pa.Array]:
-    """Makes the id and the time that a log of this model needs, if the contexts lack them."""
-    names, rows, columns = actor.config.form.columns, range(len(chunk)), {}
-    if names.id and not chunk.table.has(names.id):
-        columns[names.id] = pa.array([str(uuid.uuid4()) for _ in rows], pa.string())
-    if names.time and not chunk.table.has(names.time):
-        columns[names.time] = pa.array([time for _ in rows], pa.string())
-    return columns
+def fill_slots(policy: Policy, observation: Observation, slots: int) -> list[Decision]:
+    """Decides slot by slot among the arms that are left, so a propensity is given those above."""
+    decisions, arms = [policy(observation)], observation.arms
+    while len(decisions) < slots:
+        assert arms is not None
+        left = arms.available & (decisions[-1].action[:, None] != arms.ids)
+        arms = dataclasses.replace(arms, available=left)
+        decisions.append(policy(Observation(observation.values, arms)))
+    return decisions
+
+
+def _by_row(slots: list[Decision]) -> Decision:
+    """Joins the slots' decisions, with those of one row together."""
+
+    def joined(name: str) -> Any:
+        parts = [getattr(decision, name) for decision in slots]
+        return None if parts[0] is None else np.stack(parts, 1).reshape(-1, *parts[0].shape[1:])
+
+    return Decision(*map(joined, ("action", "propensity", "probabilities", "scores")))

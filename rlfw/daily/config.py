@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from rlfw.core.run_settings import TopSettings
 from rlfw.core.settings import Settings, setting, spell
 from rlfw.core.specs import EnvTraits
 from rlfw.logs.settings import SECTIONS, ColumnSettings, LogFormat
+from rlfw.tracking.settings import WandbRunSettings
 
 PARTS = ("agent", "buffer")
 
@@ -38,7 +40,31 @@ class KeepSettings(Settings):
     )
 
 
-DAILY_SECTIONS = SECTIONS | {"keep": KeepSettings}
+@dataclass(frozen=True, kw_only=True)
+class HoldoutSettings(Settings):
+    prefix: ClassVar[str] = "holdout."
+    adjustable = ("share", "policy")
+
+    share: float = setting(
+        0.0, "The share of units that get the baseline, and not the model.", low=0, high=0.99
+    )
+    policy: str = setting("uniform", "The baseline: uniform, arm:LABEL or column:NAME.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(r"uniform|(arm|column):.*\S.*", self.policy):
+            raise UsageError(
+                f"holdout.policy={self.policy} is not a choice. "
+                "Use uniform, arm:LABEL or column:NAME."
+            )
+
+
+OWN_SECTIONS: dict[str, type[Settings]] = {
+    "keep": KeepSettings,
+    "holdout": HoldoutSettings,
+    "wandb": WandbRunSettings,
+}
+DAILY_SECTIONS = SECTIONS | OWN_SECTIONS
 
 
 @dataclass(frozen=True)
@@ -48,6 +74,8 @@ class DailyConfig:
     buffer: Choice[BufferSettings]
     form: LogFormat
     keep: KeepSettings
+    holdout: HoldoutSettings
+    wandb: WandbRunSettings
     options: Mapping[str, str]
     """What `agent=` and `buffer=` named, which may be files of the user's."""
 
@@ -59,10 +87,16 @@ class DailyConfig:
         typed = assignments(overrides)
         implied = _implied_columns(logs, typed.get("columns.encoding")) if logs else {}
         columns = [f"columns.{k}={v}" for k, v in implied.items() if f"columns.{k}" not in typed]
-        draft = composer.draft(["env=logs", *columns, *overrides])
+        own = {key: value for key, value in typed.items() if key.partition(".")[0] in OWN_SECTIONS}
+        rest = (one for one in overrides if own.keys().isdisjoint(assignments([one])))
+        draft = composer.draft(["env=logs", *columns, *rest])
         drop_superseded(draft.values, draft.typed, composer.registry)
         options = {group: draft.choices[group] for group in PARTS}
-        config = cls.from_dict(draft.values | {"options": options}, composer.registry)
+        values = draft.values | {"options": options, "wandb": {}}
+        for key, value in own.items():
+            section, _, name = key.partition(".")
+            values[section] = values.get(section, {}) | {name: value}
+        config = cls.from_dict(values, composer.registry)
         config._refuse_idle(draft.typed)
         return config
 
@@ -73,7 +107,7 @@ class DailyConfig:
             name: schema.from_mapping(values.get(name, {}), owner="rlfw daily")
             for name, schema in DAILY_SECTIONS.items()
         }
-        keep = sections.pop("keep")
+        keep, holdout, wandb = map(sections.pop, OWN_SECTIONS)
         if keep.row_days and 24 * (keep.row_days - 1) < (sections["rewards"].window_hours or 0):
             raise UsageError(
                 f"keep.row_days={keep.row_days} would end before rewards.window_hours does. "
@@ -81,7 +115,9 @@ class DailyConfig:
             )
         top = TopSettings(**{key: values[key] for key in TopSettings.defaults() if key in values})
         agent, buffer = (choose(group, values, registry) for group in PARTS)
-        config = cls(top, agent, buffer, LogFormat(**sections), keep, values["options"])
+        config = cls(
+            top, agent, buffer, LogFormat(**sections), keep, holdout, wandb, values["options"]
+        )
         if recorded := sound(values.get("plugins")):
             for change in changes(recorded, config.to_dict().get("plugins", ())).values():
                 _log.warning(change)
@@ -90,7 +126,7 @@ class DailyConfig:
     @property
     def sections(self) -> dict[str, Settings]:
         parts = {"agent": self.agent.settings, "buffer": self.buffer.settings}
-        return parts | vars(self.form) | {"keep": self.keep}
+        return parts | vars(self.form) | {name: getattr(self, name) for name in OWN_SECTIONS}
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the settings to save, which leave out `device`: that belongs to a machine."""

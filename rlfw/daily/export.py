@@ -1,5 +1,6 @@
 """Writes a version of a daily model as a SavedModel, with its description."""
 
+import logging
 from pathlib import Path
 
 from rlfw.core.errors import UsageError
@@ -9,6 +10,8 @@ from rlfw.daily.chooser import Chooser
 from rlfw.machine.devices import import_tensorflow
 from rlfw.training.saved_model import check_unused, described, for_any_rows, save
 
+_log = logging.getLogger(__name__)
+
 
 def export(actor: Chooser, out: Path) -> None:
     check_unused(out)
@@ -17,6 +20,8 @@ def export(actor: Chooser, out: Path) -> None:
 
     if not isinstance(agent := actor.learner.agent, Exportable):
         raise UsageError(f"agent={actor.config.agent.part.name} has no network to export.")
+    if actor.holdout:
+        _log.warning("The export has no holdout: the model decides for every unit.")
     graph = Graph(actor.schema, for_any_rows(agent.serve), actor.version, actor.config.form.sign)
     inputs = described(graph.specs)
     for name, column in (graph.contexts.inputs | graph.arms.inputs).items():

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from rlfw.agents.bandit.base import BanditAgent
 from rlfw.agents.bandit.settings import LinearSettings
 from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError
@@ -19,14 +20,16 @@ from rlfw.core.run_settings import RunSettings
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device, Draining, EnvSpec
 from rlfw.core.state import State, prefixed, section, weights_sha256
-from rlfw.core.types import Array
+from rlfw.core.types import Array, Observation
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.store import Version, loaded
 from rlfw.logs.arms import ArmList
-from rlfw.logs.batches import TrainingBatch
+from rlfw.logs.batches import UNRECORDED, RowFilter, TrainingBatch
 from rlfw.logs.ingestion import Ingestor
 from rlfw.logs.schema import Schema, feature_map
 from rlfw.logs.settings import MOST_ARMS, ROLES
+from rlfw.logs.track_record import TrackRecord
+from rlfw.logs.value_names import note_sources
 from rlfw.machine.devices import import_tensorflow, start_tensorflow
 
 # A drain makes about a dozen copies of the buffer's rows.
@@ -48,11 +51,11 @@ class CountsDays(Protocol):
 class KeepsRows(Protocol):
     """An agent whose state holds some of the rows that it has learned."""
 
-    def date_rows(self, day: int) -> None:
-        """Notes that the rows which the agent learns next are of `day`."""
+    def label_rows(self, day: int, units: Array) -> None:
+        """Notes the day and the units of the rows that the agent learns next, in their order."""
 
-    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
-        """Returns the entries to replace in a state, which `load` reads, to drop earlier rows."""
+    def without_rows(self, load: Callable[[str], Array], dropped: RowFilter) -> State:
+        """Returns the entries to replace in a state, which `load` reads, to drop some rows."""
 
 
 @runtime_checkable
@@ -159,21 +162,27 @@ class Learner:
         arms = schema.learn(batch, form)
         bounded = getattr(self._config.agent.settings, "loss", None) == "log"
         self._grow(min(MOST_ARMS, schema.arm_index.in_use()))
-        if isinstance(agent := self.agent, KeepsRows):
-            agent.date_rows(batch.day)
-        buffer, most = self._buffer, schema.step_rows(0)
+        note_sources(schema, batch)
+        buffer, most, units = self._buffer, schema.step_rows(0), []
+        recorded = batch.has_units or schema.unit_under(form.columns)
         for records in batch.record_batches():
             while len(records):
                 part = records.slice(0, min(most, buffer.capacity - len(buffer)))
                 targets = schema.targets(part, form, bounded=bounded)
                 buffer.add(schema.transitions(part, arms, targets))
+                units.append(
+                    part["unit"].to_numpy() if recorded else np.full(len(part), UNRECORDED)
+                )
                 records = records.slice(len(part))
                 if len(buffer) == buffer.capacity:
-                    self._drain()
+                    self._drain(batch.day, units)
+                    units = []
         if len(buffer):
-            self._drain()
+            self._drain(batch.day, units)
 
-    def _drain(self) -> None:
+    def _drain(self, day: int, units: list[Array]) -> None:
+        if isinstance(agent := self.agent, KeepsRows):
+            agent.label_rows(day, np.concatenate(units))
         self._rows += len(self._buffer)
         self.agent.learn(self._buffer.drain(), np.array([self._rows]))
 
@@ -189,16 +198,22 @@ class Learner:
             state, self._arms = self.agent.get_state(), arms
             self._agent = self._built(state)
 
-    def expire(self, first_day: int) -> None:
-        if changes := self.expired(state := self.get_state(), first_day):
+    def scores(self, observation: Observation) -> Array | None:
+        """The predicted rewards, if the agent has any."""
+        if isinstance(agent := self.agent, BanditAgent):
+            return agent.scores(observation)
+        return agent.policy(0)(observation).scores
+
+    def drop_rows(self, dropped: RowFilter) -> None:
+        if changes := self.without_rows(state := self.get_state(), dropped):
             self.agent.set_state(loaded(section("agent", state | changes)))
 
-    def expired(self, state: State, first_day: int) -> State:
-        """Returns the entries to replace in a version's state to drop its rows before a day."""
+    def without_rows(self, state: State, dropped: RowFilter) -> State:
+        """Returns the entries to replace in a version's state to drop some of its rows."""
         if not isinstance(agent := self.agent, KeepsRows):
             return {}
         own = section("agent", state)
-        changes = agent.expired(lambda name: loaded({name: own[name]})[name], first_day)
+        changes = agent.without_rows(lambda name: loaded({name: own[name]})[name], dropped)
         return prefixed("agent", changes)
 
     def get_state(self) -> State:
@@ -217,6 +232,7 @@ class Model:
     schema: Schema
     ingestor: Ingestor
     learner: Learner
+    record: TrackRecord
 
     @classmethod
     def new(
@@ -234,7 +250,9 @@ class Model:
                 settings = dataclasses.replace(choice.settings, **{name: most})
                 part: dict[str, Any] = {group: dataclasses.replace(choice, settings=settings)}
                 config = dataclasses.replace(config, **part)
-        return cls(config, schema, ingestor, Learner(config, schema, arms, trains=True))
+        return cls(
+            config, schema, ingestor, Learner(config, schema, arms, trains=True), TrackRecord()
+        )
 
     @classmethod
     def of(
@@ -250,8 +268,10 @@ class Model:
         schema = Schema.from_state(section("schema", version.state))
         ingestor = Ingestor(config.form, training_in)
         ingestor.set_state(section("intake", version.state))
+        ingestor.holdout_share = version.config["holdout"]["share"]
         learner = Learner.of(config, schema, section("learner", version.state), trains=trains)
-        return cls(config, schema, ingestor, learner)
+        record = TrackRecord.from_state(loaded(section("record", version.state)) if trains else {})
+        return cls(config, schema, ingestor, learner, record)
 
     @property
     def first_kept_day(self) -> int | None:
@@ -269,6 +289,7 @@ class Model:
             **prefixed("schema", self.schema.get_state()),
             **prefixed("intake", self.ingestor.get_state()),
             **prefixed("learner", self.learner.get_state()),
+            **prefixed("record", self.record.get_state() if self.record.days else {}),
         }
 
 

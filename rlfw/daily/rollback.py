@@ -10,7 +10,8 @@ from typing import Any
 from rlfw.config.registry import Registry
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.state import State, prefixed, section
-from rlfw.daily.config import DAILY_SECTIONS, PARTS, DailyConfig
+from rlfw.daily.config import OWN_SECTIONS, DailyConfig
+from rlfw.daily.history import changed_settings
 from rlfw.daily.store import SavedBlock, Store, Version, now, saved_block
 from rlfw.logs.batches import ScratchFile
 from rlfw.logs.seen_rows import SeenRows
@@ -55,12 +56,7 @@ def roll_back(folder: Path, to: int | None, exclude: Sequence[str], registry: Re
         copy_of=target.number,
         excluded=[*map(before.name, sorted(after.excluded))],
         unlearned=[*map(before.name, sorted(unlearned))],
-        settings={
-            f"{name}.{key}": value
-            for name in (*PARTS, *DAILY_SECTIONS)
-            for key, value in copy.config[name].items()
-            if value != current.config[name].get(key)
-        },
+        settings=changed_settings(current, copy),
     )
 
 
@@ -124,7 +120,7 @@ def _default_target(store: Store, current: Version, days: set[int], registry: Re
 def restored(
     version: Version, current: Version, registry: Registry, exclude: Collection[int] = ()
 ) -> Version:
-    """Returns `version` with what survives a rollback: the excluded days, and `keep.*`."""
+    """Returns `version` with what survives a rollback: the excluded days, and `OWN_SECTIONS`."""
     seen_rows, source = _seen_rows(version, registry), _seen_rows(current, registry)
     for day in sorted({*source.excluded, *exclude}):
         if day in seen_rows.days:
@@ -134,7 +130,7 @@ def restored(
             )
         seen_rows.exclude(day, source)
     state = _with_seen_rows(version, seen_rows)
-    config = version.config | {"keep": current.config["keep"]}
+    config = version.config | {name: current.config[name] for name in OWN_SECTIONS}
     return dataclasses.replace(version, state=state, config=config)
 
 

@@ -7,20 +7,20 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 
 from rlfw.core.errors import UsageError
-from rlfw.core.types import Observation
-from rlfw.daily.chooser import Chooser
+from rlfw.core.types import Array, Observation
+from rlfw.daily.chooser import Chooser, check_slots, fill_slots
 from rlfw.daily.store import registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
 from rlfw.logs.columns import open_contexts
 from rlfw.logs.events.features import flat_features
 from rlfw.tables.rows import compact_row
-from rlfw.tables.table import Table
+from rlfw.tables.table import Table, tidy_name
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Choice:
     """The probability of each arm that was on offer."""
     scores: dict[str, float]
     """The predicted reward of each of those arms."""
+    holdout: bool = False
+    """Whether the holdout's baseline decided, and not the model. With a holdout, log it too."""
 
 
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
@@ -81,28 +83,48 @@ class DailyModel:
     def _live(self) -> Candidates:
         return self._actor.candidates()
 
-    def act(self, row: Mapping[str, Any], *, seed: int | None = None) -> Choice:
-        """Draws an arm for one row. Without `seed`, each call draws afresh."""
+    @overload
+    def act(self, row: Mapping[str, Any], *, seed: int | None = None) -> Choice: ...
+
+    @overload
+    def act(
+        self, row: Mapping[str, Any], *, seed: int | None = None, slots: int
+    ) -> list[Choice]: ...
+
+    def act(
+        self, row: Mapping[str, Any], *, seed: int | None = None, slots: int | None = None
+    ) -> Choice | list[Choice]:
+        """Draws an arm for one row, or with `slots`, another for each slot from the top.
+
+        Without `seed`, each call draws afresh.
+        """
         if not hasattr(row, "keys"):
             raise UsageError("A row maps column names to values. For a table, use act_table.")
+        check_slots(slots)
         row, actor, schema = dict(row), self._actor, self._actor.schema
         arms, available = self._offer(row)
+        if slots and slots > available.sum():
+            raise UsageError(f"There are {slots} slots to fill, and fewer arms for this row.")
         contexts = schema.expand(compact_row(schema.encoder, self._flat(row)))
-        decision = actor.policy(seed)(Observation(contexts, arms.arms(available[None])))
-
-        def by_label(values: Any) -> dict[str, float]:
-            if values is None:
-                return {}
-            entries = zip(arms.written, values[0].tolist(), available.tolist(), strict=True)
-            return {label: value for label, value, offered in entries if offered}
-
-        return Choice(
-            action=arms.written[np.searchsorted(arms.ids, decision.action[0])],
-            propensity=1.0 if decision.propensity is None else float(decision.propensity[0]),
-            model_version=actor.version,
-            probabilities=by_label(decision.probabilities),
-            scores=by_label(decision.scores),
-        )
+        policy, held_out = actor.policy(seed), False
+        if actor.holdout:
+            assignment = actor.holdout.of_row(_with_unit(row, actor.holdout.unit))
+            policy = assignment.applied(policy, arms.labels, np.random.default_rng(seed))
+            held_out = bool(assignment.held_out[0])
+        observation, choices = Observation(contexts, arms.arms(available[None])), []
+        for decision in fill_slots(policy, observation, slots or 1):
+            place = np.searchsorted(arms.ids, decision.action[0])
+            choice = Choice(
+                action=arms.written[place],
+                propensity=1.0 if decision.propensity is None else float(decision.propensity[0]),
+                model_version=actor.version,
+                probabilities=_by_label(decision.probabilities, arms, available),
+                scores=_by_label(decision.scores, arms, available),
+                holdout=held_out,
+            )
+            choices.append(choice)
+            available[place] = False
+        return choices if slots else choices[0]
 
     def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
         """Adds the features that a row's lists and objects give, as those of a request do."""
@@ -149,18 +171,37 @@ class DailyModel:
                     f"or give {name} as None for all arms."
                 )
 
-    def act_table(self, table: Any, *, seed: int | None = None, scores: bool = False) -> pa.Table:
+    def act_table(
+        self, table: Any, *, seed: int | None = None, scores: bool = False, slots: int | None = None
+    ) -> pa.Table:
         """Returns `action`, `propensity` and `model_version` for each row, in order.
 
         `table` is a file's path, an Arrow table, a DataFrame, a mapping of columns, or a list of
-        rows. `scores` adds `score:LABEL` and `probability:LABEL` for each arm.
+        rows. `scores` adds `score:LABEL` and `probability:LABEL` for each arm. With `slots`, a
+        row comes once for each slot, with `slot` and `slate_id`. A holdout adds `holdout`.
         """
         if isinstance(table, str | os.PathLike):
             opened = open_contexts(Path(table), self._actor.config.form.columns)
         else:
             opened = Table.of(table, "The table")
-        parts = self._actor.decide(opened, seed, scores=scores)
+        parts = self._actor.decide(opened, seed, scores=scores, slots=slots)
         return pa.concat_tables(decisions for _, decisions in parts)
+
+
+def _by_label(values: Array | None, arms: Candidates, available: Array) -> dict[str, float]:
+    if values is None:
+        return {}
+    entries = zip(arms.written, values[0].tolist(), available.tolist(), strict=True)
+    return {label: value for label, value, offered in entries if offered}
+
+
+def _with_unit(row: Mapping[str, Any], unit: str) -> dict[str, Any]:
+    """Returns the row's cells by their names in lower case, and refuses one without the unit."""
+    nested = flat_features({key: one for key, one in row.items() if isinstance(one, dict)})
+    cells = nested | {tidy_name(str(key)).casefold(): one for key, one in row.items()}
+    if unit not in cells:
+        raise UsageError(f"The model has a holdout, so a row needs {unit}. For none, give None.")
+    return cells
 
 
 def _has_mappings(items: Iterable[Any]) -> bool:

@@ -32,7 +32,7 @@ from rlfw.storage.migrations import MODEL_FORMAT, VERSION_KEY
 from rlfw.storage.model_format_2 import DerivedBlock
 
 MARKER = "model.json"
-_VERSIONS, _ARRAYS = "versions", "arrays"
+_VERSIONS, _ARRAYS, WANDB_FOLDER = "versions", "arrays", "wandb"
 _OURS = {MARKER, f".{MARKER}.partial", _VERSIONS, _ARRAYS, LOCK_FILE, "lost+found", ".DS_Store"}
 
 

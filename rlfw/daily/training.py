@@ -5,7 +5,7 @@ import itertools
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,14 @@ from typing import Any
 import numpy as np
 
 from rlfw.config.composition import Composer
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import UsageError, counted
 from rlfw.core.protocols import Policy
-from rlfw.core.state import State, prefixed, section
+from rlfw.core.state import State
+from rlfw.daily import forgetting
 from rlfw.daily.config import DailyConfig, assignments
+from rlfw.daily.holdout import Holdout
 from rlfw.daily.model import Model
+from rlfw.daily.reporting import log_to_wandb, summarize
 from rlfw.daily.rollback import restored
 from rlfw.daily.store import Store, Version, now
 from rlfw.logs import inference
@@ -28,13 +31,16 @@ from rlfw.logs.evaluator import PolicyEvaluator, lacks_propensities, offered_arm
 from rlfw.logs.files import LogFiles
 from rlfw.logs.inference import Finding
 from rlfw.logs.ingestion import Ingestor
+from rlfw.logs.insights import explain
 from rlfw.logs.policies import AgentPolicy
-from rlfw.logs.schema import Schema, warn_of_unseen
-from rlfw.logs.settings import MOST_ARMS, LogFormat
-from rlfw.storage.checkpoint import DamageError
+from rlfw.logs.schema import warn_of_unseen
+from rlfw.logs.settings import MOST_ARMS
+from rlfw.report.model_summary import ModelSummary
 
 # Scoring every arm for every row of a long day would take longer than learning it.
 _MOST_EVALUATED_PAIRS = 10**7
+_AMPLE_ROWS = 500
+"""The model is explained on the last batch with so many rows, or else on the largest."""
 
 _log = logging.getLogger(__name__)
 
@@ -64,10 +70,12 @@ class DayReport:
 class _DayReports:
     """Evaluates the policy on each batch before it is learned, and sums the results by day."""
 
-    def __init__(self, schema: Schema, form: LogFormat) -> None:
-        self._schema, self._form = schema, form
+    def __init__(self, model: Model, holdout_policy: str) -> None:
+        """`holdout_policy` is the baseline with which the logs were made."""
+        self._schema, self._form, self._record = model.schema, model.config.form, model.record
+        self._holdout_policy = holdout_policy
         self._sums: defaultdict[int, ComparisonSums] = defaultdict(
-            lambda: ComparisonSums(form.sign)
+            lambda: ComparisonSums(self._form.sign, self._record)
         )
         self._rows: Counter[int] = Counter()
         self._rewards: defaultdict[int, float] = defaultdict(float)
@@ -76,7 +84,10 @@ class _DayReports:
         in_order = sorted(batches, key=lambda batch: batch.day)
         for day, group in itertools.groupby(in_order, lambda batch: batch.day):
             own = list(group)
+            for batch in own:
+                self._record.add_rows(batch, self._holdout_policy)
             self._evaluate(day, own, policy)
+            self._record.take_stock(self._form.sign)
             for records in itertools.chain.from_iterable(map(TrainingBatch.record_batches, own)):
                 self._rows[day] += len(records)
                 self._rewards[day] += float(np.sum(records["reward"].to_numpy()))
@@ -102,6 +113,8 @@ class _DayReports:
         if not of_events:  # There, each request brings its own arms.
             agent.offered = offered_arms(arm_index, live, evaluator.arms_by_day)
         self._sums[day].add(evaluator, agent)
+        own_day = self._record.days[day]
+        own_day.explored = (own_day.explored + agent.explored).tolist()
 
     def results(self, ingestor: Ingestor) -> list[DayReport]:
         estimates = {day: sums.result() for day, sums in self._sums.items()}
@@ -131,6 +144,7 @@ class TrainResult:
     unchanged_files: int = 0
     unseen: dict[str, int] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    summary: ModelSummary | None = None
 
 
 def init(
@@ -154,6 +168,7 @@ def init(
             schema.arm_index.describe(arm_list, None)
         schema.arm_index.set_listed(labels := arm_list.on_day())
         model = Model.new(config, assignments(overrides), schema, ingestor)
+        Holdout.of(config, schema)
         store.write(_version(0, None, "init", model, model.get_state()))
     return TrainResult(version=0, changed=True, arms=len(labels), findings=findings)
 
@@ -188,19 +203,21 @@ def _train(store: Store, model: Model, base: Version | None, files: LogFiles) ->
     config, ingestor, arm_index = model.config, model.ingestor, model.schema.arm_index
     arm_list = model.read_arms(files.arms)
     ready = ingestor.ingest(files, model.schema)
+    unit = model.schema.unit or (ingestor.unit if config.form.columns.unit == "auto" else None)
+    Holdout.of(config, dataclasses.replace(model.schema, unit=unit))
     # This builds the agent, which is slow, so it comes after the files have been checked.
     untrained = dataclasses.replace(model, ingestor=Ingestor(config.form))
     start = base or _version(0, None, "init", model, untrained.get_state())
-    days = _DayReports(model.schema, config.form)
+    days, sample = _DayReports(model, start.config["holdout"]["policy"]), None
 
     for today, batches in ready:
         model.learner.set_day(today)
-        model.learner.adapt_features(max(batches, key=lambda batch: batch.rows))
+        model.learner.adapt_features(main := max(batches, key=lambda batch: batch.rows))
+        sample = main if not sample or main.rows >= min(sample.rows, _AMPLE_ROWS) else sample
         days.add(batches, model.learner.agent.policy(0))
         for batch in batches:
             model.learner.learn(batch)
-        if (first_day := model.first_kept_day) is not None:
-            model.learner.expire(first_day)
+        forgetting.expire(model)
     if arm_list:
         arm_index.set_listed(arm_list.on_day())
     if ingestor.today is not None:
@@ -208,14 +225,24 @@ def _train(store: Store, model: Model, base: Version | None, files: LogFiles) ->
     warn_of_unseen(unseen := dict(model.schema.unseen))
 
     results, newest = days.results(ingestor), max(store.numbers(), default=0)
+    if sample or config.holdout.share:
+        model.schema.unit = unit
+    if sample:
+        insights = explain(sample, model.schema, model.learner.scores, config.form.sign)
+        model.record.insights = insights or model.record.insights
+        model.record.problems = list(_problems(results, model))
+    forgetting.expire(model)
     made = _version(newest + 1, start.number, "train", model, store.stored(model.get_state()))
     changed = not base or base.number != newest or not _is_same(store, made, base)
     if not base:
         store.write(start)
     if changed:
         store.write(dataclasses.replace(made, days=[day.brief() for day in results if day.rows]))
-    _expire_versions(store, model)
+    forgetting.expire_versions(store, model)
     store.prune(config.keep.version_days)
+    summary = summarize(store.folder, store.read())
+    if sample:
+        log_to_wandb(store.folder, summary, config, [day.name for day in results if day.rows])
     return TrainResult(
         version=made.number if changed else newest,
         changed=changed,
@@ -225,7 +252,23 @@ def _train(store: Store, model: Model, base: Version | None, files: LogFiles) ->
         late_rewards=ingestor.pending.too_late,
         unchanged_files=ingestor.unchanged_files,
         unseen=unseen,
+        summary=summary,
     )
+
+
+def _problems(days: Sequence[DayReport], model: Model) -> Iterator[str]:
+    """Says what was amiss in this call's rows, without quoting any cell."""
+    if late := model.ingestor.pending.too_late:
+        yield f"Left out: {counted(late, 'reward')} that came too late. See rewards.window_hours."
+    for name, cells in model.schema.unseen.items():
+        yield f"Column {name} had {counted(cells, 'cell')} with a value that the model cannot use."
+    cautions = {
+        caution.code: f"{day.name}: {caution.message}"
+        for day in days
+        for caution in (day.estimate.evaluation.warnings if day.estimate else ())
+        if caution.growth is None and caution.code != "low_ess"
+    }
+    yield from cautions.values()
 
 
 def _version(number: int, parent: int | None, note: str, model: Model, state: State) -> Version:
@@ -240,24 +283,3 @@ def _is_same(store: Store, stored: Version, base: Version) -> bool:
     ignored = {"intake/stamps": None}
     same_state = stored.state | ignored == store.stored(base.state) | ignored
     return same_state and stored.config == base.config
-
-
-def _expire_versions(store: Store, model: Model) -> None:
-    """Deletes expired rows from every version that is kept. Their policies do not change."""
-    if (first_day := model.first_kept_day) is None:
-        return
-    for version in store.readable():
-        try:
-            _expire(store, version, model, first_day)
-        except DamageError as error:
-            _log.warning(f"Version {version.number} may keep expired rows until it goes. {error}")
-
-
-def _expire(store: Store, version: Version, model: Model, first_day: int) -> None:
-    learner, ingestor = section("learner", version.state), Ingestor(model.config.form, store.folder)
-    ingestor.set_state(section("intake", version.state))
-    changes = model.learner.expired(learner, first_day)
-    if ingestor.expire(first_day) or changes:
-        state = prefixed("schema", section("schema", version.state))
-        state |= prefixed("intake", ingestor.get_state()) | prefixed("learner", learner | changes)
-        store.write(dataclasses.replace(version, state=state))

@@ -5,7 +5,7 @@ import os
 import tempfile
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -17,13 +17,18 @@ from rlfw.core.errors import StorageError, UsageError
 from rlfw.core.state import Block
 from rlfw.core.types import Array
 from rlfw.logs.settings import check_arms
-from rlfw.tables.encoder import CELL_TYPES, Column
+from rlfw.tables.encoder import CELL_TYPES, Column, decoded
 from rlfw.tables.settings import MOST_CATEGORIES
 
 FEATURE_PREFIX = "feature:"
 """Precedes a feature's name in a record batch."""
 OWN_FEATURES, OFFERED_FEATURES = "arm_features", "offered_features"
 """In the rows of a log of events, the features of the arm that was taken and of each on offer."""
+UNRECORDED = np.uint64(1)
+"""The unit of a kept row whose log had no column of units. A row that names none has 0."""
+
+RowFilter = Callable[[Array, Array], Array]
+"""Marks rows by their days and their units."""
 
 
 class ScratchFile:
@@ -84,6 +89,16 @@ def deserialized(block: Block) -> pa.RecordBatch:
     return pa.ipc.open_stream(pa.py_buffer(block.load())).read_next_batch()
 
 
+def compacted(records: pa.RecordBatch) -> pa.RecordBatch:
+    """Drops from the columns' dictionaries the values of rows that were filtered out."""
+    columns = {
+        name: decoded(column).dictionary_encode()
+        for name, column in zip(records.schema.names, records.columns, strict=True)
+        if pa.types.is_dictionary(column.type)
+    }
+    return replaced(records, **columns)
+
+
 def replaced(records: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordBatch:
     for name, values in columns.items():
         records = records.set_column(records.schema.get_field_index(name), name, pa.array(values))
@@ -101,12 +116,16 @@ class TrainingBatch:
     has_propensities: bool = False
     of_events: bool = False
     """Whether rows come from a log of events, whose features were known before each decision."""
+    has_pages: bool = False
+    has_units: bool = False
     blocks: list[Block] = field(default_factory=list)
 
     def append(self, records: pa.RecordBatch, scratch: ScratchFile) -> None:
         self.rows += len(records)
         self.has_propensities |= not np.isnan(records["propensity"].to_numpy()).all()
         self.of_events |= OWN_FEATURES in records.schema.names
+        self.has_pages |= bool(records["page"].to_numpy().any())
+        self.has_units |= bool(records["unit"].to_numpy().any())
         self.blocks.append(scratch.put(serialized(records)))
 
     def record_batches(self) -> Iterator[pa.RecordBatch]:

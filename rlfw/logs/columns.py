@@ -11,13 +11,24 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Array
 from rlfw.logs import hashing
 from rlfw.logs.events.features import NO_LISTS, ListNames, joined
 from rlfw.logs.events.table import ROLE_COLUMNS, EventTable, event_reader
-from rlfw.logs.settings import LARGEST_REWARD, ROLES, WRITTEN, ColumnSettings, LogFormat
+from rlfw.logs.groups import Group, groups_of
+from rlfw.logs.settings import (
+    HOLDOUT,
+    LARGEST_REWARD,
+    PAGE,
+    ROLES,
+    SLOT,
+    WRITTEN,
+    ColumnSettings,
+    LogFormat,
+)
 from rlfw.tables.encoder import coded
 from rlfw.tables.lists import read_lists
 from rlfw.tables.settings import ReadSettings
@@ -56,6 +67,10 @@ class Roles:
     position: str | None
     unit: str | None
     version: str | None
+    holdout: str | None
+    page: str | None
+    depth: str | None
+    """The column that orders a page's rows."""
 
 
 def open_log(
@@ -134,6 +149,8 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
         names |= {"action": "action", "propensity": "propensity"}
         if table.has("reward"):
             names["reward"] = "reward"
+    if page := _find_page(table, form.columns):
+        names["position"] = names["position"] or SLOT
     found: dict[str, str | None] = dict.fromkeys(ROLES)
     for role, name in names.items():
         if name is not None and (role not in optional or table.has(name)):
@@ -143,7 +160,30 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
             found[role] = column
     version = table.find(WRITTEN[-1]) if table.has(WRITTEN[-1]) else None
     unit = find_unit(table, form.columns)
-    return Roles(action=str(found.pop("action")), unit=unit, version=version, **found)
+    return Roles(
+        action=str(found.pop("action")),
+        unit=unit,
+        version=version,
+        holdout=HOLDOUT if HOLDOUT in added_by_act(table) else None,
+        page=page,
+        depth=page and found["position"],
+        **found,
+    )
+
+
+def added_by_act(table: Table) -> list[str]:
+    """Returns the columns for a holdout and for pages that `act` put after its other three."""
+    if not all(map(table.has, WRITTEN)):
+        return []
+    later = table.names[table.names.index(table.find(WRITTEN[-1])) :]
+    return [name for name in (HOLDOUT, *((SLOT, PAGE) if PAGE in later else ())) if name in later]
+
+
+def _find_page(table: Table, columns: ColumnSettings) -> str | None:
+    if columns.page and (table.has(columns.page) or not _written_by_act(table, columns)):
+        return table.find(columns.page, "columns.page")
+    is_acts = _written_by_act(table, columns) and table.has(columns.position or SLOT)
+    return table.find(PAGE) if is_acts and table.has(PAGE) else None
 
 
 def _event_roles(table: EventTable, columns: ColumnSettings) -> Roles:
@@ -159,9 +199,12 @@ def _event_roles(table: EventTable, columns: ColumnSettings) -> Roles:
         time="_time" if columns.time else None,
         id="_id" if "id" in table.roles else None,
         available="_available",
-        position=None,
+        position="_position",
         unit=find_unit(table, columns),
         version=None,
+        holdout=None,
+        page="_page",
+        depth="_depth",
     )
 
 
@@ -177,6 +220,10 @@ def find_unit(table: Table, columns: ColumnSettings) -> str | None:
                 if not first or len(first.columns[name].unique()) >= _FEWEST_UNITS:
                     return name
     return None
+
+
+def is_named_as_unit(name: str) -> bool:
+    return any(re.fullmatch(pattern, name) for pattern, _ in _UNITS)
 
 
 def _find(table: Table, role: str, name: str) -> str:
@@ -196,6 +243,9 @@ def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
     names = dict.fromkeys(written, "a name that rlfw daily act uses")
     names |= {name: name for name in written if _written_by_act(table, columns)}
     names |= {name: role for role in ROLES if (name := getattr(columns, role)) is not None}
+    names |= dict.fromkeys(added_by_act(table), "holdout")
+    if table.has(columns.page or PAGE) and (page := _find_page(table, columns)):
+        names |= {page: "page", columns.position or SLOT: "position"}
     found = {table.find(name): what for name, what in names.items() if table.has(name)}
     scores = (name for name in table.names if name.startswith((SCORE, PROBABILITY)))
     if isinstance(table, EventTable):
@@ -248,6 +298,44 @@ def read_available(chunk: Chunk, name: str | None, settings: ColumnSettings) -> 
     if is_list(cells := chunk.columns[name]):
         return cells
     return read_lists(chunk, name, settings.list_separator)
+
+
+def read_units(chunk: Chunk, name: str | None) -> Array:
+    """Hashes each row's unit, or page, and gives 0 for a row that names none."""
+    if not name:
+        return np.zeros(len(chunk), np.uint64)
+    hashes = hashing.of_column(coded(*chunk.categories(name)))
+    return np.where(pc.binary_length(chunk.cells(name)), hashes, 0)
+
+
+def unit_hash(unit: str) -> int:
+    """Does for one normalised value what `read_units` does for a column."""
+    return hashing.of_text(unit.encode(errors="replace")) if unit else 0
+
+
+def read_depths(chunk: Chunk, name: str | None, pages: Array) -> Array:
+    if not (name and pages.any()):
+        return np.zeros(len(chunk), np.int32)
+    values = np.where(pages, chunk.try_numbers(name)[0], 0)
+    if (bad := ~np.isin(values, np.arange(1001))).any():
+        problem = "is not the number of a slot. Number a page's slots from the top: 1, 2, 3."
+        raise chunk.fault(int(bad.argmax()), name, problem)
+    return values.astype(np.int32)
+
+
+def read_groups(chunk: Chunk, roles: Roles, units: Array, holdout_share: float) -> Array:
+    """A log without the column `holdout` is taken to have had the model's share."""
+    if isinstance(chunk.table, EventTable):
+        return np.asarray(chunk.columns["_group"], np.int8)
+    if not roles.version:
+        return np.full(len(chunk), Group.OTHER_SYSTEM, np.int8)
+    groups = groups_of(units, holdout_share)
+    if roles.holdout:
+        held = chunk.booleans(roles.holdout)
+        cases = [held == 1, (held == 0) & (units != 0)]
+        groups = np.select(cases, [Group.HELD_OUT, Group.TREATED], Group.MODEL)
+    by_model = chunk.try_numbers(roles.version)[0] % 1 == 0
+    return np.where(by_model, groups, Group.OTHER_SYSTEM).astype(np.int8)
 
 
 def read_ids(chunk: Chunk, name: str) -> Array:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from rlfw.core.types import Array
+from rlfw.logs import hashing
 from rlfw.logs.evaluator import PolicyEvaluator, Step
 from rlfw.logs.policies import BestArmPolicy, LogPolicy
+from rlfw.logs.track_record import TrackRecord
 from rlfw.ope.evaluation import Caution, Evaluation, evaluate, evaluate_pair
 from rlfw.ope.sums import EstimatorSums, PairedSums
 
@@ -34,8 +36,9 @@ class Comparison:
 class ComparisonSums:
     """Takes the rows of one evaluator or more."""
 
-    def __init__(self, sign: int) -> None:
-        self._sign, self._own = sign, EstimatorSums()
+    def __init__(self, sign: int, record: TrackRecord | None = None) -> None:
+        """A `record` gets the rows too, and its earlier ones help to choose the best arm."""
+        self._sign, self._own, self._record = sign, EstimatorSums(), record
         self._pairs: defaultdict[str, PairedSums] = defaultdict(PairedSums)
         self._against: str | None = None
         self._best_arms: set[str] = set()
@@ -43,19 +46,24 @@ class ComparisonSums:
     def add(
         self, evaluator: PolicyEvaluator, policy: LogPolicy, against: LogPolicy | None = None
     ) -> None:
-        best = BestArmPolicy(evaluator.steps(predicting=False), self._sign)
+        earlier = self._record.arm_sums if self._record else {}
+        best = BestArmPolicy(evaluator.steps(predicting=False), self._sign, earlier)
         others = {"uniform": LogPolicy(), "best_arm": best} | ({"": against} if against else {})
         self._against = against.name if against else None
         self._best_arms.update(best.arms)
         for step in evaluator.steps():
-            logged = {
-                name: step.records[name].to_numpy() for name in ("reward", "propensity", "unit")
-            }
+            logged = {name: step.records[name].to_numpy() for name in ("reward", "unit")}
+            logged["propensity"] = step.propensity
             logged["predicted"] = step.predicted[np.arange(len(step.column)), step.column]
             chance, expected = own = _terms(policy, step)
             self._own.add(**logged, chance=chance, expected=expected)
-            for name, other in others.items():
-                self._pairs[name].add(logged, own, _terms(other, step))
+            terms = {name: _terms(other, step) for name, other in others.items()}
+            for name in others:
+                self._pairs[name].add(logged, own, terms[name])
+            if self._record:
+                self._record.add_terms(step, logged, own, terms)
+        if self._record:
+            self._record.arm_sums = best.sums
 
     def result(self, cautions: Sequence[Caution] = ()) -> Comparison:
         own = evaluate(self._own, cautions, self._sign)
@@ -71,6 +79,31 @@ class ComparisonSums:
 
 def _terms(policy: LogPolicy, step: Step) -> Array:
     """Returns the policy's probability of each logged action, and its mean predicted reward."""
+    if step.has_pages:
+        return _page_terms(policy, step)
     probabilities = policy.probabilities(step)
     chance = probabilities[np.arange(len(step.column)), step.column]
     return np.array([chance, np.vecdot(probabilities, step.predicted)])
+
+
+def _page_terms(policy: LogPolicy, step: Step) -> Array:
+    """Here the probability is that of the logged arms down to each slot (McInerney et al. 2020).
+
+    The prediction is for a page that the policy fills itself. All policies draw it with the same
+    random numbers, so that equal ones have equal terms.
+    """
+    logged_above, own_above = step.arms_above(), np.zeros_like(step.available)
+    (chance, expected), drawn = np.zeros((2, len(step.level))), np.zeros(len(step.level), int)
+    points = hashing.combined([step.records["page"].to_numpy(), step.level]) / 2**64
+    for level in range(step.level.max() + 1):
+        slot = step.take(rows := np.flatnonzero(step.level == level))
+        given_log = own = policy.probabilities(slot.without(logged_above[rows]))
+        chance[rows] = given_log[np.arange(len(rows)), slot.column]
+        if level:
+            chance[rows] *= chance[rows - 1]
+            own_above[rows] = own_above[rows - 1]
+            own_above[rows, drawn[rows - 1]] = True
+            own = policy.probabilities(slot.without(own_above[rows]))
+        expected[rows], cumulative = np.vecdot(own, slot.predicted), own.cumsum(axis=1)
+        drawn[rows] = np.argmax(cumulative >= points[rows, None] * cumulative[:, -1:], axis=1)
+    return np.array([chance, expected])

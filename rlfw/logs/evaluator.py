@@ -17,6 +17,8 @@ from rlfw.core.types import Arms, Array, Decision, Observation
 from rlfw.logs.arm_features import consistent_runs
 from rlfw.logs.arms import ArmIndex, Candidates
 from rlfw.logs.batches import OFFERED_FEATURES, TrainingBatch
+from rlfw.logs.groups import Group
+from rlfw.logs.pages import LEVEL, PAGE_PROPENSITY, whole_pages
 from rlfw.logs.schema import Schema
 from rlfw.logs.settings import LogFormat, check_arms
 from rlfw.ope.reward_model import RewardModel, folds_of
@@ -81,6 +83,38 @@ class Step:
     column: Array
     """Each row's action, as an index in `labels`."""
     predicted: Array
+    level: Array
+    """How many rows of its page are above each row. They come right before it."""
+
+    def take(self, rows: Array) -> "Step":
+        arrays = (self.fold, self.available, self.column, self.predicted, self.level)
+        return Step(self.day, self.records.take(rows), self.labels, *(one[rows] for one in arrays))
+
+    @property
+    def propensity(self) -> Array:
+        """The probability of each row's arm, and of those above it in its page."""
+        name = PAGE_PROPENSITY if self.has_pages else "propensity"
+        propensity: Array = self.records[name].to_numpy()
+        return propensity
+
+    @property
+    def has_pages(self) -> bool:
+        return PAGE_PROPENSITY in self.records.schema.names
+
+    def arms_above(self) -> Array:
+        """Marks the arms that the log has in the slots above each row."""
+        above = np.zeros_like(self.available)
+        for level in range(1, self.level.max() + 1):
+            rows = np.flatnonzero(self.level == level)
+            above[rows] = above[rows - 1]
+            above[rows, self.column[rows - 1]] = True
+        return above
+
+    def without(self, arms: Array) -> "Step":
+        """Takes the arms that a mask marks off offer, in each row that has others."""
+        left = self.available & ~arms
+        available = np.where(left.any(axis=1, keepdims=True), left, self.available)
+        return dataclasses.replace(self, available=available)
 
     def available_of(self, offered: Collection[str] | None) -> Array:
         """Narrows each row that could have had any arm of `offered` to such arms."""
@@ -122,12 +156,16 @@ class PolicyEvaluator:
         most_pairs: float = math.inf,
         also: Sequence[str] = (),
         contextual: bool = True,
+        with_holdout: bool = False,
     ) -> None:
         """Fits the reward model, to a random sample if rows times arms exceed `most_pairs`.
 
         A row that lists no arms could have had any that the log had on its day, or any of `also`.
         Unless `contextual`, the reward model has no features, so that none can bias it.
+        A holdout's baseline need not explore, so its rows are left out, unless `with_holdout`.
         """
+        parts = (records for batch in batches for records in batch.record_batches())
+        self._with_holdout = with_holdout or all(_held_out(one).all() for one in parts)
         self._batches, self._schema, self._form = batches, schema, form
         self._width = schema.width if contextual else 0
         self.arms_by_day = {day: arms | set(also) for day, arms in _arms_by_day(batches).items()}
@@ -154,11 +192,17 @@ class PolicyEvaluator:
         """Yields the rows in parts of bounded size, each with its day and its rows' fold keys."""
         rng, size, done = generator(0, "sample"), self._schema.step_rows(len(self.labels)), 0
         for batch in self._batches:
-            for records in batch.record_batches():
+            for records in whole_pages(batch) if batch.has_pages else batch.record_batches():
                 if self._share < 1:
-                    records = records.filter(rng.random(len(records)) < self._share)
-                for start in range(0, len(records), size):
-                    step = records.slice(start, size)
+                    page = records["page"].to_numpy()
+                    ranks = np.where(page, page / 2**64, rng.random(len(records)))
+                    records = records.filter(ranks < self._share)
+                if not self._with_holdout and (held_out := _held_out(records)).any():
+                    records = records.filter(~held_out)
+                starts = np.arange(0, len(records), size)
+                starts = np.unique(starts - _levels(records)[starts]).tolist()
+                for start, end in itertools.pairwise([*starts, len(records)]):
+                    step = records[start:end]
                     # A unit's rows share a fold, so that none is predicted from another.
                     row, unit = np.arange(done, done + len(step)), step["unit"].to_numpy()
                     done += len(step)
@@ -180,12 +224,14 @@ class PolicyEvaluator:
                     predicted = self._model.predict(key, contexts, self._slot(records))
                 available = arms.available(records["available"], taken)
                 column = arms.columns_of(records["action"])
-                yield Step(day, records, labels, folds_of(key), available, column, predicted)
+                fold, level = folds_of(key), _levels(records)
+                yield Step(day, records, labels, fold, available, column, predicted, level)
 
     def logged_rows(self) -> Iterator[LoggedRows]:
-        """Yields the rows as an env offers them."""
+        """Yields the rows as an env offers them. A slot has the arms that those above left."""
         schema, candidates = self._schema, functools.lru_cache(1)(self._schema.arm_index.candidates)
-        for step in self.steps():
+        for whole in self.steps():
+            step = whole.without(whole.arms_above()) if whole.has_pages else whole
             records, arms = step.records, candidates(step.labels, step.day)
             reward, propensity, unit = (
                 records[n].to_numpy() for n in ("reward", "propensity", "unit")
@@ -196,6 +242,16 @@ class PolicyEvaluator:
                 column = np.argmax(step.column[rows, None] == places, axis=1)
                 logged = reward[rows], propensity[rows], step.predicted[rows][:, places], unit[rows]
                 yield LoggedRows(seen.values, seen.arms, column, *logged, targets[rows])
+
+
+def _held_out(records: pa.RecordBatch) -> Array:
+    held_out: Array = records["group"].to_numpy() == Group.HELD_OUT
+    return held_out
+
+
+def _levels(records: pa.RecordBatch) -> Array:
+    has_pages = LEVEL in records.schema.names
+    return records[LEVEL].to_numpy() if has_pages else np.zeros(len(records), int)
 
 
 def lacks_propensities(batches: Sequence[TrainingBatch]) -> bool:

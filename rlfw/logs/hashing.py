@@ -9,6 +9,8 @@ import xxhash
 
 from rlfw.core.types import Array
 
+of_text = xxhash.xxh3_64_intdigest
+
 
 def of_column(column: pa.Array) -> Array:
     """Hashes each cell of a column of text, whole numbers or floats, or of lists in any order."""
@@ -20,7 +22,7 @@ def of_column(column: pa.Array) -> Array:
     if pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
         coded = column.dictionary_encode()
         texts = coded.dictionary.cast(pa.binary()).to_pylist()
-        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+        hashes = np.fromiter(map(of_text, texts), np.uint64, len(texts))
         of_rows: Array = hashes[coded.indices.to_numpy()]
         return of_rows
     values: Array = column.to_numpy()

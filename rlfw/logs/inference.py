@@ -156,12 +156,18 @@ def _infer(
     filled = _filled(first, tags) if screening.can_show_an_id(first) else []
     times_of_rows = (name for name in dates if name not in names)
     left_out = (
-        dict.fromkeys(filled, screening.ID) | dict.fromkeys(times_of_rows, "a time") | left_out
+        dict.fromkeys(filled, screening.ID)
+        | dict.fromkeys(times_of_rows, screening.A_TIME)
+        | left_out
     )
 
-    identity = Encoder([dataclasses.replace(one, limit=FURTHEST) for one in encoder.columns])
+    identity = Encoder(
+        [dataclasses.replace(one, limit=FURTHEST, categories=()) for one in encoder.columns]
+    )
     unverified = names if may_leak and rest else []
     schema = Schema(encoder, identity, tags, ArmIndex(Encoder([])), left_out, unverified)
+    if settings.unit == "auto":
+        schema.unit = find_unit(table, settings)
     if arms:
         findings += _add_arm_features(schema, ArmsTable.open(arms[0], form), form)
     elif of_events:
@@ -206,7 +212,7 @@ def _excluded_columns(
     unit, reasons = None if named else find_unit(first.table, settings), {}
     for name in (name for name in names if name not in wanted):
         if name == unit:
-            reasons[name] = "the unit, whose rows are not independent"
+            reasons[name] = screening.UNIT
         elif reason := screening.exclusion_reason(first, name):
             warn_left_out(name, reasons.setdefault(name, reason))
     return reasons

@@ -12,7 +12,7 @@ import pyarrow as pa
 from rlfw.core.errors import UsageError
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array
-from rlfw.logs.batches import ScratchFile, TrainingBatch, deserialized, replaced
+from rlfw.logs.batches import RowFilter, ScratchFile, TrainingBatch, deserialized, replaced
 from rlfw.logs.columns import DAY
 from rlfw.logs.files import LogFiles, file_signature
 from rlfw.logs.late_rewards import PendingDecisions
@@ -38,6 +38,9 @@ class Ingestor:
         self._signatures: set[str] = set()
 
         # The rest describes one call, and is not saved.
+        self.holdout_share = 0.0
+        """That of the model which made the logs."""
+        self.unit: str | None = None
         self.unchanged_files = 0
         self._pending_in_logs = 0
         self.skipped: Counter[int] = Counter()
@@ -75,9 +78,11 @@ class Ingestor:
             raise UsageError(
                 "--until needs columns.time. To close all windows: rewards.window_hours=0."
             )
-        reader = LogReader(self._form, schema, self.times, self._scratch, files.until, also)
+        reader = LogReader(
+            self._form, schema, self.times, self._scratch, files.until, also, self.holdout_share
+        )
         logs = list(filter(None, map(reader.partitions, self._unread(files.logs))))
-        self._pending_in_logs = reader.pending
+        self._pending_in_logs, self.unit = reader.pending, reader.unit
         self.pending.too_late += reader.late_rewards
         schema.arm_index.note_spellings(reader.spellings)
         unfinished = self.pending.add_reward_files(
@@ -166,17 +171,22 @@ class Ingestor:
         """Returns an ingestor that has seen no rows, but reads dates and numbers days alike."""
         other = Ingestor(self._form)
         other.times.order, other.seen_rows = self.times.order, self.seen_rows.for_evaluation()
+        other.holdout_share = self.holdout_share
         other._trained = self.seen_rows, self.pending.keys()
         return other
 
-    def expire(self, first_day: int) -> bool:
-        """Forgets the pending rows from before `first_day`, and returns whether there were any."""
-        old = [held for held in self.pending.held if held.day < first_day]
-        for held in old:
-            self.pending.held.remove(held)
-            self.seen_rows.ids.remove(held.day, deserialized(held.block)["key"].to_numpy())
-            self._signatures.clear()
-        return bool(old)
+    def drop_pending(self, dropped: RowFilter, *, for_good: bool) -> bool:
+        """Forgets some pending rows, and returns whether there were any.
+
+        Unless `for_good`, they count as new if they come again.
+        """
+        for day, keys in (removed := list(self.pending.drop(dropped))):
+            if for_good:
+                self.pending.drop_rewards(keys)
+            else:
+                self.seen_rows.ids.remove(day, keys)
+                self._signatures.clear()
+        return bool(removed)
 
     def get_state(self) -> State:
         return {

@@ -13,7 +13,15 @@ from rlfw.core.errors import UsageError, counted, listed
 from rlfw.core.state import Block, State, prefixed, section
 from rlfw.core.types import Array
 from rlfw.logs import hashing
-from rlfw.logs.batches import ScratchFile, deserialized, replaced, serialized
+from rlfw.logs.batches import (
+    UNRECORDED,
+    RowFilter,
+    ScratchFile,
+    compacted,
+    deserialized,
+    replaced,
+    serialized,
+)
 from rlfw.logs.columns import DAY, read_ids, read_rewards, read_times
 from rlfw.logs.seen_rows import FingerprintStore, SeenRows
 from rlfw.logs.settings import LogFormat
@@ -123,8 +131,25 @@ class PendingDecisions:
 
     def hold(self, day: int, records: pa.RecordBatch) -> None:
         earliest = int(records["time"].to_numpy().min())
-        block = self._scratch.put(serialized(records))
+        block = self._scratch.put(serialized(compacted(records)))
         self.held.append(_PendingRows(day, len(records), earliest, block))
+
+    def drop(self, dropped: RowFilter) -> Iterator[tuple[int, Array]]:
+        """Removes some rows, and yields their keys by day."""
+        before, self.held = self.held, []
+        for held in before:
+            records = deserialized(held.block)
+            units = records["unit"].to_numpy()
+            units = units if units.any() else np.full(len(units), UNRECORDED)
+            if not (rows := dropped(np.full(len(units), held.day), units)).any():
+                self.held.append(held)
+                continue
+            if not rows.all():
+                self.hold(held.day, records.filter(~rows))
+            yield held.day, records["key"].to_numpy()[rows]
+
+    def drop_rewards(self, keys: Array) -> None:
+        self._spent |= np.isin(self._ids, keys)
 
     def amend(self, again: Iterable[pa.RecordBatch]) -> None:
         """Updates pending rows that a log has repeated with a reward other than the default."""

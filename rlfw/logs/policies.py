@@ -56,11 +56,16 @@ class LogPolicy:
             yield Caution("not_on_offer", message, share > _MOST_MISPLACED_SHARE)
 
     def _on_offer(self, wanted: Array, step: Step) -> Array:
-        """Spreads evenly the probability that `wanted` does not give to a row's own arms."""
-        kept = wanted * step.available
+        """Spreads evenly the probability that `wanted` does not give to a row's own arms.
+
+        Below the top of a page, the arms that are left share it by their own probabilities.
+        """
+        kept, top = wanted * step.available, step.level[:, None] == 0
+        total = kept.sum(axis=1, keepdims=True)
+        kept = kept / np.where(top | (total == 0), 1, total)
         rest = np.maximum(0, 1 - kept.sum(axis=1, keepdims=True))
-        self._rows += len(kept)
-        self._misplaced += float(rest[rest > _ROUNDING].sum())
+        self._rows += int(top.sum())
+        self._misplaced += float(rest[top & (rest > _ROUNDING)].sum())
         spread: Array = kept + rest * step.available / step.available.sum(axis=1, keepdims=True)
         return spread
 
@@ -78,6 +83,8 @@ class AgentPolicy(LogPolicy):
         super().__init__()
         self.name, self._policy, self._schema = name, policy, schema
         self._candidates = functools.lru_cache(1)(schema.arm_index.candidates)
+        self.explored = np.zeros(2)
+        """The probability given to other arms than the favourite, summed, and the rows so far."""
 
     def read(self, chunk: Chunk, features: Mapping[str, Column]) -> dict[str, pa.Array]:
         """Reads the features that only this model has, or takes for another kind."""
@@ -95,6 +102,8 @@ class AgentPolicy(LogPolicy):
         for rows, places, observation in parts:
             assert observation.arms is not None
             probabilities[rows, places] = self._policy(observation).shares(observation.arms.ids)
+        top = probabilities[step.level == 0]
+        self.explored += np.sum(1 - top.max(axis=1)), len(top)
         return probabilities
 
 
@@ -185,22 +194,31 @@ class BestArmPolicy(LogPolicy):
 
     name = "the best arm"
 
-    def __init__(self, steps: Iterator[Step], sign: int) -> None:
-        """An arm's value is its SNIPS estimate, shrunk toward the mean where it has few rows."""
+    def __init__(
+        self, steps: Iterator[Step], sign: int, earlier: Mapping[str, list[float]]
+    ) -> None:
+        """An arm's value is its SNIPS estimate, shrunk toward the mean where it has few rows.
+
+        `earlier` has the `sums` of other rows, which count for every fold.
+        """
         super().__init__()
-        sums: Array = np.zeros(0)
+        self.sums, self._labels, sums = dict(earlier), tuple[str, ...](), np.zeros((3, FOLDS, 0))
         for step in steps:
             sums = sums if sums.size else np.zeros((3, FOLDS, len(step.labels)))
             weight = np.nan_to_num(1 / step.records["propensity"].to_numpy())
             reward, self._labels = sign * step.records["reward"].to_numpy(), step.labels
             for own, values in zip(sums, (weight, weight * reward, weight**2), strict=True):
                 np.add.at(own, (step.fold, step.column), values)
-        self._values = np.array([_shrunk(*np.delete(sums, k, 1).sum(1)) for k in range(FOLDS)])
+        known = np.reshape([earlier.get(label, [0] * 3) for label in self._labels], (-1, 3)).T
+        total = known + sums.sum(axis=1)
+        self._values = np.array([_shrunk(*total - sums[:, fold]) for fold in range(FOLDS)])
+        if self._labels:
+            self.sums = dict(zip(self._labels, total.T.tolist(), strict=True))
 
     @property
     def arms(self) -> list[str]:
         """The best arm for each fold, without repeats."""
-        return sorted({self._labels[place] for place in self._values.argmax(axis=1)})
+        return sorted({self._labels[values.argmax()] for values in self._values if len(values)})
 
     def probabilities(self, step: Step) -> Array:
         best = np.where(step.available, self._values[step.fold], -np.inf).argmax(axis=1)

@@ -9,9 +9,12 @@ import pyarrow.compute as pc
 
 from rlfw.core.state import State
 from rlfw.core.types import Array
+from rlfw.logs.pages import LEVEL, PAGE_PROPENSITY
 
 _MOST_SLOTS, _DISTINCT_SLOTS = 100, 12
 _WEAKEST = 0.05
+_RARE = 0.005
+"""The share of a slot's rows, the least likely ones, that count in full."""
 
 
 def _grouped(slot: str) -> str:
@@ -19,6 +22,19 @@ def _grouped(slot: str) -> str:
     if slot.isdecimal() and len(slot) < 10 and int(slot) > _DISTINCT_SLOTS:
         return f"about {2 ** (round(3 * math.log2(int(slot))) / 3):.0f}"
     return slot
+
+
+def _as_if_uniform(records: pa.RecordBatch) -> Array:
+    """Weights the rows of pages as if arms had got their slots at random.
+
+    A good policy puts an arm at the top for the readers who like it, which is not the slot's doing.
+    """
+    level, propensity = (records[name].to_numpy() for name in (LEVEL, PAGE_PROPENSITY))
+    weight = np.ones(len(records))
+    for number in np.unique(level[known := ~np.isnan(propensity)]):
+        rows = known & (level == number)
+        weight[rows] = np.minimum(1, np.quantile(propensity[rows], _RARE) / propensity[rows])
+    return np.where(known | ~known.any(), weight, 0)
 
 
 class PositionBias:
@@ -46,8 +62,9 @@ class PositionBias:
         for records in record_batches:
             arm = pc.index_in(records["action"], pa.array(arms, pa.string())).to_numpy()
             cell, reward = (arm, self._codes(records)), records["reward"].to_numpy()
-            np.add.at(rows, cell, 1)
-            np.add.at(rewards, cell, reward)
+            weight = _as_if_uniform(records) if LEVEL in records.schema.names else 1
+            np.add.at(rows, cell, weight)
+            np.add.at(rewards, cell, weight * reward)
             self._additive |= bool((reward < 0).any())
             self._largest = max(self._largest, float(reward.max()))
         rows, rewards = rows[:, :-1], rewards[:, :-1]

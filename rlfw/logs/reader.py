@@ -1,8 +1,8 @@
 """Reads a log's rows, checks them, and partitions them by day.
 
 The rows become Arrow record batches with the columns `key`, `time`, `action`, `reward`,
-`propensity`, `position`, `available` and `unit`, and then the features as `Column.read` gives them.
-Those of a log of events have the arms' features too.
+`propensity`, `position`, `available`, `unit`, `page`, `depth` and `group`, and then the features as
+`Column.read` gives them. Those of a log of events have the arms' features too.
 """
 
 import dataclasses
@@ -35,10 +35,13 @@ from rlfw.logs.columns import (
     labels,
     open_log,
     read_available,
+    read_depths,
+    read_groups,
     read_ids,
     read_propensities,
     read_rewards,
     read_times,
+    read_units,
     reserved,
 )
 from rlfw.logs.events.table import EventTable
@@ -94,11 +97,17 @@ def arrival_days(rows: Mapping[int, int]) -> dict[int, int]:
 
 
 def read_records(
-    chunk: Chunk, roles: Roles, features: Iterable[Column], form: LogFormat, times: Times
+    chunk: Chunk,
+    roles: Roles,
+    features: Iterable[Column],
+    form: LogFormat,
+    times: Times,
+    holdout_share: float = 0.0,
 ) -> pa.RecordBatch:
     """Reads and checks a chunk's rows, as the record batch that this module's docstring gives."""
     zeros, may_wait = np.zeros(len(chunk), np.int64), form.rewards.window_hours is not None
     action = labels(chunk, roles.action, "an action")
+    units, pages = read_units(chunk, roles.unit), read_units(chunk, roles.page)
     columns = {
         "key": read_ids(chunk, roles.id) if roles.id else zeros.view(np.uint64),
         "time": read_times(times, chunk, roles.time) if roles.time else zeros,
@@ -107,7 +116,10 @@ def read_records(
         "propensity": read_propensities(chunk, roles.propensity),
         "position": _text(chunk, roles.position),
         "available": read_available(chunk, roles.available, form.columns),
-        "unit": _units(chunk, roles.unit) if roles.unit else zeros.view(np.uint64),
+        "unit": units,
+        "page": pages,
+        "depth": read_depths(chunk, roles.depth, pages),
+        "group": read_groups(chunk, roles, units, holdout_share),
     }
     if isinstance(chunk.table, EventTable):
         columns |= {name: chunk.columns[f"_{name}"] for name in (OWN_FEATURES, OFFERED_FEATURES)}
@@ -126,8 +138,11 @@ class LogReader:
         scratch: ScratchFile,
         until: str | None,
         also: Sequence[CellReader],
+        holdout_share: float,
     ) -> None:
-        self._until, self._also = until, also
+        self._until, self._also, self._holdout_share = until, also, holdout_share
+        self.unit: str | None = None
+        """The column of units, in the last file that had one."""
         self.form, self.schema, self.times, self.scratch = form, schema, times, scratch
         self.spellings: dict[str, str] = {}
         """How each action was first written."""
@@ -145,6 +160,7 @@ class LogReader:
         names = [one.name for one in self._features]
         table = open_log(path, self.form, self._until, names, self.schema.lists)
         roles, rows = find_roles(table, self.form), 0
+        self.unit = roles.unit or self.unit
         partitions: dict[int, DayPartition] = {}
         has_ids, joined = roles.id is not None, isinstance(table, EventTable)
         for chunk, records, hashes in self._checked(table, roles):
@@ -184,7 +200,9 @@ class LogReader:
         for chunk in finished_chunks(table, known, left_out=self.unfinished.append):
             if edited:
                 totals.check_words(chunk, self._known_arms)
-            records = read_records(chunk, roles, self._features, self.form, self.times)
+            records = read_records(
+                chunk, roles, self._features, self.form, self.times, self._holdout_share
+            )
             propensities.check(chunk, records["propensity"].to_numpy())
             for name, cells in self._new_columns.read(chunk).items():
                 records = records.append_column(FEATURE_PREFIX + name, cells)
@@ -231,11 +249,6 @@ class LogReader:
         return [*map(hashing.of_column, columns)]
 
 
-def _units(chunk: Chunk, name: str) -> Array:
-    """Hashes each row's unit, or gives 0 for a row that names none."""
-    return np.where(pc.binary_length(chunk.cells(name)), hashing.of_column(_text(chunk, name)), 0)
-
-
 def _text(chunk: Chunk, name: str | None) -> pa.DictionaryArray:
     """Reads a column as text, or as empty cells if the table lacks it."""
     return Column(name or "", "category", optional=True).read(chunk)
@@ -275,9 +288,9 @@ class _NewColumns:
         if screening.is_named_as_outcome(name) and not isinstance(chunk.table, EventTable):
             reason = screening.OUTCOME
         elif np.mean([bool(TIME.search(one)) for one in cells.take(filled[:9]).to_pylist()]) > 0.5:
-            reason = "a time"
+            reason = screening.A_TIME
         elif name == find_unit(chunk.table, self._settings):
-            reason = "the unit"
+            reason = screening.UNIT
         if reason:
             warn_left_out(name, reason)
         else:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from rlfw.logs.batches import (
     cells_of,
 )
 from rlfw.logs.events.features import Features, ListNames
+from rlfw.logs.pages import whole_pages
 from rlfw.logs.positions import PositionBias
 from rlfw.logs.screening import FEWEST_ROWS, ID, DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat
@@ -42,6 +43,8 @@ _OFF_SCALE = 3.0
 _MOST_GROWN_CATEGORIES = 500
 _RESERVED_ARM_FEATURES = 24
 _FEWEST_BUCKETS = 16
+ERASED = "(forgotten "
+"""Starts the placeholder of a category or a feature whose name is erased."""
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +64,10 @@ class Schema:
     unverified: list[str] = field(default_factory=list)
     """The features seen only in logs, which may yet turn out to leak the decision's outcome."""
     positions: PositionBias = field(default_factory=PositionBias)
+    unit: str | None = None
+    """The column that `columns.unit=auto` first found."""
+    sources: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
+    """By column and value, the last day that had it, and its unit if only one has had it."""
     unseen: Counter[str] = field(default_factory=Counter)
     """By column, how many cells so far had a category that got no slot."""
 
@@ -73,6 +80,9 @@ class Schema:
     def lists(self) -> ListNames:
         encoders = self.encoder, self.arm_index.encoder
         return ListNames(*([c.name for c in e.columns if c.kind == "list"] for e in encoders))
+
+    def unit_under(self, settings: ColumnSettings) -> str | None:
+        return self.unit if settings.unit == "auto" else settings.unit
 
     def narrow_text(self) -> bool:
         """Halves a new schema's widest column of text. Returns False if none can be halved."""
@@ -140,7 +150,7 @@ class Schema:
         fresh = sample.new_columns({*names, *self.left_out, *ignored}, sparse=batch.of_events)
         doubtful = () if batch.of_events else fresh
         unverified, columns = [*self.unverified, *(column.name for column in doubtful)], []
-        for column in (*self.encoder.columns, *fresh):
+        for column in (one for one in (*self.encoder.columns, *fresh) if ERASED not in one.name):
             tested = column.name in unverified and not batch.of_events
             if tested and (reason := sample.leak(column)):
                 self.left_out[column.name] = reason
@@ -230,8 +240,9 @@ class Schema:
         self.arm_index.note_logged(
             sorted(a for a, rows in offered if rows >= FEWEST_FOR_A_PLACE), batch.day
         )
-        if settings.position and settings.position_bias == "remove":
-            self.positions.add(batch.record_batches(), sorted(counts["action"]), counts["position"])
+        if (settings.position or batch.has_pages) and settings.position_bias == "remove":
+            parts = whole_pages(batch) if batch.has_pages else batch.record_batches()
+            self.positions.add(parts, sorted(counts["action"]), counts["position"])
         candidates = self.arm_index.candidates(list(counts["action"]), batch.day)
         if not batch.of_events:
             warn_of_undescribed(candidates)
@@ -240,7 +251,7 @@ class Schema:
     def targets(self, records: pa.RecordBatch, form: LogFormat, *, bounded: bool = False) -> Array:
         """Returns the rewards that an agent learns. If `bounded`, rewards in [0, 1] stay there."""
         reward = records["reward"].to_numpy()
-        if form.columns.position and form.columns.position_bias == "remove":
+        if form.columns.position_bias == "remove":
             reward = self.positions.corrected(records, weakest=bounded)
         targets: Array = (form.sign * reward).astype(np.float32)
         return targets
@@ -266,6 +277,8 @@ class Schema:
             "columns": self.encoder.get_state()["columns"],
             "identity": self.identity.get_state()["columns"],
             "tags": list(self.tags),
+            "unit": self.unit,
+            "sources": self.sources,
             "left_out": dict(self.left_out),
             "unverified": list(self.unverified),
             "positions": self.positions.get_state(),
@@ -280,8 +293,9 @@ class Schema:
             for name in ("columns", "identity")
         )
         arm_index = ArmIndex.from_state(section("arms", state))
-        schema = cls(encoder, identity, state["tags"], arm_index)
+        schema = cls(encoder, identity, state["tags"], arm_index, unit=state["unit"])
         schema.left_out, schema.unverified = dict(state["left_out"]), list(state["unverified"])
+        schema.sources = state["sources"]
         schema.positions.set_state(state["positions"])
         return schema
 
@@ -333,6 +347,10 @@ def with_reserved_slots(column: Column, counts: Mapping[str, int], spare: int | 
         return column
     known = {"", *column.categories}
     needed = sum(count >= FEWEST_FOR_A_PLACE and v not in known for v, count in counts.items())
+    if needed > column.spare:
+        kept = tuple(one for one in column.categories if not one.startswith(ERASED))
+        freed = len(column.categories) - len(kept)
+        column = dataclasses.replace(column, categories=kept, spare=column.spare + freed)
     if column.kind == "list":
         needed = max(0, min(needed, MOST_ITEMS - len(column.categories)))
     size = len(column.categories) + needed

@@ -20,7 +20,9 @@ from rlfw.tables.encoder import CELL_TYPES, Column
 from rlfw.tables.profile import typed_name
 from rlfw.tables.table import Chunk
 
-ID, OUTCOME = "an id", "it is named as an outcome"
+ID, A_TIME, UNIT = HARMLESS = "an id", "a time", "the unit, whose rows are not independent"
+"""The reasons to leave a column out that point to no mistake."""
+OUTCOME = "it is named as an outcome"
 PROPENSITY = re.compile(
     r"((action|arm|logg(ing|ed)|selection|policy)[\W_]?)?"
     r"(propensit(y|ies)([\W_]?scores?)?|p[\W_]?score|prob(ability)?)"
@@ -226,7 +228,9 @@ class DaySample:
     """A sample of a day's rows, from which features are scaled and tested for leaks."""
 
     def __init__(self, record_batches: Sequence[pa.RecordBatch]) -> None:
-        self._record_batches = record_batches
+        # Below the top of a page, the arms on offer depend on the features.
+        tops = [one.filter(one["depth"].to_numpy() <= 1) for one in record_batches]
+        self.record_batches = record_batches = [one for one in tops if len(one)] or record_batches
         action, propensity, reward = (
             _as_numbers([records[name] for records in record_batches])
             for name in ("action", "propensity", "reward")
@@ -241,7 +245,7 @@ class DaySample:
 
     def values(self, column: Column) -> Array:
         """Returns a column's numbers or category codes, with NaN for a missing number."""
-        return _as_numbers([cells_of(records, column) for records in self._record_batches])
+        return _as_numbers([cells_of(records, column) for records in self.record_batches])
 
     def leak(self, column: Column) -> str | None:
         return self._outcomes.reason(self.values(column), categories=column.kind not in _ORDERED)
@@ -254,7 +258,7 @@ class DaySample:
         kinds = {cell_type: kind for kind, cell_type in CELL_TYPES.items()}
         found = {
             name: Column(name, kinds.get(field.type, "category"), optional=True)
-            for records in self._record_batches
+            for records in self.record_batches
             for field in records.schema
             if (name := field.name.removeprefix(FEATURE_PREFIX)) != field.name and name not in known
         }

@@ -15,6 +15,9 @@ LARGEST_REWARD = 1e30
 ROLES = ("action", "reward", "propensity", "time", "id", "available", "position")
 WRITTEN = ("action", "propensity", "model_version")
 """The columns that `act` adds to the contexts."""
+HOLDOUT, SLOT, PAGE = "holdout", "slot", "slate_id"
+"""The columns that it adds for a holdout, and for pages."""
+MOST_SLOTS = 50
 
 _READING = ("separator", "decimal", "encoding", "header")
 _COST = re.compile("costs?|loss")
@@ -42,7 +45,11 @@ def _take_as_names(settings: Settings, *keys: str) -> None:
 @dataclass(frozen=True, kw_only=True)
 class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
     prefix: ClassVar[str] = "columns."
-    adjustable = (*_READING, *ROLES, "dates", "list_separator", "unit", "ignore", "position_bias")
+    adjustable = (
+        *_READING,
+        *ROLES,
+        *("dates", "list_separator", "unit", "page", "ignore", "position_bias"),
+    )
 
     action: str = setting("action", "The column of the arm that was taken.")
     reward: str = setting("reward", "The column of the reward.")
@@ -54,6 +61,9 @@ class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
     id: str | None = setting(None, "The column that names each decision.")
     available: str | None = setting(None, "The column that lists the arms a row could have had.")
     position: str | None = setting(None, "The column of the slot in which the arm was shown.")
+    page: str | None = setting(
+        None, "The column that the rows of one page have in common (null: slate_id, if there)."
+    )
     position_bias: Literal["remove", "keep"] = setting(
         "remove", "Whether the slot's effect is taken out of the rewards that the agent learns."
     )
@@ -71,7 +81,7 @@ class ColumnSettings(FeatureSettings, TimeSettings, ReadSettings):
     )
 
     def __post_init__(self) -> None:
-        _take_as_names(self, *ROLES, "unit", "features")
+        _take_as_names(self, *ROLES, "unit", "page", "features")
         super().__post_init__()
 
 

@@ -8,6 +8,7 @@ from scipy.special import ndtri, stdtrit
 from rlfw.core.statistics import Estimate
 from rlfw.ope.sums import EstimatorSums, Moments, PairedSums, Series
 
+LEVEL = 0.95
 # At the near end, the full shift would give false verdicts. This share is about that of Hall 1992.
 _INWARD_SHARE = 0.75
 PROPENSITY_ROUNDING = 1e-3
@@ -18,7 +19,7 @@ _MIN_DEGREES_OF_FREEDOM = 5
 
 
 def score_interval(
-    terms: Moments, freedom: float, *, skew: float | None = None, level: float = 0.95
+    terms: Moments, freedom: float, *, skew: float | None = None, level: float = LEVEL
 ) -> Estimate | None:
     """A score interval for any mean (Wilson 1927): each end uses the variance that holds there.
 
@@ -92,16 +93,18 @@ def dr(sums: EstimatorSums) -> Estimate | None:
     return _weighted_estimate(sums, "dr", terms, skew, credited=terms.mean)
 
 
-def lift(sums: EstimatorSums) -> Estimate | None:
+def lift(sums: EstimatorSums, level: float = LEVEL) -> Estimate | None:
     """The doubly robust term less the reward, row by row, so that their shared noise cancels."""
     terms = sums.moments("lift")
     skew = _heavy_weight(sums, 1) * sums.moments("residual").skew
-    return _weighted_estimate(sums, "lift", terms, skew, credited=sums.moments("dr").mean)
+    return _weighted_estimate(
+        sums, "lift", terms, skew, credited=sums.moments("dr").mean, level=level
+    )
 
 
-def paired_lift(sums: PairedSums) -> Estimate | None:
+def paired_lift(sums: PairedSums, level: float = LEVEL) -> Estimate | None:
     """One policy's lift over another. Either may have the heavy weights, so it allows for both."""
-    ahead, behind = lift(sums.first), lift(sums.second)
+    ahead, behind = lift(sums.first, level), lift(sums.second, level)
     if not ahead or not behind:
         return None
     if ahead.low is None or ahead.high is None or behind.low is None or behind.high is None:
@@ -110,7 +113,13 @@ def paired_lift(sums: PairedSums) -> Estimate | None:
 
 
 def _weighted_estimate(
-    sums: EstimatorSums, series: Series, terms: Moments, skew: float, *, credited: float
+    sums: EstimatorSums,
+    series: Series,
+    terms: Moments,
+    skew: float,
+    *,
+    credited: float,
+    level: float = LEVEL,
 ) -> Estimate | None:
     """The mean of importance-weighted terms, with an interval that allows for unseen rows.
 
@@ -118,8 +127,8 @@ def _weighted_estimate(
     reward, and which the estimator gives the reward `credited`. The idea is that of
     Karampatziakis, Langford and Mineiro 2020.
     """
-    of_rows = score_interval(terms, _degrees_of_freedom(sums), skew=skew)
-    seen = _widen_for_units(sums, series, of_rows)
+    of_rows = score_interval(terms, _degrees_of_freedom(sums), skew=skew, level=level)
+    seen = _widen_for_units(sums, series, of_rows, level)
     if not seen or seen.low is None or seen.high is None:
         return seen
     weights = sums.moments("w")
@@ -131,7 +140,7 @@ def _weighted_estimate(
 
 
 def _widen_for_units(
-    sums: EstimatorSums, series: Series, of_rows: Estimate | None
+    sums: EstimatorSums, series: Series, of_rows: Estimate | None, level: float = LEVEL
 ) -> Estimate | None:
     """Widens an interval to cover that of the jackknife which leaves out a unit at a time.
 
@@ -154,7 +163,7 @@ def _widen_for_units(
     terms = Moments(weight.sum(), of_rows.value, total, np.sum(gaps**3))
     effective_units = total**2 / np.sum(np.maximum(squares**2 / 3, modelled**2)) if total else 1
     freedom = min(len(weight) - 1, max(_MIN_DEGREES_OF_FREEDOM, effective_units))
-    of_units = score_interval(terms, freedom)
+    of_units = score_interval(terms, freedom, level=level)
     if not of_units or of_units.low is None or of_units.high is None:
         return Estimate(of_rows.value)
     low, high = min(of_rows.low, of_units.low), max(of_rows.high, of_units.high)

@@ -47,15 +47,15 @@ class Evaluation:
     """A policy's estimated rewards per row, and the verdict. What cannot be computed is None."""
 
     rows: int
-    ess: float | None
-    verdict: Verdict
-    warnings: tuple[Caution, ...]
-    logged: Estimate | None
-    ips: Estimate | None
-    snips: Estimate | None
-    dm: Estimate | None
-    dr: Estimate | None
-    lift: Estimate | None
+    ess: float | None = None
+    verdict: Verdict = "withheld"
+    warnings: tuple[Caution, ...] = ()
+    logged: Estimate | None = None
+    ips: Estimate | None = None
+    snips: Estimate | None = None
+    dm: Estimate | None = None
+    dr: Estimate | None = None
+    lift: Estimate | None = None
     against_dr: Estimate | None = None
     """That of the policy which the lift is over, unless it is the logging policy."""
 
@@ -98,7 +98,12 @@ def evaluate(sums: EstimatorSums, cautions: Sequence[Caution] = (), sign: int = 
 
 
 def evaluate_pair(
-    first: Evaluation, sums: PairedSums, second: str, cautions: Sequence[Caution], sign: int
+    first: Evaluation,
+    sums: PairedSums,
+    second: str,
+    cautions: Sequence[Caution],
+    sign: int,
+    level: float = estimators.LEVEL,
 ) -> Evaluation:
     """Returns the `first` policy's evaluation with its lift over the policy named `second`."""
     own = list(_find_warnings(sums.first))
@@ -108,7 +113,7 @@ def evaluate_pair(
         if one not in own and one.code != "dominant_rows"
     )
     warnings = (*cautions, *own, *others)
-    lift, against_dr = estimators.paired_lift(sums), estimators.dr(sums.second)
+    lift, against_dr = estimators.paired_lift(sums, level), estimators.dr(sums.second)
     if not sums.first.moments("r").squares:
         lift, against_dr = (one and Estimate(one.value) for one in (lift, against_dr))
     verdict = _verdict(sums.first, lift, warnings, sign)
@@ -120,11 +125,17 @@ def evaluate_pair(
 def _verdict(
     sums: EstimatorSums, lift: Estimate | None, warnings: Sequence[Caution], sign: int
 ) -> Verdict:
-    if any(one.withholds for one in warnings) or not lift or lift.low is None or lift.high is None:
-        return "withheld"
     # A policy that is the logger's has a lift of rounding errors alone, which may share a sign.
     rewards = sums.moments("r")
-    rounding = 1e-6 * math.sqrt(rewards.squares / rewards.weight) + 4 * math.ulp(rewards.mean)
+    rounding = 1e-6 * math.sqrt(rewards.squares / (rewards.weight or 1))
+    return verdict_of(lift, warnings, sign, rounding + 4 * math.ulp(rewards.mean))
+
+
+def verdict_of(
+    lift: Estimate | None, warnings: Sequence[Caution], sign: int, rounding: float
+) -> Verdict:
+    if any(one.withholds for one in warnings) or not lift or lift.low is None or lift.high is None:
+        return "withheld"
     low, high = sorted((sign * lift.low, sign * lift.high))
     if low > rounding:
         return "better"

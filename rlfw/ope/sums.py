@@ -20,7 +20,7 @@ _SERIES: tuple[Series, ...] = get_args(Series)
 _BLOCK_ROWS = 16_384  # Rows.
 _CLUSTERED_SERIES: tuple[Series, ...] = ("logged", "dm", "ips", "dr", "lift", "r by w")
 # Units are hashed into this many clusters, which are as independent as the units are.
-_CLUSTERS = 4096
+CLUSTERS = 4096
 _STATE_ARRAYS = ("moments", "origins", "ranges", "rewards", "counts", "clusters")
 
 
@@ -94,7 +94,7 @@ class EstimatorSums:
         self._origins = np.full(len(_SERIES), np.nan)
         self._ranges = np.array([[np.inf], [-np.inf]]).repeat(len(_SERIES), 1)
         self._rewards, self._counts = np.zeros(0), np.zeros(0)
-        self._clusters = np.zeros((2, len(clustered), _CLUSTERS))
+        self._clusters = np.zeros((2, len(clustered), CLUSTERS))
         """Each cluster's weight, and its weighted sum of distances from the origin."""
         self.has_units = False
 
@@ -122,7 +122,7 @@ class EstimatorSums:
         unit = np.zeros(len(reward), np.uint64) if unit is None else unit
         self.has_units |= bool(unit.any())
         own = np.arange(self.rows, self.rows + len(reward), dtype=np.uint64)
-        cluster = (np.where(unit, unit, own) % _CLUSTERS).astype(int)
+        cluster = (np.where(unit, unit, own) % CLUSTERS).astype(int)
         # A sum that overflows becomes an estimate that is missing.
         with np.errstate(over="ignore", invalid="ignore"):
             for start in range(0, len(reward), _BLOCK_ROWS):
@@ -156,8 +156,8 @@ class EstimatorSums:
         self._moments = _merge(self._moments, _summarise(distances, weights))
         for row, index in enumerate(map(_SERIES.index, self._clustered)):
             weighted = weights[index] * distances[index]
-            self._clusters[0, row] += np.bincount(cluster, weights[index], _CLUSTERS)
-            self._clusters[1, row] += np.bincount(cluster, weighted, _CLUSTERS)
+            self._clusters[0, row] += np.bincount(cluster, weights[index], CLUSTERS)
+            self._clusters[1, row] += np.bincount(cluster, weighted, CLUSTERS)
         self._ranges[0] = np.minimum(self._ranges[0], np.where(counted, values, np.inf).min(1))
         self._ranges[1] = np.maximum(self._ranges[1], np.where(counted, values, -np.inf).max(1))
         self._count_rewards(reward[known])

@@ -29,9 +29,9 @@ from rlfw.tracking.table import one_line
 _POINTS = 50
 _RESAMPLES = 400
 # Okabe and Ito's colours, less the faint yellow and black. Markers tell the lines apart in grey.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MARKERS = "os^Dv*"
-_MAX_SETTINGS = len(_COLOURS)
+_MAX_SETTINGS = len(COLOURS)
 # A figure takes a tenth of a second, so among more rankings than this a task gets only one.
 _MAX_DETAILED_RANKINGS = 6
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 5.0, 0.75, 0.2, 0.35, 0.16  # Inches.
@@ -170,7 +170,7 @@ def _series(report: Report, ranking: Ranking) -> list[_Series]:
     shown = ranking.rows[:_MAX_SETTINGS]
     names = dict.fromkeys(s.name for r in report.rankings for s in r.rows[:_MAX_SETTINGS])
     order = list(names) if len(names) <= _MAX_SETTINGS else [row.name for row in shown]
-    styles = {name: {"color": _COLOURS[n], "marker": _MARKERS[n]} for n, name in enumerate(order)}
+    styles = {name: {"color": COLOURS[n], "marker": _MARKERS[n]} for n, name in enumerate(order)}
     return [_Series(row, styles[row.name]) for row in shown]
 
 

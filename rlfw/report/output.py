@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +117,11 @@ def _csv(report: Report) -> bytes:
                 cells |= zip(columns, estimate or [None] * 3, strict=True)
             won = row.name == ranking.verdict.winner
             rows.append(cells | {"verdict": ranking.verdict.code, "winner": won})
+    return as_csv(rows)
+
+
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Takes rows that have the same keys, in the same order."""
     stream = io.StringIO()
     csv.writer(stream).writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
     return stream.getvalue().encode()

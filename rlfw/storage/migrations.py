@@ -96,10 +96,16 @@ def _config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
         config["agent"] = {"outliers": "keep"} | config["agent"]
     if "columns" in config:
         bias = "keep" if config["columns"]["position"] else "remove"
-        added = {"goal": "maximize", "position_bias": bias, "unit": "auto"}
+        added = {"goal": "maximize", "position_bias": bias, "unit": "auto", "page": None}
         config["columns"] = _PLAIN_COLUMNS | added | config["columns"]
         config["arms"] = _PLAIN_COLUMNS | config["arms"]
     return config
+
+
+def _model_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model that sent nothing to W&B goes on so."""
+    added = {"holdout": {"share": 0.0, "policy": "uniform"}, "wandb": {"mode": "disabled"}}
+    return added | dict(_config_to_2(config))
 
 
 def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -139,11 +145,15 @@ def _run_state_to_2(state: Mapping[str, Any]) -> Mapping[str, Any]:
     migrated = {"rows_left": 0, "starting_envs": [], "first_rows": [], **state}
     if "env/tally/rows" in state:
         migrated |= {"env/tally/has_units": False, "env/tally/clusters": np.zeros((2, 6, 4096))}
+    if (days := state.get("agent/memory/day")) is not None:
+        migrated["agent/memory/unit"] = model_format_2.unrecorded_units(days)
     return model_format_2.without_decay_floor(migrated, "agent")
 
 
 RUN_FORMAT = Format(migrations=[{"config": _run_config_to_2, "state": _run_state_to_2}])
 """Of runs, sweeps and exports."""
 
-MODEL_FORMAT = Format(migrations=[{"config": _config_to_2, "state": model_format_2.state_to_2}])
+MODEL_FORMAT = Format(
+    migrations=[{"config": _model_config_to_2, "state": model_format_2.state_to_2}]
+)
 """Of daily models. It has versions of its own, since the hosts that serve them upgrade late."""

@@ -51,14 +51,23 @@ def state_to_2(state: State) -> State:
     unscale = functools.partial(_unscaled, state["schema/columns"])
     for number, block in section(f"{_WAITING}/held", state).items():
         new[f"{_WAITING}/held/{number}"] = DerivedBlock(block, unscale)
+    if dated := state.get("learner/agent/memory/day"):
+        new["learner/agent/memory/unit"] = DerivedBlock(dated, unrecorded_units)
     positions = {"slots": [], "rewards": [], "pairs": [], "additive": False, "largest": 0.0}
     return without_decay_floor(new, "learner/agent") | {
         "schema/arms/reserved": 0,
-        "schema/identity": state["schema/columns"],
+        "schema/identity": [one | {"categories": []} for one in state["schema/columns"]],
+        "schema/sources": {},
         "schema/left_out": {},
+        "schema/unit": None,
         "schema/unverified": [],
         "schema/positions": positions,
     }
+
+
+def unrecorded_units(days: Array) -> Array:
+    """Format 1 did not say whose the rows in a neural bandit's memory are."""
+    return np.ones(len(days), np.uint64)
 
 
 def without_decay_floor(state: State, agent: str) -> State:
@@ -68,7 +77,7 @@ def without_decay_floor(state: State, agent: str) -> State:
 
 
 def _unscaled(columns: list[dict[str, Any]], stream: Array) -> Array:
-    """Pending rows had standardised numbers, and no unit."""
+    """Pending rows had standardised numbers, and no unit, page or group."""
     import pyarrow as pa  # Here, since Arrow is slow to import.
 
     batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
@@ -76,7 +85,8 @@ def _unscaled(columns: list[dict[str, Any]], stream: Array) -> Array:
     for column in (column for column in columns if column["kind"] == "number"):
         values = cells[name := f"feature:{column['name']}"].to_numpy().astype(np.float64)
         cells[name] = values * column["deviation"] + column["mean"]
-    batch = pa.record_batch(cells | {"unit": np.zeros(len(batch), np.uint64)})
+    added = {"unit": np.uint64, "page": np.uint64, "depth": np.int32, "group": np.int8}
+    batch = pa.record_batch(cells | {name: np.zeros(len(batch), t) for name, t in added.items()})
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
         writer.write_batch(batch)
     return np.frombuffer(sink.getvalue(), np.uint8)

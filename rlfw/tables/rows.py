@@ -45,6 +45,14 @@ def compact_leniently(encoder: Encoder, rows: Sequence[Mapping[str, str | float]
     return _with_compounds(encoder, compact, rows, lenient=True)
 
 
+def cell_text(cell: object) -> str:
+    """Returns a value as a table's column of categories has it."""
+    if isinstance(cell, str) or type(cell) is int:
+        return normalised_text(str(cell))
+    (chunk,) = Table.of({"cell": [cell]}, "The row").chunks()
+    return chunk.categories("cell")[0][0]
+
+
 def items_of(column: Column, cell: str) -> list[str]:
     """Returns the items of one cell of a column of lists."""
     (chunk,) = Table.of({column.name: [cell]}, "The row", lenient=True).chunks()

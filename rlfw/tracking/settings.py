@@ -11,11 +11,18 @@ LONGEST_NAME = 128
 
 
 @dataclass(frozen=True, kw_only=True)
-class WandbSettings(Settings):
+class WandbRunSettings(Settings):
+    """Where a W&B run goes, be it that of a training run or of a daily model."""
+
     prefix: ClassVar[str] = "wandb."
-    adjustable = (
-        *("mode", "project", "entity", "group", "name", "tags"),
-        *("video", "policy", "timeout"),
+    adjustable: ClassVar[tuple[str, ...]] = (
+        "mode",
+        "project",
+        "entity",
+        "group",
+        "name",
+        "tags",
+        "timeout",
     )
 
     mode: Literal["auto", "online", "offline", "disabled"] = setting(
@@ -28,8 +35,6 @@ class WandbSettings(Settings):
         None, "The run's name (null: its folder's; in a sweep, what differs)."
     )
     tags: tuple[str, ...] = setting((), "The run's tags.")
-    video: bool = setting(False, "Log a video of the final policy.")
-    policy: bool = setting(False, "Log the final policy's SavedModel as an artifact.")
     timeout: float = setting(
         12.0, "Seconds that the server gets at the start, and again at the end.", above=0, high=3600
     )
@@ -47,6 +52,14 @@ class WandbSettings(Settings):
             raise UsageError(f"wandb.group can have up to {LONGEST_NAME} characters. Shorten it.")
         if not all(0 < len(tag) <= 64 for tag in self.tags):
             raise UsageError("Each of wandb.tags must have from 1 to 64 characters.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WandbSettings(WandbRunSettings):
+    adjustable = (*WandbRunSettings.adjustable, "video", "policy")
+
+    video: bool = setting(False, "Log a video of the final policy.")
+    policy: bool = setting(False, "Log the final policy's SavedModel as an artifact.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,9 @@
 """Lays out a table for a terminal, one row a line, so that grep and a narrow window both work."""
 
+import math
 from collections.abc import Collection, Sequence
+
+from rlfw.core.statistics import Estimate
 
 
 def one_line(text: str) -> str:
@@ -19,3 +22,18 @@ def aligned(rows: Sequence[Sequence[str]], *, right: Collection[int] = ()) -> st
         ).rstrip()
         for row in cells
     )
+
+
+def figure(value: float | None, sign: str = "") -> str:
+    """Formats a number with four significant digits, or more to avoid an exponent."""
+    if value is None:
+        return "-"
+    if not value or not 1e-7 < abs(value) < 1e15:
+        return f"{value:{sign}.4g}"
+    return f"{value:{sign},.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+
+
+def interval(estimate: Estimate | None, sign: str = "") -> str:
+    if estimate is None or estimate.low is None:
+        return "-"
+    return f"[{figure(estimate.low, sign)}, {figure(estimate.high, sign)}]"

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlfw.tracking.settings import WandbSettings
+from rlfw.tracking.settings import WandbRunSettings
 from rlfw.tracking.tracker import Row
 
 Client = subprocess.Popen[str]
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def client_process(settings: WandbSettings) -> Iterator[Client | None]:
+def client_process(settings: WandbRunSettings) -> Iterator[Client | None]:
     """Starts W&B's client process, or yields None if W&B is off.
 
     Enter this early, so that the client's imports overlap with TensorFlow's.
@@ -74,7 +74,7 @@ class Wandb:
     def __init__(
         self,
         client: Client,
-        settings: WandbSettings,
+        settings: WandbRunSettings,
         folder: Path,
         run_id: str,
         config: Mapping[str, Any],

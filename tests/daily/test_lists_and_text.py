@@ -41,7 +41,14 @@ def test_a_list_gives_the_same_model_however_it_is_written(daily):
     rows = tagged(0)
     pyarrow.parquet.write_table(pa.Table.from_pylist(rows), "a.parquet")
     Path("a.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    spellings = (json.dumps, str, "|".join, "; ".join, ", ".join, lambda t: "|".join(t[::-1]).upper())
+    spellings = (
+        json.dumps,
+        str,
+        "|".join,
+        "; ".join,
+        ", ".join,
+        lambda t: "|".join(t[::-1]).upper(),
+    )
     files = [write(f"{n}.csv", spelled(rows, spell)) for n, spell in enumerate(spellings)]
     for file in ("a.parquet", "a.jsonl", *files):
         found = daily("train", f"m{file}", file, *LINEAR)
@@ -76,12 +83,18 @@ def test_a_later_item_and_a_later_column_of_lists_are_learned(daily):
         ("country", ["United States of America", "United Kingdom", "Peru"] * 40, "category"),
         ("place", [f"{word}, {WORDS[n % 3]}land" for n, word in enumerate(WORDS)] * 9, "category"),
         ("full_name", phrases(99, 3), None),
-        ("when", [f"Friday, December {n // 4 + 1}, 2026 at 10:{n % 60} AM" for n in range(99)], None),
+        (
+            "when",
+            [f"Friday, December {n // 4 + 1}, 2026 at 10:{n % 60} AM" for n in range(99)],
+            None,
+        ),
         ("vector", [str(np.random.default_rng(n).random(4).tolist()) for n in range(99)], None),
     ],
 )
 def test_lists_and_text_are_told_from_categories_and_ids(name, cells, kind):
-    columns, _ = fit_columns(Table.of({name: cells}, "t"), FeatureSettings(), (), None, complete=False)
+    columns, _ = fit_columns(
+        Table.of({name: cells}, "t"), FeatureSettings(), (), None, complete=False
+    )
     assert [column.kind for column in columns] == ([kind] if kind else [])
 
 

@@ -16,7 +16,7 @@ from rlfw.agents.bandit.settings import LinearSettings, LinearTSSettings
 from rlfw.core.extensions import FeatureMap
 from rlfw.core.specs import Device, EnvSpec
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Array, Learned
+from rlfw.core.types import Array, Learned, Observation
 
 _CHUNK_ROWS = 4096
 # From so many arms and rows on, scoring through `ArmPosteriors` is quicker, if they fit.
@@ -54,9 +54,11 @@ class _LinearBandit(AdaptiveBandit):
         given = self._settings.alpha
         return self._default_alpha * self._scale.unit if given is None else given
 
+    def _has_room(self, arms: int) -> bool:
+        return arms * self._size * (self._context_size + 1) <= _MAX_POSTERIOR_ENTRIES
+
     def _has_many_arms(self, arms: int, rows: int) -> bool:
-        fits = arms * self._size * (self._context_size + 1) <= _MAX_POSTERIOR_ENTRIES
-        return arms >= _MANY_ARMS and rows >= _MANY_ROWS and fits
+        return arms >= _MANY_ARMS and rows >= _MANY_ROWS and self._has_room(arms)
 
     def _entries_per_pair(self, arms: int, rows: int) -> int:
         if self._has_many_arms(arms, rows):
@@ -76,6 +78,16 @@ class _LinearBandit(AdaptiveBandit):
         mean, uncertainty = self._regression.predict(features, inputs.slots, xp)
         mean = mean + self._excess(mean, inputs)
         return mean, self._explore(action_set, mean, uncertainty)
+
+    def scores(self, observation: Observation) -> Array:
+        """Leaves out the uncertainty, which takes most of the time, where that is possible."""
+        if not (arms := observation.arms) or not self._has_room(len(arms.ids)):
+            return super().scores(observation)
+        features = np.empty((len(arms.ids), 0)) if arms.features is None else arms.features
+        action_set, slots = ActionSet(arms.ids, arms.available), self._slots.find(arms.ids)
+        inputs = ScoringInput(self._flat(observation.values), slots, features, action_set)
+        mean: Array = _with_ones(inputs.contexts) @ self._arm_posteriors(inputs).means.T
+        return mean + self._excess(mean, inputs)
 
     def _arm_posteriors(self, inputs: ScoringInput) -> ArmPosteriors:
         """Returns the arms' posteriors, cached, since the next rows mostly have the same arms."""

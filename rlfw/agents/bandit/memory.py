@@ -29,6 +29,7 @@ class ReplayMemory:
             "weight": np.empty(0),
             "error": np.empty(0),
             "day": np.empty(0, np.int32),
+            "unit": np.empty(0, np.uint64),
         }
 
     def __len__(self) -> int:
@@ -51,9 +52,10 @@ class ReplayMemory:
     def discount(self, factor: float) -> None:
         self.weight[:] *= factor
 
-    def append(self, rows: Rows, day: int = 0) -> None:
-        end = self._size + len(rows.action)
-        for name, values in (rows._asdict() | {"weight": 1, "error": 0, "day": day}).items():
+    def append(self, rows: Rows, day: int = 0, unit: Array | int = 0) -> None:
+        """`day` and `unit` serve only to find the rows again, when they must be removed."""
+        end, added = self._size + len(rows.action), {"weight": 1, "error": 0, "day": day}
+        for name, values in (rows._asdict() | added | {"unit": unit}).items():
             column = self._columns[name]
             if end > len(column):
                 self._columns[name] = np.empty((end + end // 4, *column.shape[1:]), column.dtype)
@@ -89,9 +91,11 @@ class ReplayMemory:
         self._size = len(state["action"])
         self._columns = {name: state[name].copy() for name in self._columns}
 
-    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
-        """Returns a saved state without the rows before `first_day`, or `{}` if it has none."""
-        kept = load("day") >= first_day
+    def without_rows(
+        self, load: Callable[[str], Array], dropped: Callable[[Array, Array], Array]
+    ) -> State:
+        """Returns a saved state without the rows that `dropped` marks, or `{}` if it has none."""
+        kept = ~dropped(load("day"), load("unit"))
         return {} if kept.all() else {name: load(name)[kept] for name in self._columns}
 
 

@@ -59,7 +59,8 @@ class NeuralBandit(AdaptiveBandit):
         self.memory = ReplayMemory(self._context_size, env.arm_features)
         self._scale = RewardScale(log=settings.loss != "squared")
         self._decay = AdaptiveDecay()
-        self._rows_since_refit = self._day = 0
+        self._rows_since_refit = 0
+        self._labels: tuple[int, Array | int] = 0, 0
         self._last_layer = None
         if settings.has_posterior:
             shared = env.arm_features > 0
@@ -143,7 +144,7 @@ class NeuralBandit(AdaptiveBandit):
     def _remember(self, rows: Rows, discount: float) -> None:
         memory = self.memory
         memory.discount(discount)
-        memory.append(rows, self._day)
+        memory.append(rows, *self._labels)
         if self._settings.loss == "auto" and self._scale.log and not _is_binary(rows.reward):
             self._scale = dataclasses.replace(self._scale, log=False, deviation=0.0)
         self._scale = self._scale.updated(rows.reward, discount)
@@ -252,11 +253,13 @@ class NeuralBandit(AdaptiveBandit):
         hidden = features[:, : self._settings.hidden_units[-1]]
         return {"dead_units": float(np.mean(~hidden.any(axis=0)))}
 
-    def date_rows(self, day: int) -> None:
-        self._day = day
+    def label_rows(self, day: int, units: Array) -> None:
+        self._labels = day, units
 
-    def expired(self, load: Callable[[str], Array], first_day: int) -> State:
-        kept = self.memory.expired(lambda name: load(f"memory/{name}"), first_day)
+    def without_rows(
+        self, load: Callable[[str], Array], dropped: Callable[[Array, Array], Array]
+    ) -> State:
+        kept = self.memory.without_rows(lambda name: load(f"memory/{name}"), dropped)
         return prefixed("memory", kept)
 
     def weights(self) -> Mapping[str, Array]:

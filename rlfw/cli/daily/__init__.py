@@ -8,7 +8,8 @@ _COMMANDS = {
     "act": "Choose an arm for each row of a file.",
     "serve": "Rank actions and take rewards over HTTP, as Personalizer did, and log them.",
     "evaluate": "Estimate from logs what a model would have earned.",
-    "history": "List a model's versions.",
+    "history": "List a model's versions, and what each changed.",
+    "forget": "Remove one user's rows from every version.",
     "rollback": "Go back to an earlier version, and exclude a bad day.",
 }
 
@@ -24,6 +25,7 @@ examples:
   rlfw daily train model logs/ columns.action=article columns.reward=click columns.time=shown_at
   rlfw daily act model readers.csv -o decisions.csv
   rlfw daily evaluate model today.csv
+  rlfw report model
   rlfw daily serve model --logs logs/ --port 8000 --train-every 1h
 
 `rlfw daily COMMAND --help` says more, and `rlfw list daily` shows the settings.\

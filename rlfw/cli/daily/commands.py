@@ -11,10 +11,12 @@ from rlfw.cli.daily import output
 from rlfw.config.composition import Composer
 from rlfw.core.errors import UsageError, counted
 from rlfw.core.run_settings import TopSettings
-from rlfw.daily import training
-from rlfw.daily.chooser import Chooser, write_decisions
+from rlfw.daily import forgetting, training
+from rlfw.daily.chooser import Chooser
 from rlfw.daily.config import assignments
+from rlfw.daily.decisions_file import write_decisions
 from rlfw.daily.evaluation import ModelVersion, compare, named_policy
+from rlfw.daily.history import changes
 from rlfw.daily.rollback import roll_back
 from rlfw.daily.store import Store, registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable
@@ -73,7 +75,9 @@ def train(arguments: list[str]) -> None:
             path(flags.model), files, overrides, _composer(flags), flags.version
         )
     if flags.json:
-        rest = {name: found for name, found in vars(result).items() if name != "findings"}
+        rest = {k: found for k, found in vars(result).items() if k not in ("findings", "summary")}
+        totals = result.summary.totals if result.summary else {}
+        rest["totals"] = {name: total.to_json() for name, total in totals.items()}
         columns = [finding._asdict() for finding in result.findings]
         output.print_json(
             rest | {"days": [day.to_json() for day in result.days], "columns": columns}
@@ -99,6 +103,9 @@ def act(arguments: list[str]) -> None:
     arms.add_argument("--arms", type=path, metavar="FILE", help="today's arms, with any features")
     arms.add_argument("--actions", metavar="A,B,C", help="the arms' labels alone")
     parser.add_argument(
+        "--slots", type=int, metavar="N", help="fill a page of N slots, and write a row for each"
+    )
+    parser.add_argument(
         "--scores", action="store_true", help="add each arm's score and probability"
     )
     parser.add_argument(
@@ -120,7 +127,13 @@ def act(arguments: list[str]) -> None:
             actor = actor.with_arms(ArmList.of_labels(flags.actions.split(","), "--actions"))
         escape = not flags.no_escape
         rows = write_decisions(
-            actor, contexts[0], flags.out, seed=seed, scores=flags.scores, escape=escape
+            actor,
+            contexts[0],
+            flags.out,
+            seed=seed,
+            scores=flags.scores,
+            escape=escape,
+            slots=flags.slots,
         )
     if flags.json:
         unseen = dict(actor.schema.encoder.unseen)
@@ -194,19 +207,46 @@ def evaluate(arguments: list[str]) -> None:
 
 def history(arguments: list[str]) -> None:
     parser = _model_parser(
-        "history", "List the versions that MODEL keeps. With --version: its days and settings."
+        "history",
+        "List the versions, with what each changed. With --version: its days and settings.",
     )
     flags = parser.parse_args(arguments)
     store = Store(path(flags.model))
     chosen = store.read(flags.version) if flags.version is not None or not store.numbers() else None
-    versions = [chosen] if chosen else list(store.readable())[::-1]
-    damaged = [] if chosen else sorted(set(store.numbers()) - {one.number for one in versions})
+    kept = list(store.readable())[::-1]
+    versions, numbers = [chosen] if chosen else kept, [one.number for one in kept]
+    damaged = [] if chosen else sorted(set(store.numbers()) - set(numbers))
+    before = dict(zip(numbers[1:], kept, strict=False))
+    found = {v.number: changes(before[v.number], v) if v.number in before else [] for v in versions}
     if flags.json:
-        output.print_json(
-            {"versions": list(map(output.version_json, versions)), "damaged": damaged}
-        )
+        documents = [output.version_json(one) | {"changes": found[one.number]} for one in versions]
+        output.print_json({"versions": documents, "damaged": damaged})
     else:
-        output.print_history(versions, damaged, chosen)
+        output.print_history(versions, damaged, chosen, found)
+
+
+def forget(arguments: list[str]) -> None:
+    parser = _model_parser(
+        "forget",
+        "Remove a user's rows from every version, with the values that only those rows had.",
+        version=False,
+    )
+    parser.add_argument(
+        "--unit",
+        metavar="ID",
+        nargs="+",
+        action="extend",
+        required=True,
+        help="the user, as the column of columns.unit has it",
+    )
+    flags = parser.parse_args(arguments)
+    folder = path(flags.model)
+    with Journal(quiet=True):
+        done = forgetting.forget(folder, flags.unit, registry_for_model(folder))
+    if flags.json:
+        output.print_json(vars(done))
+    else:
+        output.print_forgotten(done, flags.model)
 
 
 def rollback(arguments: list[str]) -> None:

@@ -1,21 +1,22 @@
 """Prints the results of the daily commands."""
 
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlfw.core.errors import counted, listed
 from rlfw.core.settings import spell
 from rlfw.core.statistics import Estimate
+from rlfw.daily.forgetting import Forgotten
 from rlfw.daily.rollback import Rollback
 from rlfw.daily.store import Version
 from rlfw.daily.training import DayReport, TrainResult
 from rlfw.logs.comparison import Comparison
 from rlfw.logs.inference import Finding
 from rlfw.ope.evaluation import Evaluation
+from rlfw.report.model_summary import ModelSummary
 from rlfw.storage.run_folder import to_yaml
-from rlfw.tracking.table import aligned, one_line
+from rlfw.tracking.table import aligned, figure, interval, one_line
 
 _HEADER = (
     "Day",
@@ -36,23 +37,8 @@ _VERDICTS = {
 }
 
 
-def _figure(value: float | None, sign: str = "") -> str:
-    """Formats a number with four significant digits, or more to avoid an exponent."""
-    if value is None:
-        return "-"
-    if not value or not 1e-7 < abs(value) < 1e15:
-        return f"{value:{sign}.4g}"
-    return f"{value:{sign},.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
-
-
 def _value(estimate: Estimate | None, sign: str = "") -> str:
-    return _figure(estimate.value if estimate else None, sign)
-
-
-def _interval(estimate: Estimate | None, sign: str = "") -> str:
-    if estimate is None or estimate.low is None:
-        return "-"
-    return f"[{_figure(estimate.low, sign)}, {_figure(estimate.high, sign)}]"
+    return figure(estimate.value if estimate else None, sign)
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
@@ -75,10 +61,13 @@ def print_training(result: TrainResult, model: str) -> None:
             else " Without propensities, it is the direct method's."
         )
         print(f"An estimate is the doubly robust reward of the model before that day.{rest}")
-        if needed := _needed(estimates[-1]):
+        is_own_log = result.summary and result.summary.live
+        if (needed := _needed(estimates[-1])) and not is_own_log:
             print(f"For the last day, a verdict {needed}.")
         for one in estimates[-1].warnings:
             print(f"{one.code}: {one.message}")
+    if result.summary and result.summary.totals and any(day.rows for day in result.days):
+        print_totals(result.summary)
     if result.unchanged_files:
         print(f"Not read again, as unchanged: {counted(result.unchanged_files, 'file')}.")
     if result.pending:
@@ -95,13 +84,29 @@ def print_training(result: TrainResult, model: str) -> None:
         print(f"Nothing is new. {model} stays at version {result.version}.")
 
 
+def print_totals(summary: ModelSummary) -> None:
+    print(f"\n{one_line(summary.headline)}\n{one_line(summary.explanation)}\n")
+    if summary.totals:
+        print(summary.totals_table.as_text(), end="\n\n")
+
+
+def print_summary(summary: ModelSummary) -> None:
+    print(one_line(f"{summary.name}, version {summary.version}"))
+    print_totals(summary)
+    for table in (summary.segments_table, summary.features_table):
+        if table.rows:
+            print(table.as_text(), end="\n\n")
+    for problem in summary.problems:
+        print(one_line(f"Problem: {problem}"))
+
+
 def _day_row(day: DayReport) -> list[str]:
     found, verdict = day.estimate and day.estimate.evaluation, "excluded" if day.excluded else "-"
     if found:
         verdict = _verdict(found)
     estimate = found.dr or found.dm if found else None
     counts = [f"{day.rows:,}", f"{day.skipped:,}"]
-    figures = [_figure(day.reward), _value(estimate), _interval(estimate)]
+    figures = [figure(day.reward), _value(estimate), interval(estimate)]
     baselines = day.estimate.baselines.values() if day.estimate else ()
     lifts = [f"{_value(one.lift, '+')} {one.verdict}" if one.lift else "-" for one in baselines]
     return [day.name, *counts, *figures, verdict, *(lifts or ["-", "-"])]
@@ -128,12 +133,12 @@ def print_evaluation(comparison: Comparison) -> None:
         "Doubly robust": found.dr,
     }
     estimates |= {f"That of {against}": found.against_dr} if against else {}
-    rows = [[title, _value(one), _interval(one)] for title, one in estimates.items()]
-    rows.append(["Lift", _value(found.lift, "+"), _interval(found.lift, "+")])
+    rows = [[title, _value(one), interval(one)] for title, one in estimates.items()]
+    rows.append(["Lift", _value(found.lift, "+"), interval(found.lift, "+")])
     print(aligned([["", "Per row", "95% interval"], *rows], right=[1]))
     titles = "Lift over uniform", f"Lift over the best arm ({listed(comparison.best_arms, 3)})"
     baselines = [
-        [title, _value(one.lift, "+"), _interval(one.lift, "+"), _verdict(one), _needed(one)]
+        [title, _value(one.lift, "+"), interval(one.lift, "+"), _verdict(one), _needed(one)]
         for title, one in zip(titles, comparison.baselines.values(), strict=True)
     ]
     if found.lift:
@@ -145,26 +150,33 @@ def print_evaluation(comparison: Comparison) -> None:
 
 
 def print_history(
-    versions: Sequence[Version], damaged: Sequence[int], chosen: Version | None
+    versions: Sequence[Version],
+    damaged: Sequence[int],
+    chosen: Version | None,
+    changes: Mapping[int, list[str]],
 ) -> None:
-    header = ("Version", "Made (UTC)", "By", "New rows", "All rows", "Days")
-    print(aligned([header, *map(_version_row, versions)], right=(0, 3, 4)))
+    header = ("Version", "Made (UTC)", "By", "New rows", "All rows", "Reward", "Days", "Changed")
+    rows = ([*_version_row(one), "; ".join(changes[one.number])] for one in versions)
+    print(aligned([header, *rows], right=(0, 3, 4, 5)))
     if damaged:
         print(f"Damaged: version {', '.join(map(str, damaged))}.")
     if chosen:
-        days = [[day["day"], f"{day['rows']:,}", _figure(day["reward"])] for day in chosen.days]
+        days = [[day["day"], f"{day['rows']:,}", figure(day["reward"])] for day in chosen.days]
         print(f"\n{aligned([('Day', 'Rows', 'Reward'), *days], right=(1, 2))}\n")
         print(to_yaml(chosen.config), end="")
 
 
 def _version_row(version: Version) -> list[str]:
     names = [day["day"] for day in version.days]
+    rows = sum(day["rows"] for day in version.days)
+    total = sum(day["rows"] * day["reward"] for day in version.days)
     return [
         str(version.number),
         version.made[:16].replace("T", " "),
         version.note,
-        f"{sum(day['rows'] for day in version.days):,}",
+        f"{rows:,}",
         f"{version.state['learner/rows']:,}",
+        figure(total / rows if rows else None),
         f"{names[0]} to {names[-1]}" if len(names) > 2 else ", ".join(names),
     ]
 
@@ -191,3 +203,15 @@ def print_rollback(done: Rollback, model: str) -> None:
     if done.unlearned:
         print(one_line(f"Unlearned: {listed(done.unlearned, 12)}."), end=" ")
         print("The next train learns them again, if it is given their logs.")
+
+
+def print_forgotten(done: Forgotten, model: str) -> None:
+    if not done.versions:
+        print(f"No version of {model} holds a row or a value of that unit.")
+        return
+    what = f"up to {counted(done.rows, 'row')} each, and {counted(done.names, 'value')} in all"
+    print(f"Removed from {counted(len(done.versions), 'version')} of {model}: {what}.")
+    if done.unrecorded_rows:
+        rows = counted(done.unrecorded_rows, "row")
+        print(f"Also removed: up to {rows} each whose unit was not recorded.")
+    print("The weights stay as they are, and so do your logs.")

@@ -1,7 +1,9 @@
 """The service's routes, and the checks that every request passes first."""
 
 import hmac
+import itertools
 import logging
+import re
 import time
 import traceback
 from collections.abc import Mapping
@@ -20,12 +22,20 @@ from rlfw.daily.service import protocol
 from rlfw.daily.service.decisions import INVALID_RANK, DecisionService
 from rlfw.daily.service.metrics import Metrics
 from rlfw.daily.service.openapi import describe, documented
-from rlfw.daily.service.protocol import MOST_BODY_BYTES, RankRequest, RefusalError, RewardRequest
+from rlfw.daily.service.protocol import (
+    MOST_BODY_BYTES,
+    MultiSlotRankRequest,
+    MultiSlotRewardRequest,
+    RankRequest,
+    RefusalError,
+    RewardRequest,
+)
 
 KEY_VARIABLE = "RLFW_API_KEY"
 KEY_HEADER = "Ocp-Apim-Subscription-Key"
 _VERSIONS = ("v1.0", "v1.1-preview.1", "v1.1-preview.3")
 _CALLS = ("rank", "reward", "activate", "health", "metrics")
+_INVALID_REWARD = "InvalidRewardRequest"
 _UNSUPPORTED = {
     "configurations": (
         "The configuration calls are not supported: give settings to rlfw daily serve. "
@@ -34,7 +44,6 @@ _UNSUPPORTED = {
     "evaluations": "Offline evaluations are not supported over HTTP. Use rlfw daily evaluate.",
     "logs": "The log calls are not supported. The logs are files in the folder of --logs.",
     "model": "The model calls are not supported. Use rlfw daily rollback or rlfw export.",
-    "multislot": protocol.MULTI_SLOT,
 }
 
 _log = logging.getLogger(__name__)
@@ -52,9 +61,20 @@ def make_app(service: DecisionService, key: str | None) -> ASGIApp:
 
     async def reward(request: Request) -> Response:
         """Logs the reward of an event's action."""
-        body = protocol.parsed(RewardRequest, await _body(request), "InvalidRewardRequest")
-        request_id = request.headers.get("x-ms-client-request-id")
-        await service.reward(_event_id(request), body.value, request_id)
+        body = protocol.parsed(RewardRequest, await _body(request), _INVALID_REWARD)
+        await service.reward(_event_id(request), [(None, body.value)], _request_id(request))
+        return Response(status_code=204)
+
+    async def multislot_rank(request: Request) -> Response:
+        """Draws another action for each slot, in their order, and logs the page."""
+        body = protocol.parsed(MultiSlotRankRequest, await _body(request), INVALID_RANK)
+        return _json(201, await service.rank_slots(body))
+
+    async def multislot_reward(request: Request) -> Response:
+        """Logs the rewards of some of an event's slots."""
+        body = protocol.parsed(MultiSlotRewardRequest, await _body(request), _INVALID_REWARD)
+        values = [(one.slot_id, one.value) for one in body.reward]
+        await service.reward(_event_id(request), values, _request_id(request))
         return Response(status_code=204)
 
     async def activate(request: Request) -> Response:
@@ -62,12 +82,18 @@ def make_app(service: DecisionService, key: str | None) -> ASGIApp:
         await service.activate(_event_id(request))
         return Response(status_code=204)
 
-    for version in _VERSIONS:
-        prefix, shown = f"/personalizer/{version}", version == _VERSIONS[0]
-        events = prefix + "/events/{eventId:path}"
-        for path, call in ((prefix, rank), (events, reward), (events, activate)):
-            name = call.__name__
-            app.post(f"{path}/{name}", include_in_schema=shown, **documented(name))(call)
+    routes = {
+        "rank": rank,
+        "events/{eventId:path}/reward": reward,
+        "events/{eventId:path}/activate": activate,
+        "multislot/rank": multislot_rank,
+        "multislot/events/{eventId:path}/reward": multislot_reward,
+        "multislot/events/{eventId:path}/activate": activate,
+    }
+    for version, (path, call) in itertools.product(_VERSIONS, routes.items()):
+        described = documented(re.sub("events/.*/", "", path).replace("/", "_"))
+        shown = version == _VERSIONS[0]
+        app.post(f"/personalizer/{version}/{path}", include_in_schema=shown, **described)(call)
 
     @app.get("/health")
     async def health() -> Response:
@@ -151,6 +177,10 @@ def _event_id(request: Request) -> str:
         message = f"An eventId has 1 to {protocol.LONGEST_ID} characters."
         raise RefusalError(400, "BadRequest", message)
     return event_id
+
+
+def _request_id(request: Request) -> str | None:
+    return request.headers.get("x-ms-client-request-id")
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -34,7 +34,7 @@ CREATE TABLE IF NOT EXISTS lines (
 # A client that rewards one unknown id again and again must not slow each look-up of it.
 _NOTE = """
 INSERT OR IGNORE INTO lines SELECT :event, number, :start FROM segments
-WHERE name = :name AND (:decision OR (SELECT count(*) FROM lines WHERE event = :event) < 16)
+WHERE name = :name AND (:decision OR (SELECT count(*) FROM lines WHERE event = :event) < 64)
 """
 _FIND = """
 SELECT name, start FROM lines JOIN segments ON number = segment WHERE event = ? ORDER BY name, start

@@ -8,13 +8,22 @@ from pydantic.json_schema import models_json_schema
 from rlfw.daily.service.protocol import (
     LONGEST_ID,
     ErrorResponse,
+    MultiSlotRankRequest,
+    MultiSlotRankResponse,
+    MultiSlotRewardRequest,
     RankRequest,
     RankResponse,
     RewardRequest,
 )
 
 _REFERENCE = "#/components/schemas/{model}"
-_BODIES = {"rank": RankRequest, "reward": RewardRequest}
+_BODIES = {
+    "rank": RankRequest,
+    "reward": RewardRequest,
+    "multislot_rank": MultiSlotRankRequest,
+    "multislot_reward": MultiSlotRewardRequest,
+}
+_ANSWERS = {"rank": RankResponse, "multislot_rank": MultiSlotRankResponse}
 _EVENT_ID = {
     "name": "eventId",
     "in": "path",
@@ -33,11 +42,11 @@ def documented(call: str) -> dict[str, Any]:
             "required": True,
             "content": {"application/json": {"schema": schema}},
         }
-    if call == "rank":
-        responses[201] = {"model": RankResponse}
+    if call in _ANSWERS:
+        responses[201] = {"model": _ANSWERS[call]}
     else:
         extra["parameters"] = [_EVENT_ID]
-    status = 201 if call == "rank" else 204
+    status = 201 if call in _ANSWERS else 204
     return {
         "operation_id": call,
         "status_code": status,

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic.alias_generators import to_camel
 
 from rlfw.core.errors import escaped
-from rlfw.logs.settings import LARGEST_REWARD
+from rlfw.logs.settings import LARGEST_REWARD, MOST_SLOTS
 from rlfw.tables.source import normalised_text
 
 MOST_BODY_BYTES = 1_000_000
@@ -19,8 +19,6 @@ APPRENTICE_MODE = (
     "Apprentice mode and logging-only mode are not supported: the service always ranks with its "
     "model. To learn from an existing system first, train the model on that system's logs."
 )
-MULTI_SLOT = "Multi-slot calls are not supported."
-_UNSUPPORTED_KEYS = {"learningmode": APPRENTICE_MODE, "slots": MULTI_SLOT}
 
 
 class RefusalError(Exception):
@@ -42,6 +40,7 @@ def _plain(text: str) -> str:
 
 _Id = Annotated[str, Field(max_length=LONGEST_ID), AfterValidator(_plain)]
 _Features = Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None
+_Ids = Annotated[list[str], Field(fail_fast=True)] | None
 
 
 class _Body(BaseModel):
@@ -67,12 +66,37 @@ class RankableAction(_Body):
     features: _Features = None
 
 
-class RankRequest(_Body):
+class DecisionRequest(_Body):
     actions: list[RankableAction] = Field(min_length=1, max_length=MOST_ACTIONS)
     context_features: _Features = None
-    excluded_actions: Annotated[list[str], Field(fail_fast=True)] | None = None
     event_id: _Id | None = Field(None, description="Made up if absent. It seeds the draw.")
     defer_activation: bool | None = Field(None, description="Learn only after an activate call.")
+
+
+class RankRequest(DecisionRequest):
+    excluded_actions: _Ids = None
+
+
+class Slot(_Body):
+    id: _Id = Field(min_length=1)
+    features: _Features = None
+    excluded_actions: _Ids = None
+    baseline_action: str | None = Field(None, description="Kept free if few actions fit the slot.")
+
+
+class MultiSlotRankRequest(DecisionRequest):
+    slots: list[Slot] = Field(min_length=1, max_length=MOST_SLOTS)
+
+
+class FilledSlot(_Body):
+    id: str
+    reward_action_id: str
+    probability: float = Field(description="Of that action, given those of the earlier slots.")
+
+
+class MultiSlotRankResponse(_Body):
+    slots: list[FilledSlot]
+    event_id: str
 
 
 class RankedAction(_Body):
@@ -88,6 +112,14 @@ class RankResponse(_Body):
 
 class RewardRequest(_Body):
     value: float = Field(ge=-LARGEST_REWARD, le=LARGEST_REWARD, allow_inf_nan=False)
+
+
+class SlotReward(RewardRequest):
+    slot_id: _Id = Field(min_length=1)
+
+
+class MultiSlotRewardRequest(_Body):
+    reward: list[SlotReward] = Field(min_length=1, max_length=MOST_SLOTS)
 
 
 class PersonalizerError(_Body):
@@ -108,9 +140,11 @@ def parsed(kind: type[_B], data: bytes, code: str) -> _B:
         body = orjson.loads(data)
     except orjson.JSONDecodeError as error:
         raise RefusalError(400, code, f"The body is not JSON: {error}.") from None
-    for key in body if isinstance(body, dict) else ():
-        if reason := _UNSUPPORTED_KEYS.get(key.lower()):
-            raise RefusalError(400, "OperationNotAllowed", reason)
+    keys = {key.lower() for key in body} if isinstance(body, dict) else set()
+    if "learningmode" in keys:
+        raise RefusalError(400, "OperationNotAllowed", APPRENTICE_MODE)
+    if "slots" in keys and kind is RankRequest:
+        raise RefusalError(400, code, "A request with slots goes to /multislot/rank.")
     try:
         return kind.model_validate(body)
     except ValidationError as error:

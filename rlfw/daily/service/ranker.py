@@ -11,6 +11,7 @@ from rlfw.agents.drawing import draw
 from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.types import Arms, Array, Observation
 from rlfw.daily.chooser import Chooser
+from rlfw.daily.holdout import Holdout
 from rlfw.logs.arms import ARM_PREFIX
 from rlfw.logs.events.features import Features, gathered
 from rlfw.logs.settings import RewardSettings
@@ -24,15 +25,19 @@ class Ranking(NamedTuple):
     """The kind and name of each feature or value that the model has no use for yet."""
 
 
+def drawn_from(labels: list[str], probabilities: Array, event_id: str) -> Ranking:
+    drawn = labels[draw(probabilities, generator(0, event_id)).action[0]]
+    return Ranking({drawn: 0.0} | dict(zip(labels, probabilities[0].tolist(), strict=True)), [])
+
+
 class UniformRanker:
+    holdout: Holdout | None = None
     version, rewards = 0, RewardSettings()
     made: datetime.datetime | None = None
 
     def rank(self, context: Features, arms: Mapping[str, Features], event_id: str) -> Ranking:
         """`arms` are by normalised label. The draw depends on nothing but the arguments."""
-        decision = draw(np.full((1, len(arms)), 1 / len(arms)), generator(0, event_id))
-        drawn = list(arms)[decision.action[0]]
-        return Ranking(dict.fromkeys((drawn, *arms), 1 / len(arms)), [])
+        return drawn_from(list(arms), np.full((1, len(arms)), 1 / len(arms)), event_id)
 
 
 class ModelRanker:
@@ -41,7 +46,7 @@ class ModelRanker:
         self.rewards, form = chooser.config.form.rewards, chooser.config.form
         self._agent, self._schema = chooser.learner.agent, chooser.schema
         self._seed, self._arm_index = chooser.config.top.seed, chooser.schema.arm_index
-        self._lists = chooser.schema.lists
+        self._lists, self.holdout = chooser.schema.lists, chooser.holdout
         self._stored_features = functools.lru_cache(maxsize=2**14)(self._stored)
 
         encoder, left_out = self._schema.encoder, self._schema.left_out

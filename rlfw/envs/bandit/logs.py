@@ -48,7 +48,8 @@ class BacktestDay:
         return sum(batch.rows for batch in self.batches)
 
     def logged_rows(self, first_row: int) -> Iterator[LoggedRows]:
-        for logged in PolicyEvaluator(self.batches, self.schema, self.form).logged_rows():
+        evaluator = PolicyEvaluator(self.batches, self.schema, self.form, with_holdout=True)
+        for logged in evaluator.logged_rows():
             if first_row < len(logged):
                 yield logged.take(slice(max(0, first_row), None))
             first_row -= len(logged)

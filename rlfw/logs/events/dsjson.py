@@ -5,12 +5,13 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import orjson
 
 from rlfw.core.errors import UsageError
 from rlfw.logs.events import service_log
 from rlfw.logs.events.event import Event, Reading
-from rlfw.logs.events.features import Features, flat_features
+from rlfw.logs.events.features import Features, flat_features, slot_features
 from rlfw.tables.files import File
 from rlfw.tables.source import normalised_text
 
@@ -50,10 +51,12 @@ def read_dsjson(file: File, reading: Reading) -> Iterator[Event]:
         with _naming_the_line(file, number):
             sampled |= bool(record.get("pdrop"))
             joins = service_log.RULE in record
-            reward = rewards.get(record["EventId"]) if joins else _own_reward(record, reading)
-            event = None if reward is None else _event(number, record, reward)
-        if event:
-            yield event
+            own = rewards.get(record["EventId"]) if joins else _own_rewards(record, reading)
+            if own and "_outcomes" in record:
+                events = list(_slot_events(number, record, own))
+            else:
+                events = [_event(number, record, reward) for reward in own or ()]
+        yield from events
     if sampled:
         _log.warning(f"{file.path} was sampled (pdrop). Each event counts once all the same.")
 
@@ -91,19 +94,44 @@ def _naming_the_line(file: File, number: int) -> Iterator[None]:
         raise file.line_error(number, problem) from None
 
 
-def _own_reward(record: Mapping[str, Any], reading: Reading) -> float | None:
-    """Returns the reward of an event that is joined already, or None if it is to be left out."""
-    if "_outcomes" in record or "_slots" in record["c"]:
-        raise UsageError("It has slots, and rlfw reads only events with one action.")
+def _own_rewards(record: Mapping[str, Any], reading: Reading) -> list[float]:
+    """Returns each slot's reward, for an event that is joined already. [] leaves it out."""
+    slots = record.get("_outcomes", [record])
+    if "_slots" in record["c"] and not ("_outcomes" in record and "_label_cost" not in record):
+        raise UsageError("It is a slate with one cost, and rlfw needs a cost for each slot.")
     if record.get("_skipLearn"):
         reading.left_out["are marked _skipLearn"] += 1
-        return None
-    if (cost := record.get("_label_cost")) is not None:
-        return reading.reward_of(float(cost))
-    if values := [one["v"] for one in record.get("o") or () if one.get("v") is not None]:
-        return reading.reward_of(-float(values[0]))
-    reading.left_out["have no cost"] += 1
-    return None
+        return []
+    costs = [cost for slot in slots if (cost := _cost(slot)) is not None]
+    if len(costs) < len(slots):
+        reading.left_out["have no cost"] += 1
+        return []
+    return [*map(reading.reward_of, costs)]
+
+
+def _cost(slot: Mapping[str, Any]) -> float | None:
+    if (cost := slot.get("_label_cost")) is not None:
+        return float(cost)
+    values = [one["v"] for one in slot.get("o") or () if one.get("v") is not None]
+    return -float(values[0]) if values else None
+
+
+def _slot_events(line: int, record: Mapping[str, Any], rewards: list[float]) -> Iterator[Event]:
+    """Splits an event of a conditional contextual bandit, whose actions count from 0."""
+    context, outcomes = record["c"], record["_outcomes"]
+    slots, every = context.get("_slots") or [{}] * len(outcomes), range(len(context["_multi"]))
+    for depth, (slot, outcome, reward) in enumerate(zip(slots, outcomes, rewards, strict=True), 1):
+        taken, propensity = (np.ravel(outcome[key])[0].item() for key in ("_a", "_p"))
+        label = {"_labelIndex": taken, "_label_probability": propensity}
+        label["a"] = [number + 1 for number in slot.get("_inc") or every]
+        event = _event(line, {**record, **label}, reward)
+        yield event._replace(
+            context=event.context | slot_features(_unwrapped(dict(slot), "j")),
+            id=event.id and f"{event.id}:{depth}",
+            page=event.id or f"line {line}",
+            position=str(slot["_id"] if service_log.RULE in record else depth),
+            depth=depth,
+        )
 
 
 def _event(line: int, record: Mapping[str, Any], reward: float) -> Event:
@@ -121,7 +149,8 @@ def _event(line: int, record: Mapping[str, Any], reward: float) -> Event:
     arms = {normalised_text(labels[n]): _action_features(actions[n]) for n in sorted(offered)}
     del context["_multi"]
     features = flat_features(_unwrapped(context, "FromUrl"))
-    return Event(line, labels[taken], reward, propensity, features, arms, *_id_and_time(record))
+    event = Event(line, labels[taken], reward, propensity, features, arms, *_id_and_time(record))
+    return event._replace(group=service_log.group_of(record).value)
 
 
 def _id_and_time(record: Mapping[str, Any]) -> tuple[str | None, str | None]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rlfw.logs.events.features import Features
+from rlfw.logs.groups import Group
 from rlfw.logs.settings import LogFormat
 
 
@@ -18,6 +19,11 @@ class Event(NamedTuple):
     """The arms on offer by normalised label, or None if the log does not list them."""
     id: str | None = None
     time: str | None = None
+    group: int = Group.OTHER_SYSTEM.value
+    page: str = ""
+    position: str = ""
+    depth: int = 0
+    """The slot's number in its page, from 1."""
 
 
 @dataclass

@@ -54,6 +54,11 @@ def flat_features(nested: Any) -> Features:
     return features
 
 
+def slot_features(nested: Any) -> Features:
+    """Names a slot's features, which join those of the context."""
+    return flat_features({"slot": nested})
+
+
 def _flatten(features: Features, name: str, value: Any, depth: int) -> None:
     if not isinstance(value, dict | list):
         if name and value is not None:

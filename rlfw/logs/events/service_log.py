@@ -16,11 +16,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from rlfw.logs.events.event import Reading
+from rlfw.logs.groups import Group
 from rlfw.logs.settings import LARGEST_REWARD, RewardSettings
 
 SEGMENT = re.compile(r"decisions-\d{4}-\d\d-\d\dT\d\d\.jsonl")
 RULE = "_rewards"
 """The key of a decision's `RewardRule`."""
+HELD_OUT = "_holdout"
+"""The key that says whether a decision's unit was held out, if it could have been."""
 INDEX_FOLDER = ".index"
 _WRITING_SECONDS = 1.0
 """Allowed for a reward that has got its time, and is not in the file yet."""
@@ -43,6 +46,16 @@ def lock_file(folder: Path) -> Path:
 def index_file(folder: Path) -> Path:
     """The service's index is named after its lock's inode, so a copy of the folder has none."""
     return folder / INDEX_FOLDER / f"{lock_file(folder).stat().st_ino}.sqlite"
+
+
+def group_of(record: Mapping[str, Any]) -> Group:
+    groups = {None: Group.MODEL, False: Group.TREATED, True: Group.HELD_OUT}
+    return groups[record.get(HELD_OUT)] if RULE in record else Group.OTHER_SYSTEM
+
+
+def slot_ids(decision: Mapping[str, Any]) -> list[str | None]:
+    """A decision without slots has one, with no id."""
+    return [slot["_id"] for slot in decision["c"].get("_slots", ())] or [None]
 
 
 @dataclass(frozen=True)
@@ -75,51 +88,55 @@ class Join:
             self._clock = math.inf
         elif reading.until is not None:
             self._clock = max(self._clock, reading.until / 1e6)
-        self._decisions: dict[str, tuple[float | None, RewardRule]] = {}
-        """Each decision's time, which is None if it is deferred, and its rule."""
+        self._decisions: dict[str, tuple[float | None, RewardRule, list[str | None]]] = {}
+        """Each decision's time, which is None if it is deferred, its rule, and its slots."""
         self._rules: dict[tuple[Any, ...], RewardRule] = {}
         self._activations: dict[str, float] = {}
-        self._rewards: defaultdict[str, dict[_Reward, float]] = defaultdict(dict)
-        """Each decision's distinct rewards in order, with the times at which they first came."""
+        self._rewards: defaultdict[tuple[str, str | None], dict[_Reward, float]] = defaultdict(dict)
+        """Each slot's distinct rewards in order, with the times at which they first came."""
 
     def add(self, record: Mapping[str, Any]) -> None:
         if RULE in record:
             if (key := tuple(record[RULE].items())) not in self._rules:
                 self._rules[key] = RewardRule(**record[RULE]).under(self._reading.form.rewards)
             start = None if record.get("DeferredAction") else _seconds(record)
-            self._decisions.setdefault(record["EventId"], (start, self._rules[key]))
+            decision = start, self._rules[key], slot_ids(record)
+            self._decisions.setdefault(record["EventId"], decision)
         elif "c" in record or "Timestamp" not in record:
             return
         elif record.get("ActionTaken"):
             self._activations.setdefault(record["EventId"], _seconds(record))
         elif "RewardValue" in record:
             reward = _Reward(float(record["RewardValue"]), record.get("RequestId"))
-            self._rewards[record["EventId"]].setdefault(reward, _seconds(record))
+            self._rewards[record["EventId"], record.get("SlotId")].setdefault(
+                reward, _seconds(record)
+            )
 
-    def rewards(self) -> dict[str, float]:
-        """A decision is settled once its window has closed.
+    def rewards(self) -> dict[str, list[float]]:
+        """Returns the reward of each slot. A decision is settled once its window has closed.
 
         Learning rewarded decisions sooner than the others would inflate the rewards. But where
         the client rewards nearly every decision, and the first reward counts, there is no need to
         wait.
         """
         settled, early, still_open = {}, {}, 0
-        for event_id, (start, rule) in self._decisions.items():
+        for event_id, (start, rule, slots) in self._decisions.items():
+            given = [self._rewards.pop((event_id, slot), {}) for slot in slots]
             if (start := start or self._activations.get(event_id)) is None:
                 self._reading.left_out["are deferred, and not activated"] += 1
                 continue
-            end, given = start + 3600 * rule.window_hours, self._rewards.get(event_id, {})
-            timely = [reward.value for reward, came in given.items() if came <= end]
-            self._reading.late_rewards += len(given) - len(timely)
+            end = start + 3600 * rule.window_hours
+            timely = [[one.value for one, came in slot.items() if came <= end] for slot in given]
+            self._reading.late_rewards += sum(map(len, given)) - sum(map(len, timely))
             if end <= self._clock:
-                settled[event_id] = _merged(timely, rule)
+                settled[event_id] = [_merged(values, rule) for values in timely]
                 continue
             still_open += 1
-            if timely and rule.repeats == "first":
-                early[event_id] = timely[0]
+            if all(timely) and rule.repeats == "first":
+                early[event_id] = [values[0] for values in timely]
         early = early if len(early) >= _NEARLY_ALL * still_open else {}
         self._reading.pending = still_open - len(early)
-        if unknown := len(self._rewards.keys() - self._decisions.keys()):
+        if unknown := len(self._rewards):
             self._reading.left_out["have a reward, and no decision in this file"] += unknown
         return settled | early
 

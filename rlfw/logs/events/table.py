@@ -33,6 +33,10 @@ ROLE_COLUMNS = {
     "_available": "available",
     "_offered_features": "the features of the arms on offer",
     "_arm_features": "the features of the arm that was taken",
+    "_group": "who decided",
+    "_page": "page",
+    "_position": "position",
+    "_depth": "the slot's number",
 }
 """No feature's name starts with an underscore. An arm's features are a JSON object."""
 IMPLIED_COLUMNS = {"id": "event_id", "time": "timestamp"}
@@ -182,4 +186,8 @@ def _role_cells(events: Sequence[Event]) -> list[pa.Array]:
         pa.array([list(own) or None for own in arms], pa.list_(pa.string())),
         pa.array([[*map(packed, own.values())] for own in arms], pa.list_(pa.binary())),
         pa.array([*map(packed, taken)], pa.binary()),
+        pa.array([event.group for event in events], pa.int8()),
+        pa.array([event.page for event in events], pa.string()),
+        pa.array([event.position for event in events], pa.string()),
+        pa.array([event.depth for event in events], pa.int32()),
     ]
