@@ -26,7 +26,10 @@ class ClosedLoop:
         self.model, self._file = folder / "model", folder / "day.parquet"
         self._composer = Composer(default_registry())
         pyarrow.parquet.write_table(pa.table(sample), self._file)
-        labels, overrides = [*map(str, range(arms))], [*overrides, "buffer=deque"]
+        labels, overrides = (
+            [*map(str, range(arms))],
+            [*overrides, "buffer=deque", "wandb.mode=disabled"],
+        )
         training.init(self.model, self._file, None, labels, overrides, self._composer)
 
     def act(self, contexts: Mapping[str, Any], seed: int, **options: Any) -> pa.Table:

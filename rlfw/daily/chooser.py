@@ -22,11 +22,12 @@ from rlfw.core.types import Array, Decision, Observation
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.holdout import Assignment, Holdout
 from rlfw.daily.model import Learner, amended
+from rlfw.daily.pages import by_row, check_slots, fill_slots, slot_propensities
 from rlfw.daily.store import Store
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
 from rlfw.logs.columns import PROBABILITY, SCORE, read_available
 from rlfw.logs.schema import Schema, warn_of_undescribed
-from rlfw.logs.settings import HOLDOUT, MOST_SLOTS, PAGE, SLOT, check_arms
+from rlfw.logs.settings import HOLDOUT, PAGE, SLOT, SLOT_PROPENSITY, check_arms
 from rlfw.tables.source import normalised_text
 from rlfw.tables.table import Chunk, Table
 from rlfw.tables.times import Times
@@ -178,42 +179,42 @@ class Chooser:
                 observation = Observation(self.schema.expand(compact[rows]), arms.arms(available))
                 own = assignment and assignment.take(rows)
                 deciding = own.applied(policy, arms.labels, rng) if own else policy
-                decision = _by_row(fill_slots(deciding, observation, count))
-                chunk, pages = whole.take(rows.repeat(count)), (done + rows + 1).repeat(count)
-                more = (
-                    self._page_cells(chunk, [f"{prefix}-{n}" for n in pages], count)
-                    if slots
-                    else {}
+                page, chunk = (
+                    fill_slots(deciding, observation, count),
+                    whole.take(rows.repeat(count)),
                 )
-                held = own.held_out.repeat(count) if own else None
-                yield chunk, self._columns(decision, arms, held, more, scores=scores)
+                more = {HOLDOUT: own.held_out.repeat(count)} if own else {}
+                if slots:
+                    names = [f"{prefix}-{row}" for row in (done + rows + 1).repeat(count)]
+                    more |= self._page_cells(chunk, names, slot_propensities(page, arms.ids))
+                yield chunk, self._columns(by_row(page), arms, more, scores=scores)
             done += len(whole)
         if policy is None:
             none, cells = np.empty((0, len(live))), pa.array([], pa.string())
             nothing = Decision(arms.ids[:0], none[:, 0], none, none)
             chunk = Chunk(table, np.empty(0, int), dict.fromkeys(table.names, cells))
-            more = self._page_cells(chunk, [], count) if slots else {}
-            held = np.empty(0, bool) if self.holdout else None
-            yield chunk, self._columns(nothing, arms, held, more, scores=scores)
+            more = {HOLDOUT: np.empty(0, bool)} if self.holdout else {}
+            more |= self._page_cells(chunk, [], np.empty((0, count))) if slots else {}
+            yield chunk, self._columns(nothing, arms, more, scores=scores)
 
     def _assignment(self, chunk: Chunk) -> Assignment | None:
         return self.holdout.of_chunk(chunk) if self.holdout else None
 
-    def _page_cells(self, chunk: Chunk, made_up: list[str], slots: int) -> dict[str, pa.Array]:
+    def _page_cells(self, chunk: Chunk, made_up: list[str], propensities: Array) -> dict[str, Any]:
         """A page keeps the name that the contexts give it, as a page's or a decision's id."""
         table, columns, (slot, page) = chunk.table, self.config.form.columns, self.page_columns
         given = next(
             (name for name in (columns.page, columns.id) if name and table.has(name)), None
         )
         names = chunk.cells(table.find(given)) if given else pa.array(made_up, pa.string())
-        return {slot: pa.array(np.arange(len(chunk)) % slots + 1), page: names}
+        numbers = np.arange(len(chunk)) % propensities.shape[1] + 1
+        return {slot: numbers, page: names, SLOT_PROPENSITY: propensities.ravel()}
 
     def _columns(
         self,
         decision: Decision,
         arms: Candidates,
-        held_out: Array | None,
-        more: Mapping[str, pa.Array],
+        more: Mapping[str, Any],
         *,
         scores: bool,
     ) -> pa.Table:
@@ -222,7 +223,6 @@ class Chooser:
             "action": labels.take(np.searchsorted(arms.ids, decision.action)),
             "propensity": pa.array(decision.propensity, pa.float64()),
             "model_version": np.full(len(decision.action), self.version),
-            **({} if held_out is None else {HOLDOUT: held_out}),
             **more,
         }
         for prefix, values in ((SCORE, decision.scores), (PROBABILITY, decision.probabilities)):
@@ -230,11 +230,6 @@ class Chooser:
                 by_label = dict(zip(arms.written, values.T, strict=True))
                 columns |= {prefix + label: by_label[label] for label in sorted(by_label)}
         return pa.table(columns)
-
-
-def check_slots(slots: int | None) -> None:
-    if slots is not None and not (isinstance(slots, int | np.integer) and 1 <= slots <= MOST_SLOTS):
-        raise UsageError(f"A page has from 1 to {MOST_SLOTS} slots, and not {slots!r}.")
 
 
 def _check_enough_arms(chunk: Chunk, name: str | None, available: Array, slots: int) -> None:
@@ -245,24 +240,3 @@ def _check_enough_arms(chunk: Chunk, name: str | None, available: Array, slots: 
         raise UsageError(f"There are {slots} slots to fill, and only {left}.")
     problem = f"leaves {left} for {slots} slots" if slots > 1 else "leaves none of today's arms"
     raise chunk.fault(int(offered.argmin()), name, f"{problem}. Correct it, or the arms file.")
-
-
-def fill_slots(policy: Policy, observation: Observation, slots: int) -> list[Decision]:
-    """Decides slot by slot among the arms that are left, so a propensity is given those above."""
-    decisions, arms = [policy(observation)], observation.arms
-    while len(decisions) < slots:
-        assert arms is not None
-        left = arms.available & (decisions[-1].action[:, None] != arms.ids)
-        arms = dataclasses.replace(arms, available=left)
-        decisions.append(policy(Observation(observation.values, arms)))
-    return decisions
-
-
-def _by_row(slots: list[Decision]) -> Decision:
-    """Joins the slots' decisions, with those of one row together."""
-
-    def joined(name: str) -> Any:
-        parts = [getattr(decision, name) for decision in slots]
-        return None if parts[0] is None else np.stack(parts, 1).reshape(-1, *parts[0].shape[1:])
-
-    return Decision(*map(joined, ("action", "propensity", "probabilities", "scores")))

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from rlfw.core.errors import UsageError
 from rlfw.core.types import Array, Observation
-from rlfw.daily.chooser import Chooser, check_slots, fill_slots
+from rlfw.daily.chooser import Chooser
+from rlfw.daily.pages import check_slots, fill_slots, slot_propensities
 from rlfw.daily.store import registry_for_model
 from rlfw.logs.arms import ArmList, ArmsTable, Candidates
 from rlfw.logs.columns import open_contexts
@@ -36,6 +37,8 @@ class Choice:
     """The predicted reward of each of those arms."""
     holdout: bool = False
     """Whether the holdout's baseline decided, and not the model. With a holdout, log it too."""
+    slot_propensity: float | None = None
+    """On a page, the probability that the arm came to this slot. Log it too."""
 
 
 def load_model(folder: str | os.PathLike[str], version: int | None = None) -> "DailyModel":
@@ -112,7 +115,9 @@ class DailyModel:
             policy = assignment.applied(policy, arms.labels, np.random.default_rng(seed))
             held_out = bool(assignment.held_out[0])
         observation, choices = Observation(contexts, arms.arms(available[None])), []
-        for decision in fill_slots(policy, observation, slots or 1):
+        page = fill_slots(policy, observation, slots or 1)
+        reached = slot_propensities(page, arms.ids)[0].tolist() if slots else [None]
+        for decision, slot_propensity in zip(page, reached, strict=True):
             place = np.searchsorted(arms.ids, decision.action[0])
             choice = Choice(
                 action=arms.written[place],
@@ -121,6 +126,7 @@ class DailyModel:
                 probabilities=_by_label(decision.probabilities, arms, available),
                 scores=_by_label(decision.scores, arms, available),
                 holdout=held_out,
+                slot_propensity=slot_propensity,
             )
             choices.append(choice)
             available[place] = False
@@ -178,7 +184,7 @@ class DailyModel:
 
         `table` is a file's path, an Arrow table, a DataFrame, a mapping of columns, or a list of
         rows. `scores` adds `score:LABEL` and `probability:LABEL` for each arm. With `slots`, a
-        row comes once for each slot, with `slot` and `slate_id`. A holdout adds `holdout`.
+        row comes once for each slot, as `rlfw daily act` writes it. A holdout adds `holdout`.
         """
         if isinstance(table, str | os.PathLike):
             opened = open_contexts(Path(table), self._actor.config.form.columns)

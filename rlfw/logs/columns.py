@@ -25,6 +25,7 @@ from rlfw.logs.settings import (
     PAGE,
     ROLES,
     SLOT,
+    SLOT_PROPENSITY,
     WRITTEN,
     ColumnSettings,
     LogFormat,
@@ -71,6 +72,7 @@ class Roles:
     page: str | None
     depth: str | None
     """The column that orders a page's rows."""
+    slot_propensity: str | None
 
 
 def open_log(
@@ -167,6 +169,7 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
         holdout=HOLDOUT if HOLDOUT in added_by_act(table) else None,
         page=page,
         depth=page and found["position"],
+        slot_propensity=SLOT_PROPENSITY if page and table.has(SLOT_PROPENSITY) else None,
         **found,
     )
 
@@ -176,7 +179,8 @@ def added_by_act(table: Table) -> list[str]:
     if not all(map(table.has, WRITTEN)):
         return []
     later = table.names[table.names.index(table.find(WRITTEN[-1])) :]
-    return [name for name in (HOLDOUT, *((SLOT, PAGE) if PAGE in later else ())) if name in later]
+    of_pages = (SLOT, PAGE, SLOT_PROPENSITY) if PAGE in later else ()
+    return [name for name in (HOLDOUT, *of_pages) if name in later]
 
 
 def _find_page(table: Table, columns: ColumnSettings) -> str | None:
@@ -205,6 +209,7 @@ def _event_roles(table: EventTable, columns: ColumnSettings) -> Roles:
         holdout=None,
         page="_page",
         depth="_depth",
+        slot_propensity="_slot_propensity",
     )
 
 
@@ -245,7 +250,7 @@ def reserved(table: Table, columns: ColumnSettings) -> dict[str, str]:
     names |= {name: role for role in ROLES if (name := getattr(columns, role)) is not None}
     names |= dict.fromkeys(added_by_act(table), "holdout")
     if table.has(columns.page or PAGE) and (page := _find_page(table, columns)):
-        names |= {page: "page", columns.position or SLOT: "position"}
+        names |= {page: "page", columns.position or SLOT: "position", SLOT_PROPENSITY: "propensity"}
     found = {table.find(name): what for name, what in names.items() if table.has(name)}
     scores = (name for name in table.names if name.startswith((SCORE, PROBABILITY)))
     if isinstance(table, EventTable):

@@ -81,29 +81,28 @@ def _terms(policy: LogPolicy, step: Step) -> Array:
     """Returns the policy's probability of each logged action, and its mean predicted reward."""
     if step.has_pages:
         return _page_terms(policy, step)
-    probabilities = policy.probabilities(step)
+    return _terms_of(policy.probabilities(step), step)
+
+
+def _terms_of(probabilities: Array, step: Step) -> Array:
     chance = probabilities[np.arange(len(step.column)), step.column]
     return np.array([chance, np.vecdot(probabilities, step.predicted)])
 
 
 def _page_terms(policy: LogPolicy, step: Step) -> Array:
-    """Here the probability is that of the logged arms down to each slot (McInerney et al. 2020).
+    """The policy fills the slots above by itself, whatever the log has there.
 
-    The prediction is for a page that the policy fills itself. All policies draw it with the same
-    random numbers, so that equal ones have equal terms.
+    All policies draw with the same random numbers, so that equal ones have equal terms.
     """
-    logged_above, own_above = step.arms_above(), np.zeros_like(step.available)
-    (chance, expected), drawn = np.zeros((2, len(step.level))), np.zeros(len(step.level), int)
+    terms, above = np.zeros((2, len(step.level))), np.zeros_like(step.available)
     points = hashing.combined([step.records["page"].to_numpy(), step.level]) / 2**64
+    drawn = np.zeros(len(step.level), int)
     for level in range(step.level.max() + 1):
         slot = step.take(rows := np.flatnonzero(step.level == level))
-        given_log = own = policy.probabilities(slot.without(logged_above[rows]))
-        chance[rows] = given_log[np.arange(len(rows)), slot.column]
         if level:
-            chance[rows] *= chance[rows - 1]
-            own_above[rows] = own_above[rows - 1]
-            own_above[rows, drawn[rows - 1]] = True
-            own = policy.probabilities(slot.without(own_above[rows]))
-        expected[rows], cumulative = np.vecdot(own, slot.predicted), own.cumsum(axis=1)
+            above[rows] = above[rows - 1]
+            above[rows, drawn[rows - 1]] = True
+        probabilities = policy.probabilities(slot.without(above[rows]))
+        terms[:, rows], cumulative = _terms_of(probabilities, slot), probabilities.cumsum(axis=1)
         drawn[rows] = np.argmax(cumulative >= points[rows, None] * cumulative[:, -1:], axis=1)
-    return np.array([chance, expected])
+    return terms

@@ -18,9 +18,9 @@ from rlfw.logs.arm_features import consistent_runs
 from rlfw.logs.arms import ArmIndex, Candidates
 from rlfw.logs.batches import OFFERED_FEATURES, TrainingBatch
 from rlfw.logs.groups import Group
-from rlfw.logs.pages import LEVEL, PAGE_PROPENSITY, whole_pages
+from rlfw.logs.pages import LEVEL, whole_pages
 from rlfw.logs.schema import Schema
-from rlfw.logs.settings import LogFormat, check_arms
+from rlfw.logs.settings import SLOT_PROPENSITY, LogFormat, check_arms
 from rlfw.ope.reward_model import RewardModel, folds_of
 
 _MOST_SLOTS = 100
@@ -92,14 +92,14 @@ class Step:
 
     @property
     def propensity(self) -> Array:
-        """The probability of each row's arm, and of those above it in its page."""
-        name = PAGE_PROPENSITY if self.has_pages else "propensity"
+        """The probability that each row's arm got there, past any slots above."""
+        name = SLOT_PROPENSITY if self.has_pages else "propensity"
         propensity: Array = self.records[name].to_numpy()
         return propensity
 
     @property
     def has_pages(self) -> bool:
-        return PAGE_PROPENSITY in self.records.schema.names
+        return LEVEL in self.records.schema.names
 
     def arms_above(self) -> Array:
         """Marks the arms that the log has in the slots above each row."""

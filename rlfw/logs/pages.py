@@ -8,17 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from rlfw.logs.batches import TrainingBatch, replaced
+from rlfw.logs.settings import SLOT_PROPENSITY
 
-LEVEL, PAGE_PROPENSITY = "level", "page_propensity"
+LEVEL = "level"
 _ROWS_AT_ONCE = 100_000
 
 
 def whole_pages(batch: TrainingBatch) -> Iterator[pa.RecordBatch]:
-    """Yields the batch's rows in parts that split no page, with two more columns.
+    """Yields the batch's rows in parts that split no page. A page is a unit, unless it has one.
 
-    `LEVEL` counts the rows above in the page. `PAGE_PROPENSITY` is the probability of their arms
-    and the row's own, or NaN if the log lacks a slot above. A page is a unit, unless it has one.
+    The new column `LEVEL` counts the rows above in the page. `SLOT_PROPENSITY` is filled in, but
+    is NaN where the log lacks a slot above.
     """
+    arms = len(batch.counts["action"])
     passes = math.ceil(batch.rows / _ROWS_AT_ONCE)
     for remainder in range(passes):
         parts: defaultdict[pa.Schema, list[pa.RecordBatch]] = defaultdict(list)
@@ -27,20 +29,22 @@ def whole_pages(batch: TrainingBatch) -> Iterator[pa.RecordBatch]:
             own = np.where(page, page, key) % passes == remainder
             if own.any():
                 parts[records.schema].append(records.filter(own))
-        yield from (_in_order(pa.concat_batches(alike)) for alike in parts.values())
+        yield from (_in_order(pa.concat_batches(alike), arms) for alike in parts.values())
 
 
-def _in_order(records: pa.RecordBatch) -> pa.RecordBatch:
+def _in_order(records: pa.RecordBatch, arms: int) -> pa.RecordBatch:
     records = records.sort_by([("page", "ascending"), ("depth", "ascending")])
     page, depth, unit = (records[name].to_numpy() for name in ("page", "depth", "unit"))
     row = np.arange(len(records))
     follows = (page == np.roll(page, 1)) & (depth == np.roll(depth, 1) + 1) & (page != 0)
     level = row - np.maximum.accumulate(np.where(follows, 0, row))
-    propensity = np.where(follows | (depth <= 1), records["propensity"].to_numpy(), np.nan)
+    whole = depth[row - level] <= 1
+    # Without the logged figure, all ways to fill the slots above count as one.
+    derived, logged = (records[name].to_numpy().copy() for name in ("propensity", SLOT_PROPENSITY))
+    offered = records["available"].value_lengths().fill_null(arms).to_numpy()[row - level]
     for number in range(1, level.max() + 1):
         rows = np.flatnonzero(level == number)
-        propensity[rows] *= propensity[rows - 1]
-    records = replaced(records, unit=np.where(unit, unit, page))
-    return records.append_column(LEVEL, pa.array(level)).append_column(
-        PAGE_PROPENSITY, pa.array(propensity)
-    )
+        derived[rows] *= derived[rows - 1] * np.maximum(1, offered[rows] - number)
+    propensity = np.where(whole, np.where(np.isnan(logged), derived, logged), np.nan)
+    records = replaced(records, unit=np.where(unit, unit, page), **{SLOT_PROPENSITY: propensity})
+    return records.append_column(LEVEL, pa.array(level))

@@ -205,7 +205,7 @@ class BestArmPolicy(LogPolicy):
         self.sums, self._labels, sums = dict(earlier), tuple[str, ...](), np.zeros((3, FOLDS, 0))
         for step in steps:
             sums = sums if sums.size else np.zeros((3, FOLDS, len(step.labels)))
-            weight = np.nan_to_num(1 / step.records["propensity"].to_numpy())
+            weight = np.nan_to_num(1 / step.propensity)
             reward, self._labels = sign * step.records["reward"].to_numpy(), step.labels
             for own, values in zip(sums, (weight, weight * reward, weight**2), strict=True):
                 np.add.at(own, (step.fold, step.column), values)

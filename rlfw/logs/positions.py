@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from rlfw.core.state import State
 from rlfw.core.types import Array
-from rlfw.logs.pages import LEVEL, PAGE_PROPENSITY
+from rlfw.logs.pages import LEVEL
+from rlfw.logs.settings import SLOT_PROPENSITY
 
 _MOST_SLOTS, _DISTINCT_SLOTS = 100, 12
 _WEAKEST = 0.05
@@ -29,7 +30,7 @@ def _as_if_uniform(records: pa.RecordBatch) -> Array:
 
     A good policy puts an arm at the top for the readers who like it, which is not the slot's doing.
     """
-    level, propensity = (records[name].to_numpy() for name in (LEVEL, PAGE_PROPENSITY))
+    level, propensity = (records[name].to_numpy() for name in (LEVEL, SLOT_PROPENSITY))
     weight = np.ones(len(records))
     for number in np.unique(level[known := ~np.isnan(propensity)]):
         rows = known & (level == number)

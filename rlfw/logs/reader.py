@@ -1,8 +1,8 @@
 """Reads a log's rows, checks them, and partitions them by day.
 
 The rows become Arrow record batches with the columns `key`, `time`, `action`, `reward`,
-`propensity`, `position`, `available`, `unit`, `page`, `depth` and `group`, and then the features as
-`Column.read` gives them. Those of a log of events have the arms' features too.
+`propensity`, `position`, `available`, `unit`, `page`, `depth`, `slot_propensity` and `group`, and
+then the features as `Column.read` gives them. Those of a log of events have the arms' features too.
 """
 
 import dataclasses
@@ -49,7 +49,7 @@ from rlfw.logs.overlap import fingerprints
 from rlfw.logs.row_checks import PropensityCheck, TotalsCheck, check_available
 from rlfw.logs.schema import Schema
 from rlfw.logs.screening import warn_left_out
-from rlfw.logs.settings import ColumnSettings, LogFormat, check_arms
+from rlfw.logs.settings import SLOT_PROPENSITY, ColumnSettings, LogFormat, check_arms
 from rlfw.tables.encoder import Column
 from rlfw.tables.last_line import finished_chunks
 from rlfw.tables.profile import Profile
@@ -119,6 +119,7 @@ def read_records(
         "unit": units,
         "page": pages,
         "depth": read_depths(chunk, roles.depth, pages),
+        SLOT_PROPENSITY: read_propensities(chunk, roles.slot_propensity),
         "group": read_groups(chunk, roles, units, holdout_share),
     }
     if isinstance(chunk.table, EventTable):

@@ -15,7 +15,7 @@ LARGEST_REWARD = 1e30
 ROLES = ("action", "reward", "propensity", "time", "id", "available", "position")
 WRITTEN = ("action", "propensity", "model_version")
 """The columns that `act` adds to the contexts."""
-HOLDOUT, SLOT, PAGE = "holdout", "slot", "slate_id"
+HOLDOUT, SLOT, PAGE, SLOT_PROPENSITY = "holdout", "slot", "slate_id", "slot_propensity"
 """The columns that it adds for a holdout, and for pages."""
 MOST_SLOTS = 50
 

@@ -97,7 +97,7 @@ class ModelSummary:
             return []
         rows, last = sum(day.rows for day in self.days), self.days[-1]
         tiles = [(f"{rows:,}", f"decisions learned, over {counted(len(self.days), 'day')}")]
-        tiles.append((figure(last.mean), f"{self.outcome} per decision on {last.name}"))
+        tiles.append((figure(last.mean), f"{self.outcome} per decision on the last day"))
         total = self.main_total
         if total and total.verdict != "withheld" and (total.baseline or 0) > 0:
             change = total.lift.value / (total.baseline or 1)

@@ -104,7 +104,9 @@ def _config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _model_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     """A model that sent nothing to W&B goes on so."""
-    added = {"holdout": {"share": 0.0, "policy": "uniform"}, "wandb": {"mode": "disabled"}}
+    wandb: dict[str, Any] = dict.fromkeys(("project", "entity", "group", "name"))
+    wandb |= {"mode": "disabled", "tags": [], "timeout": 12.0}
+    added = {"holdout": {"share": 0.0, "policy": "uniform"}, "wandb": wandb}
     return added | dict(_config_to_2(config))
 
 

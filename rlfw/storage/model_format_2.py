@@ -85,6 +85,7 @@ def _unscaled(columns: list[dict[str, Any]], stream: Array) -> Array:
     for column in (column for column in columns if column["kind"] == "number"):
         values = cells[name := f"feature:{column['name']}"].to_numpy().astype(np.float64)
         cells[name] = values * column["deviation"] + column["mean"]
+    cells["slot_propensity"] = np.full(len(batch), np.nan)
     added = {"unit": np.uint64, "page": np.uint64, "depth": np.int32, "group": np.int8}
     batch = pa.record_batch(cells | {name: np.zeros(len(batch), t) for name, t in added.items()})
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:

@@ -27,6 +27,9 @@ shared |user age:50 device=desk
 """
 
 
+UNSET = ("_group", "_depth")
+
+
 def saved(name, text):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text(text)
@@ -39,7 +42,10 @@ def rows(name, text):
     for chunk in open_log(Path(saved(name, text)), LogFormat()).chunks():
         cells = zip(*(column.to_pylist() for column in chunk.columns.values()), strict=True)
         found += [dict(zip(chunk.columns, row, strict=True)) for row in cells]
-    return [{k: v for k, v in row.items() if v not in (None, "", [], b"{}")} for row in found]
+    return [
+        {k: v for k, v in row.items() if v not in (None, "", [], b"{}") and (v or k not in UNSET)}
+        for row in found
+    ]
 
 
 def exported(number, context, actions, taken, reward, day=1):
@@ -143,7 +149,7 @@ def test_a_table_is_not_taken_for_a_log_of_events(text):
             "conditional contextual bandits",
         ),
         (ADF.replace("\n\n", "\n"), "line 4 is shared, and needs a blank line before it"),
-        ('{"c": {"_multi": [{}], "_slots": [{}]}, "_outcomes": []}\n', "It has slots"),
+        ('{"c": {"_multi": [{}], "_slots": [{}]}, "_outcomes": []}\n', "a cost for each slot"),
         ('{"_label_cost": 0, "a": [3], "c": {"_multi": [{}]}}\n', "do not name the same actions"),
         ('{"_label_cost": 0, "c": {"x": 1}}\n', "line 1 is not a DSJSON event"),
         ('{"_label_cost": 0, "a": [1], "c": {"_multi": [{}]}}\n{"_lab\n', "line 2 is not JSON"),

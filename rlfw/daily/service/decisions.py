@@ -72,13 +72,15 @@ class DecisionService:
             left = [label for label in allowed if label not in shown]
             features = _flattened(slot_features, slot.features)
             rankings.append(ranking := draws.rank(left, features, f"{draws.event_id}/{slot.id}"))
-            label, probability = next(iter(ranking.probabilities.items()))
-            shown.add(label)
+            shares = ranking.probabilities
+            shown.add(next(iter(shares)))
             included = (
                 {"_inc": [*map(draws.places.get, allowed)]} if len(allowed) < len(offered) else {}
             )
             decision["c"]["_slots"].append({"_id": slot.id, "j": slot.features or [], **included})
-            decision["_outcomes"].append({"_a": [draws.places[label]], "_p": [probability]})
+            decision["_outcomes"].append(
+                {"_a": [*map(draws.places.get, shares)], "_p": [*shares.values()]}
+            )
         return _slots_answer(await self._decided(decision, rankings, offered))
 
     async def _decided(

@@ -16,7 +16,7 @@ from rlfw.tables.files import File
 from rlfw.tables.source import normalised_text
 
 _OWN_KEYS = {"_label_cost", "_label_probability", "_outcomes"}
-_ROUNDING = 1e-5
+_ROUNDING, _RAREST = 1e-5, 1e-30
 _WRONG_TYPES = (AttributeError, LookupError, TypeError, ValueError)
 
 _log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def _naming_the_line(file: File, number: int) -> Iterator[None]:
 def _own_rewards(record: Mapping[str, Any], reading: Reading) -> list[float]:
     """Returns each slot's reward, for an event that is joined already. [] leaves it out."""
     slots = record.get("_outcomes", [record])
-    if "_slots" in record["c"] and not ("_outcomes" in record and "_label_cost" not in record):
+    if "_slots" in record["c"] and not (record.get("_outcomes") and "_label_cost" not in record):
         raise UsageError("It is a slate with one cost, and rlfw needs a cost for each slot.")
     if record.get("_skipLearn"):
         reading.left_out["are marked _skipLearn"] += 1
@@ -120,8 +120,10 @@ def _slot_events(line: int, record: Mapping[str, Any], rewards: list[float]) -> 
     """Splits an event of a conditional contextual bandit, whose actions count from 0."""
     context, outcomes = record["c"], record["_outcomes"]
     slots, every = context.get("_slots") or [{}] * len(outcomes), range(len(context["_multi"]))
+    passed, is_known = np.ones(len(every)), True
     for depth, (slot, outcome, reward) in enumerate(zip(slots, outcomes, rewards, strict=True), 1):
-        taken, propensity = (np.ravel(outcome[key])[0].item() for key in ("_a", "_p"))
+        arms, shares = np.ravel(outcome["_a"]), np.ravel(outcome["_p"]).clip(max=1)
+        taken, propensity = arms[0].item(), shares[0].item()
         label = {"_labelIndex": taken, "_label_probability": propensity}
         label["a"] = [number + 1 for number in slot.get("_inc") or every]
         event = _event(line, {**record, **label}, reward)
@@ -131,7 +133,10 @@ def _slot_events(line: int, record: Mapping[str, Any], rewards: list[float]) -> 
             page=event.id or f"line {line}",
             position=str(slot["_id"] if service_log.RULE in record else depth),
             depth=depth,
+            slot_propensity=max(_RAREST, float(passed[taken] * propensity)) if is_known else None,
         )
+        passed[arms] *= 1 - shares
+        is_known = is_known and shares.sum() > 1 - 100 * _ROUNDING
 
 
 def _event(line: int, record: Mapping[str, Any], reward: float) -> Event:

@@ -24,6 +24,7 @@ class Event(NamedTuple):
     position: str = ""
     depth: int = 0
     """The slot's number in its page, from 1."""
+    slot_propensity: float | None = None
 
 
 @dataclass

@@ -37,6 +37,7 @@ ROLE_COLUMNS = {
     "_page": "page",
     "_position": "position",
     "_depth": "the slot's number",
+    "_slot_propensity": "propensity",
 }
 """No feature's name starts with an underscore. An arm's features are a JSON object."""
 IMPLIED_COLUMNS = {"id": "event_id", "time": "timestamp"}
@@ -190,4 +191,5 @@ def _role_cells(events: Sequence[Event]) -> list[pa.Array]:
         pa.array([event.page for event in events], pa.string()),
         pa.array([event.position for event in events], pa.string()),
         pa.array([event.depth for event in events], pa.int32()),
+        pa.array([event.slot_propensity for event in events], pa.float64()),
     ]
