@@ -35,7 +35,7 @@ def _log(seed: int, exploration: float) -> pa.Table:
     page = fill_slots(policy, Observation(segment, arms), slots)
     rows, slot = by_row(page), np.tile(np.arange(slots), _PAGES)
     columns = {"segment": np.array([*"abc"])[segment.repeat(slots)], "action": rows.action}
-    columns |= {"propensity": rows.propensity, "slot": slot + 1}
+    columns |= {"propensity": np.asarray(rows.propensity), "slot": slot + 1}
     columns |= {"page": np.arange(_PAGES).repeat(slots)}
     columns["slot_propensity"] = slot_propensities(page, arms.ids).ravel()
     rate = _RATES[segment.repeat(slots), rows.action] * _ATTENTION[slot]

@@ -18,7 +18,7 @@ _SEGMENTS, _DAYS, _SEEDS, _LOOP_ROWS = 4, 10, 10, 4000
 
 def _days(rng: np.random.Generator, revenue: bool) -> Iterator[tuple[Array, Array]]:
     """Yields units and rewards. Users come back, and differ in their visits and their clicks."""
-    visits, rates = np.exp(rng.normal(0, [[1], [0.7]], (2, _USERS)))
+    visits, rates = np.exp(rng.normal(0, np.array([[1], [0.7]]), (2, _USERS)))
     hashes = hashing.combined([rng.integers(2**62, size=_USERS)])
     for day in range(_LOOKS):
         users = rng.choice(_USERS, _ROWS, p=visits / visits.sum())
@@ -60,7 +60,7 @@ def false_verdicts() -> Iterator[str]:
     for name, errs in kinds.items():
         for revenue in (False, True):
             share = np.mean([*map(functools.partial(errs, revenue=revenue), range(_TRIALS))])
-            yield f"{'revenue' if revenue else 'clicks'}, against {name}: {share:.1%} ever say better"
+            yield f"{'revenue' if revenue else 'clicks'}, against {name}: {share:.1%} ever better"
 
 
 def _first_better(seed: int) -> tuple[dict[str, int], float]:

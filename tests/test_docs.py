@@ -11,7 +11,7 @@ from tests.plugins.making import write
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 # `daily/test_docs.py` and `debug/test_docs.py` run these, and check what they print.
-ELSEWHERE = {"daily", "estimates", "serving", "service", "debugging"}
+ELSEWHERE = {"earnings", "daily", "estimates", "serving", "service", "debugging"}
 # These have only commands that are not rlfw's.
 WITHOUT_RLFW = {"installing", "tracking", "benchmarks", "CONTRIBUTING"}
 

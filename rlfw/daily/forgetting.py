@@ -103,7 +103,8 @@ def forget(folder: Path, units: Sequence[str], registry: Registry) -> Forgotten:
 
 
 def _columns(schema: Schema) -> list[str]:
-    return [*schema.tags, *schema.left_out, *(column.name for column in schema.identity.columns)]
+    features = (column.name for column in schema.identity.columns if column.kind != "boolean")
+    return [*schema.tags, *schema.left_out, *features]
 
 
 def _own_names(schema: Schema, ids: Collection[str], unit: str | None) -> set[ValueName]:

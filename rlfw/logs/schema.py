@@ -174,7 +174,7 @@ class Schema:
             "new features": [name for name in new if name not in old],
             "no longer features": [name for name in old if name not in new],
             "on a new scale": [name for name in changed if new[name].kind == "number"],
-            "with more category slots": [n for n in changed if new[n].has_categories],
+            "with more category slots": [n for n in changed if new[n].bucket > old[n].bucket],
         }
         return "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
 

@@ -16,7 +16,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 @pytest.mark.slow
 def test_the_walk_through_and_the_pages_that_use_its_model_work_as_they_say(cli, capsys):
     printed = {}
-    for page in ("daily.md", "serving.md", "estimates.md"):
+    for page in ("daily.md", "serving.md", "estimates.md", "earnings.md"):
         for language, code in re.findall(
             r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.S
         ):

@@ -19,6 +19,7 @@ from rlfw.daily.service.server import ServiceOptions, open_service
 from rlfw.logs.events import service_log
 from tests.daily.logs import ARMS, BY_ID, DATED, LINEAR, NEURAL, UNDATED, day, total, write
 from tests.daily.requests import RANK, decisions, logged, request, reward, visit
+from tests.daily.test_lists_and_text import spelled, tagged
 
 
 @pytest.fixture
@@ -387,3 +388,70 @@ def test_the_openapi_document_has_the_calls_and_all_that_they_refer_to(client):
 def test_a_mistake_is_refused_before_serving(refused, monkeypatch, arguments, message):
     monkeypatch.delenv("RLFW_API_KEY", raising=False)
     assert message in refused("serve", "model", "--logs", "logs", "--port", 0, *arguments)
+
+
+PAGES = "/personalizer/v1.0/multislot"
+
+
+def page(*slots, **more):
+    slots = slots or ({}, {})
+    return request(slots=[{"id": f"slot {n}", **one} for n, one in enumerate(slots)], **more)
+
+
+def test_a_page_is_filled_without_repeats_and_each_slot_learns_its_reward(client, daily):
+    for number in range(120):
+        answer = client.post(f"{PAGES}/rank", json=page(eventId=f"e{number}")).json()
+        top, second = answer["slots"]
+        assert top["rewardActionId"] != second["rewardActionId"]
+        assert (top["probability"], second["probability"]) == (pytest.approx(1 / 3), 0.5)
+        clicked = [one["id"] for one in answer["slots"] if one["rewardActionId"] == "news"]
+        if rewards := [{"slotId": slot, "value": 1} for slot in clicked]:
+            sent = client.post(f"{PAGES}/events/e{number}/reward", json={"reward": rewards})
+            assert sent.status_code == 204
+    assert client.post(f"{PAGES}/rank", json=page(eventId="e119")).json() == answer
+    assert client.post(RANK, json=request(eventId="e119")).status_code == 400
+    found = daily("evaluate", "arm:news", "logs", "--until", "2100-01-01", "--against", "uniform")
+    assert (found["rows"], found["dr"]["value"]) == (240, pytest.approx(0.5, abs=0.03))
+    assert total(daily("train", "model", "logs", "--until", "2100-01-01", *LINEAR)) == 240
+    scores = rlfw.load_model("model").act({"device": "phone"}).scores
+    assert scores["news"] > 0.8 > 0.2 > scores["arts"]
+
+
+def test_an_action_is_kept_for_a_slot_that_allows_few(client):
+    narrow = {"excludedActions": ["arts", "news"]}
+    for _ in range(20):
+        slots = client.post(f"{PAGES}/rank", json=page({}, narrow)).json()["slots"]
+        assert [(one["rewardActionId"] == "sport", one["probability"]) for one in slots] == [
+            (False, 0.5),
+            (True, 1),
+        ]
+    refusal = client.post(f"{PAGES}/rank", json=page(narrow, narrow))
+    assert "too few actions" in refusal.json()["error"]["message"]
+    assert client.post(f"{PAGES}/rank", json=page({"id": "a"}, {"id": "a"})).status_code == 400
+
+
+def test_the_service_holds_out_the_units_that_act_does(start, daily):
+    rows = [row | {"user.id": n} for n, row in enumerate(day(1))]
+    settings = ("holdout.share=0.3", "holdout.policy=arm:arts", "columns.unit=user.id")
+    daily("train", "model", write("a.csv", rows), *BY_ID, *LINEAR, *settings)
+    client, model = start(), rlfw.load_model("model")
+    for row in rows:
+        features = [{"device": "phone", "user": {"id": row["user.id"]}}]
+        answer = client.post(RANK, json=request(contextFeatures=features)).json()
+        is_baseline = answer["ranking"][0] == {"id": "arts", "probability": 1}
+        assert is_baseline == model.act(row).holdout == decisions()[-1]["_holdout"]
+    totals = daily("train", "model", "logs", "--until", "2100-01-01")["totals"]
+    assert totals["holdout"]["rows"] == sum(not one["_holdout"] for one in decisions()) < 55
+
+
+def test_a_requests_list_is_the_column_of_lists_that_a_table_had(start, daily):
+    rows = [row | {"id": n} for n, row in enumerate(spelled(tagged(0), "|".join))]
+    daily("train", "model", write("a.csv", rows), "columns.id=id", *LINEAR)
+    client = start()
+    for tags, best in ((["Golf", "jazz"], "sport"), (["jazz"], "arts")) * 20:
+        ranking = client.post(RANK, json=request(contextFeatures=[{"tags": tags}])).json()[
+            "ranking"
+        ]
+        assert max(ranking, key=lambda one: one["probability"])["id"] == best
+    assert total(daily("train", "model", "logs", "rewards.window_hours=0")) == 40
+    assert rlfw.load_model("model").features == ["tags"]

@@ -1,11 +1,13 @@
 """The daily models that a release stored do today what they did then."""
 
+import dataclasses
 import json
 
 import pytest
 
 from rlfw.daily.config import DailyConfig
 from rlfw.daily.store import Store
+from tests.daily.test_forgetting import holds
 from tests.release import behaviour
 from tests.release.frozen import nearly
 from tests.release.recipes import MODELS
@@ -60,3 +62,14 @@ def test_a_rollback_brings_back_a_version_that_learns_its_next_day_again(model, 
     assert behaviour.document("daily", "rollback", model)["copy_of"] == 1
     assert behaviour.decisions(model) == nearly(then["decisions"][1])
     assert behaviour.trained(model, *then["days"][1])["decisions"] == nearly(then["decisions"][2])
+
+
+def test_it_has_a_report_and_forgets_a_unit_whose_id_is_a_category(model, cli):
+    assert "Nothing shows yet" in cli("report", str(model)).out
+    store = Store(model)
+    for version in store.readable():
+        config = version.config | {"columns": version.config["columns"] | {"unit": "city"}}
+        store.write(dataclasses.replace(version, config=config))
+    assert behaviour.document("daily", "forget", model, "--unit", "Oslo")["names"] == 1
+    assert not holds(model, "Oslo")
+    assert holds(model, "rich")

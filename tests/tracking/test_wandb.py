@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from rlfw.config.files import CONF
+from tests.daily import logs
 from tests.runs import at_step, interrupt, tiny
 from tests.sweeps.folders import UNRULY, begin, config, is_dawdling, summary, wait_for
 from tests.tracking.wandb_records import Server, offline_runs
@@ -187,3 +188,15 @@ def test_wandb_agent_runs_the_shipped_sweep_file(server, monkeypatch):
     assert server.runs["given"]["sweep"] == "s"
     metric = sweep["metric"]["name"]
     assert points(server.rows("given"), metric) == logged("run", metric) != []
+
+
+def test_a_daily_model_has_one_run_that_each_call_goes_on_with(server, cli):
+    for number in (1, 2):
+        log = logs.write(f"{number}.csv", logs.day(number, 300))
+        finished = cli("daily", "train", "m", log, *logs.DATED, *logs.LINEAR, "wandb.project=mine")
+        assert (finished.status, finished.err) == (0, "")
+    ((name, run),) = server.runs.items()
+    days = json.loads(cli("report", "m", "--json").out)["days"]
+    assert run["displayName"] == "m"
+    for metric in ("reward", "gain/uniform", "arm_share/news", "exploration"):
+        assert points(server.rows(name), metric) == [(1, days[0][metric]), (2, days[1][metric])]
