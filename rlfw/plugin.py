@@ -92,7 +92,7 @@ class Registry(_typing.Protocol):
     def add(
         self, kind: str, name: str, target: str | _Maker, settings: type[Settings] | None = None
     ) -> None:
-        """Names an env, buffer, agent, network, head, loss, exploration or tracker.
+        """Names an env, buffer, agent, tracker, or a component such as a loss.
 
         `target` is a class or a function, or `module:attribute`, which is imported only when used.
         """

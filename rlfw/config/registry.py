@@ -32,7 +32,7 @@ GROUPS: dict[str, type[Settings]] = {
     "agent": AgentSettings,
 }
 CHOICES = (*GROUPS, "experiment", "launcher", "search")
-COMPONENTS = ("network", "value_network", "head", "loss", "exploration")
+COMPONENTS = ("network", "value_network", "head", "loss", "exploration", "augmentation")
 """The kinds of component of an agent. The agent's setting of the same name chooses one."""
 KINDS = GROUPS | dict.fromkeys((*COMPONENTS, "tracker"), Settings)
 

@@ -115,6 +115,9 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
     migrated, env = dict(_config_to_2(config)), config["env"]["name"]
     if migrated["agent"]["name"] == "qr_dqn":
         migrated["agent"] = {"loss": "quantile_huber"} | migrated["agent"]
+    if "target_every" in migrated["agent"]:
+        plain = {"augmentation": "none", "shift_pixels": 4, "intensity_noise": 0.05}
+        migrated["agent"] = plain | migrated["agent"]
     if "motion_gain" in migrated["agent"]:
         migrated["agent"] = {"frame_mean": None} | migrated["agent"]
     if migrated["agent"]["name"] == "pqn":

@@ -16,6 +16,7 @@ from rlfw.agents.learner_state import DeferredMetrics, LearnerState
 from rlfw.agents.networks import Memory, network_of
 from rlfw.agents.normalizers import ValueNormalizer, vector_normalizers
 from rlfw.agents.optimizers import optimizer_of
+from rlfw.agents.q.augmentation import augmented
 from rlfw.agents.q.components import Errors, Head, Minibatch, QNetwork
 from rlfw.agents.q.plugged import Components
 from rlfw.agents.q.settings import QSettings, ReplaySettings
@@ -90,6 +91,7 @@ class QLearner:
         self._settings, self._head, self._epochs = settings, head, epochs
         components = components or Components(settings, {})
         self._loss, self._exploration = components.loss(loss), components.exploration()
+        self._augmentation = components.augmentation()
         self.replaced_fields = functools.partial(components.replaced_fields, env.num_actions)
         self._env, self._seed = env, seed
         self._target_every = settings.target_every if isinstance(settings, ReplaySettings) else 0
@@ -237,6 +239,9 @@ class QLearner:
             raise ValueError(
                 f"{len(steps)} updates need {len(steps) * size} rows, not {len(batch)}."
             )
+        if self._augmentation:  # With a generator of its own, since acting may be under way.
+            rng = generator(self._seed, "augmentation", int(steps[0]), batch.action.tobytes().hex())
+            batch = augmented(batch, self._env, self._augmentation, rng)
         rows = _Rows(
             Minibatch(
                 batch.observation,

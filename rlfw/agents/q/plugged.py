@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rlfw.agents.q.augmentation import Augmentation, drq
 from rlfw.agents.q.components import Errors, ExplorationRule, Head, Loss, Minibatch, QNetwork
 from rlfw.agents.q.exploration import EpsilonGreedy, Exploration, exploration_of
 from rlfw.agents.q.heads import CategoricalHead, QuantileHead
-from rlfw.agents.q.settings import QSettings
+from rlfw.agents.q.settings import QSettings, ReplaySettings
 from rlfw.core.errors import MisfitError, TrainingError, UsageError
 from rlfw.core.protocols import lacks
 from rlfw.core.settings import spell
@@ -29,6 +30,7 @@ _ARGUMENTS = {
     "head": ("env",),
     "loss": ("online", "target", "batch"),
     "exploration": ("q", "step"),
+    "augmentation": ("frames", "rng"),
 }
 
 
@@ -121,6 +123,23 @@ class Components:
     def exploration(self) -> Exploration:
         usual, rule = exploration_of(self.settings), self.get("exploration")
         return _PluginExploration(rule, self._title("exploration"), usual) if rule else usual
+
+    def augmentation(self) -> Augmentation | None:
+        if isinstance(self.settings, ReplaySettings) and self.settings.augmentation == "drq":
+            return functools.partial(drq, self.settings)
+        if not (augment := self.get("augmentation")):
+            return None
+
+        def checked(frames: Array, rng: np.random.Generator) -> Array:
+            changed = np.asarray(augment(frames, rng))
+            if (changed.shape, changed.dtype) != (frames.shape, frames.dtype):
+                raise TrainingError(
+                    f"{self._title('augmentation')} must return uint8 frames of the shape "
+                    f"{frames.shape}. It gave {changed.dtype} of {changed.shape}."
+                )
+            return changed
+
+        return checked
 
     def _title(self, kind: str) -> str:
         return str(self.settings.plugged.get(kind, f"The agent's {kind}"))

@@ -72,12 +72,32 @@ class ReplaySettings(QSettings):
     """The settings of a Q agent that learns from samples, towards a target network."""
 
     adjustable: ClassVar[tuple[str, ...]] = (*QSettings.adjustable, "double", "target_every")
+    components: ClassVar[tuple[str, ...]] = (*QSettings.components, "augmentation")
 
     double: bool = setting(True, "Pick the next action with the online network.")
     n_step: int = setting(5, "Steps of real reward in a target.", low=1, high=1000)
     learning_starts: int = setting(1000, "Steps before the first update.", low=0)
     updates_per_round: int = setting(32, "Updates in a round.", low=1)
     target_every: int = setting(256, "Steps between copies to the target network.", low=1)
+    augmentation: Literal["none", "drq"] = setting(
+        "none", "Of the frames that are learned (drq: random shifts and intensity)."
+    )
+    shift_pixels: int = setting(4, "The largest shift, in each direction.", low=0, high=64)
+    intensity_noise: float = setting(
+        0.05, "The deviation of the factor on a stack's intensity.", low=0, high=0.5
+    )
+
+    def check_env(self, env: EnvSpec) -> None:
+        super().check_env(env)
+        if self.augmentation != "none" and not env.frame_arrays:
+            raise UsageError(
+                f"agent.augmentation={self.augmentation} needs frames, but this env gives vectors."
+            )
+
+    def idle_fields(self, env: EnvTraits) -> dict[str, str]:
+        unused = () if self.augmentation == "drq" else ("shift_pixels", "intensity_noise")
+        cause = f"with agent.augmentation={self.augmentation}"
+        return dict.fromkeys(unused, cause) | super().idle_fields(env)
 
     def demand(self, env: EnvSpec) -> Demand:
         self.check_env(env)
