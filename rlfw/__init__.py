@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rlfw.daily.evaluation import evaluate
     from rlfw.daily.serving import Choice, DailyModel, load_model
     from rlfw.debug.probes.attach import probe
+    from rlfw.training.callbacks import Progress
     from rlfw.training.loaded_policy import Policy
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "DailyModel",
     "Policy",
     "ProbeError",
+    "Progress",
     "Result",
     "StorageError",
     "TrainingError",
@@ -39,6 +41,7 @@ _HOMES = {
     **dict.fromkeys(("Choice", "DailyModel", "load_model"), "rlfw.daily.serving"),
     **dict.fromkeys(("Result", "load_policy", "resume", "run"), "rlfw._api"),
     "Policy": "rlfw.training.loaded_policy",
+    "Progress": "rlfw.training.callbacks",
     "evaluate": "rlfw.daily.evaluation",
     "probe": "rlfw.debug.probes.attach",
 }

@@ -17,6 +17,7 @@ from rlfw.config.discovery import default_registry, registry_for
 from rlfw.core.errors import UsageError
 from rlfw.storage.run_folder import SWEEP, RunFolder
 from rlfw.tracking.journal import Journal
+from rlfw.training.callbacks import Callback
 from rlfw.training.loaded_policy import Policy
 from rlfw.training.resume import resume_job
 from rlfw.training.run import run_job
@@ -38,9 +39,15 @@ class Result:
     """The lines of `metrics.jsonl`."""
 
 
-def run(overrides: Sequence[str] = (), *, quiet: bool = False) -> Result:
-    """Trains one run, as `rlfw run` does. If `quiet`, it prints only warnings."""
-    lines = _lines(overrides)
+def run(
+    overrides: Sequence[str] = (), *, quiet: bool = False, callbacks: Sequence[Callback] = ()
+) -> Result:
+    """Trains one run, as `rlfw run` does. If `quiet`, it prints only warnings.
+
+    Each of `callbacks` is called with the run's `Progress`: at the start, and after each step of
+    the envs.
+    """
+    lines, callbacks = _lines(overrides), _functions(callbacks)
     with _turn():
         composer = Composer(default_registry())
         several = any(one.is_sweep_override() for one in composer.parse(lines))
@@ -49,20 +56,26 @@ def run(overrides: Sequence[str] = (), *, quiet: bool = False) -> Result:
                 "These overrides make a sweep, and rlfw.run trains one run. Call it once for each "
                 "setting, or use the command rlfw run -m. Write a list as key=[a,b]."
             )
-        return _result(run_job(composer.finish(draft), quiet=quiet).folder)
+        return _result(run_job(composer.finish(draft), quiet=quiet, callbacks=callbacks).folder)
 
 
 def resume(
-    folder: str | os.PathLike[str], overrides: Sequence[str] = (), *, quiet: bool = False
+    folder: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
+    *,
+    quiet: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> Result:
-    """Goes on with one run, as `rlfw resume` does."""
+    """Goes on with one run, as `rlfw resume` does. Callbacks are not saved, so give them again."""
+    callbacks = _functions(callbacks)
     path, lines = Path(folder).expanduser(), _lines(overrides)
     if (path / SWEEP).exists():
         raise UsageError(
             f"{path} is a sweep. Name one job's folder, or use the command rlfw resume."
         )
     with _turn():
-        return _result(resume_job(path, lines, registry_for(path), quiet=quiet).folder)
+        done = resume_job(path, lines, registry_for(path), quiet=quiet, callbacks=callbacks)
+        return _result(done.folder)
 
 
 def load_policy(folder: str | os.PathLike[str], *, best: bool = False, seed: int = 0) -> Policy:
@@ -71,7 +84,7 @@ def load_policy(folder: str | os.PathLike[str], *, best: bool = False, seed: int
     with _turn(), Journal(quiet=True):
         saved = SavedPolicy.read(path, [], registry_for(path), best=best)
         with saved.built() as (env, agent):
-            return Policy(agent.policy(seed), env)
+            return Policy(agent, env, seed)
 
 
 def _lines(overrides: Sequence[str]) -> list[str]:
@@ -79,6 +92,12 @@ def _lines(overrides: Sequence[str]) -> list[str]:
     if (overrides and not lines) or not all(isinstance(one, str) and "=" in one for one in lines):
         raise UsageError('Give overrides as a list of KEY=VALUE, such as ["env=pong", "seed=1"].')
     return lines
+
+
+def _functions(callbacks: Sequence[Callback]) -> list[Callback]:
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise UsageError("Give callbacks as a list of functions, each of which takes a Progress.")
+    return list(callbacks)
 
 
 def _result(path: Path) -> Result:

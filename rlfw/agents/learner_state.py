@@ -6,8 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from rlfw.agents.graphs import read_variables, write_variables
+from rlfw.agents.networks import Network
 from rlfw.agents.normalizers import Normalizer, ValueNormalizer, VectorNormalizers
 from rlfw.agents.optimizers import LOSS_SCALE
+from rlfw.core.errors import MisfitError
 from rlfw.core.seeding import generator
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Batch
@@ -37,6 +39,22 @@ class LearnerState:
         scales = {name: normalizer.variable for name, normalizer in self._normalizers.items()}
         return read_variables({**weights, **scales})
 
+    def start_from(self, acting: Network, name: str, state: State) -> list[str]:
+        """Takes the normalisers from another agent's state, and the acting network `name`.
+
+        Returns "the head" if that starts afresh. The optimizer and the generator always do.
+        """
+        if not (weights := section(name, state)):
+            raise MisfitError("That agent's network is of another kind. Use the same agent.")
+        if (inherited := acting.start_from(weights)) == "nothing":
+            raise MisfitError(
+                "The networks differ before their heads. Use observations of the same shape, "
+                "and the same layers."
+            )
+        for prefix, normalizer in self._normalizers.items():
+            normalizer.start_from(section(prefix, state))
+        return [] if inherited == "all" else ["the head"]
+
     def get_state(self) -> State:
         state = {
             **read_variables(self._variables),
@@ -62,7 +80,7 @@ class DeferredMetrics:
     """Keeps the metrics of updates on their device, and reads them in bulk."""
 
     def __init__(self, names: Sequence[str], read_every: int) -> None:
-        self._names, self._read_every = names, read_every
+        self.names, self._read_every = names, read_every
         self._unread: list[tf.Tensor] = []
 
     def add(self, metrics: tf.Tensor) -> None:
@@ -75,7 +93,7 @@ class DeferredMetrics:
             return {}
         unread, self._unread = self._unread, []
         metrics = tf.concat(unread, axis=0) if len(unread) > 1 else unread[0]
-        return dict(zip(self._names, metrics.numpy().mean(axis=0).tolist(), strict=True))
+        return dict(zip(self.names, metrics.numpy().mean(axis=0).tolist(), strict=True))
 
     def get_state(self) -> State:
         return {"unread": np.concatenate(self._unread)} if self._unread else {}

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import gin
 import keras
@@ -16,10 +16,9 @@ from rlfw.agents.graphs import map_tensors
 from rlfw.agents.layers import Features, FrameInput, Layers, with_sliced_pooling
 from rlfw.agents.patches import with_distinct_patches
 from rlfw.agents.settings import MemorySettings, NetworkSettings
-from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Device, EnvSpec
-from rlfw.core.types import Values, named_arrays
+from rlfw.core.types import Array, Values, named_arrays
 
 _VECTOR_UNITS = 64
 
@@ -71,20 +70,22 @@ def _seeded(seed: int, purpose: str) -> Iterator[None]:
         random.setstate(before)
 
 
-def _named_weights(model: keras.Model, layers: Layers) -> Iterator[tuple[str, tf.Variable]]:
-    """Yields each weight with a stable name.
+def _named_variables(model: keras.Model, layers: Layers) -> Iterator[tuple[str, keras.Variable]]:
+    """Yields each variable with a stable name, `LAYER/VARIABLE`.
 
     A plugin's own layers are named by position, since Keras numbers them through the whole process.
     """
     for number, layer in enumerate(model.layers):
-        if len(layer.variables) > len(layer.trainable_weights):
-            raise UsageError(
-                f"The network's layer {layer.name} has state that is not trained, as dropout and "
-                "batch normalisation do. Leave it out, or use layers.layer_norm."
-            )
-        for index, weight in enumerate(layer.weights):
+        for index, variable in enumerate(layer.variables):
             name = layers.names.get(layer.name)
-            yield f"{name}/{weight.name}" if name else f"layer_{number}/{index}", weight.value
+            yield f"{name}/{variable.name}" if name else f"layer_{number}/{index}", variable
+
+
+def _tensors_of(
+    named: Mapping[str, keras.Variable], among: Iterable[keras.Variable]
+) -> dict[str, tf.Variable]:
+    ids = set(map(id, among))
+    return {name: variable.value for name, variable in named.items() if id(variable) in ids}
 
 
 def _duplicate_single_row(rows: tf.Tensor) -> tf.Tensor:
@@ -114,6 +115,9 @@ class Memory(NamedTuple):
 
 Torso = str | Callable[[Layers, Features], Features]
 """The name of a built-in torso, or a plugin's network."""
+
+
+Inherited = Literal["all", "torso", "nothing"]
 
 
 class Network:
@@ -187,7 +191,13 @@ class Network:
         )
         self._with_hidden = keras.Model(inputs, [*layers.hidden, *tf.nest.flatten(output)])
         self._hidden_count = len(layers.hidden)
-        self.variables = dict(_named_weights(self._model, layers))
+        named = dict(_named_variables(self._model, layers))
+        self.variables = _tensors_of(named, self._model.variables)
+        """All its state: the weights, and the seeds from which dropout draws."""
+        self.weights = _tensors_of(named, self._model.weights)
+        """What its output depends on: `trainable`, and batch normalisation's statistics."""
+        self.trainable = _tensors_of(named, self._model.trainable_weights)
+        self._head = self.weights.keys() - _tensors_of(named, keras.Model(inputs, x).weights).keys()
         if device.compiles(self.xla_wins):
             self._model = with_sliced_pooling(self._model)
         elif self.has_convolutions and device.distinct_patches:
@@ -241,6 +251,22 @@ class Network:
             state, first = memory or Memory(tf.zeros((tf.shape(inputs[0])[0], self.memory_units)))
             inputs += [state, tf.zeros((1, 1)) if first is None else tf.cast(first, tf.float32)]
         return _unwrapped(inputs)
+
+    def start_from(self, weights: Mapping[str, Array]) -> Inherited:
+        """Takes another network's weights, layer by layer. Takes none unless its torso fits."""
+        unfit = {
+            name
+            for name, own in self.weights.items()
+            # A noisy layer can start from a plain one.
+            if (weights[name].shape != own.shape if name in weights else "_noise" not in name)
+        }
+        if unfit - self._head:
+            return "nothing"
+        afresh = {name.partition("/")[0] for name in unfit}
+        for name, own in self.weights.items():
+            if name in weights and name.partition("/")[0] not in afresh:
+                own.assign(weights[name])
+        return "torso" if unfit else "all"
 
     def dead_share(self, observation: Values) -> tf.Tensor:
         """Returns the share of hidden units and filters whose output is 0 for every row."""

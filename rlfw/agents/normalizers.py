@@ -59,6 +59,11 @@ class Normalizer(ABC):
         mean, variance, self._min, self._max = state["columns"]
         self._moments = Moments(state["count"], mean, variance)
 
+    def start_from(self, state: State) -> None:
+        """Goes on from the statistics of another run's normaliser, if they have the same form."""
+        if "columns" in state and state["columns"].shape[1:] == self._min.shape:
+            Normalizer.set_state(self, state)
+
 
 class ObservationNormalizer(Normalizer):
     """Standardises each entry of a vector. An entry that has never varied becomes 0."""

@@ -27,6 +27,10 @@ class NetworkSettings(AgentSettings):
         *("learning_rate", "decay_to", "decay_steps", "optimizer_epsilon", "max_gradient_norm"),
         "batch_size",
     )
+    architecture: ClassVar[tuple[str, ...]] = (
+        *("network", "hidden_units", "layer_norm", "convolution_norm", "motion_gain"),
+        *("frame_mean", "normalize_observations"),
+    )
 
     network: Literal["auto", "mlp", "nature", "small", "tiny", "impala"] = setting(
         "auto", "Convolutions before the dense layers (auto: by the frames' size, or mlp)."
@@ -83,6 +87,11 @@ class NetworkSettings(AgentSettings):
 @dataclass(frozen=True, kw_only=True)
 class MemorySettings(NetworkSettings):
     """The settings of an agent that learns from whole rollouts, and so can have a memory."""
+
+    architecture: ClassVar[tuple[str, ...]] = (
+        *NetworkSettings.architecture,
+        *("recurrent", "memory_units"),
+    )
 
     recurrent: bool = setting(False, "Remember earlier steps of the episode, with a GRU.")
     memory_units: int = setting(64, "The width of that memory.", low=1, high=MOST_UNITS)

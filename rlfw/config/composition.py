@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -200,6 +200,8 @@ class Composer:
         """Checks a draft, and resolves it into settings."""
         drop_superseded(draft.values, draft.typed, self.registry)
         config = resolve(draft.values, self.registry)
+        if config.run.init_from and draft.kind:  # A saved config has no kind, and stays as it is.
+            config = _for_fine_tuning(config, draft.typed)
         check_length(config.run.steps, config.env.settings.steps_in_data())
         names = {group: draft.values[group]["name"] for group in GROUPS}
         return Composed(config, names | draft.choices, draft.typed)
@@ -266,6 +268,17 @@ class Composer:
         finally:
             for one, state in zip((GlobalHydra, HydraConfig), before, strict=True):
                 vars(one.instance()).update(state)
+
+
+def _for_fine_tuning(config: Config, typed: Collection[str]) -> Config:
+    """Gives the agent its defaults for a start from trained weights, where nothing was chosen."""
+    settings = config.agent.settings
+    changes: dict[str, Any] = {
+        name: value
+        for name, value in settings.fine_tuning.items()
+        if f"agent.{name}" not in typed and getattr(settings, name) == settings.defaults()[name]
+    }
+    return replace(config, agent=replace(config.agent, settings=replace(settings, **changes)))
 
 
 def _explain_error(error: Exception, composer: Composer) -> str:

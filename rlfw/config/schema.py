@@ -5,7 +5,7 @@ import functools
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from rlfw.config.components import components_named, joined
 from rlfw.config.registry import CHOICES, COMPONENTS, GROUPS, Part, Registry
@@ -35,6 +35,10 @@ class SweepSettings(Settings):
     prefix: ClassVar[str] = "sweep."
 
     arm: str | None = setting(None, "Which of an experiment's sweep.arms to run (null: all).")
+    objective: str | None = setting(
+        None, "A logged metric for a search to optimise and a report to rank by (null: the env's)."
+    )
+    goal: Literal["maximize", "minimize"] = setting("maximize", "What to do with that metric.")
 
 
 SECTIONS: dict[str, type[Settings]] = {
@@ -90,6 +94,13 @@ class Config:
     trackers: tuple[Choice[Settings], ...] = ()
     steps_unknown: bool = False
     """Whether the run is to last as long as data that is missing. Such a run cannot start."""
+
+    def __post_init__(self) -> None:
+        if self.run.stop_at is not None and not (self.eval.every and self.eval.episodes):
+            raise UsageError(
+                "run.stop_at looks at the evaluations during a run, and this run has none. "
+                "Set eval.every and eval.episodes above 0."
+            )
 
     @property
     def choices(self) -> tuple[Choice[Any], ...]:

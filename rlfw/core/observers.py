@@ -48,6 +48,8 @@ class Observer:
 
     state_prefix: ClassVar[str] = "training"
     """Where a checkpoint keeps the observer's state."""
+    stops_for: str | None = None
+    """Once set to a reason, the run finishes without another step."""
 
     def on_start(self) -> None:
         """Called before the first step, also after a resume."""

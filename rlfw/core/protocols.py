@@ -146,6 +146,10 @@ class AgentSettings(Settings):
     prefix: ClassVar[str] = "agent."
     evaluation: ClassVar[tuple[str, ...]] = ()
     """The fields that belong beside a score, because they set how the policy plays."""
+    architecture: ClassVar[tuple[str, ...]] = ()
+    """The fields that decide what the weights compute, which `run.init_from` must keep."""
+    fine_tuning: ClassVar[Mapping[str, object]] = {}
+    """The defaults that differ in a run with `run.init_from`."""
     uses_tensorflow: ClassVar[bool] = True
     """Whether the agent needs TensorFlow. False spares a daily model's callers that import."""
     acts_with_tensorflow: ClassVar[bool] = True

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from rlfw.core.errors import UsageError
@@ -27,7 +28,7 @@ class TopSettings(Settings):
 class RunSettings(Settings):
     prefix: ClassVar[str] = "run."
     adjustable = (
-        *("steps", "log_every", "trackers"),
+        *("steps", "stop_at", "log_every", "trackers"),
         *("threads", "xla", "distinct_patches", "precision", "deterministic"),
     )
 
@@ -35,6 +36,10 @@ class RunSettings(Settings):
         100_000, "Agent steps, summed over envs; for bandits, rows (null: all of a table).", low=1
     )
     dir: str | None = setting(None, "The folder for the results (null: a new one under runs/).")
+    init_from: str | None = setting(None, "A run's folder, from whose weights this one starts.")
+    stop_at: float | None = setting(
+        None, "Finish at the first evaluation with this mean return or more (null: never)."
+    )
     log_every: int = setting(1000, "Steps between lines of learning metrics.", low=1)
     threads: int | None = setting(
         None, "TensorFlow's CPU threads (null: one per core).", low=1, high=1024
@@ -57,6 +62,11 @@ class RunSettings(Settings):
         super().__post_init__()
         if self.dir is not None and not self.dir.strip():
             raise UsageError("run.dir is empty. Name a folder, or leave it out for a new one.")
+        if self.init_from is not None:
+            if not self.init_from.strip():
+                raise UsageError("run.init_from is empty. Name a run's folder, or leave it out.")
+            # A sweep's job, or a resume, may start in another working folder.
+            object.__setattr__(self, "init_from", str(Path(self.init_from).expanduser().absolute()))
 
 
 @dataclass(frozen=True, kw_only=True)

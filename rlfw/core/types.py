@@ -141,6 +141,10 @@ class Episode:
 
     score: float
     length: int
+    info: Mapping[str, float] = field(default_factory=dict)
+    """The last value of each number that the env reported. A flag stays a bool."""
+    info_sums: Mapping[str, float] = field(default_factory=dict)
+    """The sum of each over the episode's steps."""
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rlfw.core.objectives import EVAL_RETURN, Objective
+from rlfw.core.objectives import EVAL_RETURN, TRAIN_RETURN, Objective
 from rlfw.core.statistics import Estimate
 from rlfw.core.types import Array
 from rlfw.report import statistics
 from rlfw.report.comparison import Report
-from rlfw.report.groups import TRAIN_RETURN
 from rlfw.report.rankings import Ranking, RankingRow
 from rlfw.report.runs import Curve, Run
 from rlfw.tracking.table import one_line

@@ -4,18 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
+from rlfw.core.objectives import ALL_OBJECTIVES, EVAL_RETURN, TRAIN_RETURN, Objective
 from rlfw.envs.settings import AtariSettings
 from rlfw.report.configs import Task
 from rlfw.report.runs import Run, finite_number
 from rlfw.storage.manifest import ARM
 
 Values = Mapping[str, str]
-
-TRAIN_RETURN = Objective("train_return", "train/return", "training return", True)
-"""The objective of runs without an evaluation: the mean over the last tenth of their steps."""
-
-ALL_OBJECTIVES = (*OBJECTIVES, TRAIN_RETURN)
 
 UNSET = "unset"
 _AGENT, _BUFFER = "agent.name", "buffer.name"

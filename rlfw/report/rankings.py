@@ -11,12 +11,12 @@ from typing import Literal
 import numpy as np
 
 from rlfw.core.errors import counted, listed
-from rlfw.core.objectives import EVAL_RETURN, Objective
+from rlfw.core.objectives import ALL_OBJECTIVES, EVAL_RETURN, TRAIN_RETURN, Objective
 from rlfw.core.statistics import Estimate
 from rlfw.core.types import Array
 from rlfw.report import statistics
 from rlfw.report.configs import Task
-from rlfw.report.groups import ALL_OBJECTIVES, TRAIN_RETURN, Group, differing_keys
+from rlfw.report.groups import Group, differing_keys
 from rlfw.report.runs import Run
 from rlfw.report.statistics import MIN_RUNS_FOR_IQM, MIN_SEEDS, THRESHOLD
 

@@ -127,7 +127,9 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
         migrated["env"] = _PLAIN_COLUMNS | migrated["env"]
     if env in ("atari", "gym"):
         migrated["env"] = {"workers": "auto"} | migrated["env"]
-    migrated["run"] = {"distinct_patches": False} | migrated.get("run", {})
+    run = {"distinct_patches": False, "init_from": None, "stop_at": None}
+    migrated["run"] = run | migrated.get("run", {})
+    migrated["sweep"] = {"objective": None, "goal": "maximize"} | migrated.get("sweep", {})
     if env == "atari" and "normalize_observations" in migrated["agent"]:
         migrated["agent"] = migrated["agent"] | {"normalize_observations": True}
     others = ("atari", "bandit", "news", "wheel", "classification", "statlog", "mushroom", "logs")
@@ -148,6 +150,7 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
 def _run_state_to_2(state: Mapping[str, Any]) -> Mapping[str, Any]:
     # Format 1 did not say which steps begin an episode. A rollout's ends still show most of them.
     migrated = {"rows_left": 0, "starting_envs": [], "first_rows": [], **state}
+    migrated |= {"training/recorder/latest": {}, "training/recorder/zero_if_missing": []}
     if "env/tally/rows" in state:
         migrated |= {"env/tally/has_units": False, "env/tally/clusters": np.zeros((2, 6, 4096))}
     if (days := state.get("agent/memory/day")) is not None:

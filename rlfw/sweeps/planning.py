@@ -37,6 +37,7 @@ from rlfw.sweeps.job_process import call_in_subprocess
 from rlfw.sweeps.progress import job_state
 from rlfw.training.assembly import assemble, check_parts, idle_keys, make_env
 from rlfw.training.dashboards import with_wandb_home
+from rlfw.training.parent import Parent
 
 _JOBS_PER_LINE = 200
 
@@ -103,6 +104,7 @@ def plan_job(composer: Composer, draft: Draft, number: int, differing: dict[str,
     labels = ({ARM: str(arm)} if arm else {}) | differing | {"seed": str(draft.values.get("seed"))}
     try:
         config = composer.finish(draft).config
+        Parent.of(config)
     except MisfitError as misfit:
         foreign = misfit.keys if isinstance(misfit, ForeignKeysError) else set()
         # An arm's label would be false without its overrides.

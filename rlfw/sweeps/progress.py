@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-from rlfw.core.objectives import OBJECTIVES
+from rlfw.core.objectives import OBJECTIVES, has_reached
 from rlfw.storage.manifest import Entry
 from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.console import progress_bar
@@ -51,7 +51,9 @@ def job_state(sweep: Path, job: Entry) -> JobState:
     folder = RunFolder(sweep / str(job.id))
     summary = folder.read_summary()
     status = folder.status(summary)
-    if status == "finished" and summary.get("steps", 0) < job.config["run"]["steps"]:
+    run = job.config["run"]
+    ended = summary.get("steps", 0) >= run["steps"] or has_reached(summary, run["stop_at"])
+    if status == "finished" and not ended:
         status = "waiting"  # The sweep has been extended since.
     return JobState(job, status, summary)
 

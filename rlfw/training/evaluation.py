@@ -43,7 +43,8 @@ class Evaluator(Observer):
     ) -> None:
         self._settings, self._seed, self._last_step = config.eval, config.seed, config.run.steps
         self._trainer, self._metrics, self._checkpointer = trainer, metrics, checkpointer
-        self._poll = poll
+        self._poll, self._stop_at = poll, config.run.stop_at
+        self._fine_tunes, self._finished = config.run.init_from is not None, False
         self._evaluated_step = 0
         self._mean_return: float | None = None
         self.seconds = 0.0
@@ -55,13 +56,26 @@ class Evaluator(Observer):
         self._evaluate_if_due()
 
     def on_finish(self) -> None:
-        if self._evaluated_step < self._trainer.steps:
+        if not self._is_evaluated:
             self._evaluate()
+        self._finished = True
+
+    @property
+    def _is_evaluated(self) -> bool:
+        return self._mean_return is not None and self._evaluated_step == self._trainer.steps
 
     def _evaluate_if_due(self) -> None:
         step, every = self._trainer.steps, self._settings.every
-        if every and step < self._last_step and step // every > self._evaluated_step // every:
+        if not every or step >= self._last_step:
+            return
+        # A fine-tuned run's curve starts at what its parent scores on the new task.
+        first = self._fine_tunes and self._mean_return is None
+        if first or step // every > self._evaluated_step // every:
             self._evaluate()
+        goal, mean = self._stop_at, self._mean_return
+        if goal is not None and mean is not None and self._is_evaluated and mean >= goal:
+            _log.info(f"The evaluation at step {step:,} has reached run.stop_at={goal:g}.")
+            self.stops_for = "run.stop_at"
 
     def _evaluate(self) -> None:
         trainer, count = self._trainer, self._settings.episodes
@@ -77,7 +91,8 @@ class Evaluator(Observer):
         for episode in episodes:
             self._metrics.log({"eval/return": episode.score, "eval/length": episode.length})
         mean = statistics.fmean(episode.score for episode in episodes)
-        self._metrics.log({"eval/mean_return": mean, "eval/episodes": count})
+        info = self._metrics.info_means("eval", episodes)
+        self._metrics.log({"eval/mean_return": mean, "eval/episodes": count, **info})
         self._evaluated_step, self._mean_return = trainer.steps, mean
         self._checkpointer.offer_best(mean)
         played = counted(count, "episode")
@@ -90,7 +105,7 @@ class Evaluator(Observer):
         self._checkpointer.save_if_due()
 
     def summary(self) -> dict[str, Any]:
-        final = self._evaluated_step == self._trainer.steps >= self._last_step
+        final = self._finished and self._is_evaluated
         return {"eval_return": self._mean_return if final else None}
 
     def get_state(self) -> State:

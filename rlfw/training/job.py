@@ -18,6 +18,7 @@ from rlfw.tracking.console import Console
 from rlfw.tracking.json_lines import JsonLines
 from rlfw.tracking.tracker import Guarded, Tracker, TrackerMakers
 from rlfw.tracking.wandb import Client, sync_command
+from rlfw.training.callbacks import Callback, Callbacks
 from rlfw.training.checkpointing import Checkpointer
 from rlfw.training.dashboards import dashboards, plugged_trackers
 from rlfw.training.evaluation import Evaluator
@@ -54,6 +55,7 @@ class Job:
     history: History = field(default_factory=History)
     restored: State = field(default_factory=dict)
     """The checkpoint's state, without the parts', if the run is being resumed."""
+    callbacks: Sequence[Callback] = ()
 
     def run(
         self, poll: Poll, extra_trackers: TrackerMakers | None = None, *, quiet: bool = False
@@ -106,6 +108,7 @@ class _ObservedRun:
             SignalGuard(poll),
             self._checkpointer,
             self._evaluator,
+            Callbacks(job.callbacks, trainer, self._metrics, config.run.steps),
         ]
         if job.restored:
             for observer in self._observers:
@@ -126,7 +129,10 @@ class _ObservedRun:
                 overrides = error.resume_with if isinstance(error, TrainingError) else ""
                 _log.info(f"Failed {self._how_to_resume(summary)} {overrides}".rstrip())
             raise
-        return self._summarize("finished")
+        return self._summarize("finished", stopped_by=self._stop_reason())
+
+    def _stop_reason(self) -> str | None:
+        return next((one.stops_for for one in self._observers if one.stops_for), None)
 
     def _train(self) -> None:
         trainer, observers, checkpointer = self._job.trainer, self._observers, self._checkpointer
@@ -134,11 +140,15 @@ class _ObservedRun:
             for observer in observers:
                 stack.callback(observer.close)
             try:
+                if self._job.history.parent and checkpointer.saved_step is None:
+                    checkpointer.save()  # From here on, a resume needs no parent.
                 for observer in observers:
                     observer.on_start()
-                for tick in stack.enter_context(closing(trainer.run(self._job.config.run.steps))):
+                ticks = stack.enter_context(closing(trainer.run(self._job.config.run.steps)))
+                while not self._stop_reason() and (tick := next(ticks, None)):
                     for observer in observers:
                         observer.on_tick(tick)
+                ticks.close()
                 for observer in observers:
                     observer.on_finish()
                 checkpointer.save(final=True)
@@ -163,7 +173,7 @@ class _ObservedRun:
             state |= prefixed(observer.state_prefix, observer.get_state())
         return state
 
-    def _summarize(self, status: str = "running", **more: str) -> dict[str, Any]:
+    def _summarize(self, status: str = "running", **more: str | None) -> dict[str, Any]:
         job, trainer = self._job, self._job.trainer
         training_seconds = self._metrics.seconds - self._evaluator.seconds
         summary = {

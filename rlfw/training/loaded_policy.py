@@ -17,8 +17,10 @@ from rlfw.envs.gym.actions import flat_mask
 class Policy:
     """A trained policy that plays as in evaluation, and no longer needs its run's folder."""
 
-    def __init__(self, _decide: protocols.Policy, _env: protocols.Env) -> None:
-        self._decide, self._env = _decide, _env.spec
+    def __init__(self, _agent: protocols.Agent, _env: protocols.Env, _seed: int) -> None:
+        # Two of them, so that asking for values does not change the draws of later actions.
+        self._decide, self._value = _agent.policy(_seed), _agent.policy(_seed)
+        self._env = _env.spec
         self._own = _env if isinstance(_env, Preprocessing) else None
         self._standardization = self._own.standardization() if self._own else None
         self.state: Mapping[str, Array] = {}
@@ -34,25 +36,50 @@ class Policy:
         An env's `action_mask` is needed unless the observation holds it. `first` says which rows
         start an episode, and clears a recurrent policy's memory of those alone.
         """
+        seen, single = self._seen(observation, action_mask, first)
+        if not len(seen):
+            return np.zeros((0, *self._env.action.array.shape), self._env.action.array.dtype)
+        decision = self._decide(seen)
         if isinstance(observation, Observation):
-            rows = self._rows(observation.values)[0]
-            return self._decide(dataclasses.replace(observation, values=rows)).action
+            return decision.action
+        self.state = decision.policy_state
+        actions = list(map(self._own.own_action, decision.action) if self._own else decision.action)
+        if single:
+            return int(actions[0]) if isinstance(self._env.action, Discrete) else actions[0]
+        return actions if isinstance(actions[0], dict | tuple) else np.array(actions)
+
+    def action_values(self, observation: Any, *, action_mask: Any = None) -> Array:
+        """Returns Q-values or a bandit's predicted rewards: `[actions]`, or `[rows, actions]`.
+
+        They are in the units of training's rewards, and a masked action has -inf. A recurrent
+        policy reads its memory, and leaves it as it is.
+        """
+        seen, single = self._seen(observation, action_mask, None)
+        if not len(seen):
+            return np.zeros((0, self._env.num_actions), np.float32)
+        if (values := self._value(seen).scores) is None:
+            raise UsageError(
+                "This policy has no action values. Those of Q agents and bandit agents have."
+            )
+        if seen.action_mask is not None:
+            values = np.where(seen.action_mask, values, -np.inf)
+        return np.asarray(values[0] if single else values)
+
+    def _seen(self, observation: Any, action_mask: Any, first: Any) -> tuple[Observation, bool]:
+        """Returns what the agent sees, and whether that came as one observation."""
+        if isinstance(observation, Observation):
+            return dataclasses.replace(observation, values=self._rows(observation.values)[0]), False
         if self._env.changing_arms:
             raise UsageError("This policy's arms change, so it takes an Observation that has them.")
         values, single = self._rows(
             self._own.encoder.encode(observation) if self._own else observation
         )
         if not (count := len(Observation(values))):
-            return np.zeros((0, *self._env.action.array.shape), self._env.action.array.dtype)
+            return Observation(values), single
         if action_mask is None and self._env.masked and self._own:
             action_mask = self._own.action_mask_in(observation)
         state, mask = self._state_for(count, first), self._mask(action_mask, count, single)
-        decision = self._decide(Observation(values, policy_state=state, action_mask=mask))
-        self.state = decision.policy_state
-        actions = list(map(self._own.own_action, decision.action) if self._own else decision.action)
-        if single:
-            return int(actions[0]) if isinstance(self._env.action, Discrete) else actions[0]
-        return actions if isinstance(actions[0], dict | tuple) else np.array(actions)
+        return Observation(values, policy_state=state, action_mask=mask), single
 
     def _rows(self, values: Values) -> tuple[Values, bool]:
         """Checks the values. Returns them as a batch, and whether they were one observation."""

@@ -17,7 +17,7 @@ from rlfw.core.objectives import DR_REWARD
 from rlfw.core.observers import Observer, Tick
 from rlfw.core.specs import Discrete
 from rlfw.core.state import State, prefixed, section
-from rlfw.core.types import Regret, Values, map_arrays
+from rlfw.core.types import Episode, Regret, Values, map_arrays
 from rlfw.tracking.tracker import Row, Tracker
 from rlfw.training.trainer import Trainer
 
@@ -51,6 +51,9 @@ class MetricsLogger(Observer):
         self._learning: defaultdict[str, list[float]] = defaultdict(list)
         self._day_regret = Regret()
         self._diagnostics = Diagnostics(trainer)
+        self._latest: dict[str, tuple[int, float | None]] = {}
+        """Each metric's last value, with its step."""
+        self._zero_if_missing: dict[str, float] = {}
 
     @property
     def seconds(self) -> float:
@@ -58,14 +61,25 @@ class MetricsLogger(Observer):
         return time.perf_counter() - self._started
 
     def log(self, values: Row) -> None:
-        row = {"step": self._trainer.steps, "seconds": round(self.seconds, 3), **values}
+        step = self._trainer.steps
+        self._latest |= {name: (step, value) for name, value in values.items()}
+        row = {"step": step, "seconds": round(self.seconds, 3), **values}
         for tracker in self._trackers:
             tracker.log(row)
+
+    def latest(self, since: int = 0) -> dict[str, float | None]:
+        """The last value of each metric that was logged at step `since` or later."""
+        return {name: value for name, (step, value) in self._latest.items() if step >= since}
+
+    def info_means(self, group: str, episodes: Sequence[Episode]) -> dict[str, float]:
+        """Averages what the env reported in some episodes, as `GROUP/info/NAME` and `info_sum`."""
+        return prefixed(group, info_means(episodes, self._zero_if_missing))
 
     def on_tick(self, tick: Tick) -> None:
         day = self._day_metrics(tick)
         for episode in tick.step.episodes:
-            self.log({"train/return": episode.score, "train/length": episode.length, **day})
+            info = self.info_means("train", [episode])
+            self.log({"train/return": episode.score, "train/length": episode.length, **day, **info})
         for learned in tick.learned:
             for name, value in learned.metrics.items():
                 self._learning[name].append(float(value))
@@ -108,6 +122,7 @@ class MetricsLogger(Observer):
         env, regret = self._trainer.env, self._trainer.regret
         return {
             "seconds": round(self.seconds, 3),
+            "metrics": sorted(self._latest),
             **({"normalized_regret": regret.normalized} if regret else {}),
             **(env.estimates() if isinstance(env, Estimating) else {}),
         }
@@ -117,6 +132,8 @@ class MetricsLogger(Observer):
             "seconds": self.seconds,
             "learning": {name: list(values) for name, values in self._learning.items()},
             "day_regret": [self._day_regret.agent, self._day_regret.uniform],
+            "latest": {name: list(pair) for name, pair in self._latest.items()},
+            "zero_if_missing": list(self._zero_if_missing),
             **prefixed("vitals", self._diagnostics.get_state()),
         }
 
@@ -124,7 +141,24 @@ class MetricsLogger(Observer):
         self._started = time.perf_counter() - state["seconds"]
         self._learning = defaultdict(list, state["learning"])
         self._day_regret = Regret(*state["day_regret"])
+        self._latest = {name: (step, value) for name, (step, value) in state["latest"].items()}
+        self._zero_if_missing = dict.fromkeys(state["zero_if_missing"], 0.0)
         self._diagnostics.set_state(section("vitals", state))
+
+
+def info_means(episodes: Sequence[Episode], zeros: dict[str, float]) -> dict[str, float]:
+    """Averages each number over the episodes that have it, and each flag and sum over all.
+
+    Many envs set `is_success` only when it is true. `zeros` collects the flags and sums so far.
+    """
+    rows = []
+    for episode in episodes:
+        last, sums = prefixed("info", {**episode.info}), prefixed("info_sum", {**episode.info_sums})
+        zeros |= dict.fromkeys([*(k for k, v in last.items() if isinstance(v, bool)), *sums], 0.0)
+        rows.append(last | sums)
+    rows = [zeros | row for row in rows]
+    names = sorted({name for row in rows for name in row})
+    return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
 @dataclass

@@ -73,6 +73,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class History:
+    parent: dict[str, Any] | None = None
+    """The run that `run.init_from` named: `folder`, `step`, `config`, and what began `afresh`."""
     resumed_from: list[int] = field(default_factory=list)
     changes: list[dict[str, Any]] = field(default_factory=list)
     """Each setting that a resume changed, as `step`, `key`, `old` and `new`."""
@@ -104,9 +106,10 @@ class History:
         self.edits.setdefault(name, []).append({"step": step, "old": old})
         self.note_inexact(reason)
 
-    def note_inexact(self, reason: str) -> None:
-        self.exact = False
-        _log.warning(f"This resume is not exact. {reason}")
+    def note_inexact(self, *reasons: str) -> None:
+        for reason in reasons:
+            self.exact = False
+            _log.warning(f"This resume is not exact. {reason}")
 
     def summary(self) -> dict[str, Any]:
         peak = max(self.peak_rss_bytes, peak_rss_bytes())

@@ -11,6 +11,8 @@ from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import Registry
 from rlfw.config.saved import Amended, Change, amend_for_resume
 from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.objectives import has_reached
+from rlfw.core.run_settings import RunSettings
 from rlfw.core.specs import Sampling
 from rlfw.core.state import State, section
 from rlfw.storage.checkpoint import Checkpoint, DamageError
@@ -20,7 +22,9 @@ from rlfw.storage.run_folder import RunFolder
 from rlfw.tracking.journal import Journal
 from rlfw.tracking.wandb import client_process
 from rlfw.training.assembly import assemble, fitting, with_precision
+from rlfw.training.callbacks import Callback
 from rlfw.training.job import Job, Result, in_folder
+from rlfw.training.parent import Parent
 from rlfw.training.provenance import History, differences, provenance
 from rlfw.training.signals import deferred_signals
 from rlfw.training.sources import GIN, Sources
@@ -38,6 +42,7 @@ def resume_job(
     *,
     without_buffer: bool = False,
     quiet: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> Result:
     """Resumes a run, and changes nothing in its folder until the run is restored."""
     folder = RunFolder.existing(path)
@@ -51,8 +56,8 @@ def resume_job(
         amended = amend_for_resume(folder.config_file, overrides, registry, checkpointed)
         config = amended.config
         _check_steps(amended, step)
-        if before.get("status") == "finished" and step >= config.run.steps:
-            _log.info(f"{path} finished at step {step:,}. To go on, raise run.steps.")
+        if advice := _how_to_extend(before, config.run, step):
+            _log.info(f"{path} finished at step {step:,}. To go on, {advice}.")
             if keys := ", ".join(change.key for change in amended.changes):
                 _log.warning(f"No step is left to take, so {keys} stayed as before.")
             return Result(path, before)
@@ -73,12 +78,13 @@ def resume_job(
         if checkpoint:
             restored, losses = _restore(assembly.trainer, checkpoint, buffer=not without_buffer)
             if step < config.run.steps:  # Otherwise it takes no step that could differ.
-                for reason in (*losses, *differences(before, origin)):
-                    history.note_inexact(reason)
+                history.note_inexact(*losses, *differences(before, origin))
                 sampled = isinstance(assembly.trainer.demand.schedule, Sampling)
                 if sampled and (without_buffer or not checkpoint.has_buffer):
                     history.buffer_lost_at.append(step)
             folder.checkpoint_store.resume_from(checkpoint, buffer=not without_buffer)
+        elif parent := Parent.of(config):
+            history.parent = parent.pass_on(assembly.trainer)
 
         if step < config.run.steps:
             _note_edits(before, origin, assembly.sources, history, folder, step)
@@ -88,8 +94,17 @@ def resume_job(
         journal.keep_in(folder.log_file)
         start = f"step {step:,}" if checkpoint else "the start, since it has no checkpoint,"
         _log.info(f"Resuming {path} from {start} to step {max(step, config.run.steps):,}.")
-        job = Job(config, folder, assembly.trainer, origin, client, history, restored)
+        job = Job(config, folder, assembly.trainer, origin, client, history, restored, callbacks)
         return job.run(poll, quiet=quiet)
+
+
+def _how_to_extend(summary: dict[str, Any], run: RunSettings, step: int) -> str | None:
+    """Returns None if the run has steps left to take, as one that a callback stopped has."""
+    if summary.get("status") != "finished":
+        return None
+    if step >= run.steps:
+        return "raise run.steps"
+    return "raise run.stop_at, or set it to null" if has_reached(summary, run.stop_at) else None
 
 
 def _resolved(typed: Sequence[Change], before: str | None, now: str) -> list[Change]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from rlfw.agents.graphs import Graph, by_update, map_tensors, pick, repeat, rows
 from rlfw.agents.inputs import Inputs, check_masks, next_observation_of, stored_memories
 from rlfw.agents.layers import Features, Layers
 from rlfw.agents.learner_state import DeferredMetrics, LearnerState
-from rlfw.agents.networks import Memory
+from rlfw.agents.networks import Memory, Network
 from rlfw.agents.normalizers import ReturnScale
 from rlfw.agents.optimizers import optimizer_of
 from rlfw.agents.policy import losses
@@ -31,10 +31,11 @@ from rlfw.agents.schedules import learning_rate_of
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Continuous, Device, Discrete, EnvSpec
-from rlfw.core.state import State, prefixed
+from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Values
 
 _METRICS = ("kl", "clip_fraction", "entropy", "policy_loss", "value_loss", "loss", "gradient_norm")
+_LOG_STD = "policy/log_std"
 _POLICY_GAIN = 0.01  # So that the first policy hardly depends on the observation.
 
 
@@ -76,14 +77,14 @@ class PPO:
         self._actor = builder.policy(head=policy_head)
         self._critic = None if shared else builder.value("value", head=value_head)
         self.memory_units = self._actor.memory_units
-        self._weights = prefixed("policy", self._actor.variables)
-        self._weights |= prefixed("value", self._critic.variables if self._critic else {})
+        self._log_std: dict[str, tf.Variable] = {}
         if isinstance(env.action, Continuous):
             with tf.device(device.name):
                 log_std = tf.Variable(tf.fill([width], math.log(settings.initial_std)))
-            self._weights["policy/log_std"] = log_std
-        self._optimizer = optimizer_of(settings, self._weights, device)
-        self.variables = self._weights | prefixed("optimizer", self._optimizer.variables)
+            self._log_std = {_LOG_STD: log_std}
+        self._optimizer = optimizer_of(settings, self._gathered(lambda net: net.trainable), device)
+        self.variables = self._gathered(lambda net: net.variables)
+        self.variables |= prefixed("optimizer", self._optimizer.variables)
         metrics = DeferredMetrics(_METRICS, read_every=1)
         self._state = LearnerState(seed, self.variables, builder.normalizers, self._scale, metrics)
 
@@ -99,6 +100,11 @@ class PPO:
             "act": graph(self._acted, inputs, tf.TensorSpec([None, width])),
             "learn": graph(self._epoch, rows, number, *scalars),
         }
+
+    def _gathered(self, kind: Callable[[Network], State]) -> dict[str, tf.Variable]:
+        """One kind of variable from both networks, and a Gaussian policy's deviation."""
+        of_critic = prefixed("value", kind(self._critic)) if self._critic else {}
+        return prefixed("policy", kind(self._actor)) | of_critic | self._log_std
 
     def act(self, observation: Observation, step: int) -> Decision:
         return self._decide(observation, self._state.rng)
@@ -172,9 +178,7 @@ class PPO:
                 memories |= {} if state is None else {name: state}
         (actions, value), spec = results, self._env.action
         if isinstance(spec, Continuous):
-            return _Outputs(
-                Gaussian(actions, self._weights["policy/log_std"]), value[:, 0], memories
-            )
+            return _Outputs(Gaussian(actions, self._log_std[_LOG_STD]), value[:, 0], memories)
         return _Outputs(Categorical(spec, actions, inputs.action_mask), value[:, 0], memories)
 
     def learn(self, batch: Batch, steps: Array) -> Learned:
@@ -268,7 +272,15 @@ class PPO:
         return repeat(update, tf.size(weights) // settings.batch_size)
 
     def weights(self) -> Mapping[str, Array]:
-        return self._state.with_normalizers(self._weights)
+        return self._state.with_normalizers(self._gathered(lambda network: network.weights))
+
+    def start_from(self, state: State) -> list[str]:
+        afresh = self._state.start_from(self._actor, "policy", state)
+        if self._log_std and _LOG_STD in state and not afresh:
+            self._log_std[_LOG_STD].assign(state[_LOG_STD])
+        if self._critic and self._critic.start_from(section("value", state)) != "all":
+            afresh.append("the value network")
+        return afresh
 
     def get_state(self) -> State:
         return self._state.get_state()

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from rlfw.agents.schedules import learning_rate_of
 from rlfw.core.protocols import Policy
 from rlfw.core.seeding import generator
 from rlfw.core.specs import Continuous, Device, EnvSpec
-from rlfw.core.state import State, prefixed
+from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Array, Batch, Decision, Learned, Observation, Values
 
 _METRICS = ("loss", "td_error", "value", "policy_loss", "entropy", "temperature", "gradient_norm")
@@ -66,14 +66,16 @@ class SAC:
             self._log_temperature = tf.Variable(math.log(settings.initial_temperature))
         temperature = {"log_temperature": self._log_temperature}
         self._optimizers = {
-            "policy": optimizer_of(settings, self._actor.variables, device),
-            "critic": optimizer_of(settings, _variables(self._critics), device),
+            "policy": optimizer_of(settings, self._actor.trainable, device),
+            "critic": optimizer_of(
+                settings, _numbered(one.trainable for one in self._critics), device
+            ),
             "temperature": Adam(temperature, device, settings.optimizer_epsilon),
         }
         self.variables = {
             **prefixed("policy", self._actor.variables),
-            **prefixed("critic", _variables(self._critics)),
-            **prefixed("target", _variables(self._targets)),
+            **prefixed("critic", _numbered(one.variables for one in self._critics)),
+            **prefixed("target", _numbered(one.variables for one in self._targets)),
             **temperature,
         }
         for name, optimizer in self._optimizers.items():
@@ -94,7 +96,7 @@ class SAC:
 
     def act(self, observation: Observation, step: int) -> Decision:
         noise = noise_for(self._action, len(observation), self._state.rng)
-        if step >= self._settings.learning_starts:
+        if step >= self._settings.learning_starts or self._settings.warm_up == "policy":
             return Decision(self._actions(observation, noise))
         correlation = self._settings.warm_up_correlation
         last = observation.policy_state.get("noise", 0 * noise)
@@ -201,12 +203,25 @@ class SAC:
         return loss, -tf.reduce_mean(log_prob)
 
     def _update_targets(self) -> None:
-        critics = _variables(self._critics)
-        for name, target in _variables(self._targets).items():
-            target.assign_add(self._settings.target_rate * (critics[name] - target))
+        for critic, target in zip(self._critics, self._targets, strict=True):
+            for name, weight in target.weights.items():
+                weight.assign_add(self._settings.target_rate * (critic.weights[name] - weight))
 
     def weights(self) -> Mapping[str, Array]:
-        return self._state.with_normalizers(self._actor.variables)
+        return self._state.with_normalizers(self._actor.weights)
+
+    def start_from(self, state: State) -> list[str]:
+        afresh = self._state.start_from(self._actor, "policy", state)
+        inherited = {
+            network.start_from(section(f"critic/{number}", state))
+            for networks in (self._critics, self._targets)
+            for number, network in enumerate(networks)
+        }
+        if inherited != {"all"}:
+            return [*afresh, "the critics"]
+        if self._settings.learn_temperature:
+            self._log_temperature.assign(state["log_temperature"])
+        return afresh
 
     def get_state(self) -> State:
         return self._state.get_state()
@@ -215,9 +230,8 @@ class SAC:
         self._state.set_state(state)
 
 
-def _variables(critics: list[Network]) -> dict[str, tf.Variable]:
-    numbered = enumerate(critics)
-    return {f"{n}/{name}": weight for n, one in numbered for name, weight in one.variables.items()}
+def _numbered(each: Iterable[State]) -> dict[str, tf.Variable]:
+    return {f"{n}/{name}": one for n, own in enumerate(each) for name, one in own.items()}
 
 
 def _q_values(

@@ -17,6 +17,7 @@ class ActorCriticSettings(NetworkSettings):
     """What an agent with a policy network and a value network has."""
 
     adjustable: ClassVar[tuple[str, ...]] = (*NetworkSettings.adjustable, "eval_greedy")
+    architecture: ClassVar[tuple[str, ...]] = (*NetworkSettings.architecture, "activation")
     evaluation = ("eval_greedy",)
     components: ClassVar[tuple[str, ...]] = ("network", "value_network")
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
@@ -48,6 +49,7 @@ class PPOSettings(MemorySettings, ActorCriticSettings):
         *ActorCriticSettings.adjustable,
         *("trace_decay", "epochs", "clip", "target_kl", "value_weight", "entropy_weight"),
     )
+    architecture = (*MemorySettings.architecture, "activation")
 
     hidden_units: tuple[int, ...] = inherited(NetworkSettings, "hidden_units", (64, 64))
     # Declared again, since MemorySettings would bring back the default of NetworkSettings.
@@ -108,6 +110,7 @@ class SACSettings(ActorCriticSettings):
     """Soft actor-critic, for continuous actions within bounds."""
 
     adjustable = (*ActorCriticSettings.adjustable, "target_rate", "target_entropy")
+    fine_tuning: ClassVar[Mapping[str, object]] = {"warm_up": "policy"}
 
     hidden_units: tuple[int, ...] = inherited(NetworkSettings, "hidden_units", (256, 256))
     decay_to: float = inherited(NetworkSettings, "decay_to", 1.0)
@@ -116,9 +119,12 @@ class SACSettings(ActorCriticSettings):
     train_every: int = inherited(NetworkSettings, "train_every", 1)
 
     updates_per_round: int = setting(1, "Updates in a round.", low=1)
-    learning_starts: int = setting(5000, "Steps of uniform actions before the first update.", low=0)
+    learning_starts: int = setting(5000, "Steps before the first update.", low=0)
+    warm_up: Literal["uniform", "policy"] = setting(
+        "uniform", "Where those steps' actions come from (with run.init_from: policy)."
+    )
     warm_up_correlation: float = setting(
-        0.9, "How much of such an action's noise lasts to the next step.", low=0, high=0.999
+        0.9, "How much of a uniform action's noise lasts to the next step.", low=0, high=0.999
     )
     n_step: int = setting(1, "Steps of real reward in a target.", low=1, high=1000)
     target_rate: float = setting(
@@ -157,4 +163,6 @@ class SACSettings(ActorCriticSettings):
         idle = super().idle_fields(env)
         if not self.learn_temperature:
             idle["target_entropy"] = "with agent.learn_temperature=false"
+        if self.warm_up == "policy":
+            idle["warm_up_correlation"] = "with agent.warm_up=policy"
         return idle

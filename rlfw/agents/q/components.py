@@ -5,8 +5,9 @@ Plugins import it, so it imports TensorFlow only inside its functions.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rlfw.core.types import Array
@@ -18,22 +19,31 @@ if TYPE_CHECKING:
 
 
 class Minibatch(NamedTuple):
-    """Tensors of `[batch, ...]`. `_tm1` is the step acted on, and `_t` the one that it led to."""
+    """What a loss learns from. `_tm1` is the step acted on, and `_t` the one that it led to."""
 
     observation_tm1: tf.Tensor
+    """`[batch, ...]`, or a mapping of such tensors. The networks normalise it themselves."""
     action_tm1: tf.Tensor
+    """`[batch]`, int32."""
     reward_t: tf.Tensor
+    """`[batch]`: the discounted sum over `agent.n_step` steps, in the networks' units."""
     discount_t: tf.Tensor
+    """`[batch]`: the weight of the next observation's value, which is 0 after a termination."""
     observation_t: tf.Tensor
+    """The observation after those steps, in the form of `observation_tm1`."""
 
 
 class Errors(NamedTuple):
-    """What a loss returns: tensors of `[batch]`."""
+    """What a loss returns."""
 
     loss: tf.Tensor
+    """`[batch]`. The agent applies any importance weights, and minimises the mean."""
     td_error: tf.Tensor
+    """`[batch]`. Its mean size is logged as `learn/td_error`."""
     priority: tf.Tensor | None = None
-    """Each row's priority in a prioritized buffer; None for the size of its TD error."""
+    """`[batch]`: each row's priority in a prioritized buffer; None for its TD error's size."""
+    metrics: Mapping[str, tf.Tensor] = MappingProxyType({})
+    """More tensors by name, of any shape. The mean of each is logged as `learn/loss/NAME`."""
 
 
 class Head(Protocol):

@@ -116,7 +116,7 @@ class QLearner:
         self._online = network()
         self._target = network() if self._target_every else self._online
         self.memory_units = self._online.memory_units
-        self._optimizer = optimizer_of(settings, self._online.variables, device, settings.optimizer)
+        self._optimizer = optimizer_of(settings, self._online.trainable, device, settings.optimizer)
         self.variables = {
             **prefixed("online", self._online.variables),
             **prefixed("target", self._target.variables if self._target_every else {}),
@@ -283,7 +283,7 @@ class QLearner:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Makes one update per learning rate, each with a row of noise for either network.
 
-        Returns each update's metrics, `[updates, 3]`, and the priorities, `[updates, batch]`.
+        Returns each update's metrics, `[updates, names]`, and the priorities, `[updates, batch]`.
         """
         batch, size, unit = rows.batch, self._settings.batch_size, 1.0
         if self._values:
@@ -305,9 +305,11 @@ class QLearner:
             if self.memory_units:
                 assert isinstance(self._settings, MemorySettings)
                 memory = Memory.of_sequences(own.memory, own.first, self._settings.sequence_length)
-            online = functools.partial(
-                self._online, noise=noise[2 * index][None], training=True, memory=memory
-            )
+
+            def online(observation: Values) -> tf.Tensor:
+                # The next observation only chooses an action: without dropout, as acting does.
+                training = observation is not minibatch.observation_t
+                return self._online(observation, noise[2 * index][None], training, memory=memory)
 
             def target(observation: Values) -> tf.Tensor:
                 for name, outputs in target_outputs.items():
@@ -317,25 +319,32 @@ class QLearner:
                 return tf.stop_gradient(output)
 
             with tf.GradientTape() as tape:
-                losses, errors, priorities = self._loss(
+                losses, errors, priorities, logged = self._loss(
                     QNetwork(online, self._head, own.masked),
                     QNetwork(target, self._head, own.masked),
                     minibatch,
                 )
                 loss = tf.reduce_mean(losses * weight) / tf.reduce_max(weight)
             norm = self._optimizer.minimize(tape, loss, rates[index])
-            metrics = tf.stack([loss, unit * tf.reduce_mean(tf.abs(errors)), norm])
+            self._state.metrics.names = [*_METRICS, *(f"loss/{name}" for name in logged)]
+            means = (tf.reduce_mean(tf.cast(one, tf.float32)) for one in logged.values())
+            metrics = tf.stack([loss, unit * tf.reduce_mean(tf.abs(errors)), norm, *means])
             return tf.concat([metrics, tf.abs(errors if priorities is None else priorities)], 0)
 
         results = repeat(update, tf.size(rates))
-        return results[:, :3], results[:, 3:]
+        return results[:, :-size], results[:, -size:]
 
     def _sync(self) -> None:
-        for name, weight in self._online.variables.items():
-            self._target.variables[name].assign(weight)
+        for name, weight in self._online.weights.items():
+            self._target.weights[name].assign(weight)
 
     def weights(self) -> Mapping[str, Array]:
-        return self._state.with_normalizers(self._online.variables)
+        return self._state.with_normalizers(self._online.weights)
+
+    def start_from(self, state: State) -> list[str]:
+        afresh = self._state.start_from(self._online, "online", state)
+        self._sync()
+        return afresh
 
     def get_state(self) -> State:
         target = {"target_period": self._target_period, "target_syncs": self.target_syncs}

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,11 +108,16 @@ class Components:
                 raise MisfitError(f"{self._title('loss')} failed: {cause}.{advice}") from error
             rows = batch.reward_t.shape
             if not isinstance(errors, Errors) or any(
-                one is not None and not rows.is_compatible_with(one.shape) for one in errors
+                one is not None and not rows.is_compatible_with(one.shape) for one in errors[:3]
             ):
                 raise UsageError(
                     f"{self._title('loss')} must return Errors(loss, td_error), each with one "
                     f"number for each row: the shape {rows}.{advice}"
+                )
+            if not isinstance(errors.metrics, Mapping):
+                raise UsageError(
+                    f"{self._title('loss')} must give its metrics by name, as in "
+                    'Errors(loss, td_error, metrics={"gap": gap}).'
                 )
             if tf.is_symbolic_tensor(errors.loss):
                 self._loss_is_double = _is_double(errors.loss, calls, batch)

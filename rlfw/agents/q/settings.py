@@ -23,6 +23,7 @@ class QSettings(NetworkSettings):
         *("eval_epsilon", "noise_every"),
     )
     evaluation = ("eval_epsilon",)
+    fine_tuning: ClassVar[Mapping[str, object]] = {"epsilon_start": 0.2}
     components: ClassVar[tuple[str, ...]] = ("network", "exploration", "loss")
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "network": ("network",),
@@ -43,7 +44,9 @@ class QSettings(NetworkSettings):
     noisy: bool = setting(False, "Explore by learned noise in the dense layers, not by epsilon.")
     noise_scale: float = setting(0.5, "The learned noise's initial size.", above=0)
     noise_every: int = setting(1, "Steps between draws of the noise that each env acts by.", low=1)
-    epsilon_start: float = setting(1.0, "Probability of a random action at step 0.", low=0, high=1)
+    epsilon_start: float = setting(
+        1.0, "Probability of a random action at step 0 (with run.init_from: 0.2).", low=0, high=1
+    )
     epsilon_end: float = setting(0.04, "Epsilon at the end of its schedule.", low=0, high=1)
     epsilon_steps: int = setting(8000, "Steps over which epsilon moves linearly.", low=0)
     epsilon_delay: int = setting(0, "Steps before epsilon begins to move.", low=0)

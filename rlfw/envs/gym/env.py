@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 
-from rlfw.core.errors import UsageError
+from rlfw.core.errors import MisfitError
 from rlfw.core.extensions import Camera, Description, Standardization
 from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.specs import Continuous, Discrete, EnvSpec
@@ -196,14 +196,26 @@ class GymEnv(Lockstep):
     def set_evaluation_state(self, state: State) -> None:
         self._longest_episode = state.get("longest_episode", 0)
         if self._statistics:
-            saved = statistics.from_state(section("pooled", state))
-            own = self._statistics[0].moments()
-            if [one.mean.shape for one in saved] != [one.mean.shape for one in own]:
-                raise UsageError(
-                    f"{self._settings.id} has other NormalizeObservation or NormalizeReward "
-                    "wrappers than the env that the policy was trained on. Use the same ones."
-                )
-            self._frozen = saved
+            self._frozen = self._saved_moments(state)
+
+    def start_from(self, state: State) -> list[str]:
+        """Goes on from the statistics of another run's normalising wrappers."""
+        if self._statistics and "pooled/counts" in state and (saved := self._saved_moments(state)):
+            envs = self.spec.num_envs
+            share = [Moments(one.count / envs, one.mean, one.variance) for one in saved]
+            with preserve_global_generators():
+                self.group.each(SingleGymEnv.start_with, [share] * envs)
+        return []
+
+    def _saved_moments(self, state: State) -> list[Moments]:
+        saved = statistics.from_state(section("pooled", state))
+        own = self._statistics[0].moments()
+        if [one.mean.shape for one in saved] != [one.mean.shape for one in own]:
+            raise MisfitError(
+                f"{self._settings.id} has other NormalizeObservation or NormalizeReward "
+                "wrappers than the env that the policy was trained on. Use the same ones."
+            )
+        return saved
 
     def origins(self) -> tuple[list[str], list[type]]:
         env = self._first_env

@@ -14,8 +14,9 @@ from gymnasium import spaces
 from rlfw.core.errors import NotRestoredError, UsageError
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.statistics import Moments
-from rlfw.core.types import Array, Episode, Values, named_arrays
+from rlfw.core.types import Array, Values, named_arrays
 from rlfw.envs.gym.actions import MASK, ActionAdapter, MaskSource, flat_mask, mask_source
+from rlfw.envs.gym.info import InfoNumbers
 from rlfw.envs.gym.making import (
     AnyEnv,
     GlobalStream,
@@ -81,7 +82,7 @@ class SingleGymEnv:
         self._seed, self._emulator = seed, emulator
         self._statistics_at_start = self._statistics.get_state() if self._statistics else {}
         self._actions: list[Any] = []
-        self._score = 0.0
+        self._score, self._info = 0.0, InfoNumbers()
         if self._raw_score:
             self._raw_score.value = 0.0
         for number, space in enumerate(self._spaces, 1):
@@ -110,7 +111,10 @@ class SingleGymEnv:
             )
         self._score = self._raw_score.value if self._raw_score else self._score + reward
         truncated = truncated or self._is_truncated(len(self._actions))
-        episode = Episode(self._score, len(self._actions)) if terminated or truncated else None
+        if info:
+            self._info.add(info)
+        ended = terminated or truncated
+        episode = self._info.episode(self._score, len(self._actions)) if ended else None
         past_bounds = check.past_bounds if (check := self._encode.check) else None
         return Outcome(reward, bool(terminated), bool(truncated), episode, None, past_bounds)
 
@@ -143,6 +147,12 @@ class SingleGymEnv:
     def moments(self) -> list[Moments]:
         """Returns the statistics of each of the env's normalising wrappers."""
         return self._statistics.moments() if self._statistics else []
+
+    def start_with(self, moments: list[Moments]) -> None:
+        """Gives those wrappers statistics to go on from, and starts an episode with them."""
+        assert self._statistics
+        self._statistics.set_moments(moments)
+        self.restart()
 
     def get_state(self) -> State:
         state = {

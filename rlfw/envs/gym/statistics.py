@@ -41,11 +41,11 @@ class WrapperStatistics:
         return [Moments(one.count, np.array(one.mean), np.array(one.var)) for one in self._running]
 
     def freeze(self, moments: Sequence[Moments]) -> None:
-        self._set(moments)
+        self.set_moments(moments)
         for wrapper in (*self._observations, *self._rewards):
             wrapper.update_running_mean = False
 
-    def _set(self, moments: Sequence[Moments]) -> None:
+    def set_moments(self, moments: Sequence[Moments]) -> None:
         for running, one in zip(self._running, moments, strict=True):
             running.count, running.mean, running.var = one.count, one.mean, one.variance
 
@@ -54,7 +54,7 @@ class WrapperStatistics:
         return as_state(self.moments()) | returns
 
     def set_state(self, state: State) -> None:
-        self._set(from_state(state))
+        self.set_moments(from_state(state))
         for number, wrapper in enumerate(self._rewards):
             wrapper.discounted_reward = state[f"return_{number}"]
 
