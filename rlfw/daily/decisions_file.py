@@ -60,7 +60,7 @@ def write_decisions(
                 columns |= _ids_of_slots(actor, chunk, decisions[actor.page_columns[0]])
             write(pa.table(columns | dict(zip(decisions.column_names, decisions, strict=True))))
             rows += len(chunk)
-    table.log_reading(rows)
+    table.log_reading(rows // (slots or 1))
     warn_of_unseen(actor.schema.encoder.unseen)
     return rows
 

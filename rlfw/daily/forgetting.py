@@ -19,7 +19,7 @@ from rlfw.logs.batches import UNRECORDED, RowFilter
 from rlfw.logs.columns import is_named_as_unit, unit_hash
 from rlfw.logs.ingestion import Ingestor
 from rlfw.logs.schema import Schema
-from rlfw.logs.value_names import ValueName, erase, source_of, value_names
+from rlfw.logs.value_names import Source, ValueName, erase, source_of, value_names
 from rlfw.storage.checkpoint import DamageError
 from rlfw.tables.source import normalised_text
 
@@ -53,8 +53,8 @@ def expire_versions(store: Store, model: Model) -> None:
 
 def _expired_names(schema: Schema, first_day: int, otherwise: int) -> set[ValueName]:
     """A name that has no day of its own has the day `otherwise`."""
-    names = value_names(schema)
-    return {name for name in names if (source_of(schema, name) or [otherwise])[0] < first_day}
+    days = {name: (source_of(schema, name) or Source()).day for name in value_names(schema)}
+    return {name for name, day in days.items() if (otherwise if day is None else day) < first_day}
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,14 @@ def forget(folder: Path, units: Sequence[str], registry: Registry) -> Forgotten:
                 f"in {folder / 'versions'}, or delete it."
             )
         unit = model.schema.unit_under(model.config.form.columns)
-        names = set[ValueName]().union(*(_own_names(_schema(one), ids, unit) for one in versions))
+        schemas = [*map(_schema, versions)]
+        names = set[ValueName]().union(*(_own_names(schema, ids, unit) for schema in schemas))
         if not (unit or names or any(map(is_named_as_unit, _columns(model.schema)))):
             raise UsageError(
                 f"{folder} has no column of units, so nothing says whose its rows are. Train it "
                 "once with columns.unit=NAME. forget then removes all earlier rows too."
             )
+        names |= _untraced_names(schemas) - value_names(model.schema)
         changed, counts = [], np.zeros((len(versions), 2), int)
         for version, found in zip(versions, counts, strict=True):
 
@@ -108,16 +110,22 @@ def _columns(schema: Schema) -> list[str]:
 
 
 def _own_names(schema: Schema, ids: Collection[str], unit: str | None) -> set[ValueName]:
-    """Finds the names that only these units have had, and those that are their ids."""
+    """Finds the names that these units and few others have had, and those that are their ids."""
     hashes, folded = {*map(unit_hash, ids)}, {*map(str.casefold, ids)}
 
     def is_own(name: ValueName) -> bool:
-        column, value = name if name.column else name.value.split("=", 1)
+        column, value = name if name.column else name.value.partition("=")[::2]
         of_people = "@" in value or column == (unit or "").casefold() or is_named_as_unit(column)
-        owner = (source_of(schema, name) or (0, 0))[1]
-        return owner in hashes or (of_people and value.casefold() in folded)
+        owners = (source_of(schema, name) or Source()).units or ()
+        return not hashes.isdisjoint(owners) or (of_people and value.casefold() in folded)
 
     return set(filter(is_own, value_names(schema)))
+
+
+def _untraced_names(schemas: Sequence[Schema]) -> set[ValueName]:
+    """Finds the names that no version traces to a row, as in a column that was dropped at once."""
+    pairs = [(name, source_of(one, name)) for one in schemas for name in value_names(one)]
+    return {name for name, _ in pairs} - {name for name, source in pairs if source}
 
 
 def _schema(version: Version) -> Schema:

@@ -17,7 +17,7 @@ from rlfw.core.errors import UsageError, counted
 from rlfw.core.protocols import Policy
 from rlfw.core.state import State
 from rlfw.daily import forgetting
-from rlfw.daily.config import DailyConfig, assignments
+from rlfw.daily.config import DailyConfig, HoldoutSettings, assignments
 from rlfw.daily.holdout import Holdout
 from rlfw.daily.model import Model
 from rlfw.daily.reporting import log_to_wandb, summarize
@@ -70,10 +70,10 @@ class DayReport:
 class _DayReports:
     """Evaluates the policy on each batch before it is learned, and sums the results by day."""
 
-    def __init__(self, model: Model, holdout_policy: str) -> None:
-        """`holdout_policy` is the baseline with which the logs were made."""
+    def __init__(self, model: Model, holdout: HoldoutSettings, *, served: bool) -> None:
+        """`holdout` is what the model had saved, and `served` says that it existed before."""
         self._schema, self._form, self._record = model.schema, model.config.form, model.record
-        self._holdout_policy = holdout_policy
+        self._holdout, self._served = holdout, served
         self._sums: defaultdict[int, ComparisonSums] = defaultdict(
             lambda: ComparisonSums(self._form.sign, self._record)
         )
@@ -84,8 +84,12 @@ class _DayReports:
         in_order = sorted(batches, key=lambda batch: batch.day)
         for day, group in itertools.groupby(in_order, lambda batch: batch.day):
             own = list(group)
-            for batch in own:
-                self._record.add_rows(batch, self._holdout_policy)
+            tested = [self._record.add_rows(batch, self._holdout.policy) for batch in own]
+            if self._served and self._holdout.share and not any(tested):
+                _log.warning(
+                    f"No row of {own[0].name} counts for the holdout. If the model made these "
+                    "decisions, keep the columns that act writes, with model_version, in the log."
+                )
             self._evaluate(day, own, policy)
             self._record.take_stock(self._form.sign)
             for records in itertools.chain.from_iterable(map(TrainingBatch.record_batches, own)):
@@ -208,7 +212,8 @@ def _train(store: Store, model: Model, base: Version | None, files: LogFiles) ->
     # This builds the agent, which is slow, so it comes after the files have been checked.
     untrained = dataclasses.replace(model, ingestor=Ingestor(config.form))
     start = base or _version(0, None, "init", model, untrained.get_state())
-    days, sample = _DayReports(model, start.config["holdout"]["policy"]), None
+    holdout = HoldoutSettings(**start.config["holdout"])
+    days, sample = _DayReports(model, holdout, served=base is not None), None
 
     for today, batches in ready:
         model.learner.set_day(today)

@@ -153,6 +153,11 @@ def find_roles(table: Table, form: LogFormat) -> Roles:
             names["reward"] = "reward"
     if page := _find_page(table, form.columns):
         names["position"] = names["position"] or SLOT
+    elif table.has(SLOT_PROPENSITY) and table.has(SLOT):
+        raise UsageError(
+            f"{table.path} has the slots of pages, and nothing says which rows make one page. "
+            f"Keep the column {PAGE} that act writes, or name another: columns.page=NAME."
+        )
     found: dict[str, str | None] = dict.fromkeys(ROLES)
     for role, name in names.items():
         if name is not None and (role not in optional or table.has(name)):
@@ -186,8 +191,9 @@ def added_by_act(table: Table) -> list[str]:
 def _find_page(table: Table, columns: ColumnSettings) -> str | None:
     if columns.page and (table.has(columns.page) or not _written_by_act(table, columns)):
         return table.find(columns.page, "columns.page")
-    is_acts = _written_by_act(table, columns) and table.has(columns.position or SLOT)
-    return table.find(PAGE) if is_acts and table.has(PAGE) else None
+    is_acts = _written_by_act(table, columns) or table.has(SLOT_PROPENSITY)
+    has_slots = is_acts and table.has(columns.position or SLOT)
+    return table.find(PAGE) if has_slots and table.has(PAGE) else None
 
 
 def _event_roles(table: EventTable, columns: ColumnSettings) -> Roles:

@@ -23,6 +23,7 @@ from rlfw.logs.schema import Schema
 from rlfw.logs.settings import SLOT_PROPENSITY, LogFormat, check_arms
 from rlfw.ope.reward_model import RewardModel, folds_of
 
+SELECTION_FOLDS = 9
 _MOST_SLOTS = 100
 # An arm that would have had this many rows on a day, and has none, was not on offer.
 _MISSED_ROWS = 12
@@ -79,6 +80,7 @@ class Step:
     records: pa.RecordBatch
     labels: tuple[str, ...]
     fold: Array
+    """One of `SELECTION_FOLDS`, for a policy that is chosen on some rows and scored on others."""
     available: Array
     column: Array
     """Each row's action, as an index in `labels`."""
@@ -224,7 +226,7 @@ class PolicyEvaluator:
                     predicted = self._model.predict(key, contexts, self._slot(records))
                 available = arms.available(records["available"], taken)
                 column = arms.columns_of(records["action"])
-                fold, level = folds_of(key), _levels(records)
+                fold, level = folds_of(key, SELECTION_FOLDS), _levels(records)
                 yield Step(day, records, labels, fold, available, column, predicted, level)
 
     def logged_rows(self) -> Iterator[LoggedRows]:

@@ -33,6 +33,7 @@ from rlfw.logs.row_checks import TOTALS
 from rlfw.logs.schema import CLIP_DEVIATIONS, Schema, for_later_days, rescaled
 from rlfw.logs.screening import DaySample, warn_left_out
 from rlfw.logs.settings import ColumnSettings, LogFormat, check_arms
+from rlfw.logs.value_names import note_sample
 from rlfw.tables.encoder import FURTHEST, Column, Encoder
 from rlfw.tables.fitting import checked_encoder, fit_columns
 from rlfw.tables.last_line import finished_chunks
@@ -71,7 +72,10 @@ def from_sample(path: Path, arms: Sequence[Path], form: LogFormat) -> tuple[Sche
     table = open_contexts(path, form.columns)
     if form.columns.available:
         table.find(form.columns.available, "columns.available")
-    return _infer(table, table.chunks(), arms, form, None)
+    schema, findings = _infer(table, table.chunks(), arms, form, None)
+    unit = schema.unit_under(form.columns)
+    note_sample(schema, table, table.find(unit) if unit and table.has(unit) else None)
+    return schema, findings
 
 
 def from_logs(files: LogFiles, form: LogFormat, times: Times) -> tuple[Schema, list[Finding]]:

@@ -18,6 +18,7 @@ _PROOF_BITS = 24.0
 _PATTERN_ROWS = 8
 _FEWEST_COPIES = 3
 _FINE_TIMES = 20
+_LEAST_KEPT, _FEWEST_THINNED = 0.7, 50
 
 
 class AmbiguousError(Exception):
@@ -62,6 +63,8 @@ def copies(earlier: Array, rows: Array, times: Array | None) -> Array:
         return matched  # The same, in another order.
     if (run := _edited(earlier, rows)).any():
         return run
+    if matched.all() and _is_thinned(earlier, rows):
+        return matched
     if times is not None:
         return matched if _is_same_stretch(matched, len(old), times) else nothing
     if beyond_chance and matched.sum() >= min(_FEWEST_COPIES, len(rows)):
@@ -142,6 +145,19 @@ def _edited(earlier: Array, rows: Array) -> Array:
             for offset in range(length):
                 run[starts + offset] = True
     return run
+
+
+def _is_thinned(earlier: Array, rows: Array) -> bool:
+    """Whether `rows` are `earlier` with some rows deleted, such as those of one user.
+
+    Among unrelated rows as varied as these, each would take over three tries to find.
+    """
+    shares = np.unique(rows, return_counts=True)[1] / len(rows)
+    if len(rows) < max(_LEAST_KEPT * len(earlier), _FEWEST_THINNED) or shares @ shares > 1 / 3:
+        return False
+    left = iter(earlier.tolist())
+    is_rota = _information(decisions(rows), 0, len(rows))[0] < min(len(rows) / 4, 100)
+    return not is_rota and all(row in left for row in rows.tolist())
 
 
 def _proving_length(rows: Array, others: int) -> int:

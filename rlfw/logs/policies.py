@@ -12,10 +12,9 @@ from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import Policy
 from rlfw.core.types import Array
 from rlfw.logs.batches import FEATURE_PREFIX
-from rlfw.logs.evaluator import Step, observations
+from rlfw.logs.evaluator import SELECTION_FOLDS, Step, observations
 from rlfw.logs.schema import Schema
 from rlfw.ope.evaluation import Caution
-from rlfw.ope.reward_model import FOLDS
 from rlfw.tables.encoder import Column, decoded
 from rlfw.tables.lists import read_lists
 from rlfw.tables.source import normalised_text
@@ -190,7 +189,11 @@ def _by_label(answer: Any) -> Any:
 
 
 class BestArmPolicy(LogPolicy):
-    """Takes the arm that earned most in the other folds' rows, among those that a row has."""
+    """Takes the arm that earned most in other folds' rows, among those that a row has.
+
+    A fold's arm is chosen on the half of the others that precede it in a circle. If two folds
+    chose for each other, their errors would be correlated, and the interval too narrow.
+    """
 
     name = "the best arm"
 
@@ -202,16 +205,21 @@ class BestArmPolicy(LogPolicy):
         `earlier` has the `sums` of other rows, which count for every fold.
         """
         super().__init__()
-        self.sums, self._labels, sums = dict(earlier), tuple[str, ...](), np.zeros((3, FOLDS, 0))
+        self.sums, self._labels, sums = (
+            dict(earlier),
+            tuple[str, ...](),
+            np.zeros((3, SELECTION_FOLDS, 0)),
+        )
         for step in steps:
-            sums = sums if sums.size else np.zeros((3, FOLDS, len(step.labels)))
+            sums = sums if sums.size else np.zeros((3, SELECTION_FOLDS, len(step.labels)))
             weight = np.nan_to_num(1 / step.propensity)
             reward, self._labels = sign * step.records["reward"].to_numpy(), step.labels
             for own, values in zip(sums, (weight, weight * reward, weight**2), strict=True):
                 np.add.at(own, (step.fold, step.column), values)
         known = np.reshape([earlier.get(label, [0] * 3) for label in self._labels], (-1, 3)).T
-        total = known + sums.sum(axis=1)
-        self._values = np.array([_shrunk(*total - sums[:, fold]) for fold in range(FOLDS)])
+        total, back = known + sums.sum(axis=1), np.arange(SELECTION_FOLDS // 2) + 1
+        before = (sums[:, fold - back].sum(axis=1) for fold in range(SELECTION_FOLDS))
+        self._values = np.array([_shrunk(*known + own) for own in before])
         if self._labels:
             self.sums = dict(zip(self._labels, total.T.tolist(), strict=True))
 

@@ -67,7 +67,7 @@ class Schema:
     unit: str | None = None
     """The column that `columns.unit=auto` first found."""
     sources: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
-    """By column and value, the last day that had it, and its unit if only one has had it."""
+    """By column and value, the `value_names.Source` of each name."""
     unseen: Counter[str] = field(default_factory=Counter)
     """By column, how many cells so far had a category that got no slot."""
 

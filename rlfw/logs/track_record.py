@@ -26,7 +26,9 @@ BASELINES = {
     "best_arm": "the best arm",
     "log": "the logging policy",
 }
+UNKNOWN_POLICY = "unknown"
 _MOST_ARMS = 20
+_ROWS_TO_TELL, _NEARLY_ALL = 10, 0.9
 
 
 @dataclass(frozen=True)
@@ -119,13 +121,13 @@ class TrackRecord:
     def totals(self) -> dict[str, Total]:
         return self.days[max(self.days)].totals if self.days else {}
 
-    def add_rows(self, batch: TrainingBatch, holdout_policy: str) -> None:
-        """Takes a batch before it is evaluated."""
+    def add_rows(self, batch: TrainingBatch, holdout_policy: str) -> bool:
+        """Takes a batch before it is evaluated. Returns whether it has rows of a holdout's test."""
         day = self.days.setdefault(batch.day, DayRecord(batch.name))
         day.arms = dict((Counter(day.arms) + batch.counts["action"]).most_common(_MOST_ARMS))
-        names = ["reward", "unit", "group", "propensity"]
+        names = ["reward", "unit", "group", "propensity", "depth"]
         parts = [[one[name].to_numpy() for name in names] for one in batch.record_batches()]
-        reward, unit, group, propensity = map(np.concatenate, zip(*parts, strict=True))
+        reward, unit, group, propensity, depth = map(np.concatenate, zip(*parts, strict=True))
         day.add(reward, unit)
         if not self.live and (group != Group.OTHER_SYSTEM).any():
             self.live, self._rows = True, 0
@@ -134,11 +136,24 @@ class TrackRecord:
                 earlier.totals = {}
         self._rows += int(np.sum(self._counts(group, propensity)))
         if (tested := group >= Group.TREATED).any():
+            on_top = propensity[(group == Group.HELD_OUT) & (depth <= 1)]
+            holdout_policy = self._as_logged(holdout_policy, on_top)
             if holdout_policy != self.holdout_policy:
                 self.holdout, self.holdout_policy = HoldoutSums(), holdout_policy
             self.holdout.add(
                 day.name, group[tested] == Group.HELD_OUT, unit[tested], reward[tested]
             )
+        return bool(tested.any())
+
+    def _as_logged(self, saved: str, propensity: Array) -> str:
+        """Checks the saved policy against the held-out rows, as `act` may have had another."""
+        if len(propensity) < _ROWS_TO_TELL:
+            fits = self.holdout_policy != UNKNOWN_POLICY
+        elif saved == "uniform":
+            fits = bool(np.mean(propensity == 1) < _NEARLY_ALL)
+        else:
+            fits = bool(np.any(propensity == 1))
+        return saved if fits else UNKNOWN_POLICY
 
     def _counts(self, group: Array, propensity: Array) -> Array:
         """Marks the rows that the totals are of."""

@@ -124,12 +124,12 @@ class RewardModel:
         return capped
 
 
-def folds_of(row: Array) -> Array:
-    """Deals each three rows to the three folds, in a scrambled turn, since logs can be periodic."""
-    block, place = np.divmod(row.astype(np.uint64), FOLDS)
+def folds_of(row: Array, count: int = FOLDS) -> Array:
+    """Deals each `count` rows to as many folds, in a scrambled turn, since logs can be periodic."""
+    block, place = np.divmod(row.astype(np.uint64), count)
     mixed = block * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> 31)) * np.uint64(0xBF58476D1CE4E5B9)
-    folds: Array = (((mixed >> 32) + place) % FOLDS).astype(int)
+    folds: Array = (((mixed >> 32) + place) % count).astype(int)
     return folds
 
 

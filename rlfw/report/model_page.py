@@ -63,6 +63,7 @@ def _figures(summary: ModelSummary) -> dict[str, Figure]:
 def _axes(summary: ModelSummary, title: str) -> Axes:
     axes = Figure((5, 2.9), layout="constrained").add_subplot()
     axes.set_title(_short(title, 64))
+    axes.yaxis.set_major_formatter("{x:,.10g}")
     names = [
         f"{date:%b} {date.day}" if (date := as_date(day.name)) else _short(day.name, 14)
         for day in summary.days

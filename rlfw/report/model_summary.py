@@ -17,6 +17,7 @@ _BASELINES = {
     "best_arm": "always choosing the best single option",
     "log": "the system that made the logs",
 }
+_ROUNDING = 1e-5
 _DAYS_FOR_A_USUAL_SIZE, _THIN = 4, 0.25
 
 
@@ -57,8 +58,8 @@ class ModelSummary:
         if name != "holdout":
             return _BASELINES[name]
         kind, _, rest = self.holdout_policy.partition(":")
-        what = {"uniform": "a random choice", "arm": f"always {rest}", "column": f"the rule {rest}"}
-        return f"the control group ({what[kind]})"
+        what = {"uniform": "a random choice", "arm": f"always {rest}", "column": f"by {rest}"}
+        return f"the control group ({what[kind]})" if kind in what else "the control group"
 
     @property
     def headline(self) -> str:
@@ -78,6 +79,8 @@ class ModelSummary:
                 return "It has learned no day yet that it keeps figures of."
             return "Its logs lack the probability with which each choice was made."
         value, low, high = total.gain
+        if max(abs(end or 0) for end in total.lift) < _ROUNDING * abs(total.baseline or 0):
+            return f"In {counted(total.rows, 'decision')}, it has chosen just as that does."
         has = "has" if self.live else "would have"
         text = (
             f"In {counted(total.rows, 'decision')}, the total of {self.outcome} {has} been about "

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
@@ -19,6 +19,7 @@ _PERSONAL = re.compile(
     r"(.*[\W_])?((full|first|last|sur|user|customer|reader|person)[\W_]?name|address|street)"
 )
 _WORDS_OF_A_PHRASE = 3
+_CELLS_TO_TELL = 20
 
 
 def compound_column(name: str, cells: Sequence[str], settings: FeatureSettings) -> Column | None:
@@ -29,7 +30,8 @@ def compound_column(name: str, cells: Sequence[str], settings: FeatureSettings) 
     if _is_among(name, settings.lists):
         return _list_column(name, cells, settings, certain=True)
     values = list(dict.fromkeys(cells))
-    if not values or _PERSONAL.fullmatch(name):
+    # Among arms, a name is that of a product.
+    if not values or _PERSONAL.fullmatch(name) or (name, settings.prefix) == ("name", "columns."):
         return None
     if column := _list_column(name, cells, settings, certain=False):
         return column if settings.lists is None else None
@@ -61,7 +63,17 @@ def _list_column(
     fewest = FEWEST_FOR_A_PLACE if len(counts) > MOST_ITEMS / 5 else 1
     common = sorted(counts, key=lambda item: (-counts[item], item))[:MOST_ITEMS]
     items = sorted(item for item in common if counts[item] >= fewest)
-    return dataclasses.replace(column, categories=tuple(items))
+    # A later file may have another separator, unless the items themselves hold such signs.
+    fixed = settings.list_separator or not set(SEPARATORS).isdisjoint("".join(counts))
+    separator = column.separator if fixed else ""
+    return dataclasses.replace(column, categories=tuple(items), separator=separator)
+
+
+def are_joined_codes(cells: Sequence[str]) -> bool:
+    """Whether cells such as `101,105,110` are lists. Large numbers begin with 1 to 3 digits."""
+    values = set(cells)
+    of_threes = all(re.fullmatch(r"\d{3}(,\d{3})*", value) for value in values)
+    return of_threes and len(values) >= _CELLS_TO_TELL and len({*map(len, values)}) > 1
 
 
 def _are_lists(lists: Sequence[Sequence[str]], separator: str) -> bool:
@@ -69,7 +81,9 @@ def _are_lists(lists: Sequence[Sequence[str]], separator: str) -> bool:
     distinct = {tuple(items) for items in lists}
     uses = [item for items in distinct for item in items]
     items = set(uses)
-    if not separator:  # The numbers of a vector hardly ever come again.
+    if _are_vectors(distinct) or (separator == "," and _are_records(distinct)):
+        return False
+    if not separator:
         return 0 < len(items) <= max(50, 0.9 * sum(map(len, lists)))
     if sum(len(item.split()) for item in items) > _WORDS_OF_A_PHRASE * len(items):
         return False
@@ -79,6 +93,24 @@ def _are_lists(lists: Sequence[Sequence[str]], separator: str) -> bool:
     if separator != ",":
         return in_other_company
     return len(items) < len(distinct) or (in_other_company and len({*map(len, distinct)}) > 2)
+
+
+def _are_vectors(lists: Collection[Sequence[str]]) -> bool:
+    """Whether the items are measurements: fractions, or so many counts that they repeat."""
+    items = [item for one in lists for item in one]
+    if 2 * sum(bool(re.fullmatch(r"-?\d*\.\d+(e-?\d+)?", item)) for item in items) > len(items):
+        return True
+    repeating = sum(len(set(one)) < len(one) for one in lists)
+    of_one_length = len({len(one) for one in lists if one}) == 1
+    return of_one_length and all(map(str.isdigit, items)) and 2 * repeating > len(lists)
+
+
+def _are_records(lists: Collection[Sequence[str]]) -> bool:
+    """Whether each place has values of its own, as in a date or an address."""
+    if len({*map(len, lists)}) != 1:
+        return False
+    places = [set(place) for place in zip(*lists, strict=True)]
+    return sum(map(len, places)) == len(set[str]().union(*places))
 
 
 def _is_text(values: Sequence[str], rows: int) -> bool:

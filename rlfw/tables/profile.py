@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
-from rlfw.tables.compound import SAMPLE_CELLS, compound_column
+from rlfw.tables.compound import SAMPLE_CELLS, are_joined_codes, compound_column
 from rlfw.tables.encoder import Column
 from rlfw.tables.settings import MOST_CATEGORIES, FeatureSettings
 from rlfw.tables.source import MISSING, is_number
@@ -131,7 +131,7 @@ class Profile:
 
     def column(self, *, complete: bool) -> Column | None:
         """Returns the column's encoding, or None, with a warning, if it cannot be a feature."""
-        if self._is_numeric:
+        if self._is_numeric and not (are_joined_codes(self._sample) and self._compound):
             return self._number_column(complete)
         if self._compound:
             return self._compound

@@ -3,11 +3,23 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import zstandard
 
 import rlfw
-from tests.daily.logs import BY_ID, DATED, LINEAR, NEURAL, day, state, total, weights, write
+from tests.daily.logs import (
+    BY_ID,
+    DATED,
+    LINEAR,
+    NEURAL,
+    day,
+    state,
+    total,
+    weights,
+    without,
+    write,
+)
 from tests.daily.test_event_logs import exported, saved
 
 EMAIL = "ada@example.org"
@@ -20,8 +32,8 @@ def holds(folder, text):
 
 
 def visits(number, *, ada, count=90):
-    """With `ada`, she has every ninth row. Three others have the rest."""
-    users = ["u0" if ada and not n % 9 else f"u{n % 3 + 1}" for n in range(count)]
+    """With `ada`, she has every ninth row. Five others have the rest."""
+    users = ["u0" if ada and not n % 9 else f"u{n % 5 + 1}" for n in range(count)]
     return [
         row
         | {"user_id": user, "contact": EMAIL if user == "u0" else f"{user}@example.org"}
@@ -95,3 +107,48 @@ def test_rows_from_before_the_unit_was_named_are_all_removed(daily, refused):
     found = daily("forget", "m", "--unit", "x0", "x1")
     assert (found["rows"], found["unrecorded_rows"]) == (20, 60)
     assert len(state("m")["learner/agent/memory/day"]) == 40
+
+
+def test_forget_erases_what_only_the_sample_of_init_had(daily):
+    sample = without(visits(1, ada=True), "action", "propensity", "reward")
+    daily("init", "m", write("c.csv", sample), "--actions", "news,sport", *LINEAR)
+    assert daily("forget", "m", "--unit", "u0")["names"] == 2
+    assert not holds("m", EMAIL)
+    assert holds("m", "u1@example.org")
+
+
+@pytest.mark.parametrize("other", ["u1", ""])
+def test_forget_erases_a_value_that_one_more_user_or_row_has_had(daily, other):
+    rows = visits(1, ada=True)
+    rows[1] |= {"user_id": other, "contact": EMAIL}
+    daily("train", "m", write("1.csv", rows), *DATED, *LINEAR)
+    daily("forget", "m", "--unit", "u0")
+    assert not holds("m", EMAIL)
+    assert holds("m", "golf")
+
+
+def test_forget_erases_a_key_that_only_that_users_requests_had(daily):
+    def context(n):
+        return {"user_id": f"u{n % 8}", "visits": {"shop.org" if n % 8 else "clinic.org": n % 5}}
+
+    events = (exported(n, context(n), {"a": {}, "b": {}}, n // 2 % 2, n % 2, 1) for n in range(400))
+    daily("train", "m", saved("1.json", "\n".join(map(json.dumps, events)) + "\n"), *LINEAR)
+    assert holds("m", "clinic.org")
+    daily("forget", "m", "--unit", "u0")
+    assert not holds("m", "clinic.org")
+    assert holds("m", "shop.org")
+
+
+@pytest.mark.parametrize("every", [5, 10, 50])
+def test_an_undated_log_from_which_rows_were_deleted_is_not_learned_again(daily, every):
+    def coarse(seed):
+        rng = np.random.default_rng(seed)
+        cells = (rng.choice(values, 3000) for values in ([*"abc"], [*"xy"], [0, 0, 0, 1]))
+        return [{"city": c, "action": a, "reward": r} for c, a, r in zip(*cells, strict=True)]
+
+    daily("train", "m", write("1.csv", rows := coarse(0)), *LINEAR)
+    assert (
+        total(daily("train", "m", write("1.csv", [r for n, r in enumerate(rows) if n % every])))
+        == 0
+    )
+    assert total(daily("train", "m", write("2.csv", coarse(1)[:2200]))) == 2200

@@ -104,6 +104,18 @@ def test_the_totals_start_again_once_the_model_decides_and_go_back_with_it(play,
     assert daily("train", "m", *old)["totals"] == before
 
 
+def test_the_report_does_not_name_a_baseline_that_the_log_contradicts(init, play, daily, cli):
+    init(*HOLDOUT)
+    daily("train", "m", write("1.csv", play(1, "holdout.policy=arm:news")))
+    assert "than the control group." in cli("report", "m").out
+
+
+def test_a_log_that_has_lost_the_models_version_is_warned_of(init, play, cli):
+    init(*HOLDOUT)
+    done = cli("daily", "train", "m", write("1.csv", without(play(1), "model_version")))
+    assert "counts for the holdout" in done.err
+
+
 def test_a_holdout_needs_a_unit_and_a_baseline_that_exists(refused):
     making = ("init", "m", write("c.csv", readers(1)), "--actions", "news,arts", *HOLDOUT)
     assert "columns.unit=NAME" in refused(*making, "columns.unit=null")

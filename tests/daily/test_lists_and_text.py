@@ -82,6 +82,16 @@ def test_a_later_item_and_a_later_column_of_lists_are_learned(daily):
         ("seen", [f"[{n % 7}, {n % 5}]" for n in range(99)], "list"),
         ("country", ["United States of America", "United Kingdom", "Peru"] * 40, "category"),
         ("place", [f"{word}, {WORDS[n % 3]}land" for n, word in enumerate(WORDS)] * 9, "category"),
+        (
+            "seen",
+            [",".join(str(101 + n * k % 13) for k in (1, 2, 5)[: n % 3 + 1]) for n in range(99)],
+            "list",
+        ),
+        ("price", [f"{17 ** (n % 5 + 1) + n:,}" for n in range(99)], "number"),
+        ("day", [f"Apr {n % 28 + 1}, {2019 + n % 3}" for n in range(999)], "category"),
+        ("spot", [f"40.{n % 7},40.{n % 11}" for n in range(999)], "category"),
+        ("embedding", [str([n % 7 / 10, n % 11 / 10, n / 100]) for n in range(99)], None),
+        ("counts", [str([n % 2, n % 3, n % 5, n % 7, 0, 0]) for n in range(99)], None),
         ("full_name", phrases(99, 3), None),
         (
             "when",
@@ -96,6 +106,13 @@ def test_lists_and_text_are_told_from_categories_and_ids(name, cells, kind):
         Table.of({name: cells}, "t"), FeatureSettings(), (), None, complete=False
     )
     assert [column.kind for column in columns] == ([kind] if kind else [])
+
+
+def test_a_later_file_may_join_its_lists_by_another_sign(daily):
+    daily("train", "m", write("a.csv", spelled(tagged(0), "|".join)), *LINEAR)
+    model = rlfw.load_model("m")
+    assert model.act({"tags": "jazz,golf"}).scores == model.act({"tags": "jazz|golf"}).scores
+    assert daily("train", "m", write("b.csv", spelled(tagged(1), ",".join)))["unseen"] == {}
 
 
 def test_the_settings_overrule_what_is_detected():

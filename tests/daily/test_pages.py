@@ -116,6 +116,8 @@ def test_a_page_that_cannot_be_filled_or_read_is_refused(play, refused):
     assert "from 1 to 50 slots" in refused(*acting, 0)
     rows = [row | {"slot": "top"} for row in play(0, 20)]
     assert "not the number of a slot" in refused("train", "m", write("a.csv", rows))
+    rows = [{k: v for k, v in row.items() if k != "slate_id"} for row in play(0, 20)]
+    assert "which rows make one page" in refused("train", "m", write("a.csv", rows))
 
 
 def test_a_slot_below_a_gap_is_learned_but_not_weighted(play, daily):

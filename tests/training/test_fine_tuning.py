@@ -135,7 +135,7 @@ def test_a_parent_that_does_not_fit_is_refused_and_leaves_no_folder(change, mess
 def test_a_bandit_refuses_a_parent_with_other_arms():
     train("parent", *LINEAR)
     with pytest.raises(rlfw.UsageError, match="of the same sizes"):
-        train("child", *LINEAR, "run.init_from=parent", "env.arms=3")
+        train("child", *LINEAR, "run.init_from=parent", "env.num_arms=3")
 
 
 def test_fine_tuning_explores_less_unless_told_otherwise():

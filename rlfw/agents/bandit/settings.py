@@ -101,7 +101,7 @@ class AdaptiveSettings(BanditAgentSettings):
         entries = size * (size + self.slots(env) if env.arm_features else size * self.slots(env))
         if entries > _MAX_MATRIX_ENTRIES:
             raise UsageError(
-                f"A posterior over {size:,} features and {self.slots(env):,} arms has "
+                f"A posterior over {size:,} features with room for {self.slots(env):,} arms has "
                 f"{entries:,} entries, and the limit is {_MAX_MATRIX_ENTRIES:,}. {advice}"
             )
 

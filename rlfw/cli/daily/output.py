@@ -209,7 +209,8 @@ def print_forgotten(done: Forgotten, model: str) -> None:
     if not done.versions:
         print(f"No version of {model} holds a row or a value of that unit.")
         return
-    what = f"up to {counted(done.rows, 'row')} each, and {counted(done.names, 'value')} in all"
+    rows = f"up to {counted(done.rows, 'row')} each, and " if done.rows else ""
+    what = f"{rows}{counted(done.names, 'value')} in all"
     print(f"Removed from {counted(len(done.versions), 'version')} of {model}: {what}.")
     if done.unrecorded_rows:
         rows = counted(done.unrecorded_rows, "row")
