@@ -55,6 +55,7 @@ $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement $<
 	-$(PEERS)/bin/python -m pip install --quiet --constraint $< sbx-rl==0.28.0
+	$(PEERS)/bin/python -m pip install --quiet --no-deps d3rlpy==2.8.1  # It pins an older Gymnasium.
 	touch $@
 
 # `make bench ONLY="breakout-speed buffer-memory"` runs some of them. DATA holds the bandits' tables.
@@ -63,5 +64,5 @@ bench: setup $(PEERS)/installed
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --extra optuna --extra slurm \
-		--extra video --extra mujoco --extra box2d --extra serve \
+		--extra video --extra mujoco --extra box2d --extra serve --extra minari --extra onnx --extra docs \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock

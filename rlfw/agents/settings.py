@@ -1,4 +1,4 @@
-"""The settings that the deep agents share, and those of the random agent."""
+"""The settings that the deep agents share, and those of the agents that never learn."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from rlfw.core.errors import MisfitError, UsageError
 from rlfw.core.protocols import AgentSettings
 from rlfw.core.settings import setting
-from rlfw.core.specs import ArraySpec, EnvSpec, EnvTraits
+from rlfw.core.specs import ArraySpec, Demand, EnvSpec, EnvTraits
 
 MOST_UNITS = 16_384
 LARGEST_BATCH = 65_536
@@ -17,6 +17,23 @@ class RandomSettings(AgentSettings):
     """Picks each available action with equal probability: the baseline for any env."""
 
     uses_tensorflow = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptedSettings(AgentSettings):
+    """A hand-written policy: a function from one of the env's observations to an action."""
+
+    uses_tensorflow = False
+    code_paths = ("function",)
+
+    function: str | None = setting(None, "The function, as MODULE:NAME.")
+
+    def demand(self, env: EnvSpec) -> Demand:
+        if not self.function:
+            raise UsageError(
+                "agent=scripted needs a function. For act in rules.py: agent.function=rules:act"
+            )
+        return super().demand(env)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,7 @@ def main(arguments: list[str]) -> None:
     flag(
         "--video", type=path, metavar="FILE", help="record the first episode to a new .mp4 or .gif"
     )
+    flag("--record", type=path, metavar="FOLDER", help="write the episodes as a Minari data set")
     flag("--best", action="store_true", help="take the best-evaluated policy")
     flag("--json", action="store_true", help="print the result as one JSON document")
     flags = parser.parse_intermixed_args(arguments)
@@ -42,19 +43,28 @@ def main(arguments: list[str]) -> None:
 
     if flags.video:
         check_video_file(flags.video)
+    if flags.record:
+        from rlfw.envs.dataset.files import check_unused
+
+        check_unused(flags.record)
     # An env may print, and stdout is for the result.
     with Journal(quiet=True), contextlib.redirect_stdout(sys.stderr):
         saved = SavedPolicy.read(
             flags.folder, flags.overrides, registry_for(flags.folder), best=flags.best
         )
-        result = score(saved, flags.episodes, flags.video)
+        result = score(saved, flags.episodes, flags.video, flags.record)
     if flags.json:
-        video = flags.video and str(flags.video)
-        print(to_json(_document(saved, result) | {"video": video}, indent=2))
+        written = {
+            name: (file := getattr(flags, name)) and str(file) for name in ("video", "record")
+        }
+        print(to_json(_document(saved, result) | written, indent=2))
         return
     print("\n".join(_lines(saved, result)))
     if flags.video:
         print(f"Video             {flags.video}, a return of {result.episodes[0].score:,.1f}")
+    if flags.record:
+        steps = counted(sum(episode.length for episode in result.episodes), "step")
+        print(f"Data set          {flags.record}, with {steps}")
 
 
 def _protocol(saved: SavedPolicy, result: Score) -> str:

@@ -6,15 +6,16 @@ from rlfw.agents.bandit.settings import (
     NeuralBanditSettings,
     TFAgentsSettings,
 )
-from rlfw.agents.policy.settings import PPOSettings, SACSettings
+from rlfw.agents.policy.settings import BCSettings, PPOSettings, SACSettings
 from rlfw.agents.q.settings import (
+    CQLSettings,
     DQNSettings,
     MunchausenSettings,
     PQNSettings,
     QRDQNSettings,
     RainbowSettings,
 )
-from rlfw.agents.settings import RandomSettings
+from rlfw.agents.settings import RandomSettings, ScriptedSettings
 from rlfw.buffers.settings import DequeSettings, FifoSettings, PrioritizedSettings, UniformSettings
 from rlfw.config.registry import Registry
 from rlfw.envs.bandit.log_settings import LogsSettings
@@ -24,13 +25,14 @@ from rlfw.envs.bandit.table_settings import (
     MushroomSettings,
     StatlogSettings,
 )
-from rlfw.envs.settings import AtariSettings, GymSettings
+from rlfw.envs.settings import AtariSettings, DatasetSettings, GymSettings
 
 
 def register(registry: Registry) -> None:
     add = registry.add
     add("env", "atari", "rlfw.envs.atari:AtariEnv", AtariSettings)
     add("env", "gym", "rlfw.envs.gym.env:GymEnv", GymSettings)
+    add("env", "dataset", "rlfw.envs.dataset.env:DatasetEnv", DatasetSettings)
     add("env", "bandit", "rlfw.envs.bandit.synthetic:SyntheticBandit", SyntheticBanditSettings)
     add("env", "news", "rlfw.envs.bandit.news:News", NewsSettings)
     add("env", "wheel", "rlfw.envs.bandit.wheel:Wheel", WheelSettings)
@@ -51,8 +53,11 @@ def register(registry: Registry) -> None:
     add("agent", "pqn", "rlfw.agents.q.family:pqn", PQNSettings)
     add("agent", "ppo", "rlfw.agents.policy.ppo:PPO", PPOSettings)
     add("agent", "sac", "rlfw.agents.policy.sac:SAC", SACSettings)
+    add("agent", "bc", "rlfw.agents.policy.bc:BC", BCSettings)
+    add("agent", "cql", "rlfw.agents.q.family:cql", CQLSettings)
     add("agent", "neural_bandit", "rlfw.agents.bandit.neural:NeuralBandit", NeuralBanditSettings)
     add("agent", "linucb", "rlfw.agents.bandit.linear:LinUCB", LinUCBSettings)
     add("agent", "linear_ts", "rlfw.agents.bandit.linear:LinearTS", LinearTSSettings)
     add("agent", "tf_agents", "rlfw.agents.bandit.adapter:TFAgentsBandit", TFAgentsSettings)
     add("agent", "random", "rlfw.agents.random:RandomAgent", RandomSettings)
+    add("agent", "scripted", "rlfw.agents.scripted:ScriptedAgent", ScriptedSettings)

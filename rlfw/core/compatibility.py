@@ -21,6 +21,11 @@ def check_length(steps: int, length: int | None) -> None:
 def check_fit(env: EnvSpec, capacity: int, demand: Demand) -> None:
     """Raises `UsageError` unless a buffer of `capacity` can meet `demand` in `env`."""
     match demand.schedule:
+        case Draining() if env.recorded:
+            raise UsageError(
+                "This agent learns from its own rollouts, and a data set has those of another "
+                "policy. Use agent=bc, or agent=cql."
+            )
         case Sampling(starts=starts) if starts > capacity:
             raise UsageError(
                 f"agent.learning_starts={starts} is above buffer.capacity={capacity}, so the "

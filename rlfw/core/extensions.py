@@ -82,6 +82,17 @@ class Preprocessing(Protocol):
 
 
 @runtime_checkable
+class Translating(Protocol):
+    """An env whose own observations and actions have another form than an agent's."""
+
+    def own_observation(self, values: Values) -> Any:
+        """Converts one row of what an agent sees back to what the env gave."""
+
+    def agents_action(self, action: Any) -> Array:
+        """Converts one action that the env's own `step` takes to an agent's form."""
+
+
+@runtime_checkable
 class Transparent(Protocol):
     """A buffer that can be looked into."""
 

@@ -115,7 +115,7 @@ class EnvSettings(Settings):
     prefix: ClassVar[str] = "env."
     data_paths: ClassVar[tuple[str, ...]] = ("path",)
     """The fields that may name the env's data. Reports tell runs apart by that data."""
-    kind: ClassVar[Literal["control", "atari", "bandit", "logs"]] = "control"
+    kind: ClassVar[Literal["control", "atari", "bandit", "logs", "dataset"]] = "control"
     """The kind of env, which picks the default agent, the run's length and the tunings."""
     ends: ClassVar[bool] = False
     """Whether the env's data has an end."""
@@ -150,6 +150,8 @@ class AgentSettings(Settings):
     """The fields that decide what the weights compute, which `run.init_from` must keep."""
     fine_tuning: ClassVar[Mapping[str, object]] = {}
     """The defaults that differ in a run with `run.init_from`."""
+    code_paths: ClassVar[tuple[str, ...]] = ()
+    """The fields that name code as `MODULE:NAME`. Reports tell runs apart by that code."""
     uses_tensorflow: ClassVar[bool] = True
     """Whether the agent needs TensorFlow. False spares a daily model's callers that import."""
     acts_with_tensorflow: ClassVar[bool] = True

@@ -150,6 +150,8 @@ class EnvSpec:
     arm_features: int
     length: int | None
     """The steps after which the env's data ends, if it does."""
+    recorded: bool
+    """Whether it replays recorded steps, whose actions take the place of the agent's."""
 
     def __init__(
         self,
@@ -166,6 +168,7 @@ class EnvSpec:
         changing_arms: bool = False,
         arm_features: int = 0,
         length: int | None = None,
+        recorded: bool = False,
     ) -> None:
         if num_actions is not None:
             action = Discrete(num_actions)
@@ -183,6 +186,7 @@ class EnvSpec:
             changing_arms=changing_arms,
             arm_features=arm_features,
             length=length,
+            recorded=recorded,
         )
 
     @property

@@ -58,6 +58,11 @@ class AtariEnv(Lockstep):
         make = functools.partial(AtariEnv, settings, seed, None)
         super().__init__(WorkerEnvs(make, spec, workers) if workers else LocalEnvs(emulators), spec)
 
+    @property
+    def recipe(self) -> AtariSettings:
+        """The settings that make this env again."""
+        return self._settings
+
     def spawn(self, seed: int) -> "AtariEnv":
         return AtariEnv(dataclasses.replace(self._settings, num_envs=1, workers=0), seed)
 

@@ -65,3 +65,12 @@ BASELINES = {
     "yars_revenge": Baselines(3092.9, 54576.9),
     "zaxxon": Baselines(32.5, 9173.3),
 }
+
+ATARI_5 = {
+    "battle_zone": 0.3820,
+    "double_dunk": 0.0679,
+    "name_this_game": 0.3108,
+    "phoenix": 0.1241,
+    "qbert": 0.0805,
+}
+"""Each game's weight in the estimate of the 57-game median (Aitchison et al. 2023)."""

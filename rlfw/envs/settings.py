@@ -87,6 +87,19 @@ class GymSettings(LockstepSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DatasetSettings(EnvSettings):
+    """Replays recorded episodes from Minari data sets."""
+
+    kind = "dataset"
+
+    path: tuple[str, ...] = setting((), "The folder of a data set, or a list of them.")
+    id: str | None = setting(
+        None, "The Gymnasium id to evaluate in (null: the env that the first data set names)."
+    )
+    num_envs: int = setting(16, "Episodes replayed side by side.", low=1, high=_MOST_ENVS)
+
+
+@dataclass(frozen=True, kw_only=True)
 class GymnasiumSettings(Settings):
     """How any Gymnasium env is read, whether `env=gym` or a plugin makes it."""
 

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlfw.core.errors import UsageError, counted, listed
+from rlfw.core.errors import UsageError, counted, listed, suggestion
 from rlfw.report.groups import Group, group_runs
+from rlfw.report.options import Reference, ReportOptions, labelled, setting_named
 from rlfw.report.rankings import Ranking, rankings
 from rlfw.report.runs import Run, RunFinder, SkippedJob
+
+_OWN_GROUPS = ("train/", "eval/", "learn/", "buffer/", "policy/", "time/")
+_MOST_OF_A_KIND = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +22,9 @@ class Report:
     rankings: Sequence[Ranking]
     skipped: Sequence[SkippedJob]
     warnings: Sequence[str]
+    metrics: Sequence[str] = ()
+    """The metrics to draw besides each ranking's objective."""
+    references: Sequence[Reference] = ()
 
     @property
     def runs(self) -> list[tuple[Group, Run]]:
@@ -32,21 +39,52 @@ class Report:
         return f"{counted(statuses.total(), 'run')}: {parts}{skipped}"
 
 
-def compare(paths: Sequence[Path]) -> Report:
+def compare(paths: Sequence[Path], options: ReportOptions = ReportOptions()) -> Report:  # noqa: B008
     """Compares the runs in `paths`: runs, sweeps, or folders above those. There must be one."""
     found = RunFinder(paths)
     if not found.runs:
         reasons = [*found.warnings, *(f"{job.name}: {job.reason}" for job in found.skipped)]
         advice = reasons[0] if reasons else "Name the folder of a run or a sweep, or one above it."
         raise UsageError(f"There is no run to report in {listed(map(str, paths))}. {advice}")
-    groups = group_runs(found.runs)
+    own = {run.config.objective for run in found.runs} - {None}
+    objective = options.objective or (own.pop() if len(own) == 1 else None)
+    for metric in [*options.metrics, *([options.objective.metric] if options.objective else [])]:
+        _check_logged(metric, found.runs)
+    unlabelled = group_runs(found.runs, objective)
+    groups = labelled(unlabelled, options.labels)
+    ranked = rankings(groups)
+    if (baseline := options.baseline) is not None:
+        if baseline not in (group.name for group in groups):
+            name = setting_named("--baseline", baseline, unlabelled)
+            baseline = groups[[group.name for group in unlabelled].index(name)].name
+        ranked = [ranking.against(baseline) for ranking in ranked]
     return Report(
         paths=paths,
         groups=groups,
-        rankings=rankings(groups),
+        rankings=ranked,
+        metrics=list(dict.fromkeys(options.metrics)) or _users_metrics(found.runs),
+        references=options.references,
         skipped=found.skipped,
         warnings=[*found.warnings, *_warnings(groups)],
     )
+
+
+def _check_logged(metric: str, runs: Sequence[Run]) -> None:
+    if not any(len(run.curve(metric).steps) for run in runs):
+        names = sorted({name for run in runs for name in run.metric_names or ()})
+        advice = suggestion(metric, names, otherwise="Their metrics.jsonl shows what they have.")
+        raise UsageError(f"No run has logged the metric {metric}. {advice}")
+
+
+def _users_metrics(runs: Sequence[Run]) -> list[str]:
+    """Picks a few of the metrics that came from a callback, a plugin's loss or an env's `info`."""
+    names = sorted({name for run in runs for name in run.metric_names or ()})
+    of_callbacks = [name for name in names if not name.startswith(_OWN_GROUPS)]
+    of_losses = [name for name in names if name.startswith("learn/loss/")]
+    of_envs = [name for name in names if name.startswith("eval/info/")]
+    of_envs = of_envs or [name for name in names if name.startswith("train/info/")]
+    of_envs.sort(key=lambda name: "success" not in name)
+    return [name for kind in (of_envs, of_losses, of_callbacks) for name in kind[:_MOST_OF_A_KIND]]
 
 
 def _warnings(groups: Sequence[Group]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from typing import Any, Self
 from rlfw.config.plugins import choosing_key, sound
 from rlfw.config.registry import COMPONENTS
 from rlfw.core.extensions import Baselines
+from rlfw.core.objectives import Objective, objective_named
 from rlfw.core.settings import spell
 from rlfw.envs.atari_scores import BASELINES
 from rlfw.storage.manifest import ARM
@@ -22,7 +23,8 @@ from rlfw.storage.manifest import ARM
 _TASK = ("env.name", "env.game", "env.id", "env.path", "env.label")
 _DATA = ("env.path", "env.rewards_path", "env.arms_path")
 _FILES = ("gin.files", *_DATA)
-_NAMING = (*_TASK, *_FILES, *map(choosing_key, ("buffer", "agent", *COMPONENTS)))
+INIT_FROM = "run.init_from"
+_NAMING = (*_TASK, *_FILES, "agent.function", *map(choosing_key, ("buffer", "agent", *COMPONENTS)))
 _HASH_DIGITS = 6
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
@@ -64,6 +66,8 @@ class SplitConfig:
     """The key that names each of the run's data files, by the file's name."""
     names: Mapping[str, str]
     """The values of the keys that can name code or data."""
+    objective: Objective | None
+    """The metric that `sweep.objective` names."""
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Returns a copy with new names for code or data. A value keeps its history of resumes."""
@@ -99,6 +103,9 @@ class SplitConfig:
             arm=arm,
             data_files=dict(_data_files(flat)),
             names=names,
+            objective=objective_named(str(metric), maximize=flat.get("sweep.goal") != "minimize")
+            if (metric := flat.get("sweep.objective"))
+            else None,
         )
 
 

@@ -10,23 +10,19 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import matplotlib.style
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rlfw.core.objectives import EVAL_RETURN, TRAIN_RETURN, Objective
+from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.core.statistics import Estimate
-from rlfw.core.types import Array
-from rlfw.report import statistics
 from rlfw.report.comparison import Report
+from rlfw.report.curves import RETURNS, Band, band, curve_objectives, run_curve
+from rlfw.report.options import Reference
 from rlfw.report.rankings import Ranking, RankingRow
-from rlfw.report.runs import Curve, Run
 from rlfw.tracking.table import one_line
 
-_POINTS = 50
-_RESAMPLES = 400
 # Okabe and Ito's colours, less the faint yellow and black. Markers tell the lines apart in grey.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MARKERS = "os^Dv*"
@@ -59,53 +55,8 @@ _STYLE = {
     "svg.hashsalt": "rlfw",
     "pdf.fonttype": 42,
 }
+_REFERENCE: dict[str, Any] = {"color": "#777777", "linewidth": 0.8, "linestyle": "--"}
 _Axis = Literal["steps", "seconds"]
-
-
-@dataclass(frozen=True)
-class Band:
-    """The learning curves of a setting's runs, joined into one with a 95% interval."""
-
-    curve: Curve
-    """The runs' IQM at each step, and the median time at which they got there."""
-    bounds: Array | None
-    """The interval, `[2, points]`, or None if there are too few runs."""
-
-
-def _run_curve(run: Run, objective: Objective) -> Curve:
-    """A run's own curve. Single episodes are too noisy, so they are averaged in spans of steps."""
-    curve = run.curve(objective.metric)
-    if objective is not TRAIN_RETURN or not len(curve.steps):
-        return curve
-    spans = np.ceil(curve.steps / max(curve.steps[-1], 1) * _POINTS)
-    _, span, counts = np.unique(spans, return_inverse=True, return_counts=True)
-    return Curve(*(np.bincount(span, column) / counts for column in curve))
-
-
-def band(row: RankingRow, objective: Objective) -> Band | None:
-    """Joins the scored runs' curves, at the steps that all span, so that no seed comes or goes."""
-    tasks = [
-        [curve for run in group.scores if len((curve := _run_curve(run, objective)).steps)]
-        for group in row.groups
-    ]
-    if not all(tasks):
-        return None
-    curves = [curve for task in tasks for curve in task]
-    ends = [curve.steps[-1] for curve in curves]
-    # A finished run keeps its last value, as one game's runs may be shorter than another's.
-    start, end = max(c.steps[0] for c in curves), min(ends) if row.provisional else max(ends)
-    if start > end:
-        return None
-    steps = np.unique(np.concatenate([curve.steps for curve in curves]).clip(start, end))
-    if len(steps) > _POINTS:
-        steps = np.linspace(start, end, _POINTS)
-    seconds = np.median([np.interp(steps, c.steps, c.seconds) for c in curves], axis=0)
-    strata = [
-        row.scaled(group.task, np.array([np.interp(steps, c.steps, c.values) for c in task]).T)
-        for group, task in zip(row.groups, tasks, strict=True)
-    ]
-    bounds = statistics.bounds(statistics.iqm, strata, _RESAMPLES)
-    return Band(Curve(steps, seconds, statistics.iqm(strata)), bounds)
 
 
 @dataclass(frozen=True)
@@ -146,20 +97,29 @@ def figures(report: Report, ranking: Ranking) -> Iterator[Figure]:
     """Draws a ranking's learning curves, its IQMs and its probabilities of improvement."""
     series = _series(report, ranking)
     brief = not ranking.normalized and len(report.rankings) > _MAX_DETAILED_RANKINGS
-    objectives = [ranking.objective]
-    if ranking.objective is EVAL_RETURN and not (brief or ranking.normalized):
-        objectives.append(TRAIN_RETURN)  # Evaluations may be few and far between.
-    for objective in objectives:
+    # Beside human-normalised scores, a reference is in their percent, and so not for one game.
+    in_its_units = ranking.normalized or not any(one.normalized for one in report.rankings)
+    references = report.references if in_its_units else ()
+    for objective in curve_objectives(report, ranking):
         bands = [band(one.row, objective) for one in series]
-        yield from _curves(ranking, series, bands, objective, "steps")
+        is_score = objective is ranking.objective or {objective, ranking.objective} == {*RETURNS}
+        marked = references if is_score else ()
+        yield from _curves(ranking, series, bands, objective, "steps", marked)
         if brief:
             return
-        yield from _curves(ranking, series, bands, objective, "seconds")
+        if is_score:
+            yield from _curves(ranking, series, bands, objective, "seconds", marked)
     if scores := [(s, s.row.estimates["iqm"]) for s in series if s.row.seeds]:
-        yield _intervals(ranking, scores, f"IQM of {ranking.measure}").figure  # type: ignore[misc]
-    if probabilities := [(s, s.row.improvement) for s in series if s.row.improvement]:
-        axes = _intervals(ranking, probabilities, "Probability that the leader does better")
-        axes.axvline(0.5, color="#777777", linewidth=0.8, linestyle="--")
+        axes = _intervals(ranking, scores, f"IQM of {ranking.measure}")
+        for reference in references:
+            axes.axvline(reference.value, **_REFERENCE)
+        yield axes.figure  # type: ignore[misc]
+    if probabilities := [(s, p) for s in series if (p := ranking.probability(s.row))]:
+        label = "Probability that the leader does better"
+        if ranking.baseline is not None:
+            label = f"Probability of doing better than {one_line(ranking.baseline)}"
+        axes = _intervals(ranking, probabilities, textwrap.shorten(label, 72, placeholder="..."))
+        axes.axvline(0.5, **_REFERENCE)
         axes.set_xlim(-0.03, 1.03)
         yield axes.figure  # type: ignore[misc]
 
@@ -194,30 +154,33 @@ def _curves(
     bands: Sequence[Band | None],
     objective: Objective,
     axis: _Axis,
+    references: Sequence[Reference],
 ) -> Iterator[Figure]:
     """Yields one figure of learning curves, or none if there is nothing to draw."""
     lines = sum(one.label.count("\n") + 1 for one in series)
     axes = _axes(ranking, 2.3, 0.55 + _LINE * lines + 0.03 * len(series))
     for one, joined in zip(series, bands, strict=True):
         colour = one.style["color"]
-        if joined:
-            x = getattr(joined.curve, axis)
-            axes.plot(x, joined.curve.values, markevery=max(1, len(x) // 6), **one.style)
-            if joined.bounds is not None and len(x) > 1:
-                axes.fill_between(x, *joined.bounds, color=colour, alpha=0.18, linewidth=0)
-            elif joined.bounds is not None:
-                axes.vlines(x, *joined.bounds, color=colour, alpha=0.4, linewidth=3)
+        if joined and objective is EVAL_RETURN and not any(run.learned for run in one.row.runs):
+            axes.axhline(joined.curve.values[-1], color=colour)  # A fixed policy has one score.
+        elif joined:
+            _draw_band(axes, joined, axis, one.style)
         for run in [] if ranking.normalized else one.row.runs:
-            if not run.finished and len((own := _run_curve(run, objective)).steps):
+            if not run.finished and len((own := run_curve(run, objective)).steps):
                 x = getattr(own, axis)
                 axes.plot(x, own.values, ":.", color=colour, linewidth=1, markevery=[-1])
     if not axes.lines:
         return
+    for value, text in references:
+        axes.axhline(value, **_REFERENCE)
+        place = axes.get_yaxis_transform()
+        axes.text(0.01, value, one_line(text), transform=place, fontsize=8, va="bottom")
     axes.set_xlim(left=0)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     _label_time(axes, axis)
-    label = "human-normalised IQM (%)" if ranking.normalized else objective.title
-    axes.set_ylabel(label[0].upper() + label[1:])
+    scaled = ranking.normalized and objective in RETURNS
+    label = "human-normalised IQM (%)" if scaled else one_line(objective.title)
+    axes.set_ylabel(label if label == objective.metric else label[0].upper() + label[1:])
     handles = [Line2D([], [], **one.style) for one in series]
     legend = axes.figure.legend(
         handles, [" "] * len(series), loc="lower left", bbox_to_anchor=(0.11, 0)
@@ -226,6 +189,15 @@ def _curves(
     for entry, one in zip(legend.get_texts(), series, strict=True):
         entry.set_text(one.label)
     yield axes.figure  # type: ignore[misc]
+
+
+def _draw_band(axes: Axes, joined: Band, axis: _Axis, style: Mapping[str, Any]) -> None:
+    x = getattr(joined.curve, axis)
+    axes.plot(x, joined.curve.values, markevery=max(1, len(x) // 6), **style)
+    if joined.bounds is not None and len(x) > 1:
+        axes.fill_between(x, *joined.bounds, color=style["color"], alpha=0.18, linewidth=0)
+    elif joined.bounds is not None:
+        axes.vlines(x, *joined.bounds, color=style["color"], alpha=0.4, linewidth=3)
 
 
 def _label_time(axes: Axes, axis: _Axis) -> None:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from rlfw.core.objectives import ALL_OBJECTIVES, EVAL_RETURN, TRAIN_RETURN, Objective
+from rlfw.agents.policy.settings import SACSettings
+from rlfw.agents.q.settings import QSettings
+from rlfw.core.objectives import ALL_OBJECTIVES, EVAL_RETURN, OBJECTIVES, Objective
 from rlfw.envs.settings import AtariSettings
-from rlfw.report.configs import Task
+from rlfw.report.configs import INIT_FROM, Task
 from rlfw.report.runs import Run, finite_number
 from rlfw.storage.manifest import ARM
 
@@ -20,6 +22,7 @@ _PRESETS = {
     for preset, names in AtariSettings.presets.items()
     for name in names
 }
+_FINE_TUNING = [f"agent.{name}" for name in (*QSettings.fine_tuning, *SACSettings.fine_tuning)]
 _MAX_KEYS = 5
 
 
@@ -46,7 +49,8 @@ class Group:
     """The finished runs' scores or, if no run has finished, the unfinished runs' latest."""
 
 
-def group_runs(runs: Sequence[Run]) -> list[Group]:
+def group_runs(runs: Sequence[Run], objective: Objective | None = None) -> list[Group]:
+    """Without an `objective`, each group is scored by the first usual one that it has."""
     alike = defaultdict(list)
     for run in runs:
         alike[run.config.task, frozenset(run.config.values.items())].append(run)
@@ -55,10 +59,12 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         first = members[0].config
         arms = [run.config.arm for run in members if run.config.arm]
         labelled.append((first.task, {**first.values, **({ARM: arms[0]} if arms else {})}))
-    return list(map(_group, _names(labelled), alike.values()))
+    objectives = [objective] if objective else ALL_OBJECTIVES
+    named = zip(_names(labelled), alike.values(), strict=True)
+    return [_group(name, members, objectives) for name, members in named]
 
 
-def _group(name: str, members: Sequence[Run]) -> Group:
+def _group(name: str, members: Sequence[Run], objectives: Sequence[Objective]) -> Group:
     def progress(run: Run) -> tuple[bool, int, bool, float]:
         evaluated = run.summary.get(EVAL_RETURN.key) is not None
         return run.finished, run.steps, evaluated, run.started_at
@@ -68,7 +74,7 @@ def _group(name: str, members: Sequence[Run]) -> Group:
         by_seed.setdefault(run.config.seed, run)
     runs = [by_seed[seed] for seed in sorted(by_seed)]
     counted = [run for run in runs if run.finished] or [run for run in runs if not run.failed]
-    objective, scores = _scores(counted)
+    objective, scores = _scores(counted, objectives)
     return Group(
         task=runs[0].config.task,
         name=name,
@@ -80,22 +86,23 @@ def _group(name: str, members: Sequence[Run]) -> Group:
     )
 
 
-def _scores(runs: Sequence[Run]) -> tuple[Objective | None, dict[Run, Score]]:
-    for objective in ALL_OBJECTIVES:
+def _scores(
+    runs: Sequence[Run], objectives: Sequence[Objective]
+) -> tuple[Objective | None, dict[Run, Score]]:
+    for objective in objectives:
         if scores := {run: score for run in runs if (score := _score(run, objective))}:
             return objective, scores
     return None, {}
 
 
 def _score(run: Run, objective: Objective) -> Score | None:
-    if run.finished and objective is not TRAIN_RETURN:
+    if run.finished and objective in OBJECTIVES:
         value = finite_number(run.summary.get(objective.key))
         return None if value is None else Score(value, run.steps)
-    steps, _, values = run.curve(objective.metric)
-    if not len(steps):
+    curve = run.curve(objective.metric)
+    if (value := curve.final_value(objective.metric)) is None:
         return None
-    latest = values[steps >= 0.9 * steps[-1]] if objective is TRAIN_RETURN else values[-1:]
-    return Score(float(latest.mean()), run.steps if run.finished else int(steps[-1]))
+    return Score(value, run.steps if run.finished else int(curve.steps[-1]))
 
 
 def differing_keys(settings: Collection[Values]) -> list[str]:
@@ -125,6 +132,8 @@ def _causes(key: str) -> tuple[str, ...]:
     """The choices that bring a value for `key` with them."""
     if key in _CHOICES:
         return _CHOICES[: _CHOICES.index(key)]
+    if key in _FINE_TUNING:
+        return ARM, _AGENT, INIT_FROM
     if key in _PRESETS:
         return ARM, _AGENT, _PRESETS[key]
     return _CHOICES if key.startswith("buffer.") else (ARM, _AGENT)

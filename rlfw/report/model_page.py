@@ -16,7 +16,7 @@ from rlfw.core.statistics import Estimate
 from rlfw.report.figures import COLOURS, styled, svg
 from rlfw.report.model_summary import ModelSummary, as_date
 from rlfw.report.output import as_csv
-from rlfw.report.rendering import render_page, write_output
+from rlfw.report.rendering import check_output, render_page, write_output
 from rlfw.tracking.table import one_line
 
 _GREY = "#b8bfc9"
@@ -25,6 +25,7 @@ _MARKED_DAYS = 40
 
 def save(summary: ModelSummary, file: Path) -> None:
     """Writes the format that the suffix names."""
+    check_output(file, (".html", ".pdf", ".csv"), ".html, .csv or .pdf for a daily model.")
     if (suffix := file.suffix.lower()) != ".html" and not summary.days:
         raise UsageError(f"There is nothing for {file} yet: the model has figures of no day.")
     with styled():

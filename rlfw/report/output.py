@@ -1,4 +1,4 @@
-"""A report as an HTML page, a PDF of its figures, a CSV table or a JSON document."""
+"""A report as an HTML page, a PDF of its figures, a CSV or LaTeX table, or a JSON document."""
 
 import csv
 import dataclasses
@@ -11,8 +11,10 @@ from typing import Any
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.statistics import Estimate
 from rlfw.report.comparison import Report
+from rlfw.report.curves import curve_points
 from rlfw.report.groups import Group, differing_keys
-from rlfw.report.rankings import STATISTICS, Ranking, RankingRow
+from rlfw.report.latex import latex
+from rlfw.report.rankings import ATARI_5_MEDIAN, STATISTICS, Ranking, RankingRow
 from rlfw.report.rendering import Table, check_output, render_page, write_output
 from rlfw.report.runs import Run
 from rlfw.report.text import differences_table, ranking_table, runs_table, unfinished_table
@@ -23,7 +25,7 @@ _MAX_DRAWN = 12
 
 
 def check_file(file: Path) -> None:
-    check_output(file, _FORMATS, ".html, .csv or .pdf.")
+    check_output(file, _FORMATS, ".html, .csv, .pdf or .tex.")
 
 
 def save(report: Report, file: Path) -> None:
@@ -31,6 +33,13 @@ def save(report: Report, file: Path) -> None:
     check_file(file)
     _refuse_input_file(report, file)
     write_output(file, _FORMATS[file.suffix.lower()](report))
+
+
+def save_curves(report: Report, file: Path) -> None:
+    _refuse_input_file(report, file)
+    if not (points := list(curve_points(report))):
+        raise UsageError("There is no curve to write yet: no run has logged an episode.")
+    write_output(file, as_csv(points))
 
 
 def _refuse_input_file(report: Report, file: Path) -> None:
@@ -158,7 +167,11 @@ def _counts(row: RankingRow) -> dict[str, Any]:
 
 def _estimates(row: RankingRow) -> dict[str, Estimate | None]:
     estimates = {name: row.estimates.get(name) for name in STATISTICS}
-    return estimates | {"p_leader_better": row.improvement}
+    return estimates | {
+        "p_leader_better": row.improvement,
+        "p_beats_baseline": row.over_baseline,
+        ATARI_5_MEDIAN: row.estimates.get(ATARI_5_MEDIAN),
+    }
 
 
 def _ranking(ranking: Ranking) -> dict[str, Any]:
@@ -172,6 +185,7 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
     return _heading(ranking) | {
         "tasks": [task.title for task in ranking.tasks],
         "verdict": dataclasses.asdict(ranking.verdict),
+        "baseline": ranking.baseline,
         "cautions": list(ranking.cautions),
         "settings": settings,
     }
@@ -192,4 +206,4 @@ def _run(group: Group, run: Run) -> dict[str, Any]:
     }
 
 
-_FORMATS = {".html": _html, ".csv": _csv, ".pdf": _pdf}
+_FORMATS = {".html": _html, ".csv": _csv, ".pdf": _pdf, ".tex": latex}

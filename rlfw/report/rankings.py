@@ -1,6 +1,7 @@
 """Ranks settings per task and over Atari games, and decides whether the leader has won."""
 
 import dataclasses
+import functools
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from rlfw.core.errors import counted, listed
 from rlfw.core.objectives import ALL_OBJECTIVES, EVAL_RETURN, TRAIN_RETURN, Objective
 from rlfw.core.statistics import Estimate
 from rlfw.core.types import Array
+from rlfw.envs.atari_scores import ATARI_5
 from rlfw.report import statistics
 from rlfw.report.configs import Task
 from rlfw.report.groups import Group, differing_keys
@@ -26,6 +28,7 @@ STATISTICS: Mapping[str, statistics.Statistic] = {
     "median": statistics.median,
     "optimality_gap": statistics.optimality_gap,
 }
+ATARI_5_MEDIAN = "atari_5_median"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,8 @@ class RankingRow:
     """The rank from 1, or None until the setting has finished runs on every task."""
     improvement: Estimate | None = None
     """The probability that a run of the leader does better than a run of this setting."""
+    over_baseline: Estimate | None = None
+    """The probability that a run of this setting does better than a run of the baseline."""
 
     @property
     def name(self) -> str:
@@ -95,7 +100,12 @@ class RankingRow:
     def estimates(self) -> dict[str, Estimate]:
         """The aggregate scores, by their names in `STATISTICS`. Empty if there is no score."""
         names = STATISTICS if len(self.groups) > 1 else ("iqm", "mean")
-        return {n: statistics.estimate(STATISTICS[n], self.strata) for n in names if self.seeds}
+        found = {n: statistics.estimate(STATISTICS[n], self.strata) for n in names if self.seeds}
+        weights = [ATARI_5.get(group.task.title, 0.0) for group in self.groups]
+        if found and np.count_nonzero(weights) == len(ATARI_5):
+            median = functools.partial(statistics.atari_5, weights=weights)
+            found[ATARI_5_MEDIAN] = statistics.estimate(median, self.strata)
+        return found
 
 
 def _ranked(rows: Sequence[RankingRow]) -> list[RankingRow]:
@@ -204,6 +214,29 @@ class Ranking:
     rows: Sequence[RankingRow]
     verdict: Verdict
     cautions: Sequence[str]
+    baseline: str | None = None
+
+    def against(self, name: str) -> "Ranking":
+        """Compares each ranked setting with the one called `name`, if that is ranked here."""
+        base = next((row for row in self.rows if row.name == name and row.rank), None)
+        if base is None:
+            return self
+        rows = [
+            dataclasses.replace(
+                row,
+                over_baseline=statistics.probability_of_improvement(
+                    row.signed_scores, base.signed_scores
+                ),
+            )
+            if row.rank and row is not base
+            else row
+            for row in self.rows
+        ]
+        return dataclasses.replace(self, rows=rows, baseline=name)
+
+    def probability(self, row: RankingRow) -> Estimate | None:
+        """The probability of improvement that tables and figures show."""
+        return row.improvement if self.baseline is None else row.over_baseline
 
     @property
     def normalized(self) -> bool:
@@ -235,7 +268,8 @@ def rankings(groups: Sequence[Group]) -> list[Ranking]:
 
 
 def _of_task(groups: Sequence[Group]) -> Iterator[Ranking]:
-    found = [o for o in ALL_OBJECTIVES if any(g.objective == o for g in groups)] or [EVAL_RETURN]
+    own = [group.objective for group in groups if group.objective]
+    found = [one for one in dict.fromkeys([*ALL_OBJECTIVES, *own]) if one in own] or [EVAL_RETURN]
     for objective in found:
         rows = [RankingRow(groups=[g]) for g in groups if (g.objective or found[0]) == objective]
         apart = [g for g in groups if (g.objective or found[0]) != objective]
@@ -284,6 +318,14 @@ def _shared_games(played: Mapping[str, Mapping[Task, Group]]) -> frozenset[Task]
     return max((games for games in choices if len(games) > 1), key=size)
 
 
+def _unequal_keys(groups: Sequence[Group]) -> Iterator[str]:
+    """Yields the keys that make one task easier or longer for some settings."""
+    of_env = (key for key in differing_keys([g.values for g in groups]) if key.startswith("env."))
+    yield from (key for key in of_env if key != "env.num_envs")
+    learners = [group.values for group in groups if any(run.learned for run in group.runs)]
+    yield from {"run.steps", "run.stop_at"} & {*differing_keys(learners)}
+
+
 def _ranking(
     rows: Sequence[RankingRow], objective: Objective, cautions: list[str], outside: Sequence[Group]
 ) -> Ranking:
@@ -291,14 +333,13 @@ def _ranking(
     ordered = _ranked(rows)
     if objective is TRAIN_RETURN:
         cautions.append(
-            "These runs have no evaluation. Each is scored by its training episodes in the last "
-            "tenth of its steps, which include exploration."
+            "Each run is scored by its training episodes in the last tenth of its steps, which "
+            "include exploration, and not by an evaluation."
         )
     unequal = {
         key
         for task in zip(*(row.groups for row in ordered if row.seeds), strict=True)
-        for key in differing_keys([group.values for group in task])
-        if key == "run.steps" or (key.startswith("env.") and key != "env.num_envs")
+        for key in _unequal_keys(task)
     }
     if unequal:
         cautions.append(

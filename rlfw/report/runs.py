@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlfw.core.errors import StorageError, UsageError, counted
+from rlfw.core.objectives import is_per_episode
 from rlfw.core.types import Array
-from rlfw.report.configs import ContentRecord, SplitConfig, content_labels
+from rlfw.report.configs import INIT_FROM, ContentRecord, SplitConfig, content_labels
 from rlfw.storage.manifest import Manifest
 from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP, RunFolder
 
@@ -32,6 +34,13 @@ class Curve(NamedTuple):
     steps: Array
     seconds: Array
     values: Array
+
+    def final_value(self, metric: str) -> float | None:
+        """The last value, or for a metric of single episodes the mean over the last tenth."""
+        if not len(self.steps):
+            return None
+        last = self.steps >= 0.9 * self.steps[-1] if is_per_episode(metric) else -1
+        return float(np.mean(self.values[last]))
 
 
 def finite_number(value: Any) -> float | None:
@@ -111,6 +120,16 @@ class Run:
         return int(finite_number(self.summary.get("steps")) or 0)
 
     @property
+    def learned(self) -> bool:
+        return self.summary.get("updates") != 0
+
+    @property
+    def metric_names(self) -> list[str] | None:
+        """The names of all that it has logged, unless an earlier rlfw wrote its summary."""
+        names = self.summary.get("metrics")
+        return list(map(str, names)) if isinstance(names, list) else None
+
+    @property
     def lost_buffer(self) -> bool:
         return bool(self.summary.get("buffer_lost_at"))
 
@@ -155,6 +174,7 @@ class RunFinder:
                 self.warnings.append(f"{error} That run is left out.")
         self._resolve_precisions()
         self._label_contents()
+        self._label_parents()
 
     def _resolve_precisions(self) -> None:
         """Gives a run whose config says `auto` the precision that it had, or that its task had.
@@ -166,9 +186,7 @@ class RunFinder:
         for index, (run, own) in enumerate(zip(self.runs, had, strict=True)):
             if run.config.values.get("run.precision") == "auto":
                 precision = own or by_task.get(run.config.task, "float32")
-                values = {**run.config.values, "run.precision": precision}
-                config = dataclasses.replace(run.config, values=values)
-                self.runs[index] = dataclasses.replace(run, config=config)
+                self._set_value(index, "run.precision", precision)
 
     def _label_contents(self) -> None:
         """Tells apart the runs whose code or data have the same name but other content."""
@@ -179,6 +197,24 @@ class RunFinder:
             dataclasses.replace(run, config=run.config.renamed(new[run])) if new[run] else run
             for run in self.runs
         ]
+
+    def _label_parents(self) -> None:
+        """Names fine-tuned runs' parents, so that those which differ only by seed count as one."""
+        alike: defaultdict[object, dict[int, str]] = defaultdict(dict)
+        for index, run in enumerate(self.runs):
+            if (path := run.config.values.get(INIT_FROM, "null")) != "null":
+                alike[_parents_setting(run) or path][index] = path
+        folders = [_shortened(os.path.commonpath([*own.values()])) for own in alike.values()]
+        for number, (folder, own) in enumerate(zip(folders, alike.values(), strict=True)):
+            same_before = folders[:number].count(folder)
+            name = f"{folder}#{same_before + 1}" if folders.count(folder) > 1 else folder
+            for index in own:
+                self._set_value(index, INIT_FROM, name)
+
+    def _set_value(self, index: int, key: str, value: str) -> None:
+        run = self.runs[index]
+        config = dataclasses.replace(run.config, values={**run.config.values, key: value})
+        self.runs[index] = dataclasses.replace(run, config=config)
 
     def _visit(self, folder: Path) -> None:
         if (real := os.path.realpath(folder)) in self._seen:
@@ -215,6 +251,20 @@ class RunFinder:
                 real = os.path.realpath(folder)
                 self._folders.setdefault(real, folder)
                 self._planned[real] = job.config, None if manifest.search else sweep
+
+
+def _parents_setting(run: Run) -> object | None:
+    """Returns what the parents of one setting have in common, or None before the run has begun."""
+    try:
+        parent = run.summary["parent"]
+        config = SplitConfig.of(parent["config"])
+    except (AttributeError, *_PARSE_ERRORS):
+        return None
+    return config.task, frozenset(config.values.items())
+
+
+def _shortened(folder: str) -> str:
+    return os.path.relpath(folder) if Path(folder).is_relative_to(Path.cwd()) else folder
 
 
 def _read(path: Path, planned: Any, sweep: Path | None) -> Run:

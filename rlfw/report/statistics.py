@@ -65,6 +65,12 @@ def median(strata: Strata) -> Array:
     return np.asarray(np.median([each.mean(axis=-1) for each in strata], axis=0))
 
 
+def atari_5(strata: Strata, weights: Sequence[float]) -> Array:
+    """Estimates the median of 57 games from human-normalised scores (Aitchison et al. 2023)."""
+    logs = [np.log10(1 + np.maximum(each.mean(axis=-1), 0)) for each in strata]
+    return np.asarray(10 ** np.tensordot(weights, logs, 1) - 1)
+
+
 def optimality_gap(strata: Strata) -> Array:
     """The mean amount by which human-normalised scores fall short of 100."""
     return mean([np.maximum(_HUMAN - each, 0) for each in strata])

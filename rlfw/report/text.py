@@ -5,7 +5,7 @@ import math
 from rlfw.core.statistics import Estimate
 from rlfw.report.comparison import Report
 from rlfw.report.groups import UNSET, Group, differing_keys
-from rlfw.report.rankings import Ranking, RankingRow
+from rlfw.report.rankings import ATARI_5_MEDIAN, Ranking, RankingRow
 from rlfw.report.rendering import Table
 from rlfw.report.runs import Run
 from rlfw.tracking.table import one_line
@@ -36,11 +36,13 @@ def ranking_table(ranking: Ranking) -> Table:
     others = {"mean": "Mean"}
     if ranking.normalized:
         others |= {"median": "Median", "optimality_gap": "Optimality gap"}
+    if any(ATARI_5_MEDIAN in row.estimates for row in ranking.rows):
+        others[ATARI_5_MEDIAN] = "Median of 57 (Atari-5)"
     header = ["Rank", "Setting", "Seeds", "Steps", "IQM", "95% interval", *others.values()]
-    header += ["P(leader is better)", "Notes"]
+    header += ["P(leader is better)" if ranking.baseline is None else "P(beats baseline)", "Notes"]
     rows = []
     for row in ranking.rows:
-        iqm, probability = row.estimates.get("iqm"), row.improvement
+        iqm, probability = row.estimates.get("iqm"), ranking.probability(row)
         rows.append(
             [
                 str(row.rank or _NONE),
@@ -50,7 +52,9 @@ def ranking_table(ranking: Ranking) -> Table:
                 _value(iqm, digits),
                 _interval(iqm, digits) or _NONE,
                 *(_value(row.estimates.get(name), digits) for name in others),
-                f"{_value(probability, 2)} {_interval(probability, 2)}".strip(),
+                "baseline"
+                if row.name == ranking.baseline
+                else f"{_value(probability, 2)} {_interval(probability, 2)}".strip(),
                 _notes(row),
             ]
         )

@@ -45,11 +45,13 @@ class Search:
     sweeper: dict[str, Any]
     """Hydra's `hydra.sweeper`."""
     objective: str
-    """The key in `summary.json` that is optimised."""
+    """The key in `summary.json`, or else the logged metric, that is optimised."""
     space: list[str]
     """The overrides that Optuna chooses from. With `fixed` and one of `seeds`, they make a job."""
     fixed: list[str]
     seeds: list[str]
+    maximize: bool = True
+    """For a logged metric. The others have a direction of their own."""
 
 
 @dataclass(kw_only=True)

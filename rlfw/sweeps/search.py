@@ -6,6 +6,7 @@ seed. The seed is never searched: a trial's value is the mean over its seeds.
 
 import contextlib
 import dataclasses
+import difflib
 import logging
 import re
 import statistics
@@ -23,16 +24,19 @@ from rlfw.config.composition import Composer, Draft, plugin_name
 from rlfw.config.overrides import MAX_JOBS, alternatives, extremes, parse, quoted
 from rlfw.config.registry import CHOICES, GROUPS
 from rlfw.config.saved import Change, differences
-from rlfw.config.schema import resolve
+from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import StorageError, TrainingError, UsageError, counted, listed
-from rlfw.core.objectives import EVAL_RETURN, OBJECTIVES, Objective
+from rlfw.core.objectives import OBJECTIVES, Objective, objective_named
 from rlfw.machine.installation import needs_extra
+from rlfw.report.runs import read_curve
 from rlfw.storage.manifest import ARM, Entry, Manifest, Search
+from rlfw.storage.run_folder import RunFolder
 from rlfw.sweeps.launching import Launcher, runs_here
 from rlfw.sweeps.planning import check_jobs, plan_job, varied
-from rlfw.sweeps.progress import job_state
+from rlfw.sweeps.progress import JobState, job_state
 
 _STUDY, _BEST = "study.db", "optimization_results.yaml"
+_NEARLY_THE_SAME = 0.85
 _OWNER = "rlfw:sweep"
 _PART_NAMES = [f"{group}.name" for group in GROUPS]
 _LONG_FLOAT = re.compile(r"^-?\d+\.\d{9,}(e-?\d+)?$")  # Too long for a name.
@@ -78,6 +82,7 @@ def plan_search(composer: Composer, manifest: Manifest, first: Draft) -> Search:
         space=[str(one.input_line) for one in space],
         fixed=fixed,
         seeds=seeds,
+        maximize=objective.higher_is_better,
     )
     check_search(search)
     return search
@@ -94,6 +99,7 @@ def check_search(search: Search) -> None:
     if sweeper["direction"] not in (None, direction := _direction(search)):
         raise UsageError(
             f"The search must {direction} {search.objective}. Leave out hydra.sweeper.direction."
+            + " sweep.goal sets it." * (objective_named(search.objective) not in OBJECTIVES)
         )
     with _optuna() as optuna:
         for line in search.space:
@@ -285,12 +291,29 @@ class _Trials:
                 raise TrainingError(
                     f"The search cannot go on, since job {state.job.id} did not end."
                 )
-            value = state.summary.get(self.search.objective) if state.status == "finished" else None
-            results[state.job.trial].append(value)
+            results[state.job.trial].append(self._value(state))
         return [
             statistics.fmean(values) if values and None not in values else None
             for values in results.values()
         ]
+
+    def _value(self, state: JobState) -> float | None:
+        name = self.search.objective
+        if state.status != "finished":
+            return None
+        if (objective := objective_named(name)) in OBJECTIVES:
+            return state.summary.get(name)
+        file = RunFolder(self.folder / str(state.job.id)).metrics_file
+        value = read_curve(file, objective.metric).final_value(objective.metric)
+        if value is None:
+            problem = f"Job {state.job.id} has not logged sweep.objective={name}."
+            logged = state.summary["metrics"]
+            meant = [one for one in logged if one.endswith(f"/{name}")]
+            meant += difflib.get_close_matches(name, logged, cutoff=_NEARLY_THE_SAME)
+            if meant and all(trial.value is None for trial in self.study.trials):
+                raise UsageError(f"{problem} Did you mean {meant[0]}?")
+            _log.warning(f"{problem} Its summary.json lists its metrics.")
+        return value
 
 
 def _options(job: Entry) -> dict[str, str]:
@@ -302,14 +325,20 @@ def _objective(jobs: Sequence[Entry], composer: Composer) -> Objective:
     configs = [resolve(job.config, composer.registry) for job in jobs if job.config]
     if not configs:
         raise UsageError(f"No job of this search can run. {jobs[0].skipped}")
-    objective, *others = {config.env.settings.objective for config in configs}
+    objective, *others = set(map(_objective_of, configs))
     if others:
         raise UsageError("A search has one objective, and these envs have several. Search in one.")
-    if objective == EVAL_RETURN and not all(config.eval.episodes for config in configs):
+    if objective.metric.startswith("eval/") and not all(config.eval.episodes for config in configs):
         raise UsageError("A search compares evaluation returns. Set eval.episodes above 0.")
     return objective
 
 
+def _objective_of(config: Config) -> Objective:
+    if name := config.sweep.objective:
+        return objective_named(name, maximize=config.sweep.goal == "maximize")
+    return config.env.settings.objective
+
+
 def _direction(search: Search) -> str:
-    objective = next(one for one in OBJECTIVES if one.key == search.objective)
+    objective = objective_named(search.objective, maximize=search.maximize)
     return "maximize" if objective.higher_is_better else "minimize"

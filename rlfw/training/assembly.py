@@ -12,7 +12,7 @@ from rlfw.config.kinds import build_env
 from rlfw.config.schema import Config, GinSettings
 from rlfw.core.compatibility import check_fit, check_length
 from rlfw.core.errors import MisfitError, UsageError
-from rlfw.core.extensions import Preprocessing
+from rlfw.core.extensions import Preprocessing, Translating
 from rlfw.core.protocols import Agent, Env
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Demand, Device, Precision
@@ -51,6 +51,8 @@ def check_parts(config: Config, env: Env, free: int | None) -> Needs:
         check_fit(env.spec, buffer.capacity, demand)
     except UsageError as error:
         raise MisfitError(str(error)) from None
+    if config.eval.episodes and (obstacle := getattr(env, "why_no_evaluation", None)):
+        raise UsageError(obstacle)
     for instrument in config.instruments:
         instrument.check_specs(env.spec, demand)
     size = buffer.bytes_when_full(env, demand)
@@ -98,7 +100,7 @@ def assemble(
 def idle_keys(config: Config, env: Env, typed: Collection[str]) -> idle.Idle:
     """Finds the `typed` keys that have no effect, as far as that shows without an agent."""
     found = dict(idle.switched_off(config.agent, typed, env.spec.traits))
-    if not (isinstance(env, Preprocessing) or config.env.part.plugin):
+    if not (isinstance(env, Preprocessing) or env.spec.recorded or config.env.part.plugin):
         keys = (key for key in typed if key.startswith("gymnasium."))
         found |= {key: f"{key} has no effect with env={config.env.part.name}." for key in keys}
     return found
@@ -110,10 +112,17 @@ def _make_agent(
     """Builds the agent, and finds which of `keys` nothing reads."""
     choice, seed = config.agent, derive_seed(config.seed, "agent")
     if not (choice.is_plugged and choice.settings.replaceable):
-        return choice.part.make(choice.settings, env.spec, seed, device), {}
+        return _joined(choice.part.make(choice.settings, env.spec, seed, device), env), {}
     settings, read = idle.watched(choice.settings)
     agent = choice.part.make(settings, env.spec, seed, device)
     return agent, idle.unread(agent, choice.settings, read, keys, env.spec.traits)
+
+
+def _joined(agent: Agent, env: Env) -> Agent:
+    """Lets an agent that asks for it deal in the env's own observations and actions."""
+    if isinstance(env, Translating) and (speak_as := getattr(agent, "speak_as", None)):
+        speak_as(env)
+    return agent
 
 
 @contextlib.contextmanager
@@ -125,7 +134,10 @@ def assemble_player(config: Config, saved_gin: Path) -> Iterator[tuple[Env, Agen
             config = with_precision(config, "auto")  # This device may only emulate bfloat16.
         config, device = _start(config, env)
         with gin_bridge.bound(_gin_settings(config, saved_gin)):
-            yield env, config.agent.part.make(config.agent.settings, env.spec, 0, device)
+            agent = config.agent.part.make(config.agent.settings, env.spec, 0, device)
+            # A policy from a data set plays in the live env that the data came from.
+            played = (env.spec.recorded and getattr(env, "task", None)) or env
+            yield played, _joined(agent, played)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import logging
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -15,12 +15,15 @@ from rlfw.core.observers import Observer, Tick
 from rlfw.core.protocols import Env, Policy
 from rlfw.core.seeding import derive_seed
 from rlfw.core.state import State
-from rlfw.core.types import Array, Decision, Episode, Observation, Values, map_arrays
+from rlfw.core.types import Array, Decision, Episode, Observation, Step, Values, map_arrays
 from rlfw.training.checkpointing import Checkpointer
 from rlfw.training.episodes import EpisodeTracker
 from rlfw.training.metrics import MetricsLogger
 from rlfw.training.signals import Poll
 from rlfw.training.trainer import Trainer
+
+Recorder = Callable[[int, Observation, Step], None]
+"""Takes an episode's number, and one of its steps."""
 
 _SIDE_BY_SIDE = 16
 
@@ -131,6 +134,7 @@ def evaluate(
     seed: int,
     poll: Callable[[], None] = lambda: None,
     spawn_first: Callable[[int], Env] | None = None,
+    record: Recorder | None = None,
 ) -> list[Episode]:
     """Plays each episode to its end on an env of its own, so that short ones are not favoured.
 
@@ -146,17 +150,19 @@ def evaluate(
     results: list[Episode] = []
     for first in range(0, episodes, width):
         with ExitStack() as stack:
-            envs = [
-                stack.enter_context(closing(spawn(number)))
+            envs = {
+                number: stack.enter_context(closing(spawn(number)))
                 for number in range(first, min(first + width, episodes))
-            ]
-            results += _play_once(policy, envs, poll)
+            }
+            results += _play_once(policy, envs, poll, record)
     return results
 
 
-def _play_once(policy: Policy, envs: Sequence[Env], poll: Callable[[], None]) -> list[Episode]:
+def _play_once(
+    policy: Policy, envs: Mapping[int, Env], poll: Callable[[], None], record: Recorder | None
+) -> list[Episode]:
     """Plays one episode on each env, with one call to the policy for a step of them all."""
-    playing = {number: (env, EpisodeTracker(env.spec)) for number, env in enumerate(envs)}
+    playing = {number: (env, EpisodeTracker(env.spec)) for number, env in envs.items()}
     finished: dict[int, Episode] = {}
     while playing:
         poll()
@@ -166,10 +172,12 @@ def _play_once(policy: Policy, envs: Sequence[Env], poll: Callable[[], None]) ->
             own = slice(place * rows, (place + 1) * rows)
             step = env.step(Decision(decision.action[own]))
             tracker.advance(step, {name: one[own] for name, one in decision.policy_state.items()})
+            if record:
+                record(number, observations[place], step)
             if step.episodes:
                 finished[number] = step.episodes[0]
                 del playing[number]
-    return [finished[number] for number in range(len(envs))]
+    return [finished[number] for number in envs]
 
 
 def _joined(observations: Sequence[Observation]) -> Observation:

@@ -116,10 +116,15 @@ class Score:
         return mean_with_interval([baselines.normalize(one.score) for one in self.episodes])
 
 
-def score(saved: SavedPolicy, episodes: int | None = None, video: Path | None = None) -> Score:
+def score(
+    saved: SavedPolicy,
+    episodes: int | None = None,
+    video: Path | None = None,
+    record: Path | None = None,
+) -> Score:
     """Evaluates a policy, the final one on the episodes of the run's own last evaluation.
 
-    With `video`, the first episode is filmed.
+    With `video`, the first episode is filmed. With `record`, all are written as a data set.
     """
     config = saved.amended.config
     count = episodes or config.eval.episodes or EvalSettings().episodes
@@ -133,5 +138,12 @@ def score(saved: SavedPolicy, episodes: int | None = None, video: Path | None = 
             if not isinstance(env, Filmable):
                 raise UsageError(f"--video: env={config.env.part.name} has no pictures to record.")
             filmed = functools.partial(env.spawn_filmed, stack.enter_context(recording(video)))
-        played = evaluate(agent.policy(seed), env, count, seed, spawn_first=filmed)
+        recorder = None
+        if record:
+            from rlfw.envs.dataset import recording as data_set  # It imports every kind of env.
+
+            name = f"rlfw {config.agent.part.name}, step {saved.checkpoint.step}"
+            recorder = stack.enter_context(data_set.recording(env, record, name))
+        policy = agent.policy(seed)
+        played = evaluate(policy, env, count, seed, spawn_first=filmed, record=recorder)
         return Score(played, saved.describe(env))

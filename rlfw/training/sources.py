@@ -69,6 +69,9 @@ def sources_of(config: Config, env: Env) -> Sources:
         hashed = plugin.files if (plugin := config.env.part.plugin) else {}
         others = {name: text for name, text in _env_files(env).items() if name not in hashed}
         named[key] = named.get(key, {}) | others
+    for name in config.agent.settings.code_paths:
+        module = str(getattr(config.agent.settings, name)).partition(":")[0]
+        named[f"agent.{name}"] = own_sources([module])
     for key, files in named.items():
         if files:
             sources.files |= files

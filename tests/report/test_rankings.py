@@ -5,7 +5,7 @@ import pytest
 
 from rlfw.core.objectives import EVAL_RETURN
 from rlfw.report.configs import SplitConfig
-from rlfw.report.figures import band
+from rlfw.report.curves import band
 from rlfw.report.groups import group_runs
 from rlfw.report.rankings import rankings
 from rlfw.report.runs import Run

@@ -1,1 +1,1 @@
-"""The agents that learn a policy directly: PPO and SAC."""
+"""The agents that learn a policy directly: PPO, SAC and behaviour cloning."""

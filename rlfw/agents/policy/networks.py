@@ -6,7 +6,7 @@ from typing import Any
 
 from rlfw.agents.networks import Network, Torso, network_of
 from rlfw.agents.normalizers import vector_normalizers
-from rlfw.agents.policy.settings import ActorCriticSettings
+from rlfw.agents.policy.settings import ActorCriticSettings, PolicySettings
 from rlfw.core.errors import UsageError
 from rlfw.core.seeding import derive_seed
 from rlfw.core.specs import Device, EnvSpec
@@ -16,7 +16,7 @@ class NetworkBuilder:
     """Builds networks that share one set of normalisers. Each name has its own first weights."""
 
     def __init__(
-        self, settings: ActorCriticSettings, env: EnvSpec, seed: int, device: Device, **common: Any
+        self, settings: PolicySettings, env: EnvSpec, seed: int, device: Device, **common: Any
     ) -> None:
         self._settings, self._seed = settings, seed
         self.normalizers = vector_normalizers(settings, env, device)
@@ -28,6 +28,7 @@ class NetworkBuilder:
 
     def value(self, name: str, **options: Any) -> Network:
         settings = self._settings
+        assert isinstance(settings, ActorCriticSettings)
         units = settings.value_hidden_units
         return self._build(
             seed=derive_seed(self._seed, name),

@@ -1,4 +1,4 @@
-"""The settings of PPO and SAC, apart from them so that reading these is quick."""
+"""The settings of PPO, SAC and BC, apart from them so that reading these is quick."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,24 +13,57 @@ _ROLLOUTS_TO_SETTLE = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActorCriticSettings(NetworkSettings):
-    """What an agent with a policy network and a value network has."""
+class PolicySettings(NetworkSettings):
+    """What an agent with a policy network has."""
 
     adjustable: ClassVar[tuple[str, ...]] = (*NetworkSettings.adjustable, "eval_greedy")
     architecture: ClassVar[tuple[str, ...]] = (*NetworkSettings.architecture, "activation")
     evaluation = ("eval_greedy",)
-    components: ClassVar[tuple[str, ...]] = ("network", "value_network")
+    components: ClassVar[tuple[str, ...]] = ("network",)
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     layer_norm: bool = inherited(NetworkSettings, "layer_norm", False)
     activation: Literal["relu", "tanh", "elu", "silu"] = setting("relu", "Of the dense layers.")
+    eval_greedy: bool = setting(True, "Evaluate the most likely action, not a drawn one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BCSettings(PolicySettings):
+    """Behaviour cloning: imitates the actions of a data set."""
+
+    hidden_units: tuple[int, ...] = inherited(NetworkSettings, "hidden_units", (256, 256))
+    batch_size: int = inherited(NetworkSettings, "batch_size", 256)
+    updates_per_round: int = setting(16, "Updates in a round.", low=1)
+    learning_starts: int = setting(5000, "Steps before the first update.", low=0)
+
+    def demand(self, env: EnvSpec) -> Demand:
+        if not env.recorded:
+            raise UsageError(
+                "bc imitates recorded actions. Use env=dataset env.path=FOLDER. To record a "
+                "policy: rlfw eval RUN_FOLDER --record FOLDER"
+            )
+        self.check_env(env)
+        return Demand(schedule=_sampling(self))
+
+    def idle_fields(self, env: EnvTraits) -> dict[str, str]:
+        idle = dict.fromkeys(("discount", "normalize_rewards"), "in bc, which ignores rewards")
+        if env.continuous:
+            idle["eval_greedy"] = "in bc on continuous actions"
+        return idle | super().idle_fields(env)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(PolicySettings):
+    """What an agent with a value network too has."""
+
+    components: ClassVar[tuple[str, ...]] = ("network", "value_network")
+
     value_network: Literal["separate"] = setting(
         "separate", "The value network's torso (separate: like the policy's, with its own weights)."
     )
     value_hidden_units: tuple[int, ...] | None = setting(
         None, "Widths of its dense layers (null: agent.hidden_units).", low=1, high=MOST_UNITS
     )
-    eval_greedy: bool = setting(True, "Evaluate the most likely action, not a drawn one.")
 
     def check_env(self, env: EnvSpec) -> None:
         if not env.sequential or env.changing_arms:
@@ -148,13 +181,7 @@ class SACSettings(ActorCriticSettings):
                 f"sac squashes actions into their bounds, and entry {env.action.bounded.argmin()} "
                 "of this env's has none. Give the action space finite bounds, or use agent=ppo."
             )
-        schedule = Sampling(
-            batch_size=self.batch_size,
-            starts=self.learning_starts,
-            every=self.train_every,
-            updates=self.updates_per_round,
-        )
-        return Demand(schedule=schedule, n_step=self.n_step, discount=self.discount)
+        return Demand(schedule=_sampling(self), n_step=self.n_step, discount=self.discount)
 
     def explores_until(self) -> int:
         return 2 * self.learning_starts
@@ -166,3 +193,12 @@ class SACSettings(ActorCriticSettings):
         if self.warm_up == "policy":
             idle["warm_up_correlation"] = "with agent.warm_up=policy"
         return idle
+
+
+def _sampling(settings: BCSettings | SACSettings) -> Sampling:
+    return Sampling(
+        batch_size=settings.batch_size,
+        starts=settings.learning_starts,
+        every=settings.train_every,
+        updates=settings.updates_per_round,
+    )

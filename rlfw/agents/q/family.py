@@ -11,6 +11,7 @@ from rlfw.agents.q.learner import QLearner
 from rlfw.agents.q.plugged import Components
 from rlfw.agents.q.rollouts import RolloutEpochs
 from rlfw.agents.q.settings import (
+    CQLSettings,
     MunchausenSettings,
     PQNSettings,
     QRDQNSettings,
@@ -60,6 +61,13 @@ def munchausen(settings: MunchausenSettings, env: EnvSpec, seed: int, device: De
     """Munchausen DQN (Vieillard et al. 2020)."""
     head, values = QHead(env.num_actions, settings.dueling), reward_scale(settings, env, device)
     return QLearner(settings, env, seed, device, head=head, loss=losses.munchausen, values=values)
+
+
+def cql(settings: CQLSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:
+    """Conservative Q-learning (Kumar et al. 2020)."""
+    head, loss = QHead(env.num_actions, settings.dueling), losses.conservative_q_learning
+    values = reward_scale(settings, env, device)
+    return QLearner(settings, env, seed, device, head=head, loss=loss, values=values)
 
 
 def pqn(settings: PQNSettings, env: EnvSpec, seed: int, device: Device) -> QLearner:

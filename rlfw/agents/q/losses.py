@@ -16,6 +16,7 @@ from rlfw.agents.q.components import (
 )
 from rlfw.agents.q.heads import CategoricalHead
 from rlfw.agents.q.settings import (
+    CQLSettings,
     MunchausenSettings,
     PQNSettings,
     QRDQNSettings,
@@ -62,6 +63,16 @@ def munchausen(
     goal = reward_t + batch.discount_t * soft_value_t
     error = td_error(online(batch.observation_tm1), batch.action_tm1, goal)
     return Errors(_PENALTIES[settings.loss](error), error)
+
+
+def conservative_q_learning(
+    settings: CQLSettings, online: QNetwork, target: QNetwork, batch: Minibatch
+) -> Errors:
+    """CQL(H), equation 4 of Kumar et al. 2020: Q-learning, and a penalty on unrecorded actions."""
+    errors, q_tm1 = q_learning(settings, online, target, batch), online(batch.observation_tm1)
+    gap = tf.reduce_logsumexp(q_tm1, axis=1) - value_of(q_tm1, batch.action_tm1)
+    loss = errors.loss + settings.conservatism * gap
+    return Errors(loss, errors.td_error, metrics={"conservative_gap": gap})
 
 
 def return_regression(

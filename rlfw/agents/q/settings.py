@@ -29,7 +29,15 @@ class QSettings(NetworkSettings):
         "network": ("network",),
         "exploration": ("exploration", *_EPSILONS),
         "head": ("head", "dueling"),
-        "loss": ("loss", "double", "huber_threshold", "temperature", "bonus", "lowest_log"),
+        "loss": (
+            "loss",
+            "double",
+            "huber_threshold",
+            "temperature",
+            "bonus",
+            "lowest_log",
+            "conservatism",
+        ),
     }
 
     dueling: bool = setting(False, "Estimate a state's value and its advantages apart.")
@@ -192,6 +200,21 @@ class MunchausenSettings(TDSettings):
     temperature: float = setting(0.03, "Tau, the temperature of the softmax policy.", above=0)
     bonus: float = setting(0.9, "Alpha, the logarithm's factor (0: soft DQN).", low=0, high=1)
     lowest_log: float = setting(-1.0, "l0, which clips the logarithm times tau.", high=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CQLSettings(TDSettings):
+    """Conservative Q-learning: improves on a data set with discrete actions."""
+
+    adjustable = (*TDSettings.adjustable, "conservatism")
+
+    # Longer returns would be those of the policy that was recorded.
+    n_step: int = inherited(TDSettings, "n_step", 1)
+    loss: Literal["huber", "squared"] = inherited(TDSettings, "loss", "huber")
+    learning_starts: int = inherited(TDSettings, "learning_starts", 5000)
+    conservatism: float = setting(
+        1.0, "Alpha: how far the values of actions that the data lacks are held down.", low=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Maps a Gymnasium action space to an action spec, and finds an env's action masks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from rlfw.core.errors import UsageError
 from rlfw.core.specs import ActionSpec, Continuous, Discrete, MultiDiscrete
 from rlfw.core.types import Array
 from rlfw.envs.gym.making import AnyEnv
-from rlfw.envs.gym.space_check import leaves
+from rlfw.envs.gym.space_check import leaves, nested, value_at
 
 _INFINITE = 1e30  # Some envs write "no bound" as the largest float.
 _MOST_CHOICES = 100_000
@@ -58,8 +58,15 @@ class ActionAdapter:
             return int(self._low[0]) + int(action)
         flat = action if isinstance(self.spec, Continuous) else self._low + action
         if isinstance(self._space, spaces.Dict | spaces.Tuple):
-            return _assembled(self._space, iter(np.split(flat, self._part_starts)))
-        return _assembled(self._space, iter([flat]))
+            parts = iter(np.split(flat, self._part_starts))
+            return nested(self._space, lambda leaf: _in_form(leaf, next(parts)))
+        return _in_form(self._space, flat)
+
+    def inverse(self, action: Any) -> Array:
+        """Converts one of the env's own actions to the flat form of `spec`."""
+        parts = [np.ravel(value_at(action, path)) for path, _ in leaves(self._space)]
+        flat = np.concatenate(parts) - (0 if isinstance(self.spec, Continuous) else self._low)
+        return np.reshape(flat, self.spec.array.shape)
 
 
 def _is_real(space: spaces.Space[Any]) -> bool:
@@ -82,14 +89,10 @@ def _bounds(space: spaces.Space[Any]) -> Any:
     return np.array([low.ravel(), high.ravel()], float)
 
 
-def _assembled(space: spaces.Space[Any], parts: Iterator[Array]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _assembled(one, parts) for key, one in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assembled(one, parts) for one in space.spaces)
+def _in_form(space: spaces.Space[Any], part: Array) -> Any:
     if isinstance(space, spaces.Discrete):
-        return int(next(parts)[0])
-    value = next(parts).reshape(space.shape or ()).astype(space.dtype)
+        return int(part[0])
+    value = part.reshape(space.shape or ()).astype(space.dtype)
     if isinstance(space, spaces.Box):  # Rounding to float32 may have moved a bound.
         return np.asarray(np.minimum(np.maximum(value, space.low), space.high))
     return value

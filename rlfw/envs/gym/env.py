@@ -15,7 +15,7 @@ from rlfw.core.seeding import derive_seed, generator
 from rlfw.core.specs import Continuous, Discrete, EnvSpec
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.statistics import Moments
-from rlfw.core.types import Array, Observation
+from rlfw.core.types import Array, Observation, Values
 from rlfw.envs.gym import statistics
 from rlfw.envs.gym.actions import MASK, ActionAdapter
 from rlfw.envs.gym.making import (
@@ -85,7 +85,7 @@ class GymEnv(Lockstep):
         own = rows or range(settings.num_envs)
         with preserve_global_generators(), explain_missing_renderer(settings.id):
             envs = [made(own[0])]
-            self._first_env = first = envs[0][1]
+            self.first_env = first = envs[0][1]
             worth_it = workers_worth_having(first, len(own))
             workers = 0 if rows else count_workers(settings.workers, len(own), worth_it)
             # With workers, the first env is here only to be asked about its spaces and wrappers.
@@ -107,6 +107,11 @@ class GymEnv(Lockstep):
         registered = gymnasium.registry.get(first.spec.id) if first.spec else None
         in_worker = functools.partial(_in_worker, settings, seed, make, options, registered)
         super().__init__(WorkerEnvs(in_worker, spec, workers) if workers else self._local, spec)
+
+    @property
+    def recipe(self) -> GymSettings | None:
+        """The settings that make this env again, unless a plugin's function made it."""
+        return None if self._make else self._settings
 
     def _started(self, row: int, env: AnyEnv, stream: GlobalStream) -> SingleGymEnv:
         options, actions = self._options, self._actions
@@ -181,6 +186,12 @@ class GymEnv(Lockstep):
     def own_action(self, action: Array) -> Any:
         return self._actions(action)
 
+    def agents_action(self, action: Any) -> Array:
+        return self._actions.inverse(action)
+
+    def own_observation(self, values: Values) -> Any:
+        return self.encoder.decode(values)
+
     def standardization(self) -> Standardization | None:
         return self._statistics[0].standardization(self._moments()) if self._statistics else None
 
@@ -218,7 +229,7 @@ class GymEnv(Lockstep):
         return saved
 
     def origins(self) -> tuple[list[str], list[type]]:
-        env = self._first_env
+        env = self.first_env
         entry = env.spec and env.spec.entry_point
         maker = entry.partition(":")[0] if isinstance(entry, str) else entry and entry.__module__
         classes = [base for one in (*wrappers(env), env.unwrapped) for base in type(one).__mro__]
@@ -235,9 +246,9 @@ class GymEnv(Lockstep):
         return Description(
             protocol=f"{settings.id}{arguments}, at most {limit:,} steps",
             preprocessing={
-                "observation_space": str(self._first_env.observation_space),
+                "observation_space": str(self.first_env.observation_space),
                 "steps": steps,
-                **({} if discrete else {"action_space": str(self._first_env.action_space)}),
+                **({} if discrete else {"action_space": str(self.first_env.action_space)}),
             },
             actions=list(map(self._actions, range(self.spec.num_actions))) if discrete else None,
         )

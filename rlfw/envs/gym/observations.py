@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 import re
 import zlib
 from collections.abc import Mapping
@@ -23,6 +22,8 @@ from rlfw.envs.gym.space_check import (
     SpaceCheck,
     is_sentence,
     leaves,
+    nested,
+    value_at,
 )
 from rlfw.envs.settings import GymnasiumSettings
 
@@ -85,7 +86,7 @@ class Encoder:
     def _encoded(self, observation: Any) -> Values:
         if not self._has_text:
             return np.array(self._flatten(self._space, observation), np.float32)
-        values = ((leaf, _at(observation, path)) for path, leaf in self._leaves)
+        values = ((leaf, value_at(observation, path)) for path, leaf in self._leaves)
         parts = [_word_counts(x) if is_sentence(s) else spaces.flatten(s, x) for s, x in values]
         return np.concatenate(list(map(np.asarray, parts)), dtype=np.float32)
 
@@ -108,6 +109,12 @@ class Encoder:
             raise UsageError(f"The policy was given {error}.") from None
         encoded = [self._encoded(row) for row in rows]
         return encoded[0] if single else map_arrays(lambda *arrays: np.array(arrays), *encoded)
+
+    def decode(self, values: Values) -> Any:
+        """Undoes the encoding of one observation."""
+        if self._has_text:
+            raise UsageError("This env's observations hold text, which is lost in their encoding.")
+        return spaces.unflatten(self._space, values)
 
     def _is_encoded(self, given: Any) -> bool:
         spec = self.spec
@@ -179,6 +186,12 @@ class PictureEncoder(Encoder):
             raise OutOfSpaceError(f"a picture with {worst / self._factor:.3g}, for {self._space}")
         return np.array(values.transpose(self._order), np.uint8, order="C").reshape(self._shape)
 
+    def decode(self, values: Values) -> Array:
+        picture = values.reshape([self._own_shape[axis] for axis in self._order])
+        return np.asarray(
+            picture.transpose(np.argsort(self._order)) / self._factor, self._space.dtype
+        )
+
 
 class NamedEncoder(Encoder):
     """Encodes a `Dict` or a `Tuple` that holds pictures as named arrays, one for each key."""
@@ -208,11 +221,11 @@ class NamedEncoder(Encoder):
 
     def _encoded(self, observation: Any) -> Values:
         parts = self._parts.items()
-        return {name: part._encoded(_at(observation, path)) for name, (path, part) in parts}
+        return {name: part._encoded(value_at(observation, path)) for name, (path, part) in parts}
 
-
-def _at(observation: Any, path: KeyPath) -> Any:
-    return functools.reduce(operator.getitem, path, observation)
+    def decode(self, values: Values) -> Any:
+        parts = (part.decode(values[name]) for name, (_, part) in self._parts.items())
+        return nested(self._space, lambda _: next(parts))
 
 
 @functools.lru_cache(4096)

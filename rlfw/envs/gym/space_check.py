@@ -1,6 +1,8 @@
 """Checks a Gymnasium env's observations against its space, key by key."""
 
-from collections.abc import Iterator, Mapping
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,19 @@ def leaves(
             yield from leaves(part, (*path, key))
     else:
         yield path, space
+
+
+def value_at(value: Any, path: KeyPath) -> Any:
+    return functools.reduce(operator.getitem, path, value)
+
+
+def nested(space: spaces.Space[Any], of_leaf: Callable[[spaces.Space[Any]], Any]) -> Any:
+    """Builds a value of `space`, by asking for that of each of its `leaves` in turn."""
+    if isinstance(space, spaces.Dict):
+        return {key: nested(one, of_leaf) for key, one in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(one, of_leaf) for one in space.spaces)
+    return of_leaf(space)
 
 
 def is_sentence(space: spaces.Space[Any]) -> bool:

@@ -1,0 +1,5 @@
+# @package _global_
+# Behaviour cloning: imitates the actions of a data set.
+defaults:
+  - /schema/agent/bc
+  - override /buffer: uniform
