@@ -27,6 +27,10 @@ def described(tensors: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def with_versions(description: Mapping[str, Any]) -> dict[str, Any]:
+    return {VERSION_KEY: RUN_FORMAT.version, "rlfw_version": rlfw.__version__, **description}
+
+
 def for_any_rows(serve: Callable[..., Mapping[str, Any]]) -> Callable[..., Mapping[str, Any]]:
     """Wraps `serve` so that it takes an empty batch, on which many ops fail, by padding it."""
     import tensorflow as tf
@@ -62,8 +66,7 @@ def save(
                 tf.saved_model.save(module, str(model), signatures=dict(signatures))
             except tf.errors.OpError as error:
                 raise StorageError(f"Cannot write the SavedModel: {error.message}") from error
-            versions = {VERSION_KEY: RUN_FORMAT.version, "rlfw_version": rlfw.__version__}
-            write_text(model / DESCRIPTION, json.dumps(versions | {**description}, indent=2) + "\n")
+            write_text(model / DESCRIPTION, json.dumps(with_versions(description), indent=2) + "\n")
             if target.is_dir():  # Replacing it would strand a shell that is inside it.
                 for entry in list(model.iterdir()):
                     entry.rename(target / entry.name)

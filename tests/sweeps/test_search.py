@@ -11,7 +11,7 @@ from rlfw.config.overrides import extremes
 from rlfw.storage.manifest import Manifest
 from rlfw.sweeps.search import _suggest, plan_search
 from tests.plugins.making import write
-from tests.runs import COMPOSER, LINEAR
+from tests.runs import COMPOSER, LINEAR, ending
 from tests.sweeps.folders import (
     FORKS_JOBS,
     RANDOM,
@@ -166,3 +166,16 @@ def test_a_shared_studys_other_trials_are_left_alone(train, monkeypatch):
     sweep = train("-m", *LINEAR, *SEARCH, *shared, "hydra.sweeper.n_trials=1")
     assert (sweep.status, [job["trial"] for job in jobs(sweep.folder)]) == (0, [1])
     assert [trial.state.name for trial in other.trials] == ["RUNNING", "COMPLETE", "RUNNING"]
+
+
+def test_a_search_can_optimise_any_logged_metric(cli):
+    search = [*LINEAR, *SEARCH, "hydra.sweeper.n_trials=2", "sweep.goal=minimize"]
+    assert cli("run", "-m", *search, "sweep.objective=policy/q_max", "run.dir=s").status == 0
+    rows = [ending(Path("s", job))["rows"] for job in "01"]
+    values = [[row["policy/q_max"] for row in own if "policy/q_max" in row][-1] for own in rows]
+    assert [trial.value for trial in trials("s")] == values
+    assert yaml.safe_load(Path("s/optimization_results.yaml").read_text())["best_value"] == min(
+        values
+    )
+    refused = cli("run", "-m", *search, "sweep.objective=q_max", "run.dir=t")
+    assert "Did you mean policy/q_max?" in refused.err

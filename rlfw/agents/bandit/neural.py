@@ -299,5 +299,6 @@ def _soft_clip(inputs: Array, xp: ModuleType = np) -> Array:
         far, x = np.abs(x) > limit, np.array(x)
         x[far] = np.copysign(limit, x[far]) * (1 + np.log(np.abs(x[far]) / limit))
         return np.asarray(x)
-    clipped: Array = xp.clip(x, -limit, limit) * (1 + xp.log(xp.maximum(xp.abs(x), limit) / limit))
+    within = xp.minimum(xp.maximum(x, -limit), limit)  # TensorFlow's clip has no form in ONNX.
+    clipped: Array = within * (1 + xp.log(xp.maximum(xp.abs(x), limit) / limit))
     return clipped
