@@ -7,7 +7,7 @@ PEERS := .venv-peers
 DATA ?= data
 PYTHON313 ?= python3.13
 
-.PHONY: setup run test test-all test-gpu test-install test-slurm lint bench lock
+.PHONY: setup run test test-all test-gpu test-install test-slurm lint docs bench lock
 
 setup: .venv/installed
 ifdef CUDA
@@ -50,6 +50,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)

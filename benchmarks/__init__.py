@@ -1,1 +1,1 @@
-"""The measurements behind docs/benchmarks.md. Run them with `make bench`."""
+"""The measurements behind docs/results.md. Run them with `make bench`."""

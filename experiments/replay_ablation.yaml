@@ -1,5 +1,6 @@
 # @package _global_
-# What replay adds on CartPole: a queue that gives each transition once, against uniform sampling,
+# What replay adds on CartPole, by kind and capacity of buffer.
+# It sets a queue that gives each transition once against uniform sampling,
 # at three capacities. deque is left out, since it draws the same batches as uniform.
 # Cost: 30 jobs, under ten minutes on two CPU cores with launcher=parallel.
 defaults:

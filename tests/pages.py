@@ -77,7 +77,7 @@ def check_effects(arguments, before):
     else:
         assert changed == []
     for flag, name in itertools.pairwise(arguments):
-        if flag in ("-o", "--video"):
+        if flag in ("-o", "--video", "--curves"):
             assert Path(name).stat().st_size > 0
 
 

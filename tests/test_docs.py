@@ -1,19 +1,22 @@
-"""Today's docs: what each page shows works, and its links lead somewhere."""
+"""Today's docs: what each page shows works."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.pages import QUICK, blocks, follow, given_files
 from tests.plugins.making import write
+from tests.test_public_interface import MODULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 # `daily/test_docs.py` and `debug/test_docs.py` run these, and check what they print.
-ELSEWHERE = {"earnings", "daily", "estimates", "serving", "service", "debugging"}
+ELSEWHERE = {"first-bandit", "earnings", "daily", "serving", "service", "debugging"}
 # These have only commands that are not rlfw's.
-WITHOUT_RLFW = {"installing", "tracking", "benchmarks", "CONTRIBUTING"}
+WITHOUT_RLFW = {"installing", "CONTRIBUTING"}
 
 
 @pytest.mark.slow
@@ -23,7 +26,7 @@ WITHOUT_RLFW = {"installing", "tracking", "benchmarks", "CONTRIBUTING"}
 def test_what_a_page_shows_works(name, cli, site, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     given_files()
-    if name in ("inspecting", "reports"):
+    if name == "reports":
         for seed, run in enumerate(("a", "b", "my-sweep/0")):
             cli("run", "env=bandit", "agent=linucb", *QUICK, f"seed={seed}", f"run.dir=runs/{run}")
     if name == "README":
@@ -31,16 +34,22 @@ def test_what_a_page_shows_works(name, cli, site, monkeypatch):
     assert follow(PAGES[name], cli, site), "The page shows no command or program of rlfw's."
 
 
-def test_every_link_leads_to_a_file_and_a_heading():
-    def headings(file):
-        titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+def test_every_link_of_the_readme_leads_to_a_file():
+    """`make docs` checks the links of the other pages."""
+    links = re.findall(r"\]\((?!http)([^)#\s]+)", PAGES["README"].read_text())
+    assert len(links) > 5
+    assert [link for link in links if not (ROOT / link).exists()] == []
 
-    broken = []
-    for page in PAGES.values():
-        for link in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text()):
-            path, _, heading = link.partition("#")
-            file = page.parent / path if path else page
-            if not file.exists() or (heading and heading not in headings(file)):
-                broken.append(f"{page.name}: {link}")
-    assert broken == []
+
+@pytest.mark.slow
+def test_the_built_reference_has_every_public_name_key_and_flag(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path / "built"]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    api, settings, flags = (
+        (tmp_path / f"built/{page}.html").read_text() for page in ("api", "settings", "commands")
+    )
+    names = [f"{one.__name__}.{name}" for one in MODULES for name in one.__all__]
+    names += ["rlfw.plugin.Errors.priority", "rlfw.plugin.Minibatch.discount_t"]
+    assert [name for name in names if f'id="{name}"' not in api] == ["rlfw.__version__"]
+    assert all(f"{key}=" in settings for key in ("run.init_from", "agent.clip", "holdout.share"))
+    assert all(flag in flags for flag in ("--record", "--rank-by", "--train-every"))

@@ -1,7 +1,6 @@
 """The names that a release's user docs show keep working. All other names may change freely.
 
-`public_interface.txt` lists them. At a release, python -m tests.test_public_interface rewrites it
-from the docs.
+`public_interface.txt` lists them. At a release, python -m tests.test_public_interface rewrites it.
 """
 
 import contextlib
@@ -23,10 +22,7 @@ from rlfw.daily.config import DAILY_SECTIONS
 from tests.runs import COMPOSER
 
 PINNED = Path(__file__).with_name("public_interface.txt")
-ROOT = Path(__file__).parents[1]
 MODULES = rlfw, rlfw.plugin, rlfw.testing
-PYTHON_PAGES = {"api", "plugins", "serving", "probes"}
-DEVELOPERS_PAGES = {"architecture", "benchmarks"}
 
 
 def with_parameters(name, function):
@@ -80,41 +76,17 @@ def python_names():
     return {line for one in named for line in members(*one)}
 
 
-def code_in(pages):
-    """Their code blocks, and what stands between backticks."""
-    text = "\n".join(page.read_text() for page in pages)
-    return "\n".join(re.findall(r"^```.*?^```|`[^`\n]+`", text, re.MULTILINE | re.DOTALL))
-
-
-def shown(lines, code):
-    """Those of `lines` of which every word is in `code`."""
-    words = set(re.findall(word := r"-*\w[\w-]*", code))
-    return {line for line in lines if set(re.findall(word, line)) <= words}
-
-
-def documented_interface():
-    """The package that `new-plugin` writes counts as docs, since users start from it."""
-    pages = [page for page in ROOT.glob("docs/*.md") if page.stem not in DEVELOPERS_PAGES]
-    template = (file.read_text() for file in ROOT.glob("rlfw/cli/new_plugin/**/*.py.in"))
-    python = code_in(page for page in pages if page.stem in PYTHON_PAGES) + "".join(template)
-    typed = code_in([ROOT / "README.md", *pages])
-    return shown(python_names(), python) | shown([*commands(), *keys()], typed)
+def interface():
+    """All that the manual's generated reference shows."""
+    return {*python_names(), *commands(), *keys()}
 
 
 def test_every_name_command_and_key_that_a_releases_docs_show_is_still_there():
-    gone = set(PINNED.read_text().splitlines()) - {*python_names(), *commands(), *keys()}
+    gone = set(PINNED.read_text().splitlines()) - interface()
     assert sorted(gone) == [], (
         "Keep these, or unpin them and give the upgrade step in CHANGELOG.md."
     )
 
 
-def test_the_api_page_lists_every_public_name():
-    page = (ROOT / "docs/api.md").read_text()
-    sections = dict(re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL))
-    for module in MODULES:
-        first_cells = "".join(re.findall(r"^\| (.*?) \|", sections[module.__name__], re.MULTILINE))
-        assert set(re.findall(r"`(\w+)[`(]", first_cells)) == set(module.__all__)
-
-
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(documented_interface())))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(interface())))

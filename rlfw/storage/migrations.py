@@ -2,7 +2,7 @@
 
 Every reader passes what it has read through here, so the rest of rlfw knows only the newest
 format. A migration works in memory: reading an old folder never changes it.
-docs/formats.md says when one is needed.
+docs/architecture.md says when one is needed.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -18,8 +18,9 @@ def local(name, text):
 
 
 def from_the_docs(name):
-    """The block of docs/plugins.md whose first line names this file."""
-    blocks = re.findall(r"```\w+\n(# (\S+)\n.*?)```", (DOCS / "plugins.md").read_text(), re.DOTALL)
+    """The block of the docs whose first line names this file."""
+    pages = (DOCS / "own-env.md").read_text() + (DOCS / "plugins.md").read_text()
+    blocks = re.findall(r"```\w+\n(# (\S+)\n.*?)```", pages, re.DOTALL)
     (text,) = (text for text, file in blocks if file == name)
     return write(name, text)
 

@@ -38,10 +38,11 @@ def picked(values, keys):
     return {key: values[key] for key in keys.split()}
 
 
-def write_plugins(page):
-    """Saves each block of a docs page whose first line names a file in `rlfw_plugins`."""
+def write_plugins(docs):
+    """Saves each block of the docs whose first line names a file in `rlfw_plugins`."""
     Path("rlfw_plugins").mkdir(exist_ok=True)
-    blocks = re.findall(r"```python\n(# (rlfw_plugins/\S+)\n.*?)```", page.read_text(), re.S)
+    pages = "".join(page.read_text() for page in docs.glob("*.md"))
+    blocks = re.findall(r"```python\n(# (rlfw_plugins/\S+)\n.*?)```", pages, re.S)
     for text, file in blocks:
         Path(file).write_text(text)
 

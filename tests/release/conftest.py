@@ -23,5 +23,5 @@ def recorded(release):
 @pytest.fixture
 def stored(release):
     """Copies a fixture into the working folder, beside the plugins that it may need."""
-    behaviour.write_plugins(release / "docs/plugins.md")
+    behaviour.write_plugins(release / "docs")
     return lambda name: shutil.copytree(release / name, Path(name))

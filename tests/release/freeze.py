@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES_WITH_PROGRAMS = ("api", "plugins", "serving", "probes", "daily")
+PAGES_WITH_PROGRAMS = ("api", "plugins", "serving", "probes", "daily", "first-bandit", "own-env")
 # Logs, locks and plugins' sources name the machine, or are frozen with the docs.
 LEFT_OUT = ("run.log", "output.log", ".lock", "report.html", "rlfw_plugins", "__pycache__")
 

@@ -200,7 +200,7 @@ def main():
     command("new-plugin", "maze")
     make_sweeps()
     make_configs()
-    behaviour.write_plugins(Path("docs/plugins.md"))
+    behaviour.write_plugins(Path("docs"))
     make_runs()
     exports = {"dqn": "runs/dqn_finished", "daily": "models/with_ids"}
     for name, folder in exports.items():

@@ -70,7 +70,7 @@ def test_the_serving_page_gives_a_phone_sport_in_python_and_as_an_export(release
 
 def test_the_plugins_pages_network_head_exploration_and_tracker_train_together(release):
     """Its agent, `advantage`, made one of the stored runs."""
-    behaviour.write_plugins(release / "docs/plugins.md")
+    behaviour.write_plugins(release / "docs")
     pieces = ["agent.network=pooled", "agent.head=ensemble", "agent.exploration=boltzmann"]
     quick = ["run.steps=32", "eval.episodes=0", "run.xla=false", *TINY_ATARI, *TINY_DQN]
     result = rlfw.run(["env=pong", *pieces, "agent.softness=2", "run.trackers=csv", *quick])
