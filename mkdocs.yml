@@ -32,11 +32,17 @@ plugins:
         python:
           paths: [.]
           options:
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # What only rlfw itself uses.
+              - "!^(resume_with|checked_.*|plugged|replaceable|idle_fields|explores_until)$"
+              - "!^(prefix|presets|sections|components|hints|choices|own_fields|.*_keys)$"
+              - "!^(defaults|from_mapping|container_bytes|ways_to_shrink)$"
             inherited_members: false
             members_order: source
             separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

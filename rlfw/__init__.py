@@ -1,7 +1,6 @@
 """Configuration-driven reinforcement-learning experiments on TensorFlow.
 
-The public Python API is the `__all__` of this module, of `rlfw.plugin` and of `rlfw.testing`, as
-docs/api.md lists it. All else is internal, and may change in any release.
+The public Python API is the `__all__` of this module, of `rlfw.plugin` and of `rlfw.testing`.
 """
 
 import importlib

@@ -4,6 +4,7 @@ import contextlib
 import json
 import signal
 
+import gymnasium
 import pytest
 
 from rlfw.config.composition import Composer
@@ -11,6 +12,7 @@ from rlfw.config.discovery import default_registry
 from rlfw.training.metrics import MetricsLogger
 from tests.fakes import TINY_ATARI, TINY_BANDIT, TINY_DQN, TINY_PQN, TINY_SAC
 from tests.labelled_tables import WRITERS
+from tests.recordings import by_minari
 
 COMPOSER = Composer(default_registry())
 BANDITS = ("bandit", "news", "wheel", *WRITERS)
@@ -22,9 +24,11 @@ ENVS = {
     "pendulum": ["env.num_envs=2", "env.max_episode_steps=20"],
     "gym": ["env.id=FrozenLake-v1", "env.num_envs=2"],
 } | {env: ["env.day_size=16"] for env in BANDITS}
+ENVS["dataset"] = ["env.num_envs=2"]
 ENVS["logs"] = ["columns.time=day"]
 VARIANTS = ("qr_dqn", "rainbow", "munchausen", "pqn")
-AGENTS = dict.fromkeys(("dqn", *VARIANTS), TINY_DQN) | {
+AGENTS = dict.fromkeys(("dqn", "cql", *VARIANTS), TINY_DQN) | {
+    "bc": [one for one in TINY_DQN if "target" not in one and "n_step" not in one],
     "pqn": TINY_PQN,
     "ppo": TINY_PQN,
     "sac": TINY_SAC,
@@ -35,6 +39,8 @@ AGENTS = dict.fromkeys(("dqn", *VARIANTS), TINY_DQN) | {
 def tiny(env, agent, *more):
     """For an env that reads a table, it writes one into the working folder."""
     table = [f"env.path={WRITERS[env]('.', rows=200)}"] if env in WRITERS else []
+    if env == "dataset":
+        table = [f"env.path={by_minari(gymnasium.make('CartPole-v1'))}"]
     quick = ["run.steps=64", "eval.episodes=1", "run.xla=false"]
     return [
         f"env={env}",

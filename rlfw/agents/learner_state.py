@@ -47,9 +47,11 @@ class LearnerState:
         if not (weights := section(name, state)):
             raise MisfitError("That agent's network is of another kind. Use the same agent.")
         if (inherited := acting.start_from(weights)) == "nothing":
+            first = acting.unfit(weights)[0]
+            theirs = weights[first].shape if first in weights else "missing"
             raise MisfitError(
-                "The networks differ before their heads. Use observations of the same shape, "
-                "and the same layers."
+                f"The weights {first} are {acting.weights[first].shape} here, and {theirs} there. "
+                "Use observations of the same shape, and the same layers and gin bindings."
             )
         for prefix, normalizer in self._normalizers.items():
             normalizer.start_from(section(prefix, state))

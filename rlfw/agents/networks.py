@@ -252,15 +252,17 @@ class Network:
             inputs += [state, tf.zeros((1, 1)) if first is None else tf.cast(first, tf.float32)]
         return _unwrapped(inputs)
 
-    def start_from(self, weights: Mapping[str, Array]) -> Inherited:
-        """Takes another network's weights, layer by layer. Takes none unless its torso fits."""
-        unfit = {
+    def unfit(self, weights: Mapping[str, Array]) -> list[str]:
+        """Lists the weights that have no match. A noisy layer can start from a plain one."""
+        return [
             name
             for name, own in self.weights.items()
-            # A noisy layer can start from a plain one.
             if (weights[name].shape != own.shape if name in weights else "_noise" not in name)
-        }
-        if unfit - self._head:
+        ]
+
+    def start_from(self, weights: Mapping[str, Array]) -> Inherited:
+        """Takes another network's weights, layer by layer. Takes none unless its torso fits."""
+        if (unfit := {*self.unfit(weights)}) - self._head:
             return "nothing"
         afresh = {name.partition("/")[0] for name in unfit}
         for name, own in self.weights.items():

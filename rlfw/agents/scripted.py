@@ -58,6 +58,13 @@ class ScriptedAgent:
             action = np.array(np.nan)
         if not self._is_allowed(action, offered):
             raise UsageError(f"{self._title} returned {answer!r}, which is no action of this env.")
+        if mask is not None and not isinstance(self._action, Continuous):
+            starts = np.cumsum([0, *self._action.counts[:-1]])
+            if not mask[row, starts + action.astype(int)].all():
+                raise UsageError(
+                    f"{self._title} returned {answer!r}, which the env's mask forbids. Give it a "
+                    "parameter action_mask, or set gymnasium.action_masks=false."
+                )
         return action
 
     def _is_allowed(self, action: Array, offered: Array | None) -> bool:

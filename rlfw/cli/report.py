@@ -84,7 +84,9 @@ def _add_options_for_runs(parser: argparse.ArgumentParser) -> None:
         "A SETTING is a name that the report shows, some of its words, or the folder of its runs.",
     ).add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
-    flag("--label", nargs=2, metavar=("SETTING", "LABEL"), help="rename a setting", **many)
+    flag(
+        "--label", nargs=2, metavar=("SETTING", "LABEL"), help="rename a setting, or a task", **many
+    )
     flag("--baseline", metavar="SETTING", help="give the probability of improvement over it")
     flag("--reference", metavar="[LABEL=]SCORE", help="mark a score with a line", **many)
     flag("--metric", metavar="NAME", help="also draw this metric's curves", **many)

@@ -96,6 +96,7 @@ class DatasetSettings(EnvSettings):
     id: str | None = setting(
         None, "The Gymnasium id to evaluate in (null: the env that the first data set names)."
     )
+    kwargs: dict[str, Any] = setting({}, "Arguments for the env that env.id names.")
     num_envs: int = setting(16, "Episodes replayed side by side.", low=1, high=_MOST_ENVS)
 
 

@@ -1,5 +1,6 @@
 """Builds a report from the runs under some folders."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -49,10 +50,15 @@ def compare(paths: Sequence[Path], options: ReportOptions = ReportOptions()) -> 
     own = {run.config.objective for run in found.runs} - {None}
     objective = options.objective or (own.pop() if len(own) == 1 else None)
     for metric in [*options.metrics, *([options.objective.metric] if options.objective else [])]:
-        _check_logged(metric, found.runs)
+        if problem := _not_logged(metric, found.runs):
+            raise UsageError(problem)
+    if objective and (problem := _not_logged(objective.metric, found.runs)):
+        found.warnings.append(problem)
     unlabelled = group_runs(found.runs, objective)
-    groups = labelled(unlabelled, options.labels)
-    ranked = rankings(groups)
+    titles = {group.task.title for group in unlabelled}
+    groups = labelled(unlabelled, [pair for pair in options.labels if pair[0] not in titles])
+    labels = {old: new for old, new in options.labels if old in titles}
+    ranked = [dataclasses.replace(one, label=labels.get(one.title)) for one in rankings(groups)]
     if (baseline := options.baseline) is not None:
         if baseline not in (group.name for group in groups):
             name = setting_named("--baseline", baseline, unlabelled)
@@ -69,11 +75,12 @@ def compare(paths: Sequence[Path], options: ReportOptions = ReportOptions()) -> 
     )
 
 
-def _check_logged(metric: str, runs: Sequence[Run]) -> None:
-    if not any(len(run.curve(metric).steps) for run in runs):
-        names = sorted({name for run in runs for name in run.metric_names or ()})
-        advice = suggestion(metric, names, otherwise="Their metrics.jsonl shows what they have.")
-        raise UsageError(f"No run has logged the metric {metric}. {advice}")
+def _not_logged(metric: str, runs: Sequence[Run]) -> str | None:
+    if any(len(run.curve(metric).steps) for run in runs):
+        return None
+    names = sorted({name for run in runs for name in run.metric_names or ()})
+    advice = suggestion(metric, names, otherwise="Their metrics.jsonl shows what they have.")
+    return f"No run has logged the metric {metric}. {advice}"
 
 
 def _users_metrics(runs: Sequence[Run]) -> list[str]:

@@ -29,7 +29,7 @@ _HASH_DIGITS = 6
 # Evaluation leaves training as it is, and more episodes only make its mean more precise.
 _BOOKKEEPING = re.compile(
     r"seed|device|eval\.(every|episodes)"
-    r"|run\.(dir|log_every|threads|xla|distinct_patches|deterministic|trackers)"
+    r"|run\.(dir|stop_at|log_every|threads|xla|distinct_patches|deterministic|trackers)"
     r"|(checkpoint|debug|wandb|tensorboard|sweep)(\..*)?"
 )
 

@@ -33,6 +33,8 @@ class Band:
     """The runs' IQM at each step, and the median time at which they got there."""
     bounds: Array | None
     """The interval, `[2, points]`, or None if there are too few runs."""
+    seeds: int
+    """The fewest runs that have this curve on any task."""
 
 
 def run_curve(run: Run, objective: Objective) -> Curve:
@@ -67,7 +69,7 @@ def band(row: RankingRow, objective: Objective) -> Band | None:
     if objective in RETURNS:
         strata = [row.scaled(g.task, own) for g, own in zip(row.groups, strata, strict=True)]
     bounds = statistics.bounds(statistics.iqm, strata, _RESAMPLES)
-    return Band(Curve(steps, seconds, statistics.iqm(strata)), bounds)
+    return Band(Curve(steps, seconds, statistics.iqm(strata)), bounds, min(map(len, tasks)))
 
 
 def curve_objectives(report: Report, ranking: Ranking) -> list[Objective]:
@@ -89,4 +91,4 @@ def curve_points(report: Report) -> Iterator[dict[str, Any]]:
             for index, (step, seconds, iqm) in enumerate(zip(*joined.curve, strict=True)):
                 low, high = (None, None) if joined.bounds is None else joined.bounds[:, index]
                 figures = {"step": round(step), "seconds": round(seconds, 3), "iqm": iqm}
-                yield heading | figures | {"low": low, "high": high, "seeds": row.seeds}
+                yield heading | figures | {"low": low, "high": high, "seeds": joined.seeds}

@@ -56,6 +56,12 @@ _STYLE = {
     "pdf.fonttype": 42,
 }
 _REFERENCE: dict[str, Any] = {"color": "#777777", "linewidth": 0.8, "linestyle": "--"}
+_REFERENCE_TEXT: dict[str, Any] = {
+    "fontsize": 8,
+    "ha": "center",
+    "va": "center",
+    "bbox": {"color": "white", "pad": 1},
+}
 _Axis = Literal["steps", "seconds"]
 
 
@@ -111,8 +117,10 @@ def figures(report: Report, ranking: Ranking) -> Iterator[Figure]:
             yield from _curves(ranking, series, bands, objective, "seconds", marked)
     if scores := [(s, s.row.estimates["iqm"]) for s in series if s.row.seeds]:
         axes = _intervals(ranking, scores, f"IQM of {ranking.measure}")
-        for reference in references:
-            axes.axvline(reference.value, **_REFERENCE)
+        for value, text in references:
+            axes.axvline(value, **_REFERENCE)
+            place = axes.get_xaxis_transform()
+            axes.text(value, 0.96, one_line(text), transform=place, **_REFERENCE_TEXT)
         yield axes.figure  # type: ignore[misc]
     if probabilities := [(s, p) for s in series if (p := ranking.probability(s.row))]:
         label = "Probability that the leader does better"
@@ -174,7 +182,7 @@ def _curves(
     for value, text in references:
         axes.axhline(value, **_REFERENCE)
         place = axes.get_yaxis_transform()
-        axes.text(0.01, value, one_line(text), transform=place, fontsize=8, va="bottom")
+        axes.text(0.9, value, one_line(text), transform=place, **_REFERENCE_TEXT)
     axes.set_xlim(left=0)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     _label_time(axes, axis)

@@ -33,10 +33,9 @@ def _table(ranking: Ranking) -> str:
             texts[0] = rf"\textbf{{{texts[0]}}}"
         rows.append(" & ".join(texts) + r" \\")
     columns = "".join("r" if n in table.numeric else "l" for n in range(1, len(table.header)))
-    caption = (
-        f"{ranking.title}: {ranking.criterion}. IQM is the interquartile mean over seeds, with a "
-        "stratified bootstrap interval."
-    )
+    caption = f"{ranking.title}: {ranking.criterion}. IQM is the interquartile mean over seeds."
+    if any(row.seeds and row.estimates["iqm"].low is not None for row in ranking.rows):
+        caption += " Its interval is a stratified bootstrap."
     lines = [
         r"\begin{table}",
         r"\centering\small",

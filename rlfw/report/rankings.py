@@ -215,6 +215,8 @@ class Ranking:
     verdict: Verdict
     cautions: Sequence[str]
     baseline: str | None = None
+    label: str | None = None
+    """The user's own title."""
 
     def against(self, name: str) -> "Ranking":
         """Compares each ranked setting with the one called `name`, if that is ranked here."""
@@ -244,7 +246,8 @@ class Ranking:
 
     @property
     def title(self) -> str:
-        return f"{len(self.tasks)} Atari games" if self.normalized else self.tasks[0].title
+        own = f"{len(self.tasks)} Atari games" if self.normalized else self.tasks[0].title
+        return self.label or own
 
     @property
     def measure(self) -> str:
@@ -323,7 +326,7 @@ def _unequal_keys(groups: Sequence[Group]) -> Iterator[str]:
     of_env = (key for key in differing_keys([g.values for g in groups]) if key.startswith("env."))
     yield from (key for key in of_env if key != "env.num_envs")
     learners = [group.values for group in groups if any(run.learned for run in group.runs)]
-    yield from {"run.steps", "run.stop_at"} & {*differing_keys(learners)}
+    yield from {"run.steps"} & {*differing_keys(learners)}
 
 
 def _ranking(
@@ -345,6 +348,11 @@ def _ranking(
         cautions.append(
             f"These settings differ in {listed(sorted(unequal))}. A lead may come from an easier "
             "problem or a longer run, and not from a better agent."
+        )
+    if early := sum(bool(run.summary.get("stopped_by")) for row in rows for run in row.runs):
+        cautions.append(
+            f"run.stop_at or a callback ended {counted(early, 'run')} early. A run that stops at a "
+            "good evaluation is flattered by it, so compare the steps too."
         )
     if emptied := [str(run.folder) for row in rows for run in row.runs if run.lost_buffer]:
         cautions.append(

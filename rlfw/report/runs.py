@@ -5,8 +5,7 @@ import itertools
 import json
 import logging
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -15,14 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlfw.core.errors import StorageError, UsageError, counted
-from rlfw.core.objectives import is_per_episode
+from rlfw.core.objectives import EVAL_RETURN, TRAIN_RETURN, is_per_episode
 from rlfw.core.types import Array
 from rlfw.report.configs import INIT_FROM, ContentRecord, SplitConfig, content_labels
+from rlfw.report.parents import parent_names
 from rlfw.storage.manifest import Manifest
 from rlfw.storage.run_folder import CONFIG, OWN_NAMES, SWEEP, RunFolder
 
 # Far beyond any score, and small enough that sums of scores stay finite.
 _LARGEST = 1e100
+_RETURNS = {"eval": EVAL_RETURN.metric, "train": TRAIN_RETURN.metric}
+_SUCCESS = {"info/is_success", "info/success"}
 _PARSE_ERRORS = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
 
 _log = logging.getLogger(__name__)
@@ -71,6 +73,22 @@ def read_curve(file: Path, metric: str) -> Curve:
     return Curve(*points[np.argsort(points[:, 0], kind="stable")].T)
 
 
+def zero_if_missing(summaries: Iterable[Mapping[str, Any]]) -> frozenset[str]:
+    """Collects the flags and sums of `info` that any of these runs has seen, as `info/NAME`."""
+    lists = (summary.get("zero_if_missing") for summary in summaries)
+    return frozenset(str(name) for one in lists if isinstance(one, list) for name in one) | _SUCCESS
+
+
+def read_filled_curve(file: Path, metric: str, zeros: Collection[str]) -> Curve:
+    """Reads a metric. One of `zeros` is 0 until the env first reports it, if it ever does."""
+    curve, (group, _, name) = read_curve(file, metric), metric.partition("/")
+    if name not in zeros or group not in _RETURNS:
+        return curve
+    steps, seconds, _ = read_curve(file, _RETURNS[group])
+    lacking = np.zeros(max(0, len(steps) - len(curve.steps)))
+    return Curve(steps, seconds, np.append(lacking, curve.values)[: len(steps)])
+
+
 def _points(rows: list[Any], metric: str) -> Array:
     table = [(row["step"], row["seconds"], row[metric]) for row in rows]
     return np.array(table, float).reshape(len(rows), 3)
@@ -101,6 +119,8 @@ class Run:
     """The sweep that can add seeds to this run's setting. None for a lone run or a search."""
     started_at: float = 0.0
     """A POSIX timestamp."""
+    zeros: Collection[str] = ()
+    """The numbers of `info` that count as 0 where they are missing."""
     _curves: dict[str, Curve] = field(default_factory=dict, repr=False)
 
     @property
@@ -140,7 +160,8 @@ class Run:
     def curve(self, metric: str) -> Curve:
         """Returns a metric's curve. Reads it on first use, as finished runs' tables need none."""
         if metric not in self._curves:
-            self._curves[metric] = read_curve(RunFolder(self.folder).metrics_file, metric)
+            file = RunFolder(self.folder).metrics_file
+            self._curves[metric] = read_filled_curve(file, metric, self.zeros)
         return self._curves[metric]
 
 
@@ -172,9 +193,12 @@ class RunFinder:
                 self.runs.append(_read(folder, *self._planned.get(real, (None, None))))
             except (UsageError, StorageError) as error:
                 self.warnings.append(f"{error} That run is left out.")
+        zeros = zero_if_missing(run.summary for run in self.runs)
+        self.runs = [dataclasses.replace(run, zeros=zeros) for run in self.runs]
         self._resolve_precisions()
         self._label_contents()
-        self._label_parents()
+        for index, name in parent_names([(run.config, run.summary) for run in self.runs]).items():
+            self._set_value(index, INIT_FROM, name)
 
     def _resolve_precisions(self) -> None:
         """Gives a run whose config says `auto` the precision that it had, or that its task had.
@@ -197,19 +221,6 @@ class RunFinder:
             dataclasses.replace(run, config=run.config.renamed(new[run])) if new[run] else run
             for run in self.runs
         ]
-
-    def _label_parents(self) -> None:
-        """Names fine-tuned runs' parents, so that those which differ only by seed count as one."""
-        alike: defaultdict[object, dict[int, str]] = defaultdict(dict)
-        for index, run in enumerate(self.runs):
-            if (path := run.config.values.get(INIT_FROM, "null")) != "null":
-                alike[_parents_setting(run) or path][index] = path
-        folders = [_shortened(os.path.commonpath([*own.values()])) for own in alike.values()]
-        for number, (folder, own) in enumerate(zip(folders, alike.values(), strict=True)):
-            same_before = folders[:number].count(folder)
-            name = f"{folder}#{same_before + 1}" if folders.count(folder) > 1 else folder
-            for index in own:
-                self._set_value(index, INIT_FROM, name)
 
     def _set_value(self, index: int, key: str, value: str) -> None:
         run = self.runs[index]
@@ -251,20 +262,6 @@ class RunFinder:
                 real = os.path.realpath(folder)
                 self._folders.setdefault(real, folder)
                 self._planned[real] = job.config, None if manifest.search else sweep
-
-
-def _parents_setting(run: Run) -> object | None:
-    """Returns what the parents of one setting have in common, or None before the run has begun."""
-    try:
-        parent = run.summary["parent"]
-        config = SplitConfig.of(parent["config"])
-    except (AttributeError, *_PARSE_ERRORS):
-        return None
-    return config.task, frozenset(config.values.items())
-
-
-def _shortened(folder: str) -> str:
-    return os.path.relpath(folder) if Path(folder).is_relative_to(Path.cwd()) else folder
 
 
 def _read(path: Path, planned: Any, sweep: Path | None) -> Run:

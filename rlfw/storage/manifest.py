@@ -30,6 +30,8 @@ class Entry:
     """The memory that the job's buffer takes when full."""
     trial: int | None = None
     """The number of the job's trial, in a search."""
+    interpolates: bool = False
+    """Whether any of its settings may have been made from its seed, as by `${seed}`."""
 
     @property
     def name(self) -> str:

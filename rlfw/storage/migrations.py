@@ -149,7 +149,7 @@ def _run_config_to_2(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _run_state_to_2(state: Mapping[str, Any]) -> Mapping[str, Any]:
     # Format 1 did not say which steps begin an episode. A rollout's ends still show most of them.
-    migrated = {"rows_left": 0, "starting_envs": [], "first_rows": [], **state}
+    migrated = {"actions": None, "rows_left": 0, "starting_envs": [], "first_rows": [], **state}
     migrated |= {"training/recorder/latest": {}, "training/recorder/zero_if_missing": []}
     if "env/tally/rows" in state:
         migrated |= {"env/tally/has_units": False, "env/tally/clusters": np.zeros((2, 6, 4096))}

@@ -23,13 +23,14 @@ from hydra.core.override_parser.types import Override
 from rlfw.config.composition import Composer, Draft
 from rlfw.config.discovery import default_registry
 from rlfw.config.idle import DOUBLE, Idle, refuse
-from rlfw.config.overrides import MAX_JOBS, alternatives
+from rlfw.config.overrides import MAX_JOBS, alternatives, quoted
 from rlfw.config.plugins import changes, sound
 from rlfw.config.registry import GROUPS, Registry, records
-from rlfw.config.saved import without_missing_trackers
+from rlfw.config.saved import differences, without_missing_trackers
 from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import ForeignKeysError, MisfitError, UsageError
 from rlfw.core.protocols import Env
+from rlfw.core.settings import spell
 from rlfw.logs.settings import SECTIONS as LOG_SECTIONS
 from rlfw.machine.devices import choose_gpu, count_gpus
 from rlfw.storage.manifest import ARM, Entry, Manifest
@@ -113,7 +114,36 @@ def plan_job(composer: Composer, draft: Draft, number: int, differing: dict[str,
             rest = {key: value for key, value in differing.items() if key not in foreign}
             return plan_job(composer, _without(draft, foreign), number, rest)
         return Entry(number, labels, skipped=str(misfit))
-    return Entry(number, labels, _for_a_sweep(config).to_dict())
+    return Entry(number, labels, _for_a_sweep(config).to_dict(), interpolates=draft.interpolates)
+
+
+def config_for_seed(
+    composer: Composer, overrides: Sequence[str], job: Entry, seed: int
+) -> dict[str, Any]:
+    """Returns a job's config for another seed, with all that `${seed}` makes of that."""
+    assert job.config
+    fixed = [
+        str(one.input_line) for one in composer.parse(overrides) if not one.is_sweep_override()
+    ]
+    own = [f"{k}={quoted(value) if k == ARM else value}" for k, value in job.varied.items()]
+    drafts = (composer.draft([*fixed, *own, *more]) for more in ([], [f"seed={seed}"]))
+    before, after = (plan_job(composer, draft, job.id, {}) for draft in drafts)
+    if not (before.config and after.config):
+        raise UsageError(before.skipped or after.skipped)
+    config, registry = copy.deepcopy(job.config), composer.registry
+    for key, old, new in differences(
+        *(resolve(one, registry) for one in (before.config, after.config))
+    ):
+        section, _, name = key.rpartition(".")
+        values = config[section] if section else config
+        if spell(values.get(name)) != spell(old):
+            raise UsageError(
+                f"{key} follows the seed, and would now be {spell(old)} for job {job.id}, which "
+                f"has {spell(values.get(name))}. Add seeds from the folder, and with the files, "
+                "that the sweep began with."
+            )
+        values[name] = new
+    return config
 
 
 def _without(draft: Draft, keys: set[str]) -> Draft:

@@ -28,7 +28,7 @@ from rlfw.config.schema import Config, resolve
 from rlfw.core.errors import StorageError, TrainingError, UsageError, counted, listed
 from rlfw.core.objectives import OBJECTIVES, Objective, objective_named
 from rlfw.machine.installation import needs_extra
-from rlfw.report.runs import read_curve
+from rlfw.report.runs import read_filled_curve, zero_if_missing
 from rlfw.storage.manifest import ARM, Entry, Manifest, Search
 from rlfw.storage.run_folder import RunFolder
 from rlfw.sweeps.launching import Launcher, runs_here
@@ -304,7 +304,8 @@ class _Trials:
         if (objective := objective_named(name)) in OBJECTIVES:
             return state.summary.get(name)
         file = RunFolder(self.folder / str(state.job.id)).metrics_file
-        value = read_curve(file, objective.metric).final_value(objective.metric)
+        zeros = zero_if_missing(job_state(self.folder, job).summary for job in self.manifest.jobs)
+        value = read_filled_curve(file, objective.metric, zeros).final_value(objective.metric)
         if value is None:
             problem = f"Job {state.job.id} has not logged sweep.objective={name}."
             logged = state.summary["metrics"]

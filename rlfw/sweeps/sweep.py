@@ -30,6 +30,7 @@ from rlfw.sweeps.planning import (
     check_plugins,
     check_resumable,
     check_size,
+    config_for_seed,
     deduplicate,
     plan_grid,
 )
@@ -206,7 +207,7 @@ def amend_sweep(manifest: Manifest, overrides: Sequence[str], registry: Registry
                 "hydra.sweeper.n_trials=N goes on to N trials."
             )
         elif key == "seed":
-            _add_seeds(manifest, override)
+            _add_seeds(manifest, override, registry)
         else:
             _amend_jobs(manifest, override, registry)
 
@@ -239,7 +240,7 @@ def _set_plugin_key(
     plugin[name] = value
 
 
-def _add_seeds(manifest: Manifest, override: Override) -> None:
+def _add_seeds(manifest: Manifest, override: Override, registry: Registry) -> None:
     """Adds a job for each seed that a setting of the sweep lacks."""
     values = (seed.value() for seed in parse(alternatives(override)))
     seeds = [TopSettings.from_mapping({"seed": value}).seed for value in values]
@@ -250,7 +251,10 @@ def _add_seeds(manifest: Manifest, override: Override) -> None:
         if (key := tuple(labels.items())) not in present:
             present.add(key)
             config = job.config and job.config | {"seed": seed}
-            jobs.append(Entry(len(jobs), labels, config, job.skipped, job.buffer_bytes))
+            if config and (job.interpolates or "${" in "".join(manifest.overrides)):
+                composer = _restore_composer(manifest, registry)
+                config = config_for_seed(composer, manifest.overrides, job, seed)
+            jobs.append(dataclasses.replace(job, id=len(jobs), varied=labels, config=config))
             check_size(len(jobs))
 
 

@@ -59,7 +59,7 @@ class Policy:
             return np.zeros((0, self._env.num_actions), np.float32)
         if (values := self._value(seen).scores) is None:
             raise UsageError(
-                "This policy has no action values. Those of Q agents and bandit agents have."
+                "This policy has no action values. Only Q agents and bandits estimate them."
             )
         if seen.action_mask is not None:
             values = np.where(seen.action_mask, values, -np.inf)

@@ -123,6 +123,7 @@ class MetricsLogger(Observer):
         return {
             "seconds": round(self.seconds, 3),
             "metrics": sorted(self._latest),
+            "zero_if_missing": sorted(self._zero_if_missing),
             **({"normalized_regret": regret.normalized} if regret else {}),
             **(env.estimates() if isinstance(env, Estimating) else {}),
         }

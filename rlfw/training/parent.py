@@ -58,7 +58,8 @@ class Parent:
         if theirs["name"] != config.agent.part.name and differing:
             raise MisfitError(
                 f"{self.folder} was trained by agent={theirs['name']}, with another network. Add "
-                f"agent={theirs['name']}, or give this agent that network: {_quoted(differing)}"
+                f"agent={theirs['name']}.\nA Q agent can also start from another Q agent, and ppo "
+                f"from bc, if it has the same network: {_quoted(differing)}"
             )
         if differing:
             raise MisfitError(
@@ -68,8 +69,11 @@ class Parent:
     def pass_on(self, trainer: Trainer) -> dict[str, Any]:
         """Gives a new run the parent's weights. Returns the record of that for its summary."""
         state, step, agent = self.checkpoint.state(), self.checkpoint.step, self.config["agent"]
+        given = section("agent", state)
+        if state["actions"] not in (None, trainer.actions):  # Even a head of the same shape.
+            given = {name: one for name, one in given.items() if "/actions/" not in name}
         try:
-            afresh = _inherit(trainer.agent, section("agent", state))
+            afresh = _inherit(trainer.agent, given)
             if isinstance(trainer.env, WarmStarting):
                 afresh += trainer.env.start_from(section("env", state))
         except MisfitError as error:

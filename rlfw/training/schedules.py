@@ -289,4 +289,4 @@ def _drain_is_due(
 
 
 def _nothing_learned(first_update: str) -> str:
-    return f"Nothing was learned: run.steps ends before the first update, at {first_update}."
+    return f"Nothing was learned: the run ended before the first update, at {first_update}."

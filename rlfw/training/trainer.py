@@ -7,7 +7,7 @@ from typing import Any
 from rlfw.core.errors import NotRestoredError
 from rlfw.core.observers import PhaseTimer, Tick
 from rlfw.core.protocols import Agent, Buffer, Env
-from rlfw.core.specs import Demand
+from rlfw.core.specs import Continuous, Demand
 from rlfw.core.state import State, prefixed, section
 from rlfw.core.types import Regret
 from rlfw.training.loop import Loop
@@ -56,10 +56,17 @@ class Trainer:
         """How many transitions newer ones have pushed out, if the buffer counts them."""
         return getattr(self.buffer, "dropped", None)
 
+    @property
+    def actions(self) -> str:
+        """The kind and the sizes of the env's actions, which a head's outputs stand for."""
+        action = self.env.spec.action
+        return f"{len(action.low)} real" if isinstance(action, Continuous) else str(action.counts)
+
     def get_state(self) -> State:
         """The state of all but the buffer, which is large and may be left out."""
         return {
             "steps": self.steps,
+            "actions": self.actions,
             "dropped": self.dropped,
             "regret": self.regret and [self.regret.agent, self.regret.uniform],
             **self.schedule.get_state(),

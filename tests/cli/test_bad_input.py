@@ -9,7 +9,7 @@ from rlfw.machine import memory
         ("env=brekout", "env=brekout does not exist. Did you mean env=breakout?"),
         ("buffer=unifrom", "Did you mean buffer=uniform?"),
         ("experiment=nature", "Did you mean experiment=nature_dqn?"),
-        ("agent=muzero", "Choose from: dqn, linear_ts, linucb, munchausen, neural_bandit, ppo,"),
+        ("agent=muzero", "Choose from: bc, cql, dqn, linear_ts, linucb, munchausen,"),
         ("evn=pong", "evn is not a setting. Did you mean env?"),
         ("steps=5", "Did you mean run.steps?"),
         ("agnet.n_step=2", "Did you mean agent.n_step?"),

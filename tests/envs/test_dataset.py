@@ -1,7 +1,6 @@
 """Recording and replaying Minari data sets, against the Minari library."""
 
 import json
-import warnings
 from pathlib import Path
 
 import gymnasium
@@ -10,7 +9,6 @@ import minari
 import numpy as np
 import pytest
 import tensorflow as tf
-from minari.data_collector import EpisodeBuffer
 
 import rlfw
 from rlfw.agents.q.components import Minibatch, QNetwork
@@ -22,6 +20,7 @@ from rlfw.envs.dataset.env import DatasetEnv
 from rlfw.envs.settings import DatasetSettings
 from tests.fakes import TINY_ATARI
 from tests.plugins.making import write
+from tests.recordings import by_minari
 from tests.runs import at_step, ending, kill, tiny
 
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi"))
@@ -47,22 +46,6 @@ def record(cli):
         return json.loads(done.out)
 
     return recorded
-
-
-def by_minari(env, data_format="hdf5", name="theirs-v0"):
-    """Three random episodes, in a data set that Minari makes."""
-    buffers = []
-    for seed in range(3):
-        env.action_space.seed(seed)
-        seen, steps = [env.reset(seed=seed)[0]], []
-        while not (steps and any(steps[-1][2:])):
-            observation, *result, _ = env.step(action := env.action_space.sample())
-            seen.append(observation)
-            steps.append((action, *result))
-        columns = map(np.array, zip(*steps, strict=True))
-        buffers.append(EpisodeBuffer(None, seed, None, np.array(seen), *columns, {}))
-    with warnings.catch_warnings(action="ignore"):
-        return minari.create_dataset_from_buffers(name, buffers, env, data_format=data_format)
 
 
 def replayed(*paths, steps):
@@ -98,7 +81,8 @@ def test_a_recording_follows_the_envs_dynamics(record):
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
 def test_each_pass_replays_every_step_of_minaris_own_data_set_once(data_format):
-    dataset = by_minari(gymnasium.make("CartPole-v1", max_episode_steps=15), data_format)
+    name = by_minari(gymnasium.make("CartPole-v1", max_episode_steps=15), data_format)
+    dataset = minari.load_dataset(name)
     theirs = [
         (*one.observations[n], one.actions[n], *one.observations[n + 1], *ends)
         for one in dataset

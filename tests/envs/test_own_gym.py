@@ -139,7 +139,7 @@ def test_a_text_is_counted_by_its_words_and_their_pairs():
 def test_an_ale_game_loads_its_rom_once_and_is_restored_exactly():
     settings = GymSettings(id="ALE/Breakout-v5", num_envs=1, max_episode_steps=20)
     env, restored = GymEnv(settings, 0), GymEnv(settings, 1)
-    env._first_env.unwrapped.load_game = lambda: pytest.fail("It loaded the ROM again.")
+    env.first_env.unwrapped.load_game = lambda: pytest.fail("It loaded the ROM again.")
     for step in range(50):
         act(env, step % 4)
     restored.set_state(stored(env.get_state()))

@@ -145,11 +145,6 @@ def test_another_agents_own_loss_is_a_key_that_a_sweep_leaves_out():
             "with rows that sum to 1",
         ),
         ("exploration", "def component(q): ...", "cannot be called"),
-        (
-            "network",
-            "import keras\ndef component(s, _, x): return keras.layers.BatchNormalization()(x)",
-            "has state that is not trained",
-        ),
     ],
 )
 def test_a_component_that_breaks_its_contract_is_told_how(train, kind, body, cause):

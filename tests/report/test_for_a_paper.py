@@ -112,3 +112,33 @@ def test_the_five_games_give_an_estimate_of_the_median_of_all():
     (row,) = folders.report().rankings[0].rows
     logarithm = 2 * 0.3820 + 0.0679 + 3 * 0.3108 + 0 * 0.1241 + 2 * 0.0805
     assert math.log10(1 + row.estimates["atari_5_median"].value) == pytest.approx(logarithm)
+
+
+def fine_tuned(path, seed, **parents_keys):
+    parent = {"config": config(0, {f"run.{key}": one for key, one in parents_keys.items()})}
+    run(1, {"run.init_from": f"/elsewhere/{path}"}, seed=seed, parent=parent)
+
+
+def test_parents_that_are_crossed_with_the_seeds_stay_apart():
+    for seed in range(3):
+        fine_tuned("pool/0", seed)
+        fine_tuned("pool/1", seed)
+    seeds_by_name = {row.name: row.seeds for row in folders.ranking().rows}
+    assert seeds_by_name == {"run.init_from=pool/0": 3, "run.init_from=pool/1": 3}
+
+
+def test_a_second_generation_is_one_setting_too():
+    for seed in range(3):
+        fine_tuned(f"second/{seed}", seed, init_from=f"/first/{seed}")
+    assert [row.seeds for row in folders.ranking().rows] == [3]
+
+
+def test_a_run_that_never_saw_a_flag_scores_zero_on_it(cli):
+    rows = folders.evaluations((50, 0), (100, 1))
+    run(1, rows=rows, seed=0)
+    won = [rows[0], rows[1] | {"eval/info/won": 0.5}]
+    run(1, rows=won, seed=1, zero_if_missing=["info/won"])
+    (found,) = settings(cli, "--rank-by", "eval/info/won", "--curves", "c.csv").values()
+    assert (found["seeds"], found["mean"]["value"]) == (2, 0.25)
+    points = csv.DictReader(Path("c.csv").read_text().splitlines())
+    assert [float(point["iqm"]) for point in points] == [0, 0.25]

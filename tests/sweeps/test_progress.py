@@ -13,7 +13,7 @@ from rlfw.sweeps.progress import ProgressDisplay
 @pytest.fixture
 def display(tmp_path):
     """The display of a sweep whose one job is at step 25 of 100."""
-    job = Entry(0, {"sweep.arm": "[red]{n}\x1b[2J"}, {"run": {"steps": 100}})
+    job = Entry(0, {"sweep.arm": "[red]{n}\x1b[2J"}, {"run": {"steps": 100, "stop_at": None}})
     folder = RunFolder(tmp_path / "0")
     folder.path.mkdir()
     folder.write_summary({"status": "running"})

@@ -12,7 +12,8 @@ from rlfw.training.assembly import check_parts, make_env
 from tests.runs import BANDITS, COMPOSER, VARIANTS, tiny
 
 ENVS, BUFFERS, AGENTS = (list(COMPOSER.options(group)) for group in ("env", "buffer", "agent"))
-Q_AGENTS = ("dqn", *VARIANTS)
+AGENTS.remove("scripted")  # It needs a function for each env, and has tests of its own.
+Q_AGENTS = ("dqn", "cql", *VARIANTS)
 EACH_PART = [
     ("cartpole", "prioritized", "qr_dqn"),
     ("gym", "fifo", "pqn"),
@@ -28,6 +29,10 @@ EACH_PART = [
 
 
 def refusal(env, agent):
+    if agent == "bc":
+        return None if env == "dataset" else "imitates recorded actions"
+    if agent in ("ppo", "pqn") and env == "dataset":
+        return "its own rollouts"
     if agent in ("ppo", "sac") and env in BANDITS:
         return "this env is a bandit"
     if agent in ("ppo", "sac"):
@@ -86,7 +91,7 @@ def test_parts_that_fit_train_together(train, env, buffer, agent):
     run = train(*tiny(env, agent, f"buffer={buffer}", "tensorboard.enabled=false"))
     summary = run.summary
     assert (run.status, summary["status"], summary["steps"]) == (0, "finished", 64)
-    updates = dict.fromkeys((*Q_AGENTS, "sac"), (64 - 16) // 8)
+    updates = dict.fromkeys((*Q_AGENTS, "sac", "bc"), (64 - 16) // 8)
     updates |= {"pqn": 4 * 2 * 3, "ppo": 4 * 2 * 3, "neural_bandit": 4 * (4 * 16 // 8), "random": 0}
     assert summary["updates"] == updates.get(agent, 4)
     assert math.isfinite(summary["eval_return"])

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from rlfw.core.state import section
 from rlfw.storage.run_folder import RunFolder
 from tests.plugins.making import write
 from tests.runs import COMPOSER, LINEAR, at_step, ending, kill, tiny
+from tests.sweeps.folders import FORKS_JOBS
 
 NO_UPDATE = ["run.steps=2", "eval.episodes=0"]
 ENVS = """
@@ -23,12 +25,22 @@ class Three(CartPoleEnv):
     def step(self, action):
         return super().step(action % 2)
 
+class Real(CartPoleEnv):
+    def __init__(self):
+        super().__init__()
+        self.action_space = gymnasium.spaces.Box(-1, 1, (2,))
+        self.action_space.contains = lambda action: True
+
+    def step(self, action):
+        return super().step(int(action[0] > 0))
+
 class Two(PendulumEnv):
     def __init__(self):
         super().__init__()
         self.action_space = gymnasium.spaces.Box(-2, 2, (2,), np.float32)
 
 gymnasium.register("Three-v0", Three, max_episode_steps=20)
+gymnasium.register("Real-v0", Real, max_episode_steps=20)
 gymnasium.register("Two-v0", Two, max_episode_steps=20)
 gymnasium.register("Scaled-v0", lambda: gymnasium.wrappers.NormalizeObservation(CartPoleEnv()))
 """
@@ -74,17 +86,18 @@ def test_the_target_network_starts_as_the_inherited_one():
     [
         ("cartpole", "Three", "dqn", "online", ["the head"]),
         ("cartpole", "Three", "ppo", "policy", ["the head"]),
+        ("cartpole", "Real", "ppo", "policy", ["the head"]),
         ("pendulum", "Two", "sac", "policy", ["the head", "the critics"]),
     ],
 )
 def test_with_other_actions_only_the_head_starts_afresh(env, other, agent, network, afresh):
-    write(f"fine_{agent}.py", ENVS)
+    write("fine_envs.py", ENVS)
     parent = train("parent", *tiny(env, agent))
-    changed = f"env.id=fine_{agent}:{other}-v0", "run.init_from=parent", *NO_UPDATE
+    changed = f"env.id=fine_envs:{other}-v0", "run.init_from=parent", *NO_UPDATE
     child = train("child", *tiny(env, agent, *changed))
     old, new = (section(network, state_of(run)) for run in (parent, child))
     np.testing.assert_array_equal(new["dense_0/kernel"], old["dense_0/kernel"])
-    assert new["actions/bias"].shape != old["actions/bias"].shape
+    assert not np.array_equal(new["actions/kernel"], old["actions/kernel"])
     assert child.summary["parent"]["afresh"] == afresh
     assert "afresh, as the parent has none that fits: the head" in log_of(child)
 
@@ -109,8 +122,8 @@ def test_a_fine_tuned_run_resumes_exactly_without_its_parent(step):
 
 @pytest.mark.slow
 def test_the_statistics_of_a_normalising_wrapper_go_on():
-    write("fine_scaled.py", ENVS)
-    run = tiny("cartpole", "dqn", "env.id=fine_scaled:Scaled-v0", "env.max_episode_steps=20")
+    write("fine_envs.py", ENVS)
+    run = tiny("cartpole", "dqn", "env.id=fine_envs:Scaled-v0", "env.max_episode_steps=20")
     parent = state_of(train("parent", *run), "env")
     child = state_of(train("child", *run, "run.init_from=parent", *NO_UPDATE), "env")
     assert child["pooled/counts"][0] == pytest.approx(parent["pooled/counts"][0] + 4)
@@ -145,3 +158,15 @@ def test_fine_tuning_explores_less_unless_told_otherwise():
     assert agent().epsilon_start == 0.2
     assert agent("agent.epsilon_start=1").epsilon_start == 1
     assert agent("env=pendulum").warm_up == "policy"
+
+
+@FORKS_JOBS
+def test_a_seed_that_is_added_to_a_sweep_gets_its_own_parent(cli):
+    for seed in range(2):
+        train(f"parents/{seed}", *LINEAR, f"seed={seed}")
+    sweep = "seed=0", "run.init_from=parents/${seed}", "run.stop_at=-1e9", "eval.every=16"
+    assert cli("run", "-m", *LINEAR, *sweep, "run.dir=s").status == 0
+    assert "parents/2 does not exist" in cli("resume", "s", "seed=2").err
+    assert cli("resume", "s", "seed=1").status == 0
+    summary = RunFolder(Path("s/1")).read_summary()
+    assert (summary["parent"]["config"]["seed"], summary["stopped_by"]) == (1, "run.stop_at")

@@ -65,7 +65,8 @@ class QSettings(NetworkSettings):
         if not isinstance(env.action, Discrete):
             raise UsageError(
                 f"A Q agent needs discrete actions, and this env takes {env.action}. "
-                "Use agent=ppo, or leave agent out for the one that suits the env."
+                f"Use agent={'bc' if env.recorded else 'ppo'}, or leave agent out for the one that "
+                "suits the env."
             )
         super().check_env(env)
 

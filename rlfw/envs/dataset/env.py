@@ -30,7 +30,7 @@ class DatasetEnv:
             raise UsageError("env=dataset needs env.path=FOLDER, as rlfw eval --record writes it.")
         datasets = [*map(Dataset.open, settings.path)]
         self._episodes = episodes = RecordedEpisodes(datasets)
-        self.task = task_of(datasets[0], settings.id, seed)
+        self.task = task_of(datasets[0], settings, seed)
         """The live env in which the policy is evaluated, and later played."""
         self.why_no_evaluation = None if self.task else missing_task(datasets[0])
         encoder = episodes.encoder

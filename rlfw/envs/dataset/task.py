@@ -21,7 +21,7 @@ from rlfw.envs.atari import AtariEnv
 from rlfw.envs.dataset.files import Dataset
 from rlfw.envs.gym.env import GymEnv
 from rlfw.envs.gym.making import AnyEnv
-from rlfw.envs.settings import AtariSettings, GymSettings
+from rlfw.envs.settings import AtariSettings, DatasetSettings, GymSettings
 
 _OWN_KEY = "rlfw_env"
 _ADVICE = "Name the env to evaluate in, as env.id=Name-v0 or env.id=module:Name-v0."
@@ -42,11 +42,13 @@ def metadata_of(env: Env) -> dict[str, str]:
     return metadata
 
 
-def task_of(dataset: Dataset, env_id: str | None, seed: int) -> GymEnv | AtariEnv | None:
-    """Makes one env: the one that `env_id` names, or else the data set's, if it names one."""
+def task_of(dataset: Dataset, settings: DatasetSettings, seed: int) -> GymEnv | AtariEnv | None:
+    """Makes one env: the one that `env.id` names, or else the data set's, if it names one."""
     single: dict[str, Any] = {"num_envs": 1, "workers": 0}
-    if env_id:
-        return GymEnv(GymSettings(id=env_id, **single), seed)
+    if settings.id:
+        return GymEnv(GymSettings(id=settings.id, kwargs=settings.kwargs, **single), seed)
+    if settings.kwargs:
+        raise UsageError("env.kwargs is for an env that you name. Add env.id=Name-v0.")
     metadata = dataset.metadata
     try:
         if _OWN_KEY in metadata:

@@ -26,7 +26,7 @@ def networks(online=lambda x: x, target=lambda x: x[:, ::-1]):
     ("double", "errors"), [(False, [1 + 0.5 * 10 - 1, 1 - 2]), (True, [1 + 0.5 * 4 - 1, 1 - 2])]
 )
 def test_the_target_bootstraps_by_the_discount_from_the_chosen_action(double, errors):
-    losses, td_errors, _ = q_learning(DQNSettings(double=double), *networks(), BATCH)
+    losses, td_errors, *_ = q_learning(DQNSettings(double=double), *networks(), BATCH)
     assert losses.numpy().tolist() == [error**2 for error in errors]
     assert td_errors.numpy().tolist() == errors
 
