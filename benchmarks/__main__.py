@@ -64,6 +64,7 @@ _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterator[str]]] = {
     "pong-fast": lambda flags: recipes.timed("pong_fast", 3, flags.peer_python, flags.runs),
     "breakout-fast": lambda flags: recipes.timed("breakout_fast", 2, flags.peer_python, flags.runs),
     "dopamine": lambda flags: recipes.dopamine(flags.runs),
+    "drq": lambda flags: recipes.drq(flags.runs),
     "curves": lambda flags: curves.draw(flags.runs, Path("docs/curves.png")),
     "bandit-regret": lambda flags: bandits.regret(flags.peer_python, flags.data),
     "bandit-tables": lambda flags: bandits.tables(flags.peer_python, flags.data),

@@ -37,14 +37,21 @@ def timed(experiment: str, seeds: int, peer_python: str, runs: Path) -> Iterator
         before = after
 
 
-def dopamine(runs: Path) -> Iterator[str]:
-    """It takes up a run that was stopped."""
-    folder = runs / "dopamine_dqn" / "0"
+def _run_or_resume(experiment: str, runs: Path) -> Run:
+    folder = runs / experiment / "0"
     if folder.exists():
         rlfw("resume", str(folder))
     else:
-        run("experiment=dopamine_dqn seed=0", folder)
-    games = Run.read(folder).games()
+        run(f"experiment={experiment} seed=0", folder)
+    return Run.read(folder)
+
+
+def drq(runs: Path) -> Iterator[str]:
+    yield f"Boxing, seed 0: {_run_or_resume('drq_100k', runs).summary['eval_return']:.1f}"
+
+
+def dopamine(runs: Path) -> Iterator[str]:
+    games = _run_or_resume("dopamine_dqn", runs).games()
     for end in (_MILLION, 2 * _MILLION):
         scores = [score for frame, score in games if end - _MILLION < frame <= end]
         yield f"the million up to {end:,}: {statistics.fmean(scores):.2f} over {len(scores)} games"

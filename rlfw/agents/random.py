@@ -1,29 +1,18 @@
 """The uniform policy."""
 
-import functools
-from collections.abc import Mapping
-
 import numpy as np
 
 from rlfw.agents.drawing import draw
+from rlfw.agents.fixed import FixedPolicyAgent
 from rlfw.agents.settings import RandomSettings
-from rlfw.core.protocols import Policy
-from rlfw.core.seeding import generator
 from rlfw.core.specs import Device, Discrete, EnvSpec
-from rlfw.core.state import State
-from rlfw.core.types import Array, Batch, Decision, Learned, Observation
+from rlfw.core.types import Decision, Observation
 
 
-class RandomAgent:
+class RandomAgent(FixedPolicyAgent):
     def __init__(self, settings: RandomSettings, env: EnvSpec, seed: int, device: Device) -> None:
+        super().__init__(seed)
         self._action = env.action
-        self._rng = generator(seed, "acting")
-
-    def act(self, observation: Observation, step: int) -> Decision:
-        return self._decide(self._rng, observation)
-
-    def policy(self, seed: int) -> Policy:
-        return functools.partial(self._decide, generator(seed, "acting"))
 
     def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
         if not isinstance(self._action, Discrete):
@@ -35,15 +24,3 @@ class RandomAgent:
         return draw(
             available / available.sum(axis=1, keepdims=True), rng, arms.ids if arms else None
         )
-
-    def learn(self, batch: Batch, steps: Array) -> Learned:
-        return Learned(updates=0)
-
-    def weights(self) -> Mapping[str, Array]:
-        return {}
-
-    def get_state(self) -> State:
-        return {"rng": self._rng.bit_generator.state}
-
-    def set_state(self, state: State) -> None:
-        self._rng.bit_generator.state = state["rng"]

@@ -1,44 +1,35 @@
 """An agent whose policy is a user's own function, which a report can rank as a baseline."""
 
-import functools
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from rlfw.agents.fixed import FixedPolicyAgent
 from rlfw.agents.settings import ScriptedSettings
 from rlfw.core.errors import UsageError
 from rlfw.core.extensions import Translating
-from rlfw.core.protocols import Policy
-from rlfw.core.seeding import generator
 from rlfw.core.specs import Continuous, Device, EnvSpec
-from rlfw.core.state import State
-from rlfw.core.types import Array, Batch, Decision, Learned, Observation, map_arrays
+from rlfw.core.types import Array, Decision, Observation, map_arrays
 
 _OPTIONAL = ("rng", "action_mask", "arms")
 
 
-class ScriptedAgent:
+class ScriptedAgent(FixedPolicyAgent):
     """Calls the function for each row, with any of `_OPTIONAL` that it takes by that name."""
 
     def __init__(self, settings: ScriptedSettings, env: EnvSpec, seed: int, device: Device) -> None:
+        super().__init__(seed)
         self._title, self._action = f"agent.function={settings.function}", env.action
         self._function = _imported(settings.function or "", self._title)
         self._takes = [n for n in _OPTIONAL if n in inspect.signature(self._function).parameters]
-        self._rng = generator(seed, "acting")
         self._env: Translating | None = None
 
     def speak_as(self, env: Translating) -> None:
         """Has the function deal in the env's own observations and actions."""
         self._env = env
-
-    def act(self, observation: Observation, step: int) -> Decision:
-        return self._decide(self._rng, observation)
-
-    def policy(self, seed: int) -> Policy:
-        return functools.partial(self._decide, generator(seed, "acting"))
 
     def _decide(self, rng: np.random.Generator, observation: Observation) -> Decision:
         rows = [self._action_for(row, observation, rng) for row in range(len(observation))]
@@ -72,18 +63,6 @@ class ScriptedAgent:
             return bool(np.isfinite(action).all())
         within = self._action.contains(action) if offered is None else action in offered
         return within and not np.any(action % 1)
-
-    def learn(self, batch: Batch, steps: Array) -> Learned:
-        return Learned(updates=0)
-
-    def weights(self) -> Mapping[str, Array]:
-        return {}
-
-    def get_state(self) -> State:
-        return {"rng": self._rng.bit_generator.state}
-
-    def set_state(self, state: State) -> None:
-        self._rng.bit_generator.state = state["rng"]
 
 
 def _imported(name: str, title: str) -> Callable[..., Any]:
