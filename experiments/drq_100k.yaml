@@ -1,6 +1,6 @@
 # @package _global_
 # DrQ(epsilon) on the Atari-100k protocol: 100,000 steps, and then 100 episodes. Add env.game=NAME.
-# Settings: google/dopamine, dopamine/labs/atari_100k/configs/DrQ_eps.gin. Cost: see docs/results.md.
+# Settings: google/dopamine, dopamine/labs/atari_100k/configs/DrQ_eps.gin.
 defaults:
   - override /env: atari
   - override /agent: dqn

@@ -166,3 +166,7 @@ class Listener:
         self.batches.append(batch)
         self.steps.append(steps.tolist())
         return Learned(len(steps))
+
+
+def toss_a_coin(observation, rng):
+    return rng.integers(2)

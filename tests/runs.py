@@ -28,6 +28,7 @@ ENVS["dataset"] = ["env.num_envs=2"]
 ENVS["logs"] = ["columns.time=day"]
 VARIANTS = ("qr_dqn", "rainbow", "munchausen", "pqn")
 AGENTS = dict.fromkeys(("dqn", "cql", *VARIANTS), TINY_DQN) | {
+    "scripted": ["agent.function=tests.fakes:toss_a_coin"],
     "bc": [one for one in TINY_DQN if "target" not in one and "n_step" not in one],
     "pqn": TINY_PQN,
     "ppo": TINY_PQN,
@@ -40,7 +41,7 @@ def tiny(env, agent, *more):
     """For an env that reads a table, it writes one into the working folder."""
     table = [f"env.path={WRITERS[env]('.', rows=200)}"] if env in WRITERS else []
     if env == "dataset":
-        table = [f"env.path={by_minari(gymnasium.make('CartPole-v1'))}"]
+        table = [f"env.path={by_minari(gymnasium.make('CartPole-v1'), name=f'for_{agent}-v0')}"]
     quick = ["run.steps=64", "eval.episodes=1", "run.xla=false"]
     return [
         f"env={env}",

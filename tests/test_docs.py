@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from joblib.externals import loky
 
 from tests.pages import QUICK, blocks, follow, given_files
 from tests.plugins.making import write
+from tests.runs import tiny
 from tests.test_public_interface import MODULES
 
 ROOT = Path(__file__).parents[1]
@@ -25,10 +27,11 @@ WITHOUT_RLFW = {"installing", "CONTRIBUTING"}
 )
 def test_what_a_page_shows_works(name, cli, site, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
+    loky.get_reusable_executor().shutdown()  # An earlier test's workers are in its folder.
     given_files()
     if name == "reports":
         for seed, run in enumerate(("a", "b", "my-sweep/0")):
-            cli("run", "env=bandit", "agent=linucb", *QUICK, f"seed={seed}", f"run.dir=runs/{run}")
+            cli("run", *tiny("bandit", "linucb", *QUICK), f"seed={seed}", f"run.dir=runs/{run}")
     if name == "README":
         write("logs/1.csv", "x,action,propensity,reward\n" + "1,a,0.5,1\n2,b,0.5,0\n" * 20)
     assert follow(PAGES[name], cli, site), "The page shows no command or program of rlfw's."

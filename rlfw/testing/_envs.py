@@ -141,7 +141,9 @@ def _play_an_episode(env: Env, most: int) -> list[_Turn]:
         )
         turns += _play(env, 1, len(turns))
         taken += len(turns[-1].observation)
-        ended |= bool(turns[-1].step.episodes)
+        step = turns[-1].step
+        # A recording reports no episodes, since their scores are not the agent's.
+        ended |= any(step.terminated | step.truncated) if env.spec.recorded else bool(step.episodes)
     if env.spec.sequential:
         _check_boundaries(turns)
     return turns

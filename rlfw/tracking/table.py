@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
-from rlfw.core.statistics import Estimate
+if TYPE_CHECKING:  # `doctor` uses this module, and must run without NumPy.
+    from rlfw.core.statistics import Estimate
 
 
 def one_line(text: str) -> str:
@@ -33,7 +35,7 @@ def figure(value: float | None, sign: str = "") -> str:
     return f"{value:{sign},.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
 
 
-def interval(estimate: Estimate | None, sign: str = "") -> str:
+def interval(estimate: "Estimate | None", sign: str = "") -> str:
     if estimate is None or estimate.low is None:
         return "-"
     return f"[{figure(estimate.low, sign)}, {figure(estimate.high, sign)}]"

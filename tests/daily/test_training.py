@@ -161,7 +161,8 @@ def test_a_call_a_day_gives_the_model_of_one_call_with_late_rows_and_new_values(
     for file in files:
         daily("train", "each", file, *settings)
     daily("train", "once", "logs", *settings)
-    np.testing.assert_equal(*(state(model) | {"intake/stamps": 0} for model in ("each", "once")))
+    of_last_call = {"intake/stamps": 0, "record/insights": 0}
+    np.testing.assert_equal(*(state(model) | of_last_call for model in ("each", "once")))
 
 
 @pytest.mark.parametrize("count", [1, 7, 1001])

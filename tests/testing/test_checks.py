@@ -24,6 +24,7 @@ def test_every_built_in_buffer_conforms(name):
 @pytest.mark.parametrize("name", COMPOSER.options("agent"))
 def test_every_built_in_agent_conforms(name):
     envs = dict.fromkeys(AGENTS, "cartpole") | {"sac": "pendulum", "neural_bandit": "bandit"}
+    envs |= dict.fromkeys(("bc", "cql"), "dataset")
     check_agent(name, *tiny(envs.get(name, "bandit"), name), steps=32)
 
 
