@@ -182,7 +182,7 @@ def _curves(
     for value, text in references:
         axes.axhline(value, **_REFERENCE)
         place = axes.get_yaxis_transform()
-        axes.text(0.9, value, one_line(text), transform=place, **_REFERENCE_TEXT)
+        axes.text(0.02, value, one_line(text), transform=place, fontsize=8, va="bottom")
     axes.set_xlim(left=0)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     _label_time(axes, axis)

@@ -38,8 +38,9 @@ def _table(ranking: Ranking) -> str:
         caption += " Its interval is a stratified bootstrap."
     lines = [
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{_cell(caption)}}}",
+        r"\smallskip",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
         " & ".join(map(_cell, table.header[1:])) + r" \\",
