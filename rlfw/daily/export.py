@@ -8,13 +8,14 @@ from rlfw.core.extensions import Exportable
 from rlfw.core.state import weights_sha256
 from rlfw.daily.chooser import Chooser
 from rlfw.machine.devices import import_tensorflow
-from rlfw.training.saved_model import check_unused, described, for_any_rows, save
+from rlfw.storage.files import check_empty
+from rlfw.training.saved_model import described, for_any_rows, save
 
 _log = logging.getLogger(__name__)
 
 
 def export(actor: Chooser, out: Path) -> None:
-    check_unused(out)
+    check_empty(out)
     import_tensorflow()
     from rlfw.daily.graph import Graph  # Only once TensorFlow's settings are in place.
 

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rlfw.agents.drawing import draw
 from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import Policy
 from rlfw.core.types import Array, Decision, Observation
 from rlfw.daily.config import DailyConfig, HoldoutSettings
+from rlfw.logs.casing import picked_arms
 from rlfw.logs.columns import read_units, unit_hash
 from rlfw.logs.groups import Group, groups_of
 from rlfw.logs.schema import Schema
@@ -39,10 +39,7 @@ class Assignment:
 
     def baseline(self, labels: Sequence[str], available: Array) -> Array:
         """Returns `[rows, labels]`. It is uniform where the pick is not available."""
-        arms = pa.array(labels, pa.string())
-        in_any_case = pc.index_in(pc.utf8_lower(self.picks), pc.utf8_lower(arms))
-        place = pc.coalesce(pc.index_in(self.picks, arms), in_any_case).fill_null(-1).to_numpy()
-        picked = available & (place[:, None] == np.arange(len(labels)))
+        picked = available & picked_arms(self.picks, labels)
         chosen = np.where(picked.any(axis=1, keepdims=True), picked, available)
         probabilities: Array = chosen / chosen.sum(axis=1, keepdims=True)
         return probabilities

@@ -1,11 +1,13 @@
 """Takes labels that differ only in case for one arm."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from rlfw.core.types import Array
 from rlfw.logs.batches import replaced
 
 _log = logging.getLogger(__name__)
@@ -15,6 +17,15 @@ def _folded(label: str) -> str:
     """Returns a label in lower case, unless it is a code such as `A`, `aB3` or `Ab3`."""
     plain = label in (label.upper(), label.title()) or not any(map(str.isdigit, label))
     return label.lower() if plain and sum(map(str.isalpha, label)) > 1 else label
+
+
+def picked_arms(picks: pa.Array, labels: Sequence[str]) -> Array:
+    """Returns `[rows, labels]`: the label that each row names, exactly or else in another case."""
+    arms = pa.array(labels, pa.string())
+    in_any_case = pc.index_in(pc.utf8_lower(picks), pc.utf8_lower(arms))
+    place = pc.coalesce(pc.index_in(picks, arms), in_any_case).fill_null(-1).to_numpy()
+    marked: Array = place[:, None] == np.arange(len(labels))
+    return marked
 
 
 class ActionCasing:

@@ -12,6 +12,7 @@ from rlfw.core.errors import UsageError, suggestion
 from rlfw.core.protocols import Policy
 from rlfw.core.types import Array
 from rlfw.logs.batches import FEATURE_PREFIX
+from rlfw.logs.casing import picked_arms
 from rlfw.logs.evaluator import SELECTION_FOLDS, Step, observations
 from rlfw.logs.schema import Schema
 from rlfw.ope.evaluation import Caution
@@ -132,10 +133,7 @@ class ColumnPolicy(LogPolicy):
         return {self._key("arm"): decoded(labels)}
 
     def probabilities(self, step: Step) -> Array:
-        picked, labels = self._own_cells(step)["arm"], pa.array(step.labels)
-        in_any_case = pc.index_in(pc.utf8_lower(picked), pc.utf8_lower(labels))
-        place = pc.coalesce(pc.index_in(picked, labels), in_any_case).fill_null(-1).to_numpy()
-        return self._on_offer(place[:, None] == np.arange(len(labels)), step)
+        return self._on_offer(picked_arms(self._own_cells(step)["arm"], step.labels), step)
 
 
 class FunctionPolicy(LogPolicy):

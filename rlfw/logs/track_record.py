@@ -117,10 +117,6 @@ class TrackRecord:
         self._pairs: defaultdict[str, PairedSums] = defaultdict(PairedSums)
         self._rows = 0
 
-    @property
-    def totals(self) -> dict[str, Total]:
-        return self.days[max(self.days)].totals if self.days else {}
-
     def add_rows(self, batch: TrainingBatch, holdout_policy: str) -> bool:
         """Takes a batch before it is evaluated. Returns whether it has rows of a holdout's test."""
         day = self.days.setdefault(batch.day, DayRecord(batch.name))

@@ -5,7 +5,7 @@ import io
 import itertools
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from rlfw.core.errors import UsageError
 from rlfw.core.objectives import EVAL_RETURN, Objective
 from rlfw.core.statistics import Estimate
 from rlfw.report.comparison import Report
@@ -97,6 +98,19 @@ def svg(figure: Figure) -> str:
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(stream, format="svg", metadata=metadata)
     return "<svg" + stream.getvalue().partition("<svg")[2]
+
+
+def pdf(pages: Iterable[Figure]) -> bytes:
+    """Returns a PDF with a figure on each page."""
+    from matplotlib.backends.backend_pdf import PdfPages  # Here, since most reports have no PDF.
+
+    stream = io.BytesIO()
+    with PdfPages(stream, metadata={"CreationDate": None}) as file:
+        for figure in pages:
+            file.savefig(figure)
+        if not file.get_pagecount():
+            raise UsageError("There is no figure for a PDF yet: no run has logged an episode.")
+    return stream.getvalue()
 
 
 def figures(report: Report, ranking: Ranking) -> Iterator[Figure]:

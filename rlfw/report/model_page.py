@@ -1,19 +1,17 @@
 """A daily model's report, as an HTML page, a PDF of its figures, or a CSV table of its days."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rlfw.core.errors import UsageError
 from rlfw.core.statistics import Estimate
-from rlfw.report.figures import COLOURS, styled, svg
+from rlfw.report.figures import COLOURS, pdf, styled, svg
 from rlfw.report.model_summary import ModelSummary, as_date
 from rlfw.report.output import as_csv
 from rlfw.report.rendering import check_output, render_page, write_output
@@ -38,11 +36,7 @@ def _html(summary: ModelSummary) -> bytes:
 
 
 def _pdf(summary: ModelSummary) -> bytes:
-    stream = io.BytesIO()
-    with PdfPages(stream, metadata={"CreationDate": None}) as pdf:
-        for figure in _figures(summary).values():
-            pdf.savefig(figure)
-    return stream.getvalue()
+    return pdf(_figures(summary).values())
 
 
 def _csv(summary: ModelSummary) -> bytes:

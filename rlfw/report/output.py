@@ -91,18 +91,10 @@ def _html(report: Report) -> bytes:
 
 
 def _pdf(report: Report) -> bytes:
-    from matplotlib.backends.backend_pdf import PdfPages
+    from rlfw.report.figures import figures, pdf, styled
 
-    from rlfw.report.figures import figures, styled
-
-    stream = io.BytesIO()
-    with styled(), PdfPages(stream, metadata={"CreationDate": None}) as pdf:
-        for ranking in report.rankings:
-            for figure in figures(report, ranking):
-                pdf.savefig(figure)
-        if not pdf.get_pagecount():
-            raise UsageError("There is no figure for a PDF yet: no run has logged an episode.")
-    return stream.getvalue()
+    with styled():
+        return pdf(figure for ranking in report.rankings for figure in figures(report, ranking))
 
 
 def document(report: Report) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import xxhash
 
-from rlfw.core.errors import StorageError
+from rlfw.core.errors import StorageError, UsageError
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -22,6 +22,13 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         cause = f"the disk is full ({error.strerror})" if error.errno in DISK_FULL else None
         raise StorageError(f"Cannot write {path}: {cause or error.strerror or error}.") from error
+
+
+def check_empty(folder: Path, flag: str = "-o") -> None:
+    """Refuses the output folder that `flag` names, unless it is new or empty."""
+    with writing(folder):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"{flag} {folder} already exists. Name a new folder.")
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import re
 import statistics
 import urllib.parse
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -286,25 +286,27 @@ class _Trials:
         ended = ("finished", "failed", "skipped")
         self.launcher.run([job for job in jobs if job_state(self.folder, job).status not in ended])
         results: dict[int | None, list[Any]] = {trial: [] for trial in trials}
+        zeros: Collection[str] = ()
+        if objective_named(self.search.objective) not in OBJECTIVES:
+            zeros = zero_if_missing(job_state(self.folder, j).summary for j in self.manifest.jobs)
         for state in (job_state(self.folder, job) for job in jobs):
             if state.status not in ended:
                 raise TrainingError(
                     f"The search cannot go on, since job {state.job.id} did not end."
                 )
-            results[state.job.trial].append(self._value(state))
+            results[state.job.trial].append(self._value(state, zeros))
         return [
             statistics.fmean(values) if values and None not in values else None
             for values in results.values()
         ]
 
-    def _value(self, state: JobState) -> float | None:
+    def _value(self, state: JobState, zeros: Collection[str]) -> float | None:
         name = self.search.objective
         if state.status != "finished":
             return None
         if (objective := objective_named(name)) in OBJECTIVES:
             return state.summary.get(name)
         file = RunFolder(self.folder / str(state.job.id)).metrics_file
-        zeros = zero_if_missing(job_state(self.folder, job).summary for job in self.manifest.jobs)
         value = read_filled_curve(file, objective.metric, zeros).final_value(objective.metric)
         if value is None:
             problem = f"Job {state.job.id} has not logged sweep.objective={name}."

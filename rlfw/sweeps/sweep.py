@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 import shlex
@@ -246,14 +247,14 @@ def _add_seeds(manifest: Manifest, override: Override, registry: Registry) -> No
     seeds = [TopSettings.from_mapping({"seed": value}).seed for value in values]
     jobs = manifest.jobs
     present = {tuple(job.varied.items()) for job in jobs}
+    composer = functools.cache(lambda: _restore_composer(manifest, registry))
     for seed, job in itertools.product(seeds, list(jobs)):
         labels = job.varied | {"seed": str(seed)}
         if (key := tuple(labels.items())) not in present:
             present.add(key)
             config = job.config and job.config | {"seed": seed}
             if config and (job.interpolates or "${" in "".join(manifest.overrides)):
-                composer = _restore_composer(manifest, registry)
-                config = config_for_seed(composer, manifest.overrides, job, seed)
+                config = config_for_seed(composer(), manifest.overrides, job, seed)
             jobs.append(dataclasses.replace(job, id=len(jobs), varied=labels, config=config))
             check_size(len(jobs))
 

@@ -25,9 +25,9 @@ _CELLS_TO_TELL = 20
 def compound_column(name: str, cells: Sequence[str], settings: FeatureSettings) -> Column | None:
     """Returns the encoding of a column of lists or of text, or None if these cells are neither."""
     text = Column(name, "text", buckets=settings.text_features)
-    if _is_among(name, settings.text):
+    if is_among(name, settings.text):
         return text
-    if _is_among(name, settings.lists):
+    if is_among(name, settings.lists):
         return _list_column(name, cells, settings, certain=True)
     values = list(dict.fromkeys(cells))
     # Among arms, a name is that of a product.
@@ -38,7 +38,7 @@ def compound_column(name: str, cells: Sequence[str], settings: FeatureSettings) 
     return text if settings.text is None and _is_text(values, len(cells)) else None
 
 
-def _is_among(name: str, names: Sequence[str] | None) -> bool:
+def is_among(name: str, names: Sequence[str] | None) -> bool:
     return name.casefold() in map(str.casefold, names or ())
 
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from rlfw.core.errors import UsageError, listed
 from rlfw.core.types import Array
-from rlfw.tables.compound import SAMPLE_CELLS, are_joined_codes, compound_column
+from rlfw.tables.compound import SAMPLE_CELLS, are_joined_codes, compound_column, is_among
 from rlfw.tables.encoder import Column
 from rlfw.tables.settings import MOST_CATEGORIES, FeatureSettings
 from rlfw.tables.source import MISSING, is_number
@@ -110,8 +110,8 @@ class Profile:
 
     @property
     def _is_named_compound(self) -> bool:
-        names = (*(self._settings.lists or ()), *(self._settings.text or ()))
-        return self._name.casefold() in map(str.casefold, names)
+        settings = self._settings
+        return is_among(self._name, settings.lists) or is_among(self._name, settings.text)
 
     @functools.cached_property
     def _compound(self) -> Column | None:

@@ -10,14 +10,15 @@ from rlfw.core.extensions import Exportable, Preprocessing, Standardization
 from rlfw.core.specs import ArraySpec, Continuous, Discrete, EnvSpec
 from rlfw.core.state import weights_sha256
 from rlfw.core.types import named_arrays
+from rlfw.storage.files import check_empty
 from rlfw.training.onnx_model import check_onnx_file, is_onnx, save_onnx
-from rlfw.training.saved_model import check_unused, described, for_any_rows, save
+from rlfw.training.saved_model import described, for_any_rows, save
 from rlfw.training.saved_policy import SavedPolicy
 
 
 def export(saved: SavedPolicy, out: Path) -> None:
     as_onnx = is_onnx(out)
-    (check_onnx_file if as_onnx else check_unused)(out)
+    (check_onnx_file if as_onnx else check_empty)(out)
     config = saved.amended.config
     with saved.built(plain_cpu=True) as (env, agent):
         if not isinstance(agent, Exportable):

@@ -7,17 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import rlfw
-from rlfw.core.errors import StorageError, UsageError
+from rlfw.core.errors import StorageError
 from rlfw.storage.files import write_text, writing
 from rlfw.storage.migrations import RUN_FORMAT, VERSION_KEY
 
 DESCRIPTION = "policy.json"
-
-
-def check_unused(out: Path) -> None:
-    with writing(out):
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise UsageError(f"-o {out} already exists. Name a new folder.")
 
 
 def described(tensors: Mapping[str, Any]) -> dict[str, Any]:

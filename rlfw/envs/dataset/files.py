@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from rlfw.core.errors import UsageError
 from rlfw.machine.installation import needs_extra
-from rlfw.storage.files import writing
+from rlfw.storage.files import check_empty, writing
 
 _DATA, _METADATA = "data", "metadata.json"
 _READ_ERRORS = (OSError, ValueError, LookupError, TypeError, AssertionError, NotImplementedError)
@@ -72,9 +72,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def check_unused(folder: Path) -> None:
     import_minari("--record")
-    with writing(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise UsageError(f"--record {folder} already exists. Name a new folder.")
+    check_empty(folder, "--record")
 
 
 @contextlib.contextmanager
